@@ -24,7 +24,8 @@ class AdditionConfig:
         reversed: Whether the answer's tokens come lowest first.
         base: Of the numbers, from 2 to 16. The probed periods reach up to it.
         operation: A difference is never negative.
-        carries: If false, no carry or borrow leaves a group of `token_digits` places, counted from the right.
+        carries: If false, no carry or borrow leaves a group of places, counted from the right.
+        carry_group: The places in such a group; by default `token_digits`. With 1, nothing carries at all.
     """
 
     digits: int = 9
@@ -38,12 +39,17 @@ class AdditionConfig:
     base: int = 10
     operation: Literal["addition", "subtraction"] = "addition"
     carries: bool = True
+    carry_group: int | None = None
 
     def __post_init__(self) -> None:
         self._require("base", 2, 16)
         self._require("digits", 1, max(n for n in range(63) if self.base ** (n + 1) <= LARGEST))
         self._require("min_digits", 1, self.digits)
         self._require("token_digits", 1, 3)
+        if self.carry_group is not None:
+            self._require("carry_group", 1, self.digits)
+            if self.carries:
+                raise UserError("data.addition.carry_group needs data.addition.carries false.")
         if self.min_digits > 1 and self.sampling != "by-length":
             raise UserError("data.addition.min_digits needs data.addition.sampling by-length.")
         if self.base != 10 and self.vocabulary == "llama3":
@@ -61,6 +67,9 @@ class AdditionConfig:
     def in_words(self) -> str:
         """Such as "9-digit addition", or "9-digit subtraction (base 12, padded)"."""
         usual_sampling = "bounded-sum" if self.digits == 3 else "by-length"  # the paper's two tasks
+        uncarried = {None: "no carries", 1: "no digit carries"}.get(
+            self.carry_group, f"no carries between groups of {self.carry_group}"
+        )
         departures = {
             self.sampling: self.sampling != usual_sampling,
             "fixed length" if self.min_digits == self.digits else f"{self.min_digits} or more": self.min_digits > 1,
@@ -69,7 +78,7 @@ class AdditionConfig:
             "from the right": self.grouping == "right",
             "padded": self.padded,
             "reversed": self.reversed,
-            "no carries": not self.carries,
+            uncarried: not self.carries,
         }
         aside = ", ".join(words for words, applies in departures.items() if applies)
         return f"{self.digits}-digit {self.operation}" + (f" ({aside})" if aside else "")

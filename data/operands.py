@@ -59,7 +59,8 @@ def _overflows(config: AdditionConfig, a: Ints, b: Ints, modulus: int | Ints) ->
 
 def _without_carries(config: AdditionConfig, draw: Callable[[int], Ints]) -> Ints:
     """Groups are drawn again one by one, since a long pair would hardly ever be free of carries as a whole."""
-    worth, modulus = config.base ** np.arange(0, config.digits, config.token_digits), config.base**config.token_digits
+    places = config.carry_group or config.token_digits
+    worth, modulus = config.base ** np.arange(0, config.digits, places), config.base**places
     groups, carrying = np.zeros((), np.int64), np.ones((), bool)
     for attempt in range(MOST_ATTEMPTS):
         groups = np.where(carrying, draw(attempt)[..., None] // worth % modulus, groups)  # [2, count, groups]

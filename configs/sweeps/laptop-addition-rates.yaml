@@ -8,7 +8,10 @@ axes:
   model.arch: [transformer, gdn, mamba2, lstm]
   optim.name: [muon, adamw]
   rate:
+    lr0.001: {optim.lr: 0.001, optim.muon_lr: 0.0003}
     lr0.003: {optim.lr: 0.003, optim.muon_lr: 0.001}
     lr0.01: {optim.lr: 0.01, optim.muon_lr: 0.003}
     lr0.03: {optim.lr: 0.03, optim.muon_lr: 0.01}
+exclude:
+  - {optim.name: muon, rate: lr0.001}
 seeds: [100]

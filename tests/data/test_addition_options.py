@@ -18,6 +18,7 @@ from numscope.errors import UserError
 @st.composite
 def configs(draw):
     digits, sampling = draw(st.integers(2, 12)), draw(st.sampled_from(["by-length", "bounded-sum"]))
+    carries = draw(st.booleans())
     return AdditionConfig(
         digits=digits,
         sampling=sampling,
@@ -28,7 +29,8 @@ def configs(draw):
         reversed=draw(st.booleans()),
         base=draw(st.sampled_from([7, 10, 11, 12, 16])),
         operation=draw(st.sampled_from(["addition", "subtraction"])),
-        carries=draw(st.booleans()),
+        carries=carries,
+        carry_group=None if carries else draw(st.sampled_from([None, 1, 2])),
     )
 
 
@@ -75,7 +77,8 @@ def test_problems_are_true_and_written_as_the_options_say(config):
         left, right = (written(config, n, config.digits) for n in (a, b))
         assert pieces == [*left, task.sign, *right, "=", *answer]
         assert targets == [*answer, "<|end_of_text|>"]
-        assert config.carries or all((place + 1) % config.token_digits for place in carrying_places(config, a, b))
+        group = config.carry_group or config.token_digits
+        assert config.carries or all((place + 1) % group for place in carrying_places(config, a, b))
 
         ids = [id_ for id_, *_ in task.encode(f"{a}{task.sign}{b}={result}")]
         assert [task.vocabulary.pieces[id_] for id_ in ids] == pieces
@@ -107,8 +110,9 @@ def test_row_n_of_the_probed_embeddings_is_the_token_that_problems_use_for_n(opt
 
 
 @pytest.mark.parametrize("operation", ["addition", "subtraction"])
-def test_problems_without_carries_are_uniform_among_their_kind(operation):
-    config = AdditionConfig(2, "bounded-sum", token_digits=1, base=5, operation=operation, carries=False)
+@pytest.mark.parametrize("groups", [{"token_digits": 1}, {"carry_group": 1}])
+def test_problems_without_carries_are_uniform_among_their_kind(operation, groups):
+    config = AdditionConfig(2, "bounded-sum", base=5, operation=operation, carries=False, **groups)
     task = AdditionTask(config, rows=3000, context=8, seed=0)
     trained, held_out = (
         Counter(p[:2] for p in problems(task, b)) for b in (task.batch(0), *task.held_out(500).values())
@@ -141,6 +145,8 @@ def test_a_prompt_knows_where_its_tokens_lie():
         ({"digits": 15, "base": 16}, "digits must be from 1 to 14"),
         ({"min_digits": 10}, "min_digits must be from 1 to 9"),
         ({"min_digits": 2, "sampling": "bounded-sum"}, "needs data.addition.sampling"),
+        ({"carry_group": 1}, "needs data.addition.carries false"),
+        ({"carries": False, "carry_group": 0}, "carry_group must be from 1 to 9"),
         ({"base": 12, "vocabulary": "llama3"}, "no tokens for base 12"),
         ({"base": 2, "token_digits": 1, "carries": False}, "too few problems"),
     ],
