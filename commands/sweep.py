@@ -30,6 +30,8 @@ def main(arguments: list[str]) -> None:
     out = options.out.expanduser()
     status = f"`numscope status {shlex.quote(str(out))}`"
     sweep = Sweep.read(options.sweep, out, overrides)
+    if options.only:
+        sweep = sweep.only(options.only)
     if options.dry_run:
         print(*rehearse(sweep, out, Cluster.find(options.cluster, required=False)), sep="\n")
     elif options.slurm:
@@ -53,6 +55,7 @@ def _parse(arguments: list[str]) -> tuple[argparse.Namespace, dict[str, str]]:
     add("--slurm", action="store_true", help="submit a job array, and return at once")
     add("--cluster", type=Path, metavar="FILE", help="what the jobs ask of SLURM (default: cluster.yaml)")
     add("--jobs", type=int, metavar="N", help="local runs at a time (default: one a GPU, or else one a core)")
+    add("--only", action="append", metavar="PATTERN", help="start only runs with such a name, as 'gdn_*'; repeatable")
     add("--dry-run", action="store_true", help="check every config, print the script and the cost, write nothing")
     keys = dict.fromkeys(match[1] for word in arguments if (match := re.match(KEY_FLAG, word)))
     for key in keys:

@@ -50,6 +50,8 @@ class Agenda:
     todo: list[Work]
     others: list[Standing]
     """The sweep's runs that are finished or under way."""
+    deferred: int
+    """How many more are left for a later command."""
 
     @classmethod
     def of(cls, sweep: Sweep, sizes: Mapping[str, Size], folder: SweepFolder) -> Self:
@@ -61,7 +63,7 @@ class Agenda:
 
         planned = {run.name for run in sweep.runs}
         dropped = {name: entry for name, entry in begun.items() if name not in planned}
-        entries, todo, others = [], [], []
+        entries, todo, others, deferred = [], [], [], 0
         for run in sweep.runs:
             size = sizes[run.name]
             # A new axis renames every run, and those that have begun are still the same runs.
@@ -73,6 +75,8 @@ class Agenda:
             standing = standings[name] if name in begun else Standing(name, "not started")
             if standing.state == "finished" or standing.is_under_way:
                 others.append(standing)
+            elif run.name in sweep.deferred:
+                deferred += 1
             else:
                 todo.append(Work(entries[-1], run.config, size, standing.step))
         _refuse_missing_embeddings(todo, folder)
@@ -82,7 +86,8 @@ class Agenda:
                 listed(map(printable, dropped)),
             )
         axes = list(dict.fromkeys([*(survey.record.axes if dropped else []), *sweep.axes]))
-        return cls(survey, Record(sweep.name, axes, [*entries, *dropped.values()], [*survey.record.jobs]), todo, others)
+        record = Record(sweep.name, axes, [*entries, *dropped.values()], [*survey.record.jobs])
+        return cls(survey, record, todo, others, deferred)
 
     @property
     def folder(self) -> SweepFolder:
@@ -90,8 +95,13 @@ class Agenda:
 
     def summary(self) -> str:
         finished = sum(standing.state == "finished" for standing in self.others)
-        counts = {"finished": finished, "queued or running": len(self.others) - finished, "to start": len(self.todo)}
-        total = len(self.todo) + len(self.others)
+        counts = {
+            "finished": finished,
+            "queued or running": len(self.others) - finished,
+            "to start": len(self.todo),
+            "left for later": self.deferred,
+        }
+        total = sum(counts.values())
         parts = ", ".join(f"{count} {state}" for state, count in counts.items() if count)
         return f"{printable(self.record.name)}: {total} run{'s' * (total != 1)}; {parts}."
 

@@ -26,8 +26,8 @@ def _without_slurm(monkeypatch, tmp_path):
 
 @pytest.fixture
 def plan(tmp_path):
-    def plan(size=SIZE, **keys):
-        sweep = Sweep.read(write_yaml(tmp_path / "grid.yaml", **keys), tmp_path / "out")
+    def plan(size=SIZE, only=("*",), **keys):
+        sweep = Sweep.read(write_yaml(tmp_path / "grid.yaml", **keys), tmp_path / "out").only(only)
         return Agenda.of(sweep, {run.name: size for run in sweep.runs}, SweepFolder(tmp_path / "out"))
 
     return plan
@@ -54,6 +54,17 @@ def names(agenda):
 def test_only_unfinished_and_added_runs_are_started(plan):
     begin(plan(seeds=3), "finished", "running")
     assert names(plan(seeds=4, set={"train.micro_batch": 2})) == ["seed1", "seed2", "seed3"]
+
+
+def test_runs_that_are_not_asked_for_stay_in_the_sweep_for_later(plan, caplog):
+    keys = {"axes": {"model.arch": ["lstm", "gdn"]}, "seeds": 2}
+    begin(first := plan(only=["gdn_*"], **keys), "finished")
+    assert names(first) == ["gdn_seed0", "gdn_seed1"]
+    second = plan(only=["*seed0", "gdn_seed1"], **keys)
+    assert second.summary() == "grid: 4 runs; 1 finished, 2 to start, 1 left for later."
+    assert len(second.record.runs) == 4 and not caplog.text
+    with pytest.raises(UserError, match="--only gdn matches no run"):
+        plan(only=["gdn"], **keys)
 
 
 def test_a_changed_run_is_refused_by_name_unless_it_never_began(plan):

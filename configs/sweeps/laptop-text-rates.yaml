@@ -1,0 +1,9 @@
+# The search behind the rates of laptop-text-claims, on a seed that it does not use. Choose by held-out loss, never by κ.
+base: laptop/text
+set:
+  optim.name: adamw
+  log.probe_every_steps: 10000
+axes:
+  model.arch: [transformer, lstm, lstm-block]
+  optim.lr: [0.003, 0.01, 0.03]
+seeds: [100]
