@@ -16,6 +16,13 @@ class UserError(NumscopeError, ValueError):
     exit_status = 2
 
 
+def check_range(name: str, value: int | None, least: int, most: int | None = None) -> None:
+    """`name` is a flag or a key. None passes, as one that was not given."""
+    if value is not None and (value < least or (most is not None and value > most)):
+        wanted = f"at least {least}" if most is None else f"from {least} to {most}"
+        raise UserError(f"{name} must be {wanted}, not {value}.")
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence, with a leading space, that suggests the closest choice; empty when none is close."""
     close = difflib.get_close_matches(word, list(choices), n=1)

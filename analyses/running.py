@@ -81,6 +81,7 @@ class Analysed:
     @classmethod
     def of(cls, request: Request, subject: Subject, source: str, run: RunFolder | None, **more: Any) -> Self:
         facts = {"description": subject.description, "step": subject.step, "untrained": subject.untrained, **more}
+        facts |= {"commit": subject.commit} if subject.commit else {}
         result = request.module.analyse(subject, request.options)
         return cls(request, result, subject.name, {"source": source, **facts}, None if subject.untrained else run)
 

@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .. import terminal
-from ..errors import UserError
+from ..errors import UserError, check_range
 from ..sources.names import locate
 from .prompt import Prompt, Speller
 
@@ -76,14 +76,15 @@ class Subject:
     description: str = ""
     untrained: bool = False
     step: int | None = None
+    commit: str | None = None
+    """Of a model on the hub."""
     config: Config | None = None
     """This and `task` are None unless the model is ours."""
     task: Task | None = None
     _advance: terminal.Advance | None = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
-        if self.batch < 1:
-            raise UserError(f"--batch must be at least 1, not {self.batch}.")
+        check_range("--batch", self.batch, 1)
 
     @property
     def depth(self) -> int:

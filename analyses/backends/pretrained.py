@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -117,9 +118,10 @@ def open_model(place: Place, device: torch.device, *, untrained: bool, precision
             if missing := sorted(findings["missing_keys"]):
                 raise UserError(f"{name} has no weights for {missing[0]}, which would be random. {CAUSAL_ONLY}")
     try:
-        return subject_of(name, model.to(device), tokenizer, untrained=untrained)
+        subject = subject_of(name, model.to(device), tokenizer, untrained=untrained)
     except torch.OutOfMemoryError:
         raise UserError(f"{name} does not fit on {device}. Try --precision bfloat16, or --device cpu.") from None
+    return replace(subject, commit=folder.name if place.kind == "hub" else None)
 
 
 def subject_of(name: str, model: Any, tokenizer: Any, *, untrained: bool = False) -> Subject:

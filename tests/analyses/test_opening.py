@@ -12,6 +12,7 @@ from numscope.cli import main
 from numscope.data.prepare import Recipe, prepare
 from numscope.data.tokenizer import load_tokenizer
 from numscope.errors import UserError
+from support.hub import REPO, serving
 from support.stores import sample_texts, small_tokenizer, write_jsonl
 from support.subjects import tiny_model, tiny_tokenizer
 from support.training import command, tiny_store, weights
@@ -91,6 +92,15 @@ def test_a_folder_opens_in_float32_and_untrained_with_seeded_weights(tmp_path):
     fresh, again = (open_subject(tmp_path, untrained=True).number_embeddings for _ in range(2))
     assert np.array_equal(fresh, again) and abs(fresh.mean()) < 0.1
     assert torch.equal(torch.get_rng_state(), random_state)
+
+
+def test_an_analysis_of_a_hub_model_names_its_commit(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    with serving(monkeypatch, tmp_path / "cache") as hub:
+        commit = hub.commit({file.name: file.read_bytes() for file in saved(tmp_path / "m", tiny_model()).iterdir()})
+        main(["probe", REPO, "--analysis=layers", "--count=20", "--template={n}", "--no-pictures", "--json"])
+    assert json.loads(capsys.readouterr().out)["commit"] == commit
+    assert open_subject(tmp_path / "m").commit is None
 
 
 def test_an_encoder_is_refused_though_transformers_loads_it_as_causal(tmp_path):
