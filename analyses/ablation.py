@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from ..data.batch import IGNORE
-from ..errors import UserError
+from ..errors import UserError, check_range
 from ..probes import ablation
 from ..probes.embeddings import checked_periods
 from ..probes.fourier import MIN_CYCLES
@@ -62,8 +62,7 @@ class Options:
 
     def __post_init__(self) -> None:
         for name, least in {"draws": ablation.FEWEST_DRAWS, "rows": 1, "context": 4, "seed": 0}.items():
-            if (value := getattr(self, name)) is not None and value < least:
-                raise UserError(f"--{name} must be at least {least}, not {value}.")
+            check_range(f"--{name}", getattr(self, name), least)
         if self.periods:
             checked_periods(self.periods)
         if min(self.frequencies, default=1) < 1:

@@ -11,7 +11,7 @@ from typing import Literal
 
 import numpy as np
 
-from ..errors import UserError
+from ..errors import UserError, check_range
 from ..probes import probe_embeddings
 from ..probes.embeddings import checked_periods
 from ..probes.spelling import spelling_kappas
@@ -62,14 +62,11 @@ class Options:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if self.count is not None and self.count < MIN_ROWS:
-            raise UserError(f"--count must be at least {MIN_ROWS}, not {self.count}.")
+        check_range("--count", self.count, MIN_ROWS)
         if not self.stride:
             raise UserError("--stride 0 would give one number over and over. Give another.")
-        if not 0 <= self.decimals <= 100:
-            raise UserError(f"--decimals must be from 0 to 100, not {self.decimals}.")
-        if not 0 <= self.seed < 2**32:
-            raise UserError(f"--seed must be from 0 to 2**32 - 1, not {self.seed}.")
+        check_range("--decimals", self.decimals, 0, 100)
+        check_range("--seed", self.seed, 0, 2**32 - 1)
         if self.notation == "words" and (self.decimals or self.script != "latin"):
             raise UserError("--notation words writes whole numbers, in no digits. Leave out --decimals and --script.")
         if self.notation != "words" and self.language != "en":

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..data.modular import ModularTask
-from ..errors import UserError
+from ..errors import UserError, check_range
 from ..probes.homology import LANDMARKS
 from ..probes.manifolds import Layer, alignment, layer_manifolds, logit_manifolds
 from ..probes.period_plane import period_plane
@@ -41,8 +41,7 @@ class Options:
     landmarks: int = LANDMARKS
 
     def __post_init__(self) -> None:
-        if self.period < 2:
-            raise UserError(f"--period must be at least 2, not {self.period}.")
+        check_range("--period", self.period, 2)
         if not LANDMARKS <= self.landmarks <= MOST_LANDMARKS:
             raise UserError(
                 f"--landmarks must be from {LANDMARKS} to {MOST_LANDMARKS}, not {self.landmarks}. "

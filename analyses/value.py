@@ -13,7 +13,7 @@ from typing import Literal
 
 from ..data.addition import AdditionTask
 from ..data.addition_config import AdditionConfig
-from ..errors import UserError
+from ..errors import UserError, check_range
 from ..probes.value import FEWEST_IN_A_SPLIT
 from .result import Result
 from .subject import Subject
@@ -75,16 +75,13 @@ class Options:
             if (template := getattr(self, name)) is not None:
                 check_template(template, f"--{name.replace('_', '-')}")
         for name, least in {"pairs": 10, "trials": 1, "window": 1, "stride": 1}.items():
-            if (value := getattr(self, name)) < least:
-                raise UserError(f"--{name} must be at least {least}, not {value}.")
-        if not 0 <= self.seed < 2**32:
-            raise UserError(f"--seed must be from 0 to 2**32 - 1, not {self.seed}.")
+            check_range(f"--{name}", getattr(self, name), least)
+        check_range("--seed", self.seed, 0, 2**32 - 1)
         for name in ("ridge", "delta"):
             if not 0 < (value := getattr(self, name)) < math.inf:
                 raise UserError(f"--{name} must be above 0, not {value}.")
         for length in self.lengths_named:
-            if not 1 <= length <= MOST_DIGITS:
-                raise UserError(f"--digits and --causal-digits must be from 1 to {MOST_DIGITS}, not {length}.")
+            check_range("--digits and --causal-digits", length, 1, MOST_DIGITS)
 
     @property
     def lengths_named(self) -> tuple[int, ...]:

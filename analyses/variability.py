@@ -13,7 +13,7 @@ import numpy as np
 from ..data.addition import AdditionTask
 from ..data.counting import count_numbers
 from ..data.store import Store
-from ..errors import UserError
+from ..errors import UserError, check_range
 from ..probes.variability import measure_variability
 from .prompt import Prompt
 from .result import Result
@@ -60,8 +60,7 @@ class Options:
             raise UserError(f"--magnitudes needs {FEWEST_MAGNITUDES} to {MOST_MAGNITUDES} different numbers.")
         if not all(0 < n <= LARGEST for n in self.magnitudes):
             raise UserError(f"--magnitudes must be above 0, and at most {LARGEST:.0e}.")
-        if self.seed < 0:
-            raise UserError(f"--seed must be at least 0, not {self.seed}.")
+        check_range("--seed", self.seed, 0)
         if self.template or self.templates:
             _check_sentences(self.given_sentences())
         if self.corpus:

@@ -11,8 +11,7 @@ from torch import Tensor, nn
 
 from ..models import kernels
 from ..models.architectures import matched_width
-from ..models.config import ModelConfig
-from ..models.layers import NORM_EPSILON
+from ..models.config import NORM_EPSILON, ModelConfig
 from ..models.mamba2 import heads_and_state
 
 HAS_CAUSAL_CONV1D = importlib.util.find_spec("causal_conv1d") is not None

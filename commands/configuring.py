@@ -5,8 +5,8 @@ import textwrap
 from argparse import Namespace
 
 from ..errors import UserError
-from ..training.config import Config
-from ..training.config_files import DEFAULTS, key_help, load_config
+from ..training.config import DEFAULTS, Config
+from ..training.config_files import key_help, load_config
 from .parsing import Parser
 
 

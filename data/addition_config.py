@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from ..errors import UserError
+from ..errors import UserError, check_range
 
 LARGEST = 2**63 - 1
 
@@ -43,13 +43,13 @@ class AdditionConfig:
 
     def __post_init__(self) -> None:
         self._require("base", 2, 16)
-        self._require("digits", 1, max(n for n in range(63) if self.base ** (n + 1) <= LARGEST))
+        most_digits = max(n for n in range(63) if self.base ** (n + 1) <= LARGEST)
+        self._require("digits", 1, most_digits)
         self._require("min_digits", 1, self.digits)
         self._require("token_digits", 1, 3)
-        if self.carry_group is not None:
-            self._require("carry_group", 1, self.digits)
-            if self.carries:
-                raise UserError("data.addition.carry_group needs data.addition.carries false.")
+        self._require("carry_group", 1, most_digits)
+        if self.carry_group and self.carries:
+            raise UserError("data.addition.carry_group needs data.addition.carries false.")
         if self.min_digits > 1 and self.sampling != "by-length":
             raise UserError("data.addition.min_digits needs data.addition.sampling by-length.")
         if self.base != 10 and self.vocabulary == "llama3":
@@ -84,5 +84,4 @@ class AdditionConfig:
         return f"{self.digits}-digit {self.operation}" + (f" ({aside})" if aside else "")
 
     def _require(self, name: str, least: int, most: int) -> None:
-        if not least <= (value := getattr(self, name)) <= most:
-            raise UserError(f"data.addition.{name} must be from {least} to {most}, not {value}.")
+        check_range(f"data.addition.{name}", getattr(self, name), least, most)

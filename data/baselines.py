@@ -4,7 +4,6 @@ Each method returns an array whose row n is the number n. Two tokens co-occur on
 control means here what it means in training. docs/baselines.md gives the definitions.
 """
 
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
@@ -12,7 +11,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import UserError, did_you_mean
+from .. import host
+from ..errors import UserError, check_range, did_you_mean
 from ..terminal import progress
 from .batch import Batch
 from .controls import visible
@@ -56,8 +56,7 @@ class BaselineConfig:
             hint = did_you_mean(str(self.method), METHODS)
             raise UserError(f"baseline.method is one of {', '.join(METHODS)}, not {self.method!r}.{hint}")
         for name in ("tokens", "width", "window", "vocabulary"):
-            if (value := getattr(self, name)) is not None and value < 1:
-                raise UserError(f"baseline.{name} must be at least 1, not {value}.")
+            check_range(f"baseline.{name}", getattr(self, name), 1)
 
     def resolved(self, task: TextTask, model_width: int) -> Self:
         """With no null left, and `tokens` a whole number of rows."""
@@ -108,7 +107,7 @@ def _commonest(task: TextTask, others: int) -> NDArray[np.intp]:
 
 
 def _require_room(size: int) -> None:
-    needed, memory = BYTES_FOR_A_PAIR * size**2, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    needed, memory = BYTES_FOR_A_PAIR * size**2, host.memory()
     if needed > memory:
         raise UserError(
             f"PPMI over {size:,} tokens needs {needed / 1e9:.0f} GB, and this machine has {memory / 1e9:.0f}. "

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ..errors import UserError
+from ..errors import UserError, check_range
 from .addition_config import AdditionConfig
 from .controls import Perturbation
 from .modular_config import ModularConfig
@@ -30,12 +30,10 @@ class DataConfig:
     modular: ModularConfig = field(default_factory=ModularConfig)
 
     def __post_init__(self) -> None:
-        if self.context < 2:
-            raise UserError(f"data.context must be at least 2, not {self.context}.")
+        check_range("data.context", self.context, 2)
         if self.task == "modular" and self.context % 2:
             raise UserError(f"A modular problem has two tokens, so data.context must be even, not {self.context}.")
-        if self.workers < 0:
-            raise UserError(f"data.workers must be 0 or more, not {self.workers}.")
+        check_range("data.workers", self.workers, 0)
         perturbation = Perturbation.parse(self.perturbation)
         object.__setattr__(self, "perturbation", str(perturbation))  # one spelling, so that equal configs compare equal
         if (perturbation.context or 0) >= self.context:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ..errors import UserError
+from ..errors import UserError, check_range
 
 LARGEST_MODULUS = 4096  # every pair is kept in memory, and scored at each probe
 
@@ -20,7 +20,6 @@ class ModularConfig:
     held_out: float = 0.2
 
     def __post_init__(self) -> None:
-        if not 2 <= self.n <= LARGEST_MODULUS:
-            raise UserError(f"data.modular.n must be from 2 to {LARGEST_MODULUS}, not {self.n}.")
+        check_range("data.modular.n", self.n, 2, LARGEST_MODULUS)
         if not 0 <= self.held_out < 1:
             raise UserError(f"data.modular.held_out must be a share, at least 0 and below 1, not {self.held_out}.")

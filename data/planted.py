@@ -15,11 +15,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import UserError, did_you_mean
+from ..errors import UserError, check_range, did_you_mean
 from ..terminal import progress
 from .batch import Ints
 from .randomness import Key, below
-from .store import Store, Tokens, write_blocks
+from .store import Store, Tokens, make_empty_folder, write_blocks
 from .vocabulary import Vocabulary
 
 CHANNELS = ("word", "number", "far")
@@ -56,11 +56,8 @@ def plant(
         raise UserError(f"--numbers must be a multiple of 10 from 40 to 1000, not {numbers}.")
     if documents < HELD_OUT_EVERY:
         raise UserError(f"--documents must be at least {HELD_OUT_EVERY}, so that one is held out.")
-    if not 0 <= seed < 2**32:
-        raise UserError(f"--seed must be from 0 to 2**32 - 1, not {seed}.")
-    path.mkdir(parents=True, exist_ok=True)
-    if any(path.iterdir()):
-        raise UserError(f"{path} is not empty, and is never overwritten. Choose another folder.")
+    check_range("--seed", seed, 0, 2**32 - 1)
+    make_empty_folder(path)
 
     weights = _peaked(numbers) if frequencies == "peaked" else np.ones(numbers, dtype=np.int64)
 

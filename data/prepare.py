@@ -2,7 +2,6 @@
 
 import json
 import logging
-import os
 from dataclasses import asdict, dataclass
 from functools import reduce
 from pathlib import Path
@@ -10,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import __version__, atomic
+from .. import __version__, atomic, host
 from ..errors import UserError
 from .sources import HUB, Source, chained, file_sha256, local_files
 from .splitting import check_size, choose_deal, shrink
@@ -61,7 +60,7 @@ def prepare(recipe: Recipe, out: Path, workers: int | None = None, check_disk: b
     if not (out / MANIFEST).exists() or (out / UNFINISHED).exists():
         with claimed(out) as work:
             if not (out / MANIFEST).exists():
-                return _make(recipe, out, work, workers or _cores(), check_disk)
+                return _make(recipe, out, work, workers or host.cores(), check_disk)
     return _already_made(recipe, out)
 
 
@@ -202,8 +201,3 @@ def _same_text(recipe: Recipe, store: Store) -> bool:
 
 def _stamp(sources: list[Source]) -> str:
     return reduce(chained, (source.stamp for source in sources), "")
-
-
-def _cores() -> int:
-    """Those that this process may use: under SLURM, not all of the node's."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -2,12 +2,12 @@
 
 import errno
 import fcntl
-import logging
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from .. import host
 from ..errors import NumscopeError, UserError
 from .decoding import COMPRESSED_SUFFIXES
 from .records import format_of
@@ -16,8 +16,6 @@ from .staging import TOKEN, read_journal
 from .store import FILES, MANIFEST, UNFINISHED
 
 BYTES_A_TOKEN = 4.5
-
-logger = logging.getLogger(__name__)
 
 
 def check_room(out: Path, sources: list[Source], vocab: int | None, downloads: bool) -> None:
@@ -47,12 +45,8 @@ def claimed(out: Path) -> Iterator[Path]:
         raise UserError(f"{out} exists and is not a store. It is never overwritten: choose another --out.")
     work.mkdir(parents=True, exist_ok=True)
     with (work / "lock").open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise UserError(f"Another process is preparing {out}. Wait for it, or choose another --out.") from None
-        except OSError as error:
-            logger.warning("%s cannot be locked (%s): prepare it only once at a time.", out, error.strerror)
+        if not host.take_lock(lock, fcntl.flock, out):
+            raise UserError(f"Another process is preparing {out}. Wait for it, or choose another --out.")
         try:
             yield work
         except OSError as error:

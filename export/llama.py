@@ -4,11 +4,9 @@ import re
 from typing import Any
 
 from ..errors import UserError
+from ..models.config import NORM_EPSILON
 from ..training.checkpoint import Arrays
 from ..training.config import Config
-
-# As in models/layers.py, which is not imported because torch is.
-NORM_EPSILON = 1e-5
 
 SHELL = {"embedding": "model.embed_tokens", "unembedding": "lm_head", "norm": "model.norm"}
 BLOCK = {

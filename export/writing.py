@@ -9,14 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError
-from safetensors.numpy import save_file
 
 from .. import atomic
 from ..errors import NumscopeError, UserError
 from ..sources.checkpoints import open_checkpoint, task_of
 from ..sources.names import locate
 from ..sources.tables import BASE, NUMBER_IDS
-from ..training.checkpoint import Arrays, Checkpoint
+from ..training.checkpoint import Arrays, Checkpoint, save_arrays
 from ..training.config import base_of
 from ..training.config_files import load_config
 from .llama import check_is_llama, llama_config, llama_weights
@@ -125,13 +124,10 @@ def _write(folder: Path, writers: Writers) -> list[Path]:
 
 
 def _write_weights(weights: Arrays, metadata: dict[str, str], path: Path) -> None:
-    path.touch()
-    usual_mode = path.stat().st_mode
     try:
-        save_file(dict(weights), path, metadata={"format": "pt", **metadata})
+        save_arrays(path, weights, {"format": "pt", **metadata})
     except SafetensorError as error:
         raise NumscopeError(f"Could not write into {path.parent}: {error}.") from None
-    path.chmod(usual_mode)  # safetensors ignores the umask
 
 
 def _write_json(document: dict[str, Any], path: Path) -> None:

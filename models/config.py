@@ -5,6 +5,7 @@ from typing import Literal
 
 from ..errors import UserError
 
+NORM_EPSILON = 1e-5
 FAMILIES = {
     "transformer": "Transformer",
     "lstm": "LSTM",

@@ -9,10 +9,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from . import kernels
-from .config import ModelConfig
+from .config import NORM_EPSILON, ModelConfig
 from .segments import Segments
-
-NORM_EPSILON = 1e-5
 
 
 def linear(inputs: int, outputs: int, std: float) -> nn.Linear:

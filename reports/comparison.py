@@ -12,11 +12,11 @@ from ..terminal import progress
 from .conditions import experiment_of, labels
 from .course import emergence, is_still_learning
 from .differences import Difference, unplanned_differences
-from .finding import Absence, Found, find_runs
+from .finding import Absence, Found, absence_warnings, find_runs
 from .outcome import Outcome
 from .published import Published, published_for
 from .runs import Run
-from .wording import listed, printable
+from .wording import listed
 
 FORMAT = 1
 
@@ -108,11 +108,9 @@ class Comparison:
     @property
     def warnings(self) -> list[str]:
         """All that keeps this from being a whole and fair comparison."""
-        missing = [absence.name for absence in self.absent if absence.state == "missing"]
         unfinished = [c.first for c in self.conditions if not c.first.finished]
         return [
-            *([f"Missing: {', '.join(missing)}."] if missing else []),
-            *(f"{absence.name} is {absence.state}." for absence in self.absent if absence.state != "missing"),
+            *absence_warnings(self.absent),
             *(f"{run.name} is {run.state}. It is in no mean." for run in unfinished),
             *(
                 f"{name} repeats the config and seed of {first}, and is left out."
@@ -149,10 +147,10 @@ def compare_found(found: Found) -> Comparison:
                 else:
                     outcomes.append(Outcome.of(run))
             except (UserError, OSError) as error:
-                absent.append(Absence(run.name, f"unreadable: {printable(error).rstrip('.')}"))
+                absent.append(Absence.unreadable(run.name, error))
             advance(1, run.name)
     if not outcomes:
-        states = listed((f"{absence.name} is {absence.state}" for absence in absent), most=2)
+        states = listed(map(str, absent), most=2)
         raise UserError(f"No run has a probe to report yet: {states or 'none is planned'}.")
 
     groups, repeats = _group(outcomes)

@@ -19,7 +19,7 @@ from .figures import Portrait, strip_figures, structure_figure, table_figure
 from .history import KINDS
 from .page import Page, Section
 from .probe_page import DASHED, VERDICTS
-from .runs import describe
+from .runs import in_common
 from .sheets import Sheet, print_sheet, print_warnings, to_csv, to_latex, to_markdown
 
 BUNDLE = Bundle(
@@ -72,8 +72,7 @@ def _write(comparison: Comparison, out: Path) -> list[Path]:
 def _page(comparison: Comparison, sheet: Sheet, pictures: dict[str, str]) -> Page:
     runs = [outcome.run for condition in comparison.conditions for outcome in condition.outcomes]
     finished, total = sum(run.finished for run in runs), len(runs) + len(comparison.absent)
-    shared = {key: words for key, words in runs[0].traits.items() if all(r.traits[key] == words for r in runs)}
-    subtitle = " · ".join(filter(None, (describe(shared), f"{finished} of {total} runs finished")))
+    subtitle = " · ".join(filter(None, (in_common(runs), f"{finished} of {total} runs finished")))
     strips = "Each strip is the spectrum from ν = 0 to 1/2, over its median; all share one logarithmic scale."
     sections = [
         Section("Can a linear probe read n mod T?", f"{VERDICTS} {strips}", sheet),

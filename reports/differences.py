@@ -6,16 +6,15 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..training.config import Config, flatten, is_operational
+from ..training.config import BUDGET_KEYS, DEFAULTS, is_operational
 from .runs import Run
 from .wording import listed, printable
 
 # Matched models have non-embedding parameters within this share of each other.
 MATCHED_WITHIN = 0.02
 
-BUDGET_KEYS = ("train.steps", "train.tokens")
+MUON_KEYS = ("optim.muon_lr", "optim.momentum")
 SIZE_KEYS = ("model.width", "model.depth", "model.mlp_ratio")
-DEFAULTS = flatten(Config().to_dict())
 
 
 @dataclass(frozen=True)
@@ -42,6 +41,7 @@ def settings(run: Run) -> dict[str, str]:
         config = DEFAULTS | config | {"train.steps": run.info.get("steps")}
         del config["train.tokens"]
     unused = tuple(f"data.{task}." for task in ("addition", "modular") if task != config.get("data.task"))
+    unused += () if config.get("optim.name") == "muon" else MUON_KEYS
     return {
         key: _in_words(value) for key, value in config.items() if not is_operational(key) and not key.startswith(unused)
     }

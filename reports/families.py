@@ -13,9 +13,9 @@ from .conditions import experiment_of, labels
 from .differences import Difference, settings, unplanned_differences
 from .family_contrasts import Contrast, Distances, contrast_all
 from .family_networks import GENERALISES, Family, Network
-from .finding import Absence
+from .finding import Absence, absence_warnings
 from .runs import Run
-from .wording import listed, printable
+from .wording import listed
 
 FORMAT = 1
 CONTROL = "concatenating MLP"
@@ -42,10 +42,8 @@ class Families:
 
     @property
     def warnings(self) -> list[str]:
-        missing = [absence.name for absence in self.absent if absence.state == "missing"]
         return [
-            *([f"Missing: {listed(missing, most=10)}."] if missing else []),
-            *(f"{absence.name} is {absence.state}." for absence in self.absent if absence.state != "missing"),
+            *absence_warnings(self.absent),
             *(warning for family in self.families for warning in _warnings_of(family)),
             *(f"Unplanned difference in {difference}." for difference in self.differences),
         ]
@@ -69,7 +67,7 @@ def compare_families(
     networks, left_out = _read(runs)
     absent = [*absent, *left_out]
     if not networks:
-        states = listed((f"{absence.name} is {absence.state}" for absence in absent), most=2)
+        states = listed(map(str, absent), most=2)
         raise UserError(f"No network has finished training: {states or 'none is planned'}.")
     finished = [network.run for network in networks]
     unfinished = [_recipe(run) for run in runs if not run.finished]
@@ -103,8 +101,8 @@ def _read(runs: Sequence[Run]) -> tuple[list[Network], list[Absence]]:
                 try:
                     networks.append(Network(run, figures or figures_of(run.folder, "manifold")))
                     first_of[identity] = run.name
-                except (UserError, OSError) as error:  # one damaged run must not cost a sweep its report
-                    absent.append(Absence(run.name, f"unreadable: {printable(error).rstrip('.')}"))
+                except (UserError, OSError) as error:
+                    absent.append(Absence.unreadable(run.name, error))
             advance(1, run.name)
     return networks, absent
 

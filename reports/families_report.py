@@ -13,7 +13,7 @@ from .families import Families
 from .family_figures import figures
 from .family_sheets import sheets
 from .page import Page, Section
-from .runs import describe
+from .runs import in_common
 from .sheets import Sheet, print_sheet, print_warnings, print_words, to_csv, to_latex, to_markdown
 
 CAPTIONS = {
@@ -62,14 +62,13 @@ def _write(compared: Families, out: Path) -> list[Path]:
 
 def _page(compared: Families, found: Mapping[str, Sheet], pictures: Mapping[str, str]) -> Page:
     runs = [network.run for family in compared.families for network in family.trained]
-    shared = {key: words for key, words in runs[0].traits.items() if all(r.traits[key] == words for r in runs)}
     generalised = sum(len(family.networks) for family in compared.families)
     counts = f"{generalised} of {len(runs) + len(compared.absent)} networks finished and generalised"
     sections = [
         *(Section(title, sheet=sheet) for title, sheet in found.items()),
         *(Section(*CAPTIONS[name], picture=picture) for name, picture in pictures.items()),
     ]
-    subtitle = " · ".join(filter(None, (describe(shared), counts)))
+    subtitle = " · ".join(filter(None, (in_common(runs), counts)))
     return Page("comparison", compared.title, subtitle, {}, compared.warnings, sections)
 
 

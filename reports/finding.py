@@ -1,17 +1,17 @@
 """Finding the runs under some folders, and what their sweeps planned."""
 
-import json
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Self
 
 from ..errors import UserError
+from ..slurm.folder import SweepFolder
 from ..training.run_folder import RunFolder
 from .runs import Run, distinct_names, name_of
 from .wording import listed, printable
 
-SWEEP_FORMAT = 1
 # What may differ where no sweep says. A key that ends in a dot stands for its whole section.
 USUAL_AXES = frozenset(
     {
@@ -35,6 +35,20 @@ class Absence:
 
     name: str
     state: str
+
+    @classmethod
+    def unreadable(cls, name: str, error: Exception) -> Self:
+        """One damaged run must not cost a sweep its report."""
+        return cls(name, f"unreadable: {printable(error).rstrip('.')}")
+
+    def __str__(self) -> str:
+        return f"{self.name} is {self.state}"
+
+
+def absence_warnings(absent: Sequence[Absence]) -> list[str]:
+    missing = [absence.name for absence in absent if absence.state == "missing"]
+    others = [f"{absence}." for absence in absent if absence.state != "missing"]
+    return [f"Missing: {listed(missing, most=10)}.", *others] if missing else others
 
 
 @dataclass
@@ -71,8 +85,8 @@ def find_runs(folders: Sequence[Path]) -> Found:
             continue
         try:
             found.runs.append(Run.read(RunFolder(path), name))
-        except (UserError, OSError) as error:  # one damaged run must not cost a sweep its report
-            found.absent.append(Absence(name, f"unreadable: {printable(error).rstrip('.')}"))
+        except (UserError, OSError) as error:
+            found.absent.append(Absence.unreadable(name, error))
     return found
 
 
@@ -107,24 +121,16 @@ class _Search:
             return False
 
     def _read_sweep(self, folder: Path) -> bool:
-        file = folder / "sweep.json"
-        if not file.is_file():
+        if not (plan := SweepFolder(folder)).file.is_file():
             return False
-        try:
-            sweep = json.loads(file.read_bytes())
-            is_newer = sweep["format"] > SWEEP_FORMAT
-            if not is_newer:
-                self.sweeps.append(printable(sweep["name"]))
-                self.axes.update(sweep["axes"])
-                for run in sweep["runs"]:
-                    path = folder / run["folder"]
-                    self.axes.update(run.get("values", ()))
-                    self.paths.setdefault(path.resolve(), path)
-                    self.planned[path.resolve()] = run["name"]
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
-            raise UserError(f"{file} is damaged. Restore it, or report on {folder / 'runs'}.") from error
-        if is_newer:
-            raise UserError(f"{file} has sweep format {sweep['format']}. Upgrade numscope to read it.")
+        with plan.reading(f"Restore it, or report on {folder / 'runs'}") as sweep:
+            self.sweeps.append(printable(sweep["name"]))
+            self.axes.update(sweep["axes"])
+            for run in sweep["runs"]:
+                path = folder / run["folder"]
+                self.axes.update(run.get("values", ()))
+                self.paths.setdefault(path.resolve(), path)
+                self.planned[path.resolve()] = run["name"]
         return True
 
 

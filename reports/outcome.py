@@ -1,9 +1,7 @@
 """One run's figures at its latest state. What it logged is read, and only the rest is computed."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -13,7 +11,7 @@ from ..probes.embeddings import one_blas_thread
 from ..probes.fisher import fisher, principal_components, shuffled_fisher
 from ..probes.results import Verdict, metric_key, verdict
 from ..probes.significance import significance
-from ..probes.table import MIN_ROWS, Table
+from ..probes.table import Table
 from .figures import over_median
 from .runs import Run
 from .sources import read_array
@@ -46,7 +44,7 @@ class Outcome:
         if "held_out/loss" in metrics and run.config.get("data.perturbation", "none") == "none":
             metrics["held_out_original/loss"] = metrics["held_out/loss"]
         latest = run.embeddings[max(run.embeddings)] if run.embeddings else None
-        if latest is None or _has_too_few_numbers(latest):
+        if latest is None or run.has_too_few_numbers:
             return cls(run, metrics)
         embeddings, period = read_array(latest), period or run.period
         if run.periods and not any(key.startswith("probe/") for key in metrics):
@@ -63,13 +61,6 @@ class Outcome:
 
     def verdict(self, period: int) -> Verdict | None:
         return verdict(*(self.metrics.get(metric_key(name, period)) for name in VERDICT_FIGURES))
-
-
-def _has_too_few_numbers(file: Path) -> bool:
-    """As with one digit a token. What is wrong with a damaged file is for `read_array` to say."""
-    with suppress(ValueError, EOFError, SyntaxError, TypeError):
-        return len(np.load(file, mmap_mode="r")) < MIN_ROWS
-    return False
 
 
 def _unlogged_p_values(table: Table, run: Run, metrics: Mapping[str, float]) -> dict[str, float]:

@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-import numpy as np
-
 from ..probes.table import MIN_ROWS
 from ..training.run_folder import RunFolder
 from .history import history
@@ -17,8 +15,7 @@ from .sources import run_source
 def write_run_report(folder: RunFolder) -> Path:
     """Write the run's report.html from the files in its folder."""
     run = Run.read(folder)
-    numbers = len(np.load(run.embeddings[max(run.embeddings)], mmap_mode="r")) if run.embeddings else MIN_ROWS
-    if not run.periods or numbers < MIN_ROWS:
+    if not run.periods or run.has_too_few_numbers:
         warnings = [f"Fewer than {MIN_ROWS} numbers are single tokens, which is too few to probe."] * bool(run.periods)
         page = Page("probe", run.name, describe(run.traits), {}, warnings, list(history(run)))
         return page.write(folder.report_file)

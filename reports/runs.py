@@ -3,14 +3,18 @@
 import math
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, Self
+
+import numpy as np
 
 from ..data.addition_config import AdditionConfig
 from ..errors import UserError
 from ..models.config import family
 from ..probes.embeddings import PERIODS
+from ..probes.table import MIN_ROWS
 from ..training.config import base_of, flatten
 from ..training.run_folder import Row, RunFolder, Status
 from . import wording
@@ -95,6 +99,13 @@ class Run:
         return () if task == "modular" else addition_of(self.config).periods if task == "addition" else PERIODS
 
     @property
+    def has_too_few_numbers(self) -> bool:
+        """To probe, as with one digit a token. What is wrong with a damaged file is for its reader to say."""
+        with suppress(ValueError, EOFError, SyntaxError, TypeError):
+            return len(np.load(self.embeddings[max(self.embeddings)], mmap_mode="r")) < MIN_ROWS
+        return False
+
+    @property
     def headline_periods(self) -> tuple[int, ...]:
         return headline_periods(self.period)
 
@@ -136,6 +147,11 @@ def traits(config: Mapping[str, Any], method: str | None = None) -> dict[str, st
 def describe(traits: Mapping[str, str]) -> str:
     """Such as "text, Transformer, Muon, swap-numbers"."""
     return ", ".join(words for words in traits.values() if words and words != "original")
+
+
+def in_common(runs: Sequence[Run]) -> str:
+    """The traits that all these runs have, in words."""
+    return describe({key: words for key, words in runs[0].traits.items() if all(r.traits[key] == words for r in runs)})
 
 
 def name_of(path: Path) -> str:

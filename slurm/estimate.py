@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..errors import UserError
-from ..training.config import Config, flatten
+from ..training.config import DEFAULTS, flatten
 from .planning import Agenda, Work
 
 PEAK, PEAK_OF, ASSUMED_SHARE = 989e12, "an H100's bfloat16 peak", 0.3
@@ -71,7 +71,7 @@ def _measured_speeds(agenda: Agenda) -> dict[str, tuple[str, float]]:
 
 def _kind(config: dict[str, object]) -> str:
     """Runs of one kind take about the same time for a token."""
-    flat = flatten(Config().to_dict()) | flatten(config)
+    flat = DEFAULTS | flatten(config)
     keys = ("data.task", "data.context", "train.batch")
     return repr(sorted((key, value) for key, value in flat.items() if key.startswith("model.") or key in keys))
 

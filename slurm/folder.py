@@ -2,22 +2,19 @@
 
 import fcntl
 import json
-import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from .. import atomic
+from .. import atomic, host
 from ..errors import UserError
 from ..training.run_folder import RunFolder
 
 FORMAT = 1
 
 Kind = Literal["prepare", "train", "report", "local"]
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -96,13 +93,20 @@ class SweepFolder:
             if (self.path.is_file() or any(self.path.glob("[!.]*"))) and not self.file.exists():
                 raise UserError(f"{self.path} exists and is not a sweep. Give --out a new or empty folder.")
             return Record()
+        with self.reading("Restore it from a copy, or choose another --out") as saved:
+            runs, jobs = [Entry(**run) for run in saved["runs"]], [Job(**job) for job in saved["jobs"]]
+            return Record(saved["name"], saved["axes"], runs, jobs)
+
+    @contextmanager
+    def reading(self, remedy: str) -> Iterator[dict[str, Any]]:
+        """Yield what sweep.json holds. Whatever the block then misses in it is damage."""
         try:
             saved = json.loads(self.file.read_bytes())
             if saved["format"] <= FORMAT:
-                runs, jobs = [Entry(**run) for run in saved["runs"]], [Job(**job) for job in saved["jobs"]]
-                return Record(saved["name"], saved["axes"], runs, jobs)
-        except (ValueError, KeyError, TypeError):
-            raise UserError(f"{self.file} is damaged. Restore it from a copy, or choose another --out.") from None
+                yield saved
+                return
+        except (ValueError, KeyError, TypeError, AttributeError):
+            raise UserError(f"{self.file} is damaged. {remedy}.") from None
         raise UserError(f"{self.file} has sweep format {saved['format']}. Upgrade numscope to read it.")
 
     def write(self, record: Record) -> None:
@@ -134,8 +138,5 @@ class SweepFolder:
 def _locking(folder: Path) -> Iterator[None]:
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / ".lock").open("a") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX)
-        except OSError as error:
-            logger.warning("%s cannot be locked (%s): give one command at a time.", folder, error.strerror)
+        host.take_lock(file, fcntl.flock, folder, wait=True)
         yield

@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass, replace
 from typing import Self
 
+from .. import host
 from .planning import Work
 
 BYTES_A_PROCESS = 1 << 30  # torch and the rest, before any model
@@ -23,7 +24,7 @@ class Machine:
         """Unless told, as many runs at a time as the GPUs hold, or else the cores and the memory."""
         import torch
 
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        cores = host.cores()
         count = torch.cuda.device_count() if any(work.config.train.accelerator != "cpu" for work in works) else 0
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         gpus = visible.split(",")[:count] if visible else [str(index) for index in range(count)]
@@ -31,10 +32,9 @@ class Machine:
         if at_once is None and gpus:
             at_once = len(gpus) // devices
         elif at_once is None:
-            memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-            a_rank = BYTES_A_PROCESS + 16 * max(work.size.parameters for work in works)
+            a_rank = BYTES_A_PROCESS + host.BYTES_A_PARAMETER * max(work.size.parameters for work in works)
             threads = max(work.config.train.threads or 1 for work in works)
-            at_once = min(cores // threads, memory // a_rank) // devices
+            at_once = min(cores // threads, host.memory() // a_rank) // devices
         return cls(max(1, min(at_once, len(works))), cores, gpus, devices)
 
     @property

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import yaml
 
@@ -13,8 +13,7 @@ from ..analyses.catalogue import Request
 from ..data.store import MANIFEST
 from ..errors import UserError
 from ..reports.wording import listed, printable
-from ..training.config import Config, flatten, is_operational
-from ..training.config_files import DEFAULTS
+from ..training.config import Config, changes
 from .folder import Entry, Job, Kind, Record, SweepFolder
 from .freezing import freeze
 from .status import Standing, Survey
@@ -157,11 +156,11 @@ def measure(sweep: Sweep, dry: bool) -> dict[str, Size]:
 
 def _refuse_changes(sweep: Sweep, sizes: Mapping[str, Size], begun: Mapping[str, Entry], folder: SweepFolder) -> None:
     again = [run for run in sweep.runs if run.name in begun]
-    changes = {printable(run.name): [*_changes(run, sizes[run.name], begun[run.name], folder)] for run in again}
-    if changed := [name for name, found in changes.items() if found]:
+    found = {printable(run.name): [*_changes(run, sizes[run.name], begun[run.name], folder)] for run in again}
+    if changed := [name for name in found if found[name]]:
         raise UserError(
             f"{folder.path} holds other runs under these names: {listed(changed, most=5)}. "
-            f"In {changed[0]}, {listed(changes[changed[0]])}.\n"
+            f"In {changed[0]}, {listed(found[changed[0]])}.\n"
             "Undo the change, choose another --out, or cancel those runs and remove their folders."
         )
 
@@ -177,16 +176,14 @@ def _refuse_missing_embeddings(todo: list[Work], folder: SweepFolder) -> None:
 
 
 def _changes(run: PlannedRun, size: Size, entry: Entry, folder: SweepFolder) -> Iterator[str]:
-    old: dict[str, Any] = DEFAULTS | flatten(entry.config)
-    for key, value in flatten(run.config.to_dict()).items():
-        if not is_operational(key) and old[key] != value:
-            yield f"{key} was {old[key]} and is {value}"
+    for key, (old, new) in changes(entry.config, run.config.to_dict()).items():
+        yield f"{key} was {old} and is {new}"
     if size.fingerprint and (made := folder.run(entry)).exists():
         try:
             is_same_data = made.info()["fingerprint"] == size.fingerprint
         except UserError:
             is_same_data = True  # the run itself will report its damage
     else:
-        is_same_data = old["data.store"] == run.config.data.store or run.config.data.store is None
+        is_same_data = run.config.data.store in (None, entry.config["data"]["store"])
     if not is_same_data and run.config.data.task == "text":
         yield "data.store holds other text"

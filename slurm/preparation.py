@@ -3,29 +3,17 @@
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, get_type_hints
 
 from ..data.prepare import Recipe, prepare
 from ..data.sources import HUB, local_files
 from ..data.store import MANIFEST
 from ..errors import UserError, did_you_mean
+from ..training.config_files import parsed
 from .grid import as_list
 
-
-def _truth(value: Any) -> bool:
-    return bool(("false", "true").index(str(value).lower()))
-
-
-# The flags of `numscope prepare` that decide what a store holds, and how each value is read.
-OPTIONS: dict[str, Any] = {
-    "subset": str,
-    "tokenizer": str,
-    "vocab": int,
-    "held_out": float,
-    "text_column": str,
-    "encoding": str,
-    "skip_bad": _truth,
-}
+# The flags of `numscope prepare` that decide what a store holds, with their types.
+OPTIONS = {key: hint for key, hint in get_type_hints(Recipe).items() if key != "inputs"}
 
 
 @dataclass(frozen=True)
@@ -75,10 +63,7 @@ def _option(key: str, value: Any) -> Any:
     if key not in OPTIONS:
         keys = ["inputs", "out", *OPTIONS]
         raise UserError(f"There is no key prepare.{key}.{did_you_mean(key, keys) or ' There are ' + ', '.join(keys)}")
-    try:
-        return OPTIONS[key](str(value))
-    except ValueError:
-        raise UserError(f"prepare.{key} cannot be {value!r}. See `numscope prepare --help`.") from None
+    return parsed(f"prepare.{key}", value, OPTIONS[key])
 
 
 def _absolute(path: str) -> Path:

@@ -1,9 +1,7 @@
 """Where each run of a sweep stands, from its own files, the queue, and its job's log."""
 
 import contextlib
-import errno
 import logging
-import os
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
@@ -146,7 +144,7 @@ class Survey:
 
 def progress_of(run: RunFolder, name: str, steps: int | None) -> Standing:
     """What a run's own files say."""
-    is_written = _is_locked(run)  # first, since a writer sets its last status and then lets go
+    is_written = run.is_locked()  # first, since a writer sets its last status and then lets go
     status, rows = run.status(), run.metrics()
     probe = next((row for row in reversed(rows) if any(key.startswith(KAPPA) for key in row)), {})
     kappa = {key.removeprefix(KAPPA): value for key, value in probe.items() if key.startswith(KAPPA)}
@@ -161,16 +159,6 @@ def progress_of(run: RunFolder, name: str, steps: int | None) -> Standing:
 
 def _in(state_and_cause: tuple[str, str], standing: Standing) -> Standing:
     return replace(standing, state=state_and_cause[0], cause=state_and_cause[1])
-
-
-def _is_locked(run: RunFolder) -> bool:
-    """Asks without taking the lock, which could turn a starting trainer away."""
-    try:
-        with (run.path / ".lock").open() as file:
-            os.lockf(file.fileno(), os.F_TEST, 0)
-    except OSError as error:
-        return error.errno in (errno.EACCES, errno.EAGAIN) and error.filename is None
-    return False
 
 
 def _changed_at(file: Path) -> float:

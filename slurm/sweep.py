@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from ..errors import UserError, did_you_mean
-from ..training.config import Config, flatten, is_operational
-from ..training.config_files import BUDGET_KEYS, BUNDLED, find_config, load_config, read_yaml
+from ..training.config import BUDGET_KEYS, Config, flatten, is_operational
+from ..training.config_files import BUNDLED, find_config, load_config, read_yaml
 from .grid import Choice, as_list, combinations
 from .preparation import Preparation
 

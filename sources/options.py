@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from ..errors import UserError
+from ..errors import UserError, check_range
 from ..probes.table import MIN_ROWS
 
 FEWEST_NUMBERS = MIN_ROWS
@@ -39,10 +39,8 @@ class SourceOptions:
             raise UserError(f"--tokens is auto, bare, space or subword, not {self.tokens!r}.")
         if self.embedding not in ("input", "output"):
             raise UserError(f"--embedding is input or output, not {self.embedding!r}.")
-        if self.max_numbers is not None and self.max_numbers < FEWEST_NUMBERS:
-            raise UserError(f"--max-numbers must be at least {FEWEST_NUMBERS}, not {self.max_numbers}.")
-        if self.step is not None and self.step < 0:
-            raise UserError(f"--step must be at least 0, not {self.step}.")
+        check_range("--max-numbers", self.max_numbers, FEWEST_NUMBERS)
+        check_range("--step", self.step, 0)
         if self.tensor and self.embedding == "output":
             raise UserError("--tensor and --embedding both choose the table. Give one of them.")
 

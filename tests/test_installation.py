@@ -40,7 +40,7 @@ def test_a_leaf_imports_no_other_part(leaf):
     nodes = [node for file in (ROOT / leaf).glob("*.py") for node in ast.walk(ast.parse(file.read_text()))]
     upward = [node for node in nodes if isinstance(node, ast.ImportFrom) and node.level == 2]
     imported = {node.module or node.names[0].name for node in upward}
-    assert imported and imported <= {"__version__", "errors", "atomic", "terminal"}
+    assert imported and imported <= {"__version__", "errors", "atomic", "host", "terminal"}
 
 
 @pytest.mark.parametrize("script", ["train.py", "probe.py"])

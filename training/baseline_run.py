@@ -12,8 +12,8 @@ from ..data.text import TextTask
 from ..errors import UserError, did_you_mean
 from ..probes import probe_embeddings
 from .claim import check_claim
-from .config import Config, flatten
-from .config_files import BUDGET_KEYS, find_config, load_config, parsed, read_yaml
+from .config import BUDGET_KEYS, Config, flatten
+from .config_files import find_config, load_config, parsed, read_yaml
 from .environment import describe_environment
 from .run_folder import Row, RunFolder, Status
 

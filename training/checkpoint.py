@@ -92,12 +92,16 @@ def write_checkpoint(
     path.parent.mkdir(exist_ok=True)
     try:
         with atomic.replacing(path) as partial:
-            partial.touch()
-            usual_mode = partial.stat().st_mode
-            save_file(dict(arrays), partial, metadata={"numscope": json.dumps(header)})
-            partial.chmod(usual_mode)  # safetensors ignores the umask, and would shut colleagues out
+            save_arrays(partial, arrays, {"numscope": json.dumps(header)})
     except SafetensorError as error:
         raise NumscopeError(f"Could not write {path}: {error}. The earlier checkpoints are whole.") from error
+
+
+def save_arrays(path: Path, arrays: Arrays, metadata: dict[str, str]) -> None:
+    path.touch()
+    usual_mode = path.stat().st_mode
+    save_file(dict(arrays), path, metadata=metadata)
+    path.chmod(usual_mode)  # safetensors ignores the umask, and would shut colleagues out
 
 
 def _checksum(array: NDArray[Any]) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..errors import UserError
-from .config import Config, flatten, is_operational
+from .config import changes
 from .run_folder import RunFolder
 
 
@@ -13,9 +13,10 @@ def check_claim(folder: RunFolder, config: Mapping[str, Any], fingerprint: str) 
     if not folder.exists():
         _check_unused(folder, config)
         return
-    if changes := _changes(folder.config(), config):
-        more = f" and {len(changes) - 3} more" if len(changes) > 3 else ""
-        raise UserError(f"{folder.path} holds another run: {'; '.join(changes[:3])}{more}. Choose another --out.")
+    changed = changes(folder.config(), config)
+    if said := [f"{key} is {old} there and {new} here" for key, (old, new) in changed.items()]:
+        more = f" and {len(said) - 3} more" if len(said) > 3 else ""
+        raise UserError(f"{folder.path} holds another run: {'; '.join(said[:3])}{more}. Choose another --out.")
     if folder.info()["fingerprint"] != fingerprint:
         raise UserError(f"{folder.path} was trained on other data than data.store holds. Choose another --out.")
 
@@ -29,10 +30,3 @@ def _check_unused(folder: RunFolder, config: Mapping[str, Any]) -> None:
         return
     if others:
         raise UserError(f"{folder.path} is not a run, and holds {others[0].name}. Give --out a new or empty folder.")
-
-
-def _changes(saved: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
-    defaults, old, new = flatten(Config().to_dict()), flatten(saved), flatten(wanted)
-    old, new = defaults | old, defaults | new  # a key that is newer than the run has its default there
-    keys = (key for key in old | new if not is_operational(key) and old.get(key) != new.get(key))
-    return [f"{key} is {old.get(key)} there and {new.get(key)} here" for key in keys]

@@ -27,6 +27,7 @@ OPERATIONAL = (
     "checkpoint",
     "wandb",
 )
+BUDGET_KEYS = frozenset({"train.steps", "train.tokens"})
 
 
 @dataclass(frozen=True)
@@ -226,6 +227,16 @@ def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
+    """The old and the new value of each key that differs, and bears on the result.
+
+    A key that is newer than a saved config had its default there.
+    """
+    old, new = DEFAULTS | flatten(old), DEFAULTS | flatten(new)
+    pairs = {key: (old.get(key), new.get(key)) for key in {**old, **new} if not is_operational(key)}
+    return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
+
+
 def base_of(config: Mapping[str, Any]) -> int:
     """That of a run's numbers, from its saved config, nested or by dotted key."""
     flat = flatten(config)
@@ -244,3 +255,6 @@ def _require(section: str, config: object, names: str, wanted: str, holds: Calla
     for name in names.split():
         if (value := getattr(config, name)) is not None and not holds(value):
             raise UserError(f"{section}.{name} must be {wanted}, not {value}.")
+
+
+DEFAULTS = flatten(Config().to_dict())

@@ -11,12 +11,10 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 import yaml
 
 from ..errors import UserError, did_you_mean
-from .config import Config, flatten
+from .config import BUDGET_KEYS, DEFAULTS, Config, flatten
 
 BUNDLED = Path(__file__).parent.parent / "configs"
-BUDGET_KEYS = {"train.steps", "train.tokens"}
 PATH_KEYS = ("data.store", "init.embeddings")
-DEFAULTS = flatten(Config().to_dict())
 SECTIONS = {key.rpartition(".")[0] for key in DEFAULTS}  # one whose keys are all commented out reads as null
 IN_WORDS = {
     int: "a whole number",

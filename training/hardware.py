@@ -18,10 +18,10 @@ from lightning.pytorch.plugins.environments import (
 )
 from lightning.pytorch.strategies import DDPStrategy
 
+from .. import host
 from ..errors import UserError
 from .config import TrainConfig
 
-BYTES_A_PARAMETER = 16  # a weight, its gradient and two moments, in float32
 SILENT_RANK_LIMIT = timedelta(minutes=15)
 BUSY_RANK_LIMIT = timedelta(hours=12)
 
@@ -49,11 +49,9 @@ class Hardware:
         return cls(trainer, device, torch.bfloat16 if halved else torch.float32)
 
     def require_room(self, parameters: int) -> None:
-        if self.device.type == "cuda":
-            memory = torch.cuda.get_device_properties(self.device).total_memory
-        else:
-            memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-        if (needed := parameters * BYTES_A_PARAMETER) > memory:
+        on_gpu = self.device.type == "cuda"
+        memory = torch.cuda.get_device_properties(self.device).total_memory if on_gpu else host.memory()
+        if (needed := parameters * host.BYTES_A_PARAMETER) > memory:
             raise UserError(
                 f"{parameters:,} parameters take {needed / 1e9:,.0f} GB to train, and {self.device} has "
                 f"{memory / 1e9:.0f} GB. Lower model.width or model.depth."

@@ -1,9 +1,7 @@
 """The files of a run, for those who write it and those who read it. docs/formats.md describes them."""
 
-import errno
 import fcntl
 import json
-import logging
 import os
 import re
 import shutil
@@ -18,15 +16,13 @@ import numpy as np
 import yaml
 from numpy.typing import NDArray
 
-from .. import atomic
+from .. import atomic, host
 from ..errors import UserError
 from .stopping import Stopped
 
 FORMAT = 1
 
 Row = dict[str, Any]
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -149,17 +145,22 @@ class RunFolder:
         """Be the folder's one writer. The kernel holds the lock, so it ends with its process."""
         self.path.mkdir(parents=True, exist_ok=True)
         with (self.path / ".lock").open("a+", encoding="utf-8") as file:
-            try:
-                fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except OSError as error:
-                if error.errno in (errno.EACCES, errno.EAGAIN):
-                    file.seek(0)
-                    holder = file.read().strip() or "another process"
-                    raise UserError(f"{self.path} is in use by {holder}. Wait, or choose another --out.") from None
-                logger.warning("%s cannot be locked (%s): start no second run in it.", self.path, error.strerror)
+            if not host.take_lock(file, fcntl.lockf, self.path):
+                file.seek(0)
+                holder = file.read().strip() or "another process"
+                raise UserError(f"{self.path} is in use by {holder}. Wait, or choose another --out.")
             file.truncate(0)
             print(f"process {os.getpid()} on {socket.gethostname()}", file=file, flush=True)
             yield
+
+    def is_locked(self) -> bool:
+        """Asks without taking the lock, which could turn a starting trainer away."""
+        try:
+            with (self.path / ".lock").open() as file:
+                os.lockf(file.fileno(), os.F_TEST, 0)
+        except OSError as error:
+            return error.errno in host.HELD and error.filename is None
+        return False
 
 
 def files_by_step(folder: Path, suffix: str) -> dict[int, Path]:

@@ -146,7 +146,7 @@ def test_a_prompt_knows_where_its_tokens_lie():
         ({"min_digits": 10}, "min_digits must be from 1 to 9"),
         ({"min_digits": 2, "sampling": "bounded-sum"}, "needs data.addition.sampling"),
         ({"carry_group": 1}, "needs data.addition.carries false"),
-        ({"carries": False, "carry_group": 0}, "carry_group must be from 1 to 9"),
+        ({"carries": False, "carry_group": 0}, "carry_group must be from 1 to 17"),
         ({"base": 12, "vocabulary": "llama3"}, "no tokens for base 12"),
         ({"base": 2, "token_digits": 1, "carries": False}, "too few problems"),
     ],

@@ -71,6 +71,12 @@ def test_runs_that_differ_unplanned_are_not_averaged_and_the_difference_is_named
     assert all(list(runs.values()) == [["a"], ["b"]] for runs in differences_in(tmp_path).values())
 
 
+def test_muon_s_own_keys_do_not_part_the_seeds_of_adamw(tmp_path):
+    for seed, (name, rate) in enumerate([("adamw", 0.1), ("adamw", 0.2), ("muon", 0.1), ("muon", 0.2)]):
+        write_run(tmp_path / str(seed), {"seed": seed, "optim.name": name, "optim.muon_lr": rate})
+    assert [*lines_of(tmp_path).values()] == [["0", "1"], ["2"], ["3"]]
+
+
 def test_a_difference_names_the_odd_run_out(tmp_path):
     for seed in range(4):
         write_run(tmp_path / f"s{seed}", {"seed": seed, "optim.lr": 0.01 if seed == 1 else 0.003})
