@@ -32,7 +32,7 @@ def take_lock(file: IO[str], lock: Callable[[Any, int], Any], folder: Path, *, w
     try:
         lock(file, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
     except OSError as error:
-        if error.errno in HELD:
+        if error.errno in HELD and not wait:
             return False
         logger.warning("%s cannot be locked (%s): give it one command at a time.", folder, error.strerror)
     return True

@@ -10,6 +10,7 @@ Any key of a config, or of the sweep's `prepare`, can be set with --key.sub VALU
 import argparse
 import re
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 from ..errors import NumscopeError
@@ -29,9 +30,7 @@ def main(arguments: list[str]) -> None:
 
     out = options.out.expanduser()
     status = f"`numscope status {shlex.quote(str(out))}`"
-    sweep = Sweep.read(options.sweep, out, overrides)
-    if options.only:
-        sweep = sweep.only(options.only)
+    sweep = replace(Sweep.read(options.sweep, out, overrides), only=options.only or ())
     if options.dry_run:
         print(*rehearse(sweep, out, Cluster.find(options.cluster, required=False)), sep="\n")
     elif options.slurm:

@@ -16,6 +16,7 @@ from .manifold_panels import DPI, draw_diagram, draw_phases
 
 PANELS_IN_A_ROW = 4
 MOST_NEURONS = 5000
+MOST_LINES = 20  # of a label, which may differ from the next only at its end
 
 
 def figures(compared: Families) -> dict[str, Figure]:
@@ -39,7 +40,7 @@ def _cka(families: Sequence[Family]) -> Figure:
             if family.published:
                 axes.vlines(family.published[ideal], row - 0.4, row + 0.4, color=INK, linewidth=1)
         tidy(axes, f"CKA with an ideal {ideal}")
-    panels[0].set_yticks(range(len(families)), [wrapped(family.label, 45) for family in families])
+    panels[0].set_yticks(range(len(families)), [wrapped(family.label, 45, MOST_LINES) for family in families])
     panels[0].set_ylim(len(families) - 0.5, -0.5)
     return figure
 
@@ -70,7 +71,7 @@ def _grid(panels: int) -> Figure:
 def _panels(figure: Figure, families: Sequence[Family]) -> Iterator[tuple[Axes, Family, str]]:
     rows, columns = math.ceil(len(families) / PANELS_IN_A_ROW), min(len(families), PANELS_IN_A_ROW)
     for place, family in enumerate(families, start=1):
-        yield figure.add_subplot(rows, columns, place), family, wrapped(family.label, 28)
+        yield figure.add_subplot(rows, columns, place), family, wrapped(family.label, 28, MOST_LINES)
 
 
 def _distances(compared: Families) -> Figure:
@@ -93,7 +94,9 @@ def _draw_matrix(axes: Axes, distances: Distances, families: Sequence[Family], t
     bar = axes.figure.colorbar(image, ax=axes, shrink=0.7)
     bar.ax.tick_params(labelsize=FONT_SIZE - 1, colors=QUIET)
     blocks = {family.label: rows for family in families if (rows := distances.rows_of(family))}
-    axes.set_yticks([np.mean(rows) for rows in blocks.values()], [wrapped(label, width) for label in blocks])
+    axes.set_yticks(
+        [np.mean(rows) for rows in blocks.values()], [wrapped(label, width, MOST_LINES) for label in blocks]
+    )
     for rows in list(blocks.values())[1:]:
         axes.axhline(rows[0] - 0.5, color="white", linewidth=0.6)
         axes.axvline(rows[0] - 0.5, color="white", linewidth=0.6)

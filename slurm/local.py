@@ -34,7 +34,7 @@ class Interrupted(NumscopeError):
 
 
 def run_here(sweep: Sweep, out: Path, at_once: int | None = None) -> list[Standing]:
-    """Train what is neither finished nor under way, and go on past a failure. Returns how the sweep's runs stand."""
+    """Train what is neither finished nor under way, and go on past a failure. Returns how the runs asked for stand."""
     folder = SweepFolder(out)
     if any(run.config.train.nodes > 1 for run in sweep.runs):
         raise UserError("train.nodes is above 1, which needs --slurm.")
@@ -47,7 +47,7 @@ def run_here(sweep: Sweep, out: Path, at_once: int | None = None) -> list[Standi
             logger.info("%s", agenda.summary())
             folder.write(agenda.record)
             if not agenda.todo:
-                return agenda.others
+                return [standing for standing in agenda.others if standing.name in agenda.asked]
             machine = Machine.sharing(agenda.todo, at_once)
             works = [machine.fit(work) for work in agenda.todo]
             job = agenda.add_job("local", agenda.freeze(), works)
@@ -56,8 +56,7 @@ def run_here(sweep: Sweep, out: Path, at_once: int | None = None) -> list[Standi
             sweep.preparation.run()
         logger.info("%s Their logs are in %s.", machine, out / job.folder)
         _Pool(folder, job, works, machine).run(printable(sweep.name))
-    names = {standing.name for standing in agenda.others} | set(job.runs)
-    return [standing for standing in Survey.of(out).runs() if standing.name in names]
+    return [standing for standing in Survey.of(out).runs() if standing.name in agenda.asked]
 
 
 @dataclass

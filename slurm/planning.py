@@ -1,8 +1,9 @@
 """What a command has to start: the sweep's file, checked, against what its folder holds already."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Self
 
@@ -49,8 +50,10 @@ class Agenda:
     todo: list[Work]
     others: list[Standing]
     """The sweep's runs that are finished or under way."""
+    asked: set[str]
+    """The names of the runs that this command answers for: all, unless --only is given."""
     deferred: int
-    """How many more are left for a later command."""
+    """How many more would be in `todo` without --only."""
 
     @classmethod
     def of(cls, sweep: Sweep, sizes: Mapping[str, Size], folder: SweepFolder) -> Self:
@@ -62,7 +65,7 @@ class Agenda:
 
         planned = {run.name for run in sweep.runs}
         dropped = {name: entry for name, entry in begun.items() if name not in planned}
-        entries, todo, others, deferred = [], [], [], 0
+        entries, todo, others = [], [], []
         for run in sweep.runs:
             size = sizes[run.name]
             # A new axis renames every run, and those that have begun are still the same runs.
@@ -74,10 +77,11 @@ class Agenda:
             standing = standings[name] if name in begun else Standing(name, "not started")
             if standing.state == "finished" or standing.is_under_way:
                 others.append(standing)
-            elif run.name in sweep.deferred:
-                deferred += 1
             else:
                 todo.append(Work(entries[-1], run.config, size, standing.step))
+        asked = _matching([entry.name for entry in entries], sweep.only)
+        deferred = sum(work.entry.name not in asked for work in todo)
+        todo = [work for work in todo if work.entry.name in asked]
         _refuse_missing_embeddings(todo, folder)
         if dropped:
             logger.warning(
@@ -86,7 +90,7 @@ class Agenda:
             )
         axes = list(dict.fromkeys([*(survey.record.axes if dropped else []), *sweep.axes]))
         record = Record(sweep.name, axes, [*entries, *dropped.values()], [*survey.record.jobs])
-        return cls(survey, record, todo, others, deferred)
+        return cls(survey, record, todo, others, asked, deferred)
 
     @property
     def folder(self) -> SweepFolder:
@@ -152,6 +156,15 @@ def measure(sweep: Sweep, dry: bool) -> dict[str, Size]:
         except UserError as error:
             raise UserError(f"{printable(run.name)}: {error}") from None
     return sizes
+
+
+def _matching(names: list[str], patterns: Sequence[str]) -> set[str]:
+    found = set()
+    for pattern in patterns or ["*"]:
+        if not (matches := {name for name in names if name == pattern or fnmatchcase(name, pattern)}):
+            raise UserError(f"--only {pattern} matches no run. They have names such as {names[0]}; * is any text.")
+        found |= matches
+    return found
 
 
 def _refuse_changes(sweep: Sweep, sizes: Mapping[str, Size], begun: Mapping[str, Entry], folder: SweepFolder) -> None:

@@ -63,6 +63,8 @@ def _option(key: str, value: Any) -> Any:
     if key not in OPTIONS:
         keys = ["inputs", "out", *OPTIONS]
         raise UserError(f"There is no key prepare.{key}.{did_you_mean(key, keys) or ' There are ' + ', '.join(keys)}")
+    if OPTIONS[key] in (str, str | None):
+        return str(value)  # a column may be called true, or null
     return parsed(f"prepare.{key}", value, OPTIONS[key])
 
 

@@ -4,7 +4,6 @@ import hashlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Self
 
@@ -41,8 +40,8 @@ class Sweep:
     name: str
     runs: list[PlannedRun]
     preparation: Preparation | None
-    deferred: frozenset[str] = frozenset()
-    """The runs that this command does not start."""
+    only: Sequence[str] = ()
+    """Patterns of the shell. If there are any, this command starts only the runs whose names match one."""
 
     @property
     def axes(self) -> list[str]:
@@ -74,16 +73,6 @@ class Sweep:
         ]
         _check_distinct(runs)
         return cls(name, runs, preparation)
-
-    def only(self, patterns: Sequence[str]) -> Self:
-        """Defer the runs whose names match none of these patterns of the shell."""
-        names = [run.name for run in self.runs]
-        deferred = set(names)
-        for pattern in patterns:
-            if not (matching := {name for name in names if name == pattern or fnmatchcase(name, pattern)}):
-                raise UserError(f"--only {pattern} matches no run. They have names such as {names[0]}; * is any text.")
-            deferred -= matching
-        return replace(self, deferred=frozenset(deferred))
 
 
 def _check_keys(file: Mapping[str, Any], source: str | Path) -> None:

@@ -26,8 +26,9 @@ def _without_slurm(monkeypatch, tmp_path):
 
 @pytest.fixture
 def plan(tmp_path):
-    def plan(size=SIZE, only=("*",), **keys):
-        sweep = Sweep.read(write_yaml(tmp_path / "grid.yaml", **keys), tmp_path / "out").only(only)
+    def plan(size=SIZE, only=(), **keys):
+        sweep = Sweep.read(write_yaml(tmp_path / "grid.yaml", **keys), tmp_path / "out")
+        sweep = replace(sweep, only=only)
         return Agenda.of(sweep, {run.name: size for run in sweep.runs}, SweepFolder(tmp_path / "out"))
 
     return plan
@@ -65,6 +66,12 @@ def test_runs_that_are_not_asked_for_stay_in_the_sweep_for_later(plan, caplog):
     assert len(second.record.runs) == 4 and not caplog.text
     with pytest.raises(UserError, match="--only gdn matches no run"):
         plan(only=["gdn"], **keys)
+
+
+def test_only_takes_the_name_that_a_run_has_kept_and_answers_for_no_other_run(plan):
+    begin(plan(seeds=3), "finished")
+    agenda = plan(only=["seed0"], axes={"optim.name": ["muon", "adamw"]}, seeds=3)
+    assert (agenda.asked, agenda.todo, agenda.deferred) == ({"seed0"}, [], 5)
 
 
 def test_a_changed_run_is_refused_by_name_unless_it_never_began(plan):

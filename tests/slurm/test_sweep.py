@@ -59,6 +59,8 @@ def test_the_store_goes_to_the_runs_that_read_text_and_a_given_one_needs_no_prep
     keys = {"axes": {"data.task": ["text", "addition"]}, "prepare": {"inputs": "a.txt", "vocab": 2000}}
     assert [run.config.data.store for run in read(**keys).runs] == [str(tmp_path / "out" / "store"), None]
     assert read({"prepare.skip_bad": "true"}, **keys).preparation.arguments()[-2:] == ["--vocab=2000", "--skip-bad"]
+    recipe = read({"prepare.text_column": "null", "prepare.vocab": "4e3"}, **keys).preparation.recipe
+    assert (recipe.text_column, recipe.vocab) == ("null", 4000)
     given = read({"data.store": "/stores/mine"}, **keys)
     assert (given.runs[0].config.data.store, given.preparation) == ("/stores/mine", None)
     assert "data.store" not in given.axes
