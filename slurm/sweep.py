@@ -1,8 +1,10 @@
 """A sweep's file, read into the config of each run. docs/sweeps.md describes it."""
 
 import hashlib
+import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -10,6 +12,8 @@ from typing import Any, Self
 from ..errors import UserError, did_you_mean
 from ..training.config import BUDGET_KEYS, Config, flatten, is_operational
 from ..training.config_files import BUNDLED, find_config, load_config, read_yaml
+from ..training.former import as_begun
+from .folder import SweepFolder
 from .grid import Choice, as_list, combinations
 from .preparation import Preparation
 
@@ -49,7 +53,10 @@ class Sweep:
 
     @classmethod
     def read(cls, source: str | Path, out: Path, overrides: Mapping[str, Any] | None = None) -> Self:
-        """`overrides` are config keys, which win over the file and pin an axis, and keys of `prepare`."""
+        """`overrides` are config keys, which win over the file and pin an axis, and keys of `prepare`.
+
+        If the sweep in `out` was begun before a bundled config changed, its runs get the former values.
+        """
         path = find_config(source)
         file, overrides = read_yaml(path), dict(overrides or {})
         _check_keys(file, source)
@@ -62,9 +69,12 @@ class Sweep:
         name = str(file.get("name") or path.stem)
         seeds = [load_config([], {"seed": seed}).seed for seed in _seeds(file.get("seeds"), overrides)]
         cells = combinations(file.get("axes") or {}, file.get("exclude"), overrides)
-        configs = [_config(path, file, cell, overrides, preparation) for cell in cells]
+        with _without_repeats(logging.getLogger(load_config.__module__)):
+            configs = [_config(path, file, cell, overrides, preparation) for cell in cells]
         if all(config.data.task != "text" for config in configs) and (preparation or overrides.get("data.store")):
             raise UserError(f"No run of {source} reads text, so it has no use for a store. Leave that out.")
+        if any(config.revised for config in configs):
+            configs = as_begun(configs, [entry.config for entry in SweepFolder(out).read().runs], out)
         axes = _differing_keys(configs)
         runs = [
             run
@@ -122,6 +132,22 @@ def _config(
     if config.data.task == "text" and (store := store or (preparation and preparation.store)):
         return replace(config, data=replace(config.data, store=str(Path(str(store)).expanduser().absolute())))
     return config
+
+
+@contextmanager
+def _without_repeats(logger: logging.Logger) -> Iterator[None]:
+    """Log each message once, however many of the sweep's configs give rise to it."""
+    seen: list[str] = []
+
+    def is_new(record: logging.LogRecord) -> bool:
+        seen.append(record.getMessage())
+        return seen.count(seen[-1]) == 1
+
+    logger.addFilter(is_new)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_new)
 
 
 def _beside(path: Path, base: str) -> Path | str:

@@ -202,6 +202,9 @@ class Config:
     log: LogConfig = field(default_factory=LogConfig)
     checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
     wandb: WandbConfig = field(default_factory=WandbConfig)
+    # No setting, and never saved: the old and the new value of each key that came from a bundled config and was
+    # different in an earlier release.
+    revised: dict[str, tuple[Any, Any]] = field(default_factory=dict, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         if not 0 <= self.seed < 2**63:
@@ -216,7 +219,7 @@ class Config:
         return self.train.steps or -(-(self.train.tokens or 0) // self.tokens_per_step)
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        return {key: value for key, value in asdict(self).items() if key != "revised"}
 
 
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

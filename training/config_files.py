@@ -1,8 +1,9 @@
 """Reading a `Config` from YAML files and flags, with a plain word on whatever is wrong in them."""
 
 import contextlib
+import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import fields, is_dataclass
+from dataclasses import fields, is_dataclass, replace
 from functools import cache
 from pathlib import Path
 from types import UnionType
@@ -14,6 +15,7 @@ from ..errors import UserError, did_you_mean
 from .config import BUDGET_KEYS, DEFAULTS, Config, flatten
 
 BUNDLED = Path(__file__).parent.parent / "configs"
+FORMER = BUNDLED / "former.yaml"
 PATH_KEYS = ("data.store", "init.embeddings")
 SECTIONS = {key.rpartition(".")[0] for key in DEFAULTS}  # one whose keys are all commented out reads as null
 IN_WORDS = {
@@ -25,22 +27,32 @@ IN_WORDS = {
     type(None): "null",
 }
 
+logger = logging.getLogger(__name__)
+
 
 def load_config(sources: Sequence[str | Path], overrides: Mapping[str, Any] | None = None) -> Config:
     """Each source is a YAML file, or a bundled config's name. Later ones win, and `overrides` win over all.
 
     `overrides` may be nested, or have dotted keys such as `model.arch`.
     """
-    values = dict(DEFAULTS)
-    layers = [(f" in {source}", read_yaml(find_config(source))) for source in sources]
-    for where, layer in [*layers, ("", overrides or {})]:
+    values, former = dict(DEFAULTS), dict[str, Any]()
+    files = [(source, find_config(source)) for source in sources]
+    layers = [(f" in {source}", read_yaml(path), _former_values(path)) for source, path in files]
+    for where, layer, formerly in [*layers, ("", overrides or {}, {})]:
         written = {key: value for key, value in flatten(layer).items() if value is not None or key not in SECTIONS}
         given = {key: _checked(key, value, where) for key, value in written.items()}
         if any(given.get(key) is not None for key in BUDGET_KEYS):
             values |= dict.fromkeys(BUDGET_KEYS)
         values |= given
+        former = {key: value for key, value in former.items() if key not in given} | formerly
     values |= {key: str(Path(values[key]).expanduser().absolute()) for key in PATH_KEYS if values[key] is not None}
-    return _build(Config, values)
+    config = build_config(values | _fitting_kv_heads(values, former))
+    return replace(config, revised={key: (old, values[key]) for key, old in former.items()})
+
+
+def build_config(values: Mapping[str, Any]) -> Config:
+    """Make a config from the value of every dotted key, each of the right type already."""
+    return _build(Config, {**values, "revised": {}})
 
 
 def find_config(source: str | Path) -> Path:
@@ -86,6 +98,21 @@ class _StrictLoader(yaml.SafeLoader):
                 raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
             seen.add(str(key.value))
         return super().construct_mapping(node, deep)
+
+
+def _former_values(path: Path) -> dict[str, Any]:
+    """Return the values that a bundled config had in an earlier release. A file of the user's has none."""
+    by_file = {(BUNDLED / f"{name}.yaml").resolve(): values for name, values in read_yaml(FORMER).items()}
+    return by_file.get(path.resolve(), {})
+
+
+def _fitting_kv_heads(values: Mapping[str, Any], former: Mapping[str, Any]) -> dict[str, int]:
+    """Fall back on a bundled config's former key-value heads, where only those divide the heads asked for."""
+    heads, new, old = values["model.heads"], values["model.kv_heads"], former.get("model.kv_heads")
+    if not old or heads % old or not heads % new:
+        return {}
+    logger.warning(f"model.kv_heads is {old}, since the bundled config's {new} do not divide model.heads ({heads}).")
+    return {"model.kv_heads": old}
 
 
 def _checked(key: str, value: Any, where: str) -> Any:

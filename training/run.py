@@ -19,6 +19,7 @@ from .checkpoint import Checkpoint, DamagedCheckpoint
 from .claim import check_claim
 from .config import Config
 from .environment import describe_environment
+from .former import as_begun
 from .hardware import Hardware
 from .module import Training
 from .monitor import Monitor
@@ -40,6 +41,8 @@ def train(config: Config, out: str | Path) -> None:
     With several ranks, each calls this. The first writes the folder, and alone raises `Stopped`.
     """
     folder = RunFolder(Path(out))
+    if config.revised and folder.config_file.is_file():
+        (config,) = as_begun([config], [folder.config()], folder.path)
     with noting_signals() as stop, contextlib.ExitStack() as resources:
         requests = [Request.parse(line) for line in config.log.analyses]
         task = open_task(config.data, rows=config.train.batch, seed=config.seed)

@@ -1,5 +1,5 @@
 # The model of paper/text on operands of 1 to 9 digits, which take up to three tokens.
-model: {width: 1024, depth: 12, heads: 16, kv_heads: 4, mlp_ratio: 3.375, state: 128}
+model: {width: 1024, depth: 12, heads: 16, kv_heads: 8, mlp_ratio: 4.0, state: 128}
 data:
   task: addition
   context: 1024

@@ -1,6 +1,6 @@
-# About 300M parameters on 10B tokens. Give it --data.store; docs/stores.md prepares FineWeb-Edu.
+# 320M parameters on 10B tokens. Give it --data.store; docs/stores.md prepares FineWeb-Edu.
 # The paper states no learning rate or schedule: these are ours, and sweeps/learning-rate tests them.
-model: {width: 1024, depth: 12, heads: 16, kv_heads: 4, mlp_ratio: 3.375, state: 128}
+model: {width: 1024, depth: 12, heads: 16, kv_heads: 8, mlp_ratio: 4.0, state: 128}
 data: {task: text, context: 1024, workers: 2}
 optim: {name: muon, lr: 0.001}
 train: {tokens: 10_000_000_000, batch: 512}

@@ -91,12 +91,17 @@ def test_every_bundled_config_loads():
     assert len(names) >= 6 and all(load_config([name]).steps > 0 for name in names)
 
 
+@pytest.mark.parametrize("name", ["text", "addition-3digit", "addition-9digit"])
+def test_the_papers_configs_have_the_authors_shape(name):
+    model = load_config([f"paper/{name}"]).model
+    assert (model.width, model.depth, model.heads, model.kv_heads, model.mlp_width) == (1024, 12, 16, 8, 4096)
+
+
 @pytest.mark.slow
-def test_at_paper_size_every_architecture_has_about_300m_parameters(capsys):
+def test_at_paper_size_every_architecture_is_matched_to_the_authors_transformer(capsys):
     assert main(["inspect", "paper/text", "--json"]) == 0
     sizes = json.loads(capsys.readouterr().out)["matched"]
-    layer = 2 * 1024 * 1024 + 2 * 1024 * 256 + 3 * 1024 * 3456 + 2 * 1024
-    assert sizes["transformer"]["total"] == 128_256 * 1024 + 12 * layer + 1024
+    layer = 2 * 1024 * 1024 + 2 * 1024 * 512 + 3 * 1024 * 4096 + 2 * 1024
+    assert sizes["transformer"]["total"] == 128_256 * 1024 + 12 * layer + 1024 == 320_103_424
     bodies = [size["non_embedding"] for size in sizes.values()]
     assert len(bodies) == 5 and max(bodies) <= 1.02 * min(bodies)
-    assert all(285e6 < size["total"] < 310e6 for size in sizes.values())
