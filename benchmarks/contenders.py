@@ -1,8 +1,8 @@
 """A whole training step, ours or a peer's, ready to be timed: reading, forward, loss, backward and optimizer."""
 
 import itertools
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -16,9 +16,12 @@ from ..data.vocabulary import Vocabulary
 from ..models import kernels
 from ..models.language_model import LanguageModel
 from ..models.segments import send
-from ..models.selection import select
+from ..models.selection import Selection
 from ..training.config import Config
+from ..training.hardware import compute_dtype
+from ..training.micro_batch import first_micro_batch, halving
 from ..training.optimizers import build_optimizers
+from ..training.set_up import make_ready
 from ..training.update import SummedLoss, accumulate, descend
 from .peers import Builder
 
@@ -26,15 +29,32 @@ NUMBERS = 1000
 NUMBER_SHARE = 0.075  # of the tokens, as in financial news, which gives isolate-K many cuts
 
 
-@dataclass(frozen=True)
+@dataclass
 class Contender:
     label: str
-    step: Callable[[], Tensor]
-    """Makes an update, and returns its loss."""
     model: nn.Module
+    summed_loss: SummedLoss
     optimizers: list[Optimizer]
-    tokens: int
-    """In a step."""
+    config: Config
+    micro_batch: int
+    selection: Selection = field(default_factory=Selection)
+    """Our kernels, and how they did in their checks."""
+
+    def __post_init__(self) -> None:
+        task = open_task(self.config.data, rows=self.config.train.batch, seed=0)
+        self._batches = map(task.batch, itertools.count())
+
+    def step(self) -> Tensor:
+        """Make an update, and return its loss. As in training, the micro-batch is halved if memory runs out."""
+        batch = next(self._batches)
+
+        def attempt(rows: int) -> Tensor:
+            self.model.zero_grad()
+            return accumulate(self.summed_loss, batch, rows=rows, labels=batch.label_count)
+
+        loss, self.micro_batch = halving(attempt, self.micro_batch)
+        descend(self.optimizers, self.config.optim.clip)
+        return loss
 
     def state_bytes(self) -> int:
         states = [
@@ -53,49 +73,36 @@ def random_store(path: Path, size: int) -> Path:
 
 
 def ours(config: Config, vocabulary: int, device: torch.device, compiled: bool) -> Contender:
+    """Our model, checked, compiled and sized as `numscope train` does it."""
+    config = replace(config, train=replace(config.train, compile=compiled))
     with device:
         model = LanguageModel(config.model, vocabulary, config.data.context)
     model.compute_dtype = compute_dtype(device)
-    selection = select(model, "auto", device, model.compute_dtype, time=config.data.context, compiled=compiled)
-    if compiled:
-        model.compile_blocks()
+    selection, rows = make_ready(model, open_task(config.data, rows=config.train.batch, seed=0).batch(0), config)
 
     def summed_loss(tokens: Tensor, labels: Tensor, segments: Tensor) -> Tensor:
         with kernels.fused(selection.fused, device):
             return model.loss(tokens, labels, segments)
 
-    return _contender(_label("numscope", compiled), config, model, summed_loss, build_optimizers(model, config.optim))
+    optimizers = build_optimizers(model, config.optim)
+    return Contender(_label("numscope", compiled), model, summed_loss, optimizers, config, rows, selection)
 
 
 def peer(name: str, build: Builder, config: Config, vocabulary: int, device: torch.device, compiled: bool) -> Contender:
     with device:
         theirs = build(config.model, vocabulary)
-    loss = torch.compile(theirs.summed_loss, dynamic=False) if compiled else theirs.summed_loss
+    loss, dtype = (
+        torch.compile(theirs.summed_loss, dynamic=False) if compiled else theirs.summed_loss,
+        compute_dtype(device),
+    )
 
     def summed_loss(tokens: Tensor, labels: Tensor, segments: Tensor) -> Tensor:
-        with torch.autocast(device.type, torch.bfloat16, enabled=compute_dtype(device) == torch.bfloat16):
+        with torch.autocast(device.type, torch.bfloat16, enabled=dtype == torch.bfloat16):
             return loss(send(tokens, device), send(labels, device))
 
     optimizer = _adamw(theirs.model.parameters(), config)
-    return _contender(_label(name, compiled), config, theirs.model, summed_loss, [optimizer])
-
-
-def compute_dtype(device: torch.device) -> torch.dtype:
-    return torch.bfloat16 if device.type == "cuda" else torch.float32
-
-
-def _contender(
-    label: str, config: Config, model: nn.Module, summed_loss: SummedLoss, optimizers: list[Optimizer]
-) -> Contender:
-    task, steps = open_task(config.data, rows=config.train.batch, seed=0), itertools.count()
-
-    def step() -> Tensor:
-        batch = task.batch(next(steps))
-        loss = accumulate(summed_loss, batch, rows=config.train.micro_batch or len(batch), labels=batch.label_count)
-        descend(optimizers, config.optim.clip)
-        return loss
-
-    return Contender(label, step, model, optimizers, config.tokens_per_step)
+    rows = first_micro_batch(config, config.train.batch, device)
+    return Contender(_label(name, compiled), theirs.model, summed_loss, [optimizer], config, rows)
 
 
 def _adamw(parameters: Iterable[nn.Parameter], config: Config) -> Optimizer:

@@ -3,6 +3,7 @@
 import importlib.util
 from collections.abc import Callable
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any
 
 import torch
@@ -44,14 +45,17 @@ def mamba2(config: ModelConfig, vocabulary: int) -> Peer:
     heads, state = heads_and_state(config, matched_width(config))
     shape: dict[str, Any] = {
         "num_hidden_layers": 2 * config.depth,
-        "expand": heads * config.head_size // config.width,
-        "num_heads": heads,
+        "expand": 1,
+        "num_heads": config.heads,
         "head_dim": config.head_size,
         "state_size": state,
         "n_groups": 1,
         "chunk_size": 256 if torch.cuda.is_available() else 32,  # its default of 256 is slow without kernels
     }
-    model = Mamba2ForCausalLM(Mamba2Config(**_shell(config, vocabulary) | shape))
+    theirs = Mamba2Config(**_shell(config, vocabulary) | shape)
+    # Its config takes only a whole `expand`, though its model takes any.
+    vars(theirs).update(expand=heads / config.heads, num_heads=heads)
+    model = Mamba2ForCausalLM(theirs)
     # In training mode it calls a kernel that needs causal-conv1d. It has no dropout, and else takes the Triton scan.
     return _from_transformers(model.train(HAS_CAUSAL_CONV1D))
 
@@ -99,7 +103,7 @@ def mamba_ssm_mamba2(config: ModelConfig, vocabulary: int) -> Peer:
         "layer": "Mamba2",
         "headdim": config.head_size,
         "d_state": state,
-        "expand": heads * config.head_size // config.width,
+        "expand": Fraction(heads, config.heads),
         "use_mem_eff_path": HAS_CAUSAL_CONV1D,
     }
     model = MambaLMHeadModel(MambaConfig(config.width, 0, 2 * config.depth, vocabulary, ssm_cfg=layer))

@@ -17,22 +17,33 @@ from ..models.language_model import LanguageModel
 from ..terminal import progress
 from ..training.config import Config
 from ..training.config_files import load_config
+from ..training.gpu import require_gpus, uses_gpus
+from ..training.micro_batch import ENOUGH_LSTM_ROWS
+from .cards import card_named
 from .contenders import Contender, ours, peer, random_store
+from .counting import Counts, count
 from .peers import GPU_PEERS, PEERS, Builder
 from .timing import Timing, race, save_profile, warmed_up
 
-# Size, vocabulary, and for a GPU one of eight's share of the paper's batch, in parts that the peers' logits allow.
-SIZES: dict[str, tuple[str, int, dict[str, int]]] = {
-    "cpu": ("laptop/text", 4096, {}),
-    "cuda": ("paper/text", 128_256, {"train.batch": 64, "train.micro_batch": 8}),
-}
+# The config and the vocabulary's size.
+SIZES = {"cpu": ("laptop/text", 4096), "cuda": ("paper/text", 128_256)}
+GPU_BATCH = 64  # rows: one of eight GPUs' share of the paper's batch
 CONTROLS = ("swap-numbers", "unigram", "isolate-1", "isolate-8", "context-2", "context-64")
 LONGER = 10
 
-# Dense bfloat16 FLOP/s, from the makers' data sheets. The first name found in the device's counts.
-PEAKS = {"H100 PCIe": 756e12, "H100 NVL": 835e12, "H200 NVL": 835e12, "H100": 989e12, "H200": 989e12, "A100": 312e12}
-
 logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Counted:
+    """One update of one contender on a GPU."""
+
+    label: str
+    rows: int
+    micro_batch: int
+    peak_bytes: int
+    estimated_tokens_per_second: float | None
+    counts: Counts
 
 
 @dataclass(frozen=True)
@@ -53,6 +64,8 @@ class Result:
     """Ours, a second."""
     share_of_peak: float | None
     hours_for_10b_tokens: float
+    counted: list[Counted]
+    """Ours first, then each form of the peer. Empty on a CPU."""
 
 
 @dataclass(frozen=True)
@@ -65,11 +78,27 @@ class Match:
     peers: dict[str, tuple[str, Builder]] | None = None
 
 
+def default_device() -> torch.device:
+    """The GPU if there is one, or if this job should have one."""
+    if not uses_gpus("auto"):
+        return torch.device("cpu")
+    require_gpus(1)
+    return torch.device("cuda")
+
+
+def bench_config(device: torch.device, store: Path, arch: str, keys: dict[str, Any]) -> Config:
+    """A few rows a step would hide that the LSTM needs many to keep a GPU busy."""
+    common: dict[str, Any] = {"model.arch": arch, "optim.name": "adamw", "optim.lr": 1e-4, "data.store": str(store)}
+    if device.type == "cuda":
+        common["train.batch"] = ENOUGH_LSTM_ROWS if arch == "lstm" else GPU_BATCH
+    return load_config([SIZES[device.type][0]], common | keys)
+
+
 def run_suite(
     only: Sequence[str], *, compile_: bool, rounds: int, profiles: Path | None
 ) -> tuple[list[Result], list[str]]:
     """The results, and the names of the rows that failed. One row's failure does not lose the others."""
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    device = default_device()
     results, failed = [], []
     with tempfile.TemporaryDirectory() as folder:
         bench = _Bench(device, random_store(Path(folder), SIZES[device.type][1]), compile_, rounds, profiles)
@@ -105,9 +134,7 @@ class _Bench:
         return self.device.type == "cuda"
 
     def config(self, arch: str, keys: dict[str, Any]) -> Config:
-        name, _, size = SIZES[self.device.type]
-        common = {"model.arch": arch, "optim.name": "adamw", "optim.lr": 1e-4, "data.store": str(self.store)}
-        return load_config([name], common | size | keys)
+        return bench_config(self.device, self.store, arch, keys)
 
     def matches(self) -> Iterator[Match]:
         for arch in PEERS:
@@ -122,11 +149,13 @@ class _Bench:
 
     def play(self, match: Match) -> Result:
         vocabulary, config = SIZES[self.device.type][1], self.config(match.arch, match.keys)
+        as_trained = self.compile and self.on_gpu
         if match.peers is None:
-            as_trained, usual = self.compile and self.on_gpu, self.config(match.arch, {})
+            usual = self.config(match.arch, {})
             own, others = ([warmed_up(ours(each, vocabulary, self.device, as_trained))] for each in (config, usual))
         else:
-            own = self._both_ways(partial(ours, config, vocabulary, self.device))
+            build_ours = partial(ours, config, vocabulary, self.device)
+            own = [warmed_up(build_ours(as_trained))] if self.on_gpu else self._both_ways(build_ours)
             name, build = match.peers[match.arch]
             others = self._both_ways(partial(peer, name, build, config, vocabulary, self.device))
         timings = race([*own, *others], self.rounds, self.device)
@@ -135,7 +164,9 @@ class _Bench:
         if self.profiles:
             save_profile(best, self.profiles / match.name.replace("/", "-"), self.device)
         assert isinstance(best.model, LanguageModel)
-        return self._result(match.name, mine, theirs, mine.speed * best.model.flops_per_token(config.data.context))
+        flops = mine.speed * best.model.flops_per_token(config.data.context)
+        counted = [_counted(*pair) for pair in zip([*own, *others], timings, strict=True) if self.on_gpu]
+        return self._result(match.name, mine, theirs, flops, counted)
 
     def _both_ways(self, build: Callable[[bool], Contender]) -> list[Contender]:
         """A model as it is, and compiled where that works. The faster counts."""
@@ -147,9 +178,9 @@ class _Bench:
                 logger.warning("%s does not compile (%s).", found[0].label, in_a_line(error))
         return found
 
-    def _result(self, name: str, mine: Timing, theirs: Timing, flops: float) -> Result:
+    def _result(self, name: str, mine: Timing, theirs: Timing, flops: float, counted: list[Counted]) -> Result:
         device = torch.cuda.get_device_name() if self.on_gpu else f"cpu, {torch.get_num_threads()} threads"
-        peak = next((peak for model, peak in PEAKS.items() if model in device), None)
+        card = card_named(device)
         return Result(
             name=name,
             device=device,
@@ -163,6 +194,13 @@ class _Bench:
             ours_peak_bytes=mine.peak_bytes,
             peer_peak_bytes=theirs.peak_bytes,
             flops=flops,
-            share_of_peak=peak and flops / peak,
+            share_of_peak=flops / card.flops if card else None,
             hours_for_10b_tokens=1e10 / mine.speed / 3600,
+            counted=counted,
         )
+
+
+def _counted(contender: Contender, timing: Timing) -> Counted:
+    counts, config = count(contender.step, card_named(torch.cuda.get_device_name())), contender.config
+    speed = counts.estimated_seconds and config.tokens_per_step / counts.estimated_seconds
+    return Counted(contender.label, config.train.batch, contender.micro_batch, timing.peak_bytes, speed, counts)

@@ -4,7 +4,7 @@ import itertools
 import math
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -50,7 +50,10 @@ def race(contenders: Sequence[Contender], rounds: int, device: torch.device) -> 
     for _ in range(rounds):
         for contender, found in zip(contenders, speeds, strict=True):
             found.append(_turn(contender))
-    return [Timing(c.label, found, _peak_bytes(c, device)) for c, found in zip(contenders, speeds, strict=True)]
+    return [
+        Timing(c.label, found, peak_bytes(c.step, device) + c.state_bytes())
+        for c, found in zip(contenders, speeds, strict=True)
+    ]
 
 
 def save_profile(contender: Contender, stem: Path, device: torch.device) -> None:
@@ -68,18 +71,18 @@ def _turn(contender: Contender) -> float:
     while time.perf_counter() - start < SHORTEST_TURN:
         contender.step().item()  # waits for the device, as training does between steps
         steps += 1
-    return steps * contender.tokens / (time.perf_counter() - start)
+    return steps * contender.config.tokens_per_step / (time.perf_counter() - start)
 
 
-def _peak_bytes(contender: Contender, device: torch.device) -> int:
-    """Of tensors: the weights, the optimizers' state, and the most that a step adds to them."""
+def peak_bytes(step: Callable[[], object], device: torch.device) -> int:
+    """The most memory that a step's own tensors hold at once."""
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
         before = torch.cuda.memory_allocated(device)
-        contender.step().item()
-        return contender.state_bytes() + torch.cuda.max_memory_allocated(device) - before
+        step()
+        return torch.cuda.max_memory_allocated(device) - before
     with profile(profile_memory=True) as recording:
-        contender.step()
+        step()
     events = recording.profiler.kineto_results.events()
     changes = sorted((event.start_ns(), event.nbytes()) for event in events if event.name() == "[memory]")
-    return contender.state_bytes() + max(itertools.accumulate(size for _, size in changes))
+    return max(itertools.accumulate(size for _, size in changes))

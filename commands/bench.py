@@ -2,6 +2,7 @@
 
 Rows: step/ARCH against transformers or nn.LSTM; library/ARCH, on a GPU, against the architecture's own
 library; and against our plain AdamW step, muon/ARCH, control/NAME/ARCH and length/ARCH (10 times the context).
+On a GPU it also counts each update's launches, synchronisations, memory traffic and FLOPs.
 """
 
 import contextlib
@@ -41,6 +42,8 @@ def main(arguments: list[str]) -> None:
         print_json({"results": [asdict(result) for result in results]})
     elif results:
         stdout.print(_table(results))
+        if results[0].counted:
+            stdout.print(_counts_table(results))
     if failed:
         raise NumscopeError(f"These rows failed: {', '.join(failed)}. The warnings above say why.")
 
@@ -61,4 +64,26 @@ def _table(results: list["Result"]) -> Table:
             f"{r.share_of_peak:.0%}" if r.share_of_peak else f"{r.flops / 1e9:,.0f}G",
             f"{r.hours_for_10b_tokens:,.1f}",
         )
+    return table
+
+
+def _counts_table(results: list["Result"]) -> Table:
+    caption = "Rows: at a time/in all. Tokens/s: an estimate from the card's peak rates, and no timing."
+    table = Table("", title="One update, counted", caption=caption, caption_justify="left", box=None, padding=0)
+    for heading in ("rows", "launches", "waits", "GB moved", "TFLOP", "GiB", "tokens/s"):
+        table.add_column(f" {heading}", justify="right", no_wrap=True)
+    for result in results:
+        table.add_row(result.name.removeprefix("control/"))
+        for each in result.counted:
+            counts, speed = each.counts, each.estimated_tokens_per_second
+            table.add_row(
+                f" {each.label}",
+                f" {each.micro_batch}/{each.rows}",
+                f"{counts.launches:,}",
+                f"{counts.synchronisations}",
+                f"{counts.bytes_moved / 1e9:,.0f}",
+                f"{counts.flops / 1e12:,.0f}",
+                f" {each.peak_bytes / 2**30:.1f}",
+                f"{speed:,.0f}" if speed else "unknown",
+            )
     return table

@@ -4,15 +4,23 @@ q_t, k_t = R(t) W_q x_t, R(t) W_k x_t          R(t) turns pair i by t · base^(-
 y_t = Σ_{s ≤ t} softmax_s(q_t · k_s / √d) v_s
 """
 
+from contextlib import nullcontext
+
 import torch
-import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from . import kernels
 from .config import ModelConfig
 from .layers import Block, Mixer, linear
 from .segments import Segments
+
+BACKENDS = {
+    SDPBackend.CUDNN_ATTENTION: "cuDNN attention",
+    SDPBackend.FLASH_ATTENTION: "flash attention",
+    SDPBackend.EFFICIENT_ATTENTION: "memory-efficient attention",
+}
 
 
 def blocks(config: ModelConfig, mlp_width: int) -> list[nn.Module]:
@@ -45,6 +53,15 @@ class Attention(Mixer):
     def output(self, y: Tensor, projected: tuple[Tensor, ...]) -> Tensor:
         return self.out(rearrange(y, "b h t d -> b t (h d)"))
 
+    def kernel_name(self, segments: Segments, dtype: torch.dtype) -> str:
+        """Name the fused kernel that trains on such a micro-batch. On whole rows, torch picks it by the card."""
+        if not segments.whole_rows:
+            return "flex attention"
+        x = self.q.weight.new_zeros(*segments.ids.shape, self.q.in_features)
+        with torch.autocast(x.device.type, torch.bfloat16, enabled=dtype == torch.bfloat16):
+            choice = torch._fused_sdp_choice(*self.project(x, segments), is_causal=True, enable_gqa=True)
+        return BACKENDS.get(SDPBackend(choice), "torch's unfused attention")
+
     def mixing_flops(self, time: int) -> int:
         return 4 * self.q.out_features * time  # by custom, as if no position were masked
 
@@ -56,5 +73,6 @@ def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
 
 
 def attend(q: Tensor, k: Tensor, v: Tensor, segments: Segments) -> Tensor:  # [batch, heads, time, d]
-    mask = None if segments.whole_rows else segments.mask
-    return F.scaled_dot_product_attention(q, k, v, mask, is_causal=mask is None, enable_gqa=True)
+    """On a GPU this is the formula itself, since torch would pick the very kernel that it is to check or replace."""
+    with sdpa_kernel(SDPBackend.MATH) if q.is_cuda else nullcontext():
+        return kernels.torch_attention(q, k, v, segments)

@@ -12,8 +12,9 @@ from torch import Tensor, nn
 
 from . import kernels
 from .config import ModelConfig
+from .convolution import ShortConvolution
 from .decay import Decay, Survival, chunked, unchunked
-from .layers import Block, Mixer, RMSNorm, ShortConvolution, linear
+from .layers import Block, Mixer, RMSNorm, linear
 from .segments import Segments
 
 
@@ -48,7 +49,8 @@ class GatedDeltaNet(Mixer):
 
     def output(self, y: Tensor, projected: tuple[Tensor, ...]) -> Tensor:
         *_, z = projected
-        return self.out(self.norm(y).flatten(2) * F.silu(z))
+        gain = self.norm.weight.repeat(y.shape[2])
+        return F.linear(self.norm.without_gain(y).flatten(2) * F.silu(z), self.out.weight * gain)
 
     def mixing_flops(self, time: int) -> int:
         return 6 * self.v.out_features * self.head_size  # two reads and a write

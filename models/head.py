@@ -1,5 +1,6 @@
 """The head and the exact cross-entropy, a chunk of positions at a time: a batch's logits never exist at once."""
 
+import math
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor
 
 # A GPU wants few large products. A CPU wants them to stay in its cache.
-LOGITS_IN_A_CHUNK = {"cuda": 2**29, "cpu": 2**20}
+LOGITS_IN_A_CHUNK = {"cuda": 2**30, "cpu": 2**20}
 FEWEST_POSITIONS = 64
 
 Softmax = Callable[[Tensor, Tensor, torch.dtype], tuple[Tensor, Tensor]]
@@ -25,7 +26,7 @@ def summed_loss(hidden: Tensor, weight: Tensor, labels: Tensor, compiled: bool =
 @torch.no_grad()
 def scores(hidden: Tensor, weight: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     """Each position's loss, and whether its label is the likeliest token."""
-    size, cast = _chunk_size(weight), weight.to(hidden.dtype)
+    size, cast = _chunk_size(hidden, weight), weight.to(hidden.dtype)
     losses, correct = [], []
     for h, y in zip(hidden.split(size), labels.split(size), strict=True):
         logits = (h @ cast.T).to(weight.dtype)
@@ -39,10 +40,10 @@ class _SummedLoss(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, hidden: Tensor, weight: Tensor, labels: Tensor, compiled: bool) -> Tensor:
-        size, cast = _chunk_size(weight), weight.to(hidden.dtype)
+        size, cast = _chunk_size(hidden, weight), weight.to(hidden.dtype)
         loss, d_hidden, d_weight = weight.new_zeros(()), torch.empty_like(hidden), torch.zeros_like(weight)
         in_place = hidden.is_cpu and hidden.dtype == weight.dtype
-        chunk = _chunk_in_place if in_place else partial(_chunk, _compiled_softmax() if compiled else _softmax)
+        chunk = _chunk_in_place if in_place else partial(_chunk, _compiled_softmax if compiled else _softmax)
         for h, y, d_h in zip(hidden.split(size), labels.split(size), d_hidden.split(size), strict=True):
             loss += chunk(h, cast, y, d_h, d_weight)
         ctx.save_for_backward(d_hidden, d_weight)
@@ -58,7 +59,10 @@ def _chunk(softmax: Softmax, h: Tensor, weight: Tensor, labels: Tensor, d_h: Ten
     """Returns the chunk's loss, writes its gradient to `d_h`, and adds the weights' to `d_weight`."""
     loss, d_logits = softmax(h @ weight.T, labels, d_weight.dtype)
     torch.mm(d_logits, weight, out=d_h)
-    d_weight += d_logits.T @ h
+    if h.is_cuda and h.dtype != d_weight.dtype:  # cuBLAS adds in float32, with no rounded product in between
+        torch.addmm(d_weight, d_logits.T, h, out_dtype=d_weight.dtype, out=d_weight)
+    else:
+        d_weight += d_logits.T @ h
     return loss
 
 
@@ -76,15 +80,22 @@ def _chunk_in_place(h: Tensor, weight: Tensor, labels: Tensor, d_h: Tensor, d_we
 def _softmax(logits: Tensor, labels: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     """The summed loss, and its gradient by the logits: the probabilities, less 1 at the label."""
     log_p = logits.log_softmax(1, dtype=dtype)
-    is_label = torch.arange(logits.shape[1], device=logits.device) == labels[:, None]  # fuses, unlike a scatter
-    return -log_p.gather(1, labels[:, None]).sum(), (log_p.exp() - is_label.to(dtype)).to(logits.dtype)
+    is_label = torch.arange(logits.shape[1], device=logits.device) == labels[:, None]  # fuses, unlike a gather
+    return -log_p.where(is_label, 0).sum(1).sum(), (log_p.exp() - is_label.to(dtype)).to(logits.dtype)
 
 
-@cache
-def _compiled_softmax() -> Softmax:
-    return torch.compile(_softmax)
+def _compiled_softmax(logits: Tensor, labels: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """One graph serves any number of positions, which a control changes from batch to batch."""
+    for tensor in (logits, labels):
+        torch._dynamo.maybe_mark_dynamic(tensor, 0)
+    return _compiled(_softmax)(logits, labels, dtype)
 
 
-def _chunk_size(weight: Tensor) -> int:
-    positions = LOGITS_IN_A_CHUNK["cuda" if weight.is_cuda else "cpu"] // len(weight)
-    return max(FEWEST_POSITIONS, positions // FEWEST_POSITIONS * FEWEST_POSITIONS)
+_compiled = cache(torch.compile)
+
+
+def _chunk_size(hidden: Tensor, weight: Tensor) -> int:
+    """The positions are shared evenly among as few chunks as hold them."""
+    most = max(FEWEST_POSITIONS, LOGITS_IN_A_CHUNK["cuda" if weight.is_cuda else "cpu"] // len(weight))
+    positions = max(1, len(hidden))
+    return math.ceil(positions / math.ceil(positions / most) / FEWEST_POSITIONS) * FEWEST_POSITIONS

@@ -3,6 +3,7 @@
 Both take the same arguments and hold no weights, so a checkpoint does not know which one trained it.
 """
 
+import os
 import sys
 import types
 from collections.abc import Callable, Iterable, Iterator
@@ -19,6 +20,9 @@ from torch.nn.attention.flex_attention import flex_attention
 from .segments import CHUNK, Segments
 
 Operation = Callable[..., Tensor]
+
+SCAN_CHUNK = 256  # mamba-ssm's default. The states between chunks are most of the scan's memory traffic.
+FORGET_ALL = -128.0  # a log decay whose exponential is exactly 0 in float32
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,10 @@ def choose(operation: str, segments: Segments, plain: Operation) -> Operation:
     return KERNELS[operation].run if is_fused else plain
 
 
+def any_fused(device: torch.device) -> bool:
+    return any(kind == device.type for _, kind in _chosen)
+
+
 def in_full_precision(plain: Operation) -> Operation:
     """Sums of decays, and states that are carried far, need more digits than bfloat16 has."""
 
@@ -60,47 +68,41 @@ def in_full_precision(plain: Operation) -> Operation:
     return wrapped
 
 
+def torch_attention(q: Tensor, k: Tensor, v: Tensor, segments: Segments) -> Tensor:
+    """Attention by whichever kernel torch picks among those that are enabled."""
+    mask = None if segments.whole_rows else segments.mask
+    return F.scaled_dot_product_attention(q, k, v, mask, is_causal=mask is None, enable_gqa=True)
+
+
 def _attention(q: Tensor, k: Tensor, v: Tensor, segments: Segments) -> Tensor:
-    if segments.whole_rows:
-        return F.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
+    if segments.whole_rows or not torch.is_grad_enabled():  # scoring is too rare to pay for graphs of its own
+        return torch_attention(q, k, v, segments)
     return _compiled_flex_attention()(q, k, v, block_mask=segments.block_mask, enable_gqa=True)
 
 
 @cache
 def _compiled_flex_attention() -> Callable[..., Any]:
-    return torch.compile(flex_attention)  # uncompiled, it builds the whole matrix of scores
-
-
-def _convolution(x: Tensor, weight: Tensor, bias: Tensor | None, segments: Segments) -> Tensor:
-    from fla.modules.causal_conv1d import causal_conv1d
-
-    (rows,), bounds = _for_fla(segments, x)
-    return causal_conv1d(rows, weight, bias, activation="silu", **bounds)[0].view_as(x)
+    return torch.compile(flex_attention, dynamic=False)  # uncompiled, it builds the whole matrix of scores
 
 
 def _delta_rule(q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor, segments: Segments) -> Tensor:
+    """A segment starts by forgetting the state. The kernel's own way pads each one to 64 positions."""
+    # Its cache on disk does not know the batch's shape, so a small run's tuning would be used for a large one.
+    os.environ.setdefault("FLA_CACHE_RESULTS", "0")
     from fla.ops.gated_delta_rule import chunk_gated_delta_rule
 
-    rows, bounds = _for_fla(segments, q, k, v, g, beta)
-    if bounds:
-        bounds["chunk_indices"] = segments.kernel_chunks  # its own copy of them would wait for the device
-    return chunk_gated_delta_rule(*rows, use_qk_l2norm_in_kernel=True, **bounds)[0].view_as(v)
+    if not segments.whole_rows:
+        g = g.masked_fill(segments.positions[..., None] == 0, FORGET_ALL)
+    return chunk_gated_delta_rule(q, k, v, g, beta, use_qk_l2norm_in_kernel=True)[0]
 
 
-def _for_fla(segments: Segments, *tensors: Tensor) -> tuple[tuple[Tensor, ...], dict[str, Tensor]]:
-    """flash-linear-attention takes segments as one long row and its bounds."""
-    if segments.whole_rows:
-        return tensors, {}
-    bounds = {"cu_seqlens": segments.bounds, "cu_seqlens_cpu": segments.host_bounds}
-    return tuple(tensor.flatten(0, 1)[None] for tensor in tensors), bounds
-
-
-def _scan(x: Tensor, dt: Tensor, A: Tensor, B: Tensor, C: Tensor, segments: Segments) -> Tensor:
+def _scan(x: Tensor, dt: Tensor, A: Tensor, B: Tensor, C: Tensor, D: Tensor, segments: Segments) -> Tensor:
     import_mamba_ssm()
     from mamba_ssm.ops.triton.ssd_combined import mamba_chunk_scan_combined
 
+    chunk = min(SCAN_CHUNK, 1 << (segments.time - 1).bit_length())
     ids = None if segments.whole_rows else segments.ids  # only seq_idx resets the state; cu_seqlens does not
-    return mamba_chunk_scan_combined(x, dt, A, B[:, :, None], C[:, :, None], chunk_size=128, seq_idx=ids)
+    return mamba_chunk_scan_combined(x, dt, A, B[:, :, None], C[:, :, None], chunk, D=D, seq_idx=ids)
 
 
 @cache
@@ -114,8 +116,7 @@ def import_mamba_ssm() -> None:
 
 
 KERNELS = {
-    "attention": Kernel("flash attention, and flex attention for segments", _attention),
-    "convolution": Kernel("flash-linear-attention's causal_conv1d", _convolution),
+    "attention": Kernel("fused attention", _attention),
     "scan": Kernel("mamba-ssm's chunk scan", _scan),
     "delta_rule": Kernel("flash-linear-attention's chunk_gated_delta_rule", _delta_rule),
 }

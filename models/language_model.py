@@ -6,10 +6,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from . import head
+from . import head, kernels
 from .architectures import PAIR_NETWORKS, build_layers
 from .config import ModelConfig
-from .layers import Block, Mixer, RMSNorm, ShortConvolution
+from .convolution import ShortConvolution
+from .layers import Block, Mixer, RMSNorm
 from .segments import Segments, send
 
 
@@ -47,7 +48,9 @@ class LanguageModel(nn.Module):
     def forward(self, tokens: Tensor, segments: Tensor) -> Tensor:
         """[batch, time, width]: the states that the head reads."""
         device = self.embedding.weight.device
-        layout = Segments(segments, device).folded()
+        layout = Segments(segments, device)
+        if not kernels.any_fused(device):  # they are at their best on long rows, whatever the segments
+            layout = layout.folded()
         x = self.embedding(send(tokens, device).reshape(-1, layout.time))
         if self.positions is not None:
             x = x + self.positions(layout.positions)

@@ -8,7 +8,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from . import kernels
 from .config import NORM_EPSILON, ModelConfig
 from .segments import Segments
 
@@ -28,6 +27,10 @@ class RMSNorm(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return F.rms_norm(x.to(self.weight.dtype), self.weight.shape, self.weight, NORM_EPSILON)
+
+    def without_gain(self, x: Tensor) -> Tensor:
+        """For a caller that folds the gain into the next matrix, whose gradient then spares a sum over all tokens."""
+        return F.rms_norm(x.to(self.weight.dtype), self.weight.shape, None, NORM_EPSILON)
 
 
 class SwiGLU(nn.Module):
@@ -94,37 +97,3 @@ class Block(nn.Module):
     def _leave(self, x: Tensor, y: Tensor, projected: tuple[Tensor, ...]) -> Tensor:
         x = x + self.mixer.output(y, projected)
         return x if self.mlp is None else x + self.mlp(x)
-
-
-class ShortConvolution(nn.Module):
-    """A causal convolution of each channel over four positions of a segment, then SiLU."""
-
-    SIZE = 4
-
-    def __init__(self, channels: int, bias: bool) -> None:
-        super().__init__()
-        bound = self.SIZE**-0.5  # as nn.Conv1d
-        self.weight = nn.Parameter(torch.empty(channels, self.SIZE).uniform_(-bound, bound))
-        self.bias = nn.Parameter(torch.empty(channels).uniform_(-bound, bound)) if bias else None
-
-    def forward(self, x: Tensor, segments: Segments) -> Tensor:  # x: [batch, time, channels]
-        # The compiler makes one kernel of the plain form.
-        run = convolve if torch.compiler.is_compiling() else kernels.choose("convolution", segments, convolve)
-        return run(x, self.weight, self.bias, segments)
-
-
-def convolve(x: Tensor, weight: Tensor, bias: Tensor | None, segments: Segments) -> Tensor:
-    return F.silu(weigh_recent(x, weight, bias, segments)).to(x.dtype)
-
-
-def weigh_recent(x: Tensor, weight: Tensor, bias: Tensor | None, segments: Segments) -> Tensor:
-    time, size = x.shape[1], weight.shape[1]
-    taps = weight.T.contiguous()
-    padded = F.pad(x, (0, 0, size - 1, 0))
-    y = x * taps[-1] if bias is None else torch.addcmul(bias, x, taps[-1])
-    for lag in range(1, size):
-        earlier = padded[:, size - 1 - lag :][:, :time]
-        if torch.compiler.is_compiling() or not segments.whole_rows:
-            earlier = earlier * (segments.positions >= lag)[..., None]
-        y = torch.addcmul(y, earlier, taps[-1 - lag])
-    return y

@@ -5,13 +5,20 @@ c_t = σ(f) c_{t-1} + σ(i) tanh(g)
 h_t = σ(o) tanh(c_t)
 """
 
+from functools import partial
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from .config import ModelConfig
 from .layers import Block, Mixer, linear
 from .segments import Segments
+
+# Values in a layer's input. A larger one's gates are computed again in the backward pass and not kept, which
+# makes room for four times the rows. An LSTM takes one position at a time, so only many rows keep a GPU busy.
+RECOMPUTE_ABOVE = 2**25
 
 
 def plain_stack(config: ModelConfig, hidden: int) -> list[nn.Module]:
@@ -38,19 +45,20 @@ class LSTM(Mixer):
         nn.init.ones_(self.b[hidden : 2 * hidden])
 
     def mix(self, projected: tuple[Tensor, ...], segments: Segments) -> Tensor:
-        (x,) = projected
-        # Autocast would run cuDNN's LSTM in float16, whose unscaled gradients underflow: cast by hand.
-        device = x.device.type
-        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else x.dtype
-        with torch.autocast(device, enabled=False):
-            h = recur(x.to(dtype), self._flat_weights(dtype), segments)
-        assert h.dtype == dtype
-        return h
+        """Always in float32, of which cuDNN rounds only the products' factors, to TF32.
 
-    def _flat_weights(self, dtype: torch.dtype) -> list[Tensor]:
+        A cell state in bfloat16 loses small changes, so a long memory would stall. And autocast would choose
+        float16, in which gradients underflow. Either could pass for the paper's finding that the LSTM fails.
+        """
+        (x,) = projected
+        with torch.autocast(x.device.type, enabled=False):
+            run = partial(checkpoint, recur, use_reentrant=False) if x.numel() > RECOMPUTE_ABOVE else recur
+            return run(x.to(self.W.dtype), self._flat_weights(), segments)
+
+    def _flat_weights(self) -> list[Tensor]:
         """W, U and the two biases that cuDNN wants, as views of one buffer, which spares it a copy."""
         parts = [self.W, self.U, self.b, torch.zeros_like(self.b)]
-        flat = torch.cat([part.flatten().to(dtype) for part in parts]).split([part.numel() for part in parts])
+        flat = torch.cat([part.flatten() for part in parts]).split([part.numel() for part in parts])
         return [piece.view_as(part) for piece, part in zip(flat, parts, strict=True)]
 
 

@@ -12,8 +12,9 @@ from torch import Tensor, nn
 
 from . import kernels
 from .config import ModelConfig
+from .convolution import ShortConvolution
 from .decay import Decay, Survival, chunked, unchunked
-from .layers import Block, Mixer, RMSNorm, ShortConvolution, linear
+from .layers import Block, Mixer, RMSNorm, linear
 from .segments import Segments
 
 
@@ -44,17 +45,22 @@ class Mamba2(Mixer):
         self.out = linear(inner, config.width, config.output_std)
 
     def project(self, u: Tensor, segments: Segments) -> tuple[Tensor, ...]:
-        x, B, C = self.convolution(self.xBC(u), segments).split(self.sizes, dim=-1)
+        inner = self.sizes[0]
+        x, BC = (  # apart, so that the gradient of x, which is far wider, is never copied next to theirs
+            self.convolution(F.linear(u, self.xBC.weight[part]), segments, part)
+            for part in (slice(inner), slice(inner, None))
+        )
         dt, A = self.decay(self.dt(u))
-        return rearrange(x, "b t (h p) -> b t h p", h=len(self.D)), dt, A, B, C, self.z(u)
+        return x, dt, A, BC, self.z(u)
 
     def mix(self, projected: tuple[Tensor, ...], segments: Segments) -> Tensor:
-        x, dt, A, B, C, _ = projected
-        return kernels.choose("scan", segments, scan)(x, dt, A, B, C, segments)
+        x, dt, A, BC, _ = projected
+        x = rearrange(x, "b t (h p) -> b t h p", h=len(self.D))
+        return kernels.choose("scan", segments, scan)(x, dt, A, *BC.chunk(2, dim=-1), self.D, segments)
 
     def output(self, y: Tensor, projected: tuple[Tensor, ...]) -> Tensor:
-        x, *_, z = projected
-        return self.out(self.norm((y + self.D[:, None] * x).flatten(2) * F.silu(z)))
+        *_, z = projected
+        return F.linear(self.norm.without_gain(y.flatten(2) * F.silu(z)), self.out.weight * self.norm.weight)
 
     def mixing_flops(self, time: int) -> int:
         inner, state, _ = self.sizes
@@ -62,12 +68,12 @@ class Mamba2(Mixer):
 
 
 @kernels.in_full_precision
-def scan(x: Tensor, dt: Tensor, A: Tensor, B: Tensor, C: Tensor, segments: Segments) -> Tensor:
-    """S_tᵀ C_t: within a chunk as masked attention, and between chunks through the state.
+def scan(x: Tensor, dt: Tensor, A: Tensor, B: Tensor, C: Tensor, D: Tensor, segments: Segments) -> Tensor:
+    """y_t: within a chunk as masked attention, and between chunks through the state.
 
-    x: [batch, time, heads, p]; dt: [batch, time, heads]; A: [heads]; B and C: [batch, time, state].
+    x: [batch, time, heads, p]; dt: [batch, time, heads]; A and D: [heads]; B and C: [batch, time, state].
     """
-    time = x.shape[1]
+    time, skip = x.shape[1], D[:, None] * x
     survival = Survival.of(dt * A, segments)
     x, B, C = chunked(x * dt[..., None]), chunked(B[:, :, None]), chunked(C[:, :, None])
     y = (C @ B.mT * survival.within) @ x
@@ -77,4 +83,4 @@ def scan(x: Tensor, dt: Tensor, A: Tensor, B: Tensor, C: Tensor, segments: Segme
         for across, new in zip(survival.across.unbind(2)[:-1], written.unbind(2), strict=False):
             entering.append(across * entering[-1] + new)
         y = y + survival.from_start * torch.einsum("bcln,bhcnp->bhclp", C[:, 0], torch.stack(entering, dim=2))
-    return unchunked(y, time)
+    return skip + unchunked(y, time)

@@ -14,8 +14,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from .convolution import ShortConvolution
 from .language_model import LanguageModel
-from .layers import ShortConvolution, SwiGLU, weigh_recent
+from .layers import SwiGLU
 from .lstm import LSTM
 
 
@@ -52,7 +53,7 @@ def _neurons(module: nn.Module, inputs: tuple[Any, ...]) -> tuple[str, Tensor] |
         case SwiGLU():
             return "MLP", module.gate(x[:, -1])
         case ShortConvolution():
-            return "convolution", weigh_recent(x, module.weight, module.bias, inputs[1])[:, -1]
+            return "convolution", module.pre_activation(*inputs)[:, -1]
         case LSTM():
             h = F.pad(module.mix((x,), inputs[1]), (0, 0, 1, 0))  # h[:, t] is the state that position t meets
             return "gates", F.linear(x[:, -1], module.W, module.b) + F.linear(h[:, -2], module.U)

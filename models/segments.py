@@ -7,7 +7,6 @@ from torch import Tensor
 from torch.nn.attention.flex_attention import BlockMask, create_block_mask
 
 CHUNK = 32  # positions that the plain forms take at a time
-KERNEL_CHUNK = 64  # and that flash-linear-attention's delta rule takes
 
 
 class Segments:
@@ -48,17 +47,6 @@ class Segments:
             return self
         time = max(size for size in range(length, max(length, CHUNK) + 1, length) if self.time % size == 0)
         return Segments(self._starts.view(-1, time).cumsum(1), self.device)
-
-    @cached_property
-    def bounds(self) -> Tensor:
-        return send(self.host_bounds, self.device)
-
-    @cached_property
-    def kernel_chunks(self) -> Tensor:
-        """[chunks, 2]: for each KERNEL_CHUNK of a segment, the segment's index and the chunk's within it."""
-        positions = self._positions.flatten()
-        chunks = torch.stack([self._starts.flatten().cumsum(0) - 1, positions // KERNEL_CHUNK], dim=1)
-        return send(chunks[positions % KERNEL_CHUNK == 0], self.device)
 
     @cached_property
     def mask(self) -> Tensor:

@@ -1,140 +1,101 @@
-"""Deciding, before training, which fused kernels to trust: each is tried against its plain form."""
+"""Deciding, before training, whether to trust each fused kernel and the compiler."""
 
-import copy
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ..errors import NumscopeError, UserError, in_a_line
-from . import kernels
+from . import deviation, kernels
 from .attention import Attention
+from .deviation import Deviation
 from .gated_deltanet import GatedDeltaNet
 from .language_model import LanguageModel
-from .layers import ShortConvolution
+from .layers import Mixer
 from .lstm import LSTM
 from .mamba2 import Mamba2
 from .segments import CHUNK, Segments
 
 Mode = Literal["auto", "fused", "plain"]
 
-OPERATIONS = {
-    Attention: "attention",
-    ShortConvolution: "convolution",
-    Mamba2: "scan",
-    GatedDeltaNet: "delta_rule",
-    LSTM: "lstm",
-}
-
-# Of the distance between two results, over the size of the plain one. Rounding to bfloat16 alone gives about 0.01.
-TOLERANCE = 0.05
-REMEDY = "Use torch 2.13 and run `make kernels` (see docs/gpu.md)"
-TRIAL_SHAPE = (2, 256)  # several chunks of every kernel
+OPERATIONS = {Attention: "attention", Mamba2: "scan", GatedDeltaNet: "delta_rule", LSTM: "lstm"}
+PLAIN = "plain PyTorch"
+REMEDY = "Use torch 2.13 or later and run `make kernels` (see docs/gpu.md), or set train.kernels to plain"
 
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Selection:
-    fused: tuple[str, ...]
+    fused: list[str] = field(default_factory=list)
     """The operations to pass to `kernels.fused`."""
-    in_use: dict[str, str]
+    in_use: dict[str, str] = field(default_factory=dict)
     """What runs each of the model's operations, in words."""
+    checks: dict[str, Deviation] = field(default_factory=dict)
+    """The worst deviation of each thing that was checked."""
 
 
-def select(
-    model: nn.Module, mode: Mode, device: torch.device, dtype: torch.dtype, *, time: int, compiled: bool = False
-) -> Selection:
-    """For rows of `time` positions, once folded.
+def select(model: LanguageModel, mode: Mode, ids: Tensor) -> Selection:
+    """Choose the kernels for micro-batches like the one with these segment ids, [rows, time], and check them on it.
 
     `auto` falls back, with a warning, where a kernel does not run. A wrong result is always refused.
     """
-    modules = {name: each for each in model.modules() for kind, name in OPERATIONS.items() if isinstance(each, kind)}
-    in_use = {}
-    if lstm := modules.pop("lstm", None):
-        in_use["lstm"] = _lstm_kernel(lstm, device, dtype)
-    if compiled and "convolution" in modules:
-        del modules["convolution"]
-        in_use["convolution"] = "torch.compile"
-    wanted = time > CHUNK and (mode == "fused" or (mode == "auto" and device.type == "cuda"))
-    fused = tuple(name for name in modules if wanted and _works(name, modules[name], mode, device, dtype))
-    in_use |= {name: kernels.KERNELS[name].name if name in fused else "plain PyTorch" for name in modules}
-    return Selection(fused, in_use)
+    device, selection = model.head_weight.device, Selection()
+    mixers = {name: each for each in model.modules() for kind, name in OPERATIONS.items() if isinstance(each, kind)}
+    wanted = ids.shape[1] > CHUNK and (mode == "fused" or (mode == "auto" and device.type == "cuda"))
+    for operation, mixer in mixers.items():
+        selection.in_use[operation] = PLAIN
+        if operation == "lstm":
+            if device.type == "cuda" and torch.backends.cudnn.enabled:
+                found = _checked("cuDNN's LSTM", operation, mixer, ids, model.compute_dtype, "Upgrade torch")
+                selection.in_use[operation], selection.checks[operation] = "cuDNN", found
+        elif wanted and (tried := _try_kernel(operation, mixer, ids, model.compute_dtype, mode)):
+            selection.in_use[operation], selection.checks[operation] = tried
+            selection.fused.append(operation)
+    return selection
 
 
-def compile_checked(model: LanguageModel, *batch: Tensor, backend: Any = "inductor") -> None:
-    """Compile the model, and refuse if that changes its gradient on a micro-batch by more than rounding does."""
-
-    def gradient() -> Tensor:
-        return torch.cat([part.flatten() for part in torch.autograd.grad(model.loss(*batch), [*model.parameters()])])
-
-    expected = gradient()
+def compile_checked(model: LanguageModel, *batch: Tensor, backend: Any = "inductor") -> Deviation:
+    """Compile the model, and refuse if its gradient on a micro-batch is further from float32 than rounding explains."""
     model.compile_blocks(backend)
-    if (error := _relative_error(gradient(), expected)) > 2 * TOLERANCE:  # rounding adds up over the layers
-        raise NumscopeError(f"torch.compile changes the gradient by {error:.0%}. Go on with --train.compile false.")
+    found = deviation.worst(deviation.of_model(model, *batch))
+    if found.error > found.allowed:
+        raise NumscopeError(f"torch.compile changes the gradient by {found}. Go on with --train.compile false.")
+    return found
 
 
-def _works(operation: str, module: nn.Module, mode: Mode, device: torch.device, dtype: torch.dtype) -> bool:
-    name = kernels.KERNELS[operation].name
+def _try_kernel(
+    operation: str, mixer: Mixer, ids: Tensor, dtype: torch.dtype, mode: Mode
+) -> tuple[str, Deviation] | None:
+    """The kernel's name and its worst deviation, or None if it does not run."""
+    name, device = kernels.KERNELS[operation].name, next(mixer.parameters()).device
     try:
-        errors = mismatches(operation, module, device, dtype)
+        if isinstance(mixer, Attention):
+            name = mixer.kernel_name(Segments(ids, device), dtype)
+        return name, _checked(name, operation, mixer, ids, dtype, REMEDY)
+    except (NumscopeError, torch.OutOfMemoryError):
+        raise
     except Exception as failure:  # a missing package, a compiler's error, or a library's own guard
         cause = f"{name} does not run on {device} ({in_a_line(failure)})"
         if mode == "fused":
-            raise UserError(f"{cause}. {REMEDY}, or set train.kernels to plain.") from failure
+            raise UserError(f"{cause}. {REMEDY}.") from failure
         logger.warning("FALLING BACK to plain PyTorch, which wastes GPU time: %s. %s.", cause, REMEDY)
-        return False
-    _refuse_if_wrong(name, errors, f"{REMEDY}, or set train.kernels to plain")
-    return True
+        return None
 
 
-def _refuse_if_wrong(name: str, errors: dict[str, float], remedy: str) -> None:
-    where, error = max(errors.items(), key=lambda item: item[1])
-    if error > TOLERANCE:
-        raise NumscopeError(f"{name} differs from its plain form, by {error:.0%} in {where}. {remedy}.")
-
-
-def mismatches(operation: str, module: nn.Module, device: torch.device, dtype: torch.dtype) -> dict[str, float]:
-    """The relative error of a module's output and of each gradient, with and without segments."""
-    module, generator = copy.deepcopy(module).to(device), torch.Generator()
-    first = next(parameter for parameter in module.parameters() if parameter.ndim == 2)
-    width = first.shape[0 if isinstance(module, ShortConvolution) else 1]
-    x = torch.randn(*TRIAL_SHAPE, width, generator=generator.manual_seed(0)).to(device, dtype)
-    cuts = torch.rand(TRIAL_SHAPE, generator=generator) < 0.02
-
-    def results(segments: Segments, is_fused: bool) -> dict[str, Tensor]:
-        # The LSTM's plain form is PyTorch's own, which would round its state at every step unless in float32.
-        precision = torch.float32 if operation == "lstm" and not is_fused else dtype
-        inputs = {"the input": x.to(precision).detach().requires_grad_(), **dict(module.named_parameters())}
-        with kernels.fused([operation] * is_fused, device), torch.backends.cudnn.flags(enabled=is_fused):
-            with torch.autocast(device.type, precision, enabled=precision != torch.float32):
-                y = module(inputs["the input"], segments)
-            upstream = torch.randn(y.shape, generator=generator.manual_seed(1)).to(device)
-            gradients = torch.autograd.grad((y * upstream).sum(), list(inputs.values()))
-        return {"the output": y.detach()} | {f"the gradient of {n}": g for n, g in zip(inputs, gradients, strict=True)}
-
-    errors: dict[str, float] = {}
-    for layout, ids in {"whole rows": torch.zeros_like(cuts), "segments": cuts.cumsum(1)}.items():
-        found, expected = (results(Segments(ids, device), is_fused) for is_fused in (True, False))
-        errors |= {f"{name}, on {layout}": _relative_error(found[name], expected[name]) for name in expected}
-    return errors
-
-
-def _relative_error(found: Tensor, expected: Tensor) -> float:
-    """Infinite for a NaN."""
-    error = (found.float() - expected.float()).norm() / expected.float().norm().clamp(min=1e-30)
-    return error.nan_to_num(torch.inf).item()
-
-
-def _lstm_kernel(lstm: nn.Module, device: torch.device, dtype: torch.dtype) -> str:
-    if device.type != "cuda":
-        return "plain PyTorch"
-    version = torch.backends.cudnn.version() or 0
-    if not torch.backends.cudnn.enabled or version < (91300 if dtype == torch.bfloat16 else 1):
-        logger.warning("FALLING BACK to PyTorch's slow LSTM: in bfloat16, cuDNN's needs version 9.13. Upgrade torch.")
-        return "plain PyTorch"
-    errors = mismatches("lstm", lstm, device, dtype)
-    _refuse_if_wrong("cuDNN's LSTM", errors, "Upgrade torch, or set train.precision to float32")
-    return "cuDNN"
+def _checked(name: str, operation: str, mixer: Mixer, ids: Tensor, dtype: torch.dtype, remedy: str) -> Deviation:
+    """Whole rows are checked in every run, since the untouched held-out text is scored under a control too."""
+    layouts = {"segments": ids} if (ids != ids[:, :1]).any() else {}
+    layouts["whole rows"] = torch.zeros_like(ids)
+    found = deviation.worst(
+        [
+            replace(each, where=f"{each.where} on {layout}")
+            for layout, layout_ids in layouts.items()
+            for each in deviation.of_kernel(operation, mixer, layout_ids, dtype)
+        ]
+    )
+    if found.error > found.allowed:
+        raise NumscopeError(f"{name} differs from its plain form by {found}. {remedy}.")
+    return found

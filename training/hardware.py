@@ -21,6 +21,7 @@ from lightning.pytorch.strategies import DDPStrategy
 from .. import host
 from ..errors import UserError
 from .config import TrainConfig
+from .gpu import require_gpus, require_kernels_for, uses_gpus
 
 SILENT_RANK_LIMIT = timedelta(minutes=15)
 BUSY_RANK_LIMIT = timedelta(hours=12)
@@ -34,19 +35,17 @@ class Hardware:
 
     @classmethod
     def claim(cls, config: TrainConfig, folder: Path) -> Self:
-        gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
-        on_gpu = config.accelerator == "cuda" or (config.accelerator == "auto" and gpus > 0)
-        if on_gpu and gpus < config.devices:
-            raise UserError(f"train.devices asks for {config.devices} GPU(s), and torch sees {gpus} on this node.")
+        on_gpu = uses_gpus(config.accelerator)
+        if on_gpu:
+            require_gpus(config.devices)
         if config.threads:
             torch.set_num_threads(config.threads)
         trainer = _trainer(config, "cuda" if on_gpu else "cpu", folder)
         device = trainer.strategy.root_device
         if on_gpu:
             torch.cuda.set_device(device)
-        has_bfloat16 = on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
-        halved = config.precision == "bfloat16" or (config.precision == "auto" and has_bfloat16)
-        return cls(trainer, device, torch.bfloat16 if halved else torch.float32)
+            require_kernels_for(device)
+        return cls(trainer, device, compute_dtype(device, config.precision))
 
     def require_room(self, parameters: int) -> None:
         on_gpu = self.device.type == "cuda"
@@ -65,6 +64,12 @@ class Hardware:
         }
 
 
+def compute_dtype(device: torch.device, precision: str = "auto") -> torch.dtype:
+    """The type of the matrix products, for a value of train.precision."""
+    has_bfloat16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.bfloat16 if precision == "bfloat16" or (precision == "auto" and has_bfloat16) else torch.float32
+
+
 def wait_for_first_rank(occasion: str) -> None:
     """Every rank calls this. In an exchange of tensors, the others would give up after SILENT_RANK_LIMIT."""
     if not (torch.distributed.is_initialized() and (group := torch.distributed.group.WORLD)):
@@ -79,13 +84,13 @@ def _trainer(config: TrainConfig, accelerator: str, folder: Path) -> Trainer:
     for name in ("lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.ERROR)
     warnings.filterwarnings("ignore", module="lightning")  # advice on parts of it that we do not use
-    many = config.devices * config.nodes > 1
+    many, launcher = config.devices * config.nodes > 1, _launcher(config)
     trainer = Trainer(
         accelerator=accelerator,
         devices=config.devices,
         num_nodes=config.nodes,
         strategy=DDPStrategy(timeout=SILENT_RANK_LIMIT, gradient_as_bucket_view=True) if many else "auto",
-        plugins=[_launcher(config)],
+        plugins=[launcher],
         default_root_dir=folder,
         max_epochs=1,
         use_distributed_sampler=False,
@@ -93,6 +98,8 @@ def _trainer(config: TrainConfig, accelerator: str, folder: Path) -> Trainer:
     )
     # Lightning's SIGTERM handler talks to the other ranks in mid-step, saves nothing and exits with 0.
     trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
+    # The rest of its teardown would copy the weights and the optimizers' state to the host, after we have saved them.
+    trainer.strategy.teardown = launcher.teardown  # type: ignore[method-assign]
     return trainer
 
 

@@ -1,45 +1,67 @@
-"""How many rows a GPU takes at a time, found from its free memory."""
+"""How many rows a GPU takes at a time: enough to keep it busy, or half as many for as long as memory runs out."""
 
+import gc
 import math
+import sys
 from collections.abc import Callable
+from typing import TypeVar
 
 import torch
 
 from ..data.batch import Batch
 from ..models.language_model import LanguageModel
+from .config import Config
 from .update import as_tensors
 
-HEADROOM = 0.8  # the rest is for fragmentation, other batches' segments, and communication
-STATE_BYTES = 12  # for each parameter, beyond what a trial holds: two moments, and DDP's copy of the gradient
 ENOUGH_TOKENS = 2**15  # more at a time is no faster
+ENOUGH_LSTM_ROWS = 256  # see RECOMPUTE_ABOVE in models/lstm.py
+HEADROOM = 0.1  # of the GPU's memory, for fragmentation and communication
+STATE_BYTES = 12  # for each parameter, beyond what a trial holds: two moments, and DDP's copy of the gradient
+
+T = TypeVar("T")
 
 
-def fit_micro_batch(model: LanguageModel, share: Batch) -> int:
-    """For a model on its GPU, before it is compiled and its optimizers have a state."""
-    device = model.embedding.weight.device
+def first_micro_batch(config: Config, rows: int, device: torch.device) -> int:
+    """The rows at a time to try first, for a rank's `rows`. On a GPU they make even parts that keep it busy."""
+    if config.train.micro_batch or device.type != "cuda":
+        return min(rows, config.train.micro_batch or rows)
+    enough = max(1, ENOUGH_TOKENS // config.data.context, ENOUGH_LSTM_ROWS * config.model.arch.startswith("lstm"))
+    return math.ceil(rows / math.ceil(rows / enough))
 
-    def peak(rows: int) -> float:
-        torch.cuda.reset_peak_memory_stats(device)
-        before = torch.cuda.memory_allocated(device)
+
+def halving(attempt: Callable[[int], T], rows: int) -> tuple[T, int]:
+    """Call `attempt(rows)` with half the rows until the GPU's memory suffices. Return its result and those rows."""
+    while True:
         try:
-            for _ in range(2):  # the second time, the gradients are there already, as when accumulating
-                model.loss(*as_tensors(share[:rows])).backward()
+            return attempt(rows), rows
         except torch.OutOfMemoryError:
-            return math.inf
-        finally:
-            model.zero_grad()
-        return torch.cuda.max_memory_allocated(device) - before
+            if rows == 1:
+                raise
+        rows = math.ceil(rows / 2)
+        gc.collect()  # outside the handler, whose traceback holds on to the failed attempt's tensors
+        torch.cuda.empty_cache()
+        _forget_tuning()
 
+
+def require_room_for(model: LanguageModel, micro_batch: Batch) -> None:
+    """Raise OutOfMemoryError unless this micro-batch fits beside the optimizers' state, which is still to come."""
+    device = model.head_weight.device
+    memory = torch.cuda.get_device_properties(device).total_memory
     torch.cuda.empty_cache()
-    budget = HEADROOM * torch.cuda.mem_get_info(device)[0] - STATE_BYTES * model.parameter_count().total
-    rows = largest_fitting(peak, budget, min(len(share), max(1, ENOUGH_TOKENS // share.tokens.shape[1])))
-    torch.cuda.empty_cache()
-    return math.ceil(len(share) / math.ceil(len(share) / rows))  # as many micro-batches, of even size
+    spare = int(HEADROOM * memory) + STATE_BYTES * model.parameter_count().total
+    set_aside = torch.empty(spare, dtype=torch.uint8, device=device)
+    try:
+        for _ in range(2):  # the second time, the gradients are there already, as when accumulating
+            model.loss(*as_tensors(micro_batch)).backward()
+    finally:
+        model.zero_grad()
+        del set_aside
+        torch.cuda.empty_cache()
 
 
-def largest_fitting(peak: Callable[[int], float], budget: float, most: int) -> int:
-    """Double the rows while their peak memory is within the budget. One row is the least there is."""
-    rows = 1
-    while rows < most and peak(more := min(2 * rows, most)) <= budget:
-        rows = more
-    return rows
+def _forget_tuning() -> None:
+    """Make Triton tune its kernels again. It keeps the first shape's choice for any number of rows."""
+    if autotuner := sys.modules.get("triton.runtime.autotuner"):
+        for each in gc.get_objects():
+            if issubclass(type(each), autotuner.Autotuner):
+                each.cache.clear()

@@ -1,8 +1,10 @@
 """The training step, as a Lightning module."""
 
 import contextlib
+import logging
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,14 +13,18 @@ from torch.optim import Optimizer
 
 from ..data.batch import Batch
 from ..data.tasks import Batches, Task
+from ..errors import NumscopeError
 from ..models.language_model import LanguageModel
 from .checkpoint import Checkpoint
 from .config import Config
 from .evaluation import evaluate
+from .micro_batch import halving
 from .optimizers import build_optimizers, rate_share, set_rates
 from .state import restore
 from .stopping import StopRequest
 from .update import accumulate, descend, share_of
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -73,15 +79,10 @@ class Training(LightningModule):
 
     def training_step(self, batch: Batch, batch_idx: int) -> None:
         optim, optimizers, labels = self.config.optim, self.trainer.optimizers, batch.label_count
-        ranks = self.trainer.world_size
-        loss = accumulate(
-            self.model.loss,
-            share_of(batch, self.global_rank, ranks),
-            rows=self.micro_batch,
-            labels=labels,
-            backward=lambda loss: self.manual_backward(loss * ranks),  # DDP takes the ranks' mean; we want their sum
-            without_exchange=getattr(self.trainer.strategy, "block_backward_sync", contextlib.nullcontext),
-        )
+        loss, rows = halving(partial(self._accumulate, batch), self.micro_batch)
+        if rows < self.micro_batch:
+            logger.warning("%s ran out of memory, and goes on with %d rows at a time.", self.device, rows)
+            self.micro_batch = rows
         share = rate_share(optim, self.step, self.config.steps)
         set_rates(optimizers, share)
         grad_norm = descend(optimizers, optim.clip)
@@ -89,6 +90,28 @@ class Training(LightningModule):
 
         losses, norms, signals = self._gather([loss, grad_norm, self.stop.signal_number]).T
         self.outcome = Outcome(losses.sum().item(), norms[0].item(), share * optim.lr, labels, int(signals.max()))
+
+    def _accumulate(self, batch: Batch, rows: int) -> torch.Tensor:
+        self.model.zero_grad()  # of an attempt that ran out of memory
+        return accumulate(
+            self.model.loss,
+            share_of(batch, self.global_rank, self.trainer.world_size),
+            rows=rows,
+            labels=batch.label_count,
+            backward=self._backward,
+            without_exchange=getattr(self.trainer.strategy, "block_backward_sync", contextlib.nullcontext),
+        )
+
+    def _backward(self, loss: torch.Tensor) -> None:
+        try:
+            self.manual_backward(loss * self.trainer.world_size)  # DDP takes the ranks' mean; we want their sum
+        except torch.OutOfMemoryError as error:
+            if getattr(self.trainer.model, "require_backward_grad_sync", False):  # a part has been sent already
+                raise NumscopeError(
+                    "The GPU ran out of memory while the ranks exchanged gradients. "
+                    f"Resume with a --train.micro_batch below {self.micro_batch}, which does not change the result."
+                ) from error
+            raise
 
     def held_out_metrics(self) -> dict[str, float]:
         """Every rank must call this. A metric with nothing to average, such as numbers' loss, is left out."""
@@ -104,6 +127,9 @@ class Training(LightningModule):
         return {name: total / count for name, (total, count) in zip(parts, sums, strict=True) if count}
 
     def _gather(self, values: list[Any]) -> torch.Tensor:
-        """[ranks, values], on the host."""
-        own = torch.stack([torch.as_tensor(value, dtype=torch.float64, device=self.device) for value in values])
-        return self.trainer.strategy.all_gather(own).view(-1, len(values)).cpu()
+        """[ranks, values], on the host. It waits for the device once: a number is filled in there, and not copied."""
+        own = [
+            v.double() if torch.is_tensor(v) else torch.full((), v, dtype=torch.float64, device=self.device)
+            for v in values
+        ]
+        return self.trainer.strategy.all_gather(torch.stack(own)).view(-1, len(values)).cpu()

@@ -1,4 +1,4 @@
-"""Getting a model ready on its device: checked kernels, a micro-batch that fits, and compiled blocks."""
+"""Getting a model ready on its device: checked kernels, compiled blocks, and a micro-batch that fits."""
 
 import logging
 from collections.abc import Iterator
@@ -7,15 +7,16 @@ from contextlib import contextmanager
 import torch
 from torch._dynamo.exc import FailOnRecompileLimitHit, TorchDynamoException
 
+from ..data.batch import Batch
 from ..data.tasks import Task
 from ..errors import NumscopeError, in_a_line
 from ..models import kernels
 from ..models.language_model import LanguageModel
-from ..models.segments import Segments
 from ..models.selection import Selection, compile_checked, select
 from .config import Config
+from .gpu import require_compiler, was_given_gpus
 from .hardware import Hardware
-from .micro_batch import fit_micro_batch
+from .micro_batch import first_micro_batch, halving, require_room_for
 from .update import as_tensors, share_of
 
 logger = logging.getLogger(__name__)
@@ -23,24 +24,36 @@ logger = logging.getLogger(__name__)
 
 def set_up(config: Config, task: Task, hardware: Hardware) -> tuple[LanguageModel, Selection, int]:
     """The model, its kernels, and the rows that it takes at a time."""
-    device, on_gpu = hardware.device, hardware.device.type == "cuda"
     torch.manual_seed(config.seed)
-    model = LanguageModel(config.model, len(task.vocabulary), config.data.context).to(device)  # drawn on the host
-    model.compute_dtype = hardware.dtype
-
+    model = LanguageModel(config.model, len(task.vocabulary), config.data.context)  # drawn on the host
+    model.to(hardware.device).compute_dtype = hardware.dtype
     share = share_of(task.batch(0), hardware.trainer.global_rank, hardware.trainer.world_size)
-    time = Segments(torch.from_numpy(share.segments), device).folded().time
-    compiled = on_gpu if config.train.compile is None else config.train.compile
-    selection = select(model, config.train.kernels, device, hardware.dtype, time=time, compiled=compiled)
-    rows = config.train.micro_batch or len(share)
-    with kernels.fused(selection.fused, device):
-        if on_gpu and config.train.micro_batch is None:
-            rows = fit_micro_batch(model, share)
-            logger.info("%s takes %d rows at a time.", device, rows)
-        if compiled:
-            logger.info("Compiling.")
-            compile_checked(model, *as_tensors(share[:rows]))
-    return model, selection, rows
+    return model, *make_ready(model, share, config)
+
+
+def make_ready(model: LanguageModel, share: Batch, config: Config) -> tuple[Selection, int]:
+    """Check, compile and tune the model on the micro-batch that it will train on. `share` is one rank's rows."""
+    device, train = model.head_weight.device, config.train
+    on_gpu = device.type == "cuda"
+    compiled = on_gpu if train.compile is None else train.compile
+    # In a job, nobody would read the warning of a slow fallback.
+    mode = "fused" if train.kernels == "auto" and on_gpu and was_given_gpus() else train.kernels
+    if on_gpu and compiled:
+        require_compiler()
+
+    def attempt(rows: int) -> Selection:
+        tokens, labels, segments = as_tensors(share[:rows])
+        if on_gpu or compiled:
+            logger.info("%s for %d rows at a time.", "Compiling" if compiled else "Checking the kernels", rows)
+        selection = select(model, mode, segments)
+        with kernels.fused(selection.fused, device):
+            if compiled:
+                selection.checks["torch.compile"] = compile_checked(model, tokens, labels, segments)
+            if on_gpu and train.micro_batch is None and rows > 1:
+                require_room_for(model, share[:rows])
+        return selection
+
+    return halving(attempt, first_micro_batch(config, len(share), device))
 
 
 @contextmanager
@@ -50,7 +63,8 @@ def explained_failures() -> Iterator[None]:
         yield
     except torch.OutOfMemoryError as error:
         raise NumscopeError(
-            "The GPU ran out of memory. Give a lower --train.micro_batch, which does not change the result."
+            "The GPU ran out of memory, and a smaller micro-batch did not help. "
+            "See whether another process uses it, or lower model.width, model.depth or data.context."
         ) from error
     except (TorchDynamoException, FailOnRecompileLimitHit) as error:
         raise NumscopeError(f"torch.compile failed ({in_a_line(error)}). Go on with --train.compile false.") from error

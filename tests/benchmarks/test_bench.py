@@ -1,12 +1,12 @@
 import importlib.util
 import json
+from types import SimpleNamespace
 
 import pytest
 import torch
 
-from numscope.benchmarks.contenders import Contender
 from numscope.benchmarks.peers import GPU_PEERS, PEERS
-from numscope.benchmarks.timing import Timing, race, warmed_up
+from numscope.benchmarks.timing import Timing, peak_bytes, warmed_up
 from numscope.cli import main
 from numscope.errors import NumscopeError
 from numscope.training.config_files import load_config
@@ -38,12 +38,11 @@ def test_an_unknown_row_is_refused(capsys):
     assert "stpe" in capsys.readouterr().err
 
 
-def test_peak_memory_is_the_weights_and_the_most_that_a_step_holds_at_once():
+def test_peak_memory_is_the_most_that_a_step_holds_at_once():
     def step():
         return torch.ones(1_000_000).sum() + torch.ones(500_000).sum()
 
-    (timing,) = race([Contender("x", step, torch.nn.Linear(1000, 250, bias=False), [], 1)], 2, torch.device("cpu"))
-    assert timing.peak_bytes == pytest.approx(5e6, rel=0.001)
+    assert peak_bytes(step, torch.device("cpu")) == pytest.approx(4e6, rel=0.001)
 
 
 def test_the_spread_is_half_the_distance_between_the_quartiles():
@@ -52,7 +51,7 @@ def test_the_spread_is_half_the_distance_between_the_quartiles():
 
 def test_a_step_whose_loss_is_no_number_is_not_timed():
     with pytest.raises(NumscopeError, match="nan"):
-        warmed_up(Contender("x", lambda: torch.tensor(torch.nan), torch.nn.Identity(), [], 1))
+        warmed_up(SimpleNamespace(label="x", step=lambda: torch.tensor(torch.nan)))
 
 
 def test_a_row_that_fails_is_named_and_the_others_are_kept(monkeypatch, capsys):
@@ -64,10 +63,11 @@ def test_a_row_that_fails_is_named_and_the_others_are_kept(monkeypatch, capsys):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("keys", [{}, {"model.mlp_ratio": 4.5}], ids=["twice as wide inside", "2.25 times"])
 @pytest.mark.parametrize(("arch", "package"), [("mamba2", "mamba_ssm"), ("gdn", "fla")])
-def test_the_libraries_own_models_have_as_many_parameters_as_ours(arch, package):
+def test_the_libraries_own_models_have_as_many_parameters_as_ours(arch, package, keys):
     if not importlib.util.find_spec(package):
         pytest.skip("needs the kernels: run `make kernels`")
-    config = load_config(["laptop/text"], {"model.arch": arch})
+    config = load_config(["laptop/text"], {"model.arch": arch} | keys)
     theirs = sum(p.numel() for p in GPU_PEERS[arch][1](config.model, 4096).model.parameters())
     assert theirs == count_parameters(config, 4096).total

@@ -52,10 +52,11 @@ def test_outputs_and_gradients_match_the_peer(arch, ids):
 def test_the_fused_scan_is_the_recurrence(ids):
     torch.manual_seed(0)
     B, C = torch.randn(2, *ids.shape, 128)
-    inputs = leaves(x=torch.randn(*ids.shape, 3, 64), dt=torch.rand(*ids.shape, 3), A=-0.1 * torch.rand(3), B=B, C=C)
-    x, dt, A, B, C = inputs.values()
-    found = kernels.KERNELS["scan"].run(x.bfloat16(), dt, A, B.bfloat16(), C.bfloat16(), Segments(ids, CUDA))
-    assert_agree(found, by_segment(lambda *pieces: naive_scan(*pieces, A), ids, x, dt, B, C), inputs, TOLERANCE)
+    x, dt = torch.randn(*ids.shape, 3, 64), torch.rand(*ids.shape, 3)
+    inputs = leaves(x=x, dt=dt, A=-0.1 * torch.rand(3), B=B, C=C, D=torch.randn(3))
+    x, dt, A, B, C, D = inputs.values()
+    found = kernels.KERNELS["scan"].run(x.bfloat16(), dt, A, B.bfloat16(), C.bfloat16(), D, Segments(ids, CUDA))
+    assert_agree(found, by_segment(lambda *pieces: naive_scan(*pieces, A, D), ids, x, dt, B, C), inputs, TOLERANCE)
 
 
 @layouts

@@ -67,7 +67,7 @@ def test_folding_short_contexts_into_the_batch_changes_nothing(arch, length, row
 def test_the_packed_sequence_that_cudnn_gets_is_the_recurrence():
     torch.manual_seed(0)
     (layer, naive), ids, x = lstm_pair(), random_segments(3, 50), torch.randn(3, 50, 64, requires_grad=True)
-    found = lstm._packed(x.flatten(0, 1), layer._flat_weights(torch.float32), Segments(ids, CPU)).view(3, 50, -1)
+    found = lstm._packed(x.flatten(0, 1), layer._flat_weights(), Segments(ids, CPU)).view(3, 50, -1)
     assert_agree(found, by_segment(naive, ids, x), {"x": x, **dict(layer.named_parameters())}, 1e-5)
 
 

@@ -14,19 +14,17 @@ from numscope.models import head, kernels
 from numscope.models.attention import attend
 from numscope.models.config import ModelConfig
 from numscope.models.language_model import LanguageModel
-from numscope.models.layers import convolve
 from numscope.models.mamba2 import scan
 from numscope.models.segments import Segments
-from numscope.models.selection import _works, compile_checked, mismatches, select
+from numscope.models.selection import _try_kernel, compile_checked, select
 from support.references import random_segments
 
 CPU = torch.device("cpu")
+IDS = random_segments(5, 70)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("operation", "package"), [("convolution", "fla"), ("delta_rule", "fla"), ("scan", "mamba_ssm")]
-)
+@pytest.mark.parametrize(("operation", "package"), [("delta_rule", "fla"), ("scan", "mamba_ssm")])
 def test_the_real_triton_kernels_match_the_plain_forms(operation, package):
     if not all(map(importlib.util.find_spec, ["triton", "fla", package])):
         pytest.skip("needs the kernels: run `make kernels`")
@@ -35,7 +33,8 @@ def test_the_real_triton_kernels_match_the_plain_forms(operation, package):
     done = subprocess.run([sys.executable, script, operation], env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     found = json.loads(done.stdout.splitlines()[-1])
-    assert found["calls"] == 2  # on whole rows, and with segments
+    assert found["calls"] == 3
+    assert found["leak"] < 1e-6  # of the gradient, into an earlier segment
     assert max(found["errors"].values()) < 1e-3, found["errors"]
 
 
@@ -60,64 +59,86 @@ def test_the_softmax_that_a_gpu_compiles_is_one_graph_and_the_cross_entropy():
 @pytest.fixture
 def mamba(monkeypatch):
     """A model, and a way to stand something in for its scan kernel."""
-    monkeypatch.setitem(kernels.KERNELS, "convolution", kernels.Kernel("a convolution", convolve))
 
-    def with_scan(run):
+    def with_scan(run, dtype=torch.float32):
         monkeypatch.setitem(kernels.KERNELS, "scan", kernels.Kernel("a scan", run))
-        return LanguageModel(ModelConfig(arch="mamba2"), 10, 8)
+        torch.manual_seed(0)
+        model = LanguageModel(ModelConfig(arch="mamba2", init_std=0.1), 10, 8)
+        model.compute_dtype = dtype
+        return model
 
     return with_scan
 
 
-def test_a_sound_kernel_is_chosen_and_named(mamba):
-    selection = select(mamba(scan), "fused", CPU, torch.bfloat16, time=64)
-    assert selection.in_use == {"scan": "a scan", "convolution": "a convolution"}
-    assert set(select(mamba(scan), "auto", CPU, torch.float32, time=64).in_use.values()) == {"plain PyTorch"}
+def test_a_sound_kernel_is_chosen_and_named_and_judged_against_float32(mamba):
+    selection = select(mamba(scan, torch.bfloat16), "fused", IDS)
+    assert selection.in_use == {"scan": "a scan"}
+    assert 0.001 < selection.checks["scan"].error < 0.05
+    assert select(mamba(scan), "auto", IDS).in_use == {"scan": "plain PyTorch"}
+
+
+def test_a_kernel_is_only_ever_called_on_the_shape_that_trains(mamba):
+    shapes = set()
+    select(mamba(lambda x, *rest: shapes.add(x.shape[:2]) or scan(x, *rest)), "fused", IDS)
+    assert shapes == {IDS.shape}
 
 
 @pytest.mark.parametrize(
     ("wrong", "where"),
     [
-        (lambda x, dt, A, B, C, segments: scan(x, dt, A, B, C, Segments(segments.ids * 0, CPU)), "on segments"),
-        (lambda x, dt, A, B, C, segments: scan(x, dt, A / 2 + A.detach() / 2, B, C, segments), "gradient of decay.A"),
+        (lambda *tensors: scan(*tensors[:-1], Segments(tensors[-1].ids * 0, CPU)), "on segments"),
+        (lambda x, dt, A, *rest: scan(x, dt, A / 2 + A.detach() / 2, *rest), "gradient of decay.A"),
         (lambda *arguments: scan(*arguments) * torch.nan, "inf%"),
+        (lambda *arguments: scan(*arguments).index_fill(0, torch.tensor(len(IDS) - 1), 1), "%"),
     ],
-    ids=["ignores segments", "halves one gradient", "gives NaN"],
+    ids=["ignores segments", "halves one gradient", "gives NaN", "fails in the last row"],
 )
-def test_a_wrong_kernel_is_refused(mamba, wrong, where):
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_wrong_kernel_is_refused(mamba, wrong, where, dtype):
     with pytest.raises(NumscopeError, match=f"a scan differs from its plain form.*{where}.*make kernels"):
-        select(mamba(wrong), "fused", CPU, torch.float32, time=64)
+        select(mamba(wrong, dtype), "fused", IDS)
 
 
 def test_a_missing_kernel_is_a_loud_fallback_unless_it_was_insisted_on(mamba, caplog):
     model = mamba(lambda *arguments: importlib.import_module("no_such_kernels"))
-    assert not _works("scan", model.layers[0].mixer, "auto", CPU, torch.float32)
+    assert _try_kernel("scan", model.layers[0].mixer, IDS, torch.float32, "auto") is None
     assert "FALLING BACK" in caplog.text and "no_such_kernels" in caplog.text
     with pytest.raises(UserError, match="make kernels"):
-        select(model, "fused", CPU, torch.float32, time=64)
+        select(model, "fused", IDS)
 
 
 def test_rows_too_short_for_a_kernel_are_not_said_to_use_one(mamba):
-    selection = select(mamba(scan), "fused", CPU, torch.float32, time=32, compiled=True)
-    assert selection.in_use == {"scan": "plain PyTorch", "convolution": "torch.compile"}
+    assert select(mamba(scan), "fused", IDS[:, :32]).in_use == {"scan": "plain PyTorch"}
 
 
-def test_the_lstm_is_checked_against_float32():
-    lstm = LanguageModel(ModelConfig(arch="lstm"), 10, 8).layers[-1]
-    assert 1e-4 < max(mismatches("lstm", lstm, CPU, torch.bfloat16).values()) < 0.05
+def compiled_by(backend, dtype=torch.float32, **shape):
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    model, tokens = LanguageModel(ModelConfig(**shape), 50, 64), torch.randint(50, (2, 64))
+    model.compute_dtype = dtype
+    return compile_checked(model, tokens, tokens.flip(1), tokens * 0, backend=backend)
 
 
-def test_a_compiler_that_changes_the_gradient_is_refused():
-    def wrong(graph, examples):
-        return lambda *inputs: [output + (output - output.detach()) for output in graph(*inputs)]
+def with_gradients_scaled(factor, shape=None):
+    """A compiler whose graphs give the right values, and scale the gradient of their inputs of this shape."""
 
-    def compiled_by(backend):
-        torch.compiler.reset()
-        tokens = torch.randint(10, (2, 8))
-        model = LanguageModel(ModelConfig(depth=1), 10, 8)
-        compile_checked(model, tokens, tokens.flip(1), tokens * 0, backend=backend)
-        return model
+    def wrong(tensor):
+        is_hit = isinstance(tensor, torch.nn.Parameter) and shape in (None, tensor.shape)
+        return tensor.detach() + factor * (tensor - tensor.detach()) if is_hit else tensor
 
-    assert compiled_by("eager").compiled
+    return lambda graph, examples: lambda *inputs: graph(*map(wrong, inputs))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("backend", [with_gradients_scaled(1.5), with_gradients_scaled(0, (2,))], ids=["all", "a few"])
+def test_a_compiler_that_changes_the_gradient_is_refused(backend, dtype):
     with pytest.raises(NumscopeError, match=r"changes the gradient.*--train.compile false"):
-        compiled_by(wrong)
+        compiled_by(backend, dtype, arch="gdn", depth=1)
+
+
+def test_a_model_whose_rounding_alone_is_over_a_tenth_passes_with_room():
+    def rounding_elsewhere(graph, examples):
+        return lambda *inputs: graph(*(x * 1.002 if x.ndim == 3 and x.is_floating_point() else x for x in inputs))
+
+    found = compiled_by(rounding_elsewhere, torch.bfloat16, arch="gdn", depth=8, init_std=0.1)
+    assert 0.1 < found.error < 0.7 * found.allowed

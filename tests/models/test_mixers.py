@@ -1,6 +1,9 @@
 import pytest
 import torch
+import torch.nn.functional as F
 
+from numscope.models import lstm
+from numscope.models.convolution import ShortConvolution
 from numscope.models.decay import Decay
 from numscope.models.gated_deltanet import delta_rule
 from numscope.models.lstm import LSTM
@@ -12,6 +15,7 @@ from support.references import (
     by_segment,
     compare_with_peer,
     naive_delta_rule,
+    naive_lstm,
     naive_scan,
     random_segments,
 )
@@ -52,10 +56,11 @@ def test_the_chunked_scan_is_the_recurrence(ids, rate):
         A=-rate * torch.rand(3),
         B=torch.randn(*shape, 5),
         C=torch.randn(*shape, 5),
+        D=torch.randn(3),
     )
-    x, dt, A, B, C = inputs.values()
-    expected = by_segment(lambda *pieces: naive_scan(*pieces, A), ids, x, dt, B, C)
-    assert_agree(scan(x, dt, A, B, C, Segments(ids, CPU)), expected, inputs, 1e-9)
+    x, dt, A, B, C, D = inputs.values()
+    expected = by_segment(lambda *pieces: naive_scan(*pieces, A, D), ids, x, dt, B, C)
+    assert_agree(scan(x, dt, A, B, C, D, Segments(ids, CPU)), expected, inputs, 1e-9)
 
 
 @layouts
@@ -73,20 +78,45 @@ def test_decays_start_in_the_papers_ranges():
     assert A.quantile(torch.tensor([0, 0.5, 1])).tolist() == pytest.approx([-16, -8.5, -1], abs=0.6)
 
 
-def test_the_lstm_runs_in_the_type_that_was_asked_for():
+@layouts
+@pytest.mark.parametrize("bias", [False, True])
+def test_the_short_convolution_is_torchs(ids, bias):
+    torch.manual_seed(0)
+    ours, x = ShortConvolution(6, bias).double(), leaves(x=torch.randn(*ids.shape, 6))["x"]
+
+    def torchs(piece):
+        return F.silu(F.conv1d(F.pad(piece.mT, (3, 0)), ours.weight[:, None], ours.bias, groups=6)).mT
+
+    assert_agree(
+        ours(x, Segments(ids, CPU)), by_segment(torchs, ids, x), {"x": x, **dict(ours.named_parameters())}, 1e-12
+    )
+
+
+def test_an_lstm_in_a_bfloat16_run_keeps_a_long_memory_that_a_rounded_cell_state_would_spoil():
+    torch.manual_seed(0)
+    layer, (x, upstream) = LSTM(128, 128), torch.randn(2, 4, 1024, 128)
+    with torch.no_grad():
+        layer.b[128:256] = 7  # a memory of about a thousand steps
+        layer.U *= 0.1  # or it would be chaotic, and any rounding would grow
+
+    def gradient(h):
+        return torch.cat([part.flatten() for part in torch.autograd.grad((h * upstream).sum(), [*layer.parameters()])])
+
     with torch.autocast("cpu", torch.bfloat16):
-        assert LSTM(8, 8)(torch.randn(2, 9, 8), Segments(LAYOUTS["less than a chunk"], CPU)).dtype == torch.bfloat16
+        ours = layer(x, Segments(torch.zeros(4, 1024, dtype=torch.long), CPU))
+    exact, rounded = (gradient(naive_lstm(layer, x, cell)) for cell in (torch.float32, torch.bfloat16))
+    assert (gradient(ours) - exact).norm() < 0.001 * exact.norm()
+    assert (rounded - exact).norm() > 0.1 * exact.norm()
+
+
+@layouts
+def test_recomputing_an_lstms_gates_changes_nothing(ids, monkeypatch):
+    monkeypatch.setattr(lstm, "RECOMPUTE_ABOVE", 0)
+    compare_with_peer("lstm", ids, tolerance=2e-4)
 
 
 def test_a_repeated_id_does_not_join_two_segments():
     segments = Segments(torch.tensor([[5, 5, 2, 5], [5, 1, 1, 1]]), CPU)
     assert segments.positions.tolist() == [[0, 1, 0, 0], [0, 0, 1, 2]]
-    assert segments.bounds.tolist() == [0, 2, 3, 4, 5, 8]
-    assert Segments(torch.arange(200)[None] // 130, CPU).kernel_chunks.tolist() == [
-        [0, 0],
-        [0, 1],
-        [0, 2],
-        [1, 0],
-        [1, 1],
-    ]
+    assert segments.host_bounds.tolist() == [0, 2, 3, 4, 5, 8]
     assert segments.mask[0, 0, 3].tolist() == [False, False, False, True]

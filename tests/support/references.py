@@ -51,12 +51,12 @@ def assert_agree(found, expected, inputs, tolerance):
         assert error < tolerance, f"{name} is off by {error:.2g}"
 
 
-def naive_scan(x, dt, B, C, A):
+def naive_scan(x, dt, B, C, A, D):
     S, ys = 0, []
     for t in range(x.shape[1]):
         step = dt[:, t, :, None, None]
         S = (step * A[:, None, None]).exp() * S + step * torch.einsum("bn,bhp->bhnp", B[:, t], x[:, t])
-        ys.append(torch.einsum("bhnp,bn->bhp", S, C[:, t]))
+        ys.append(torch.einsum("bhnp,bn->bhp", S, C[:, t]) + D[:, None] * x[:, t])
     return torch.stack(ys, dim=1)
 
 
@@ -73,20 +73,22 @@ def naive_delta_rule(q, k, v, g, beta):
     return torch.stack(ys, dim=1)
 
 
+def naive_lstm(layer, x, cell=torch.float32):
+    """The cell state is rounded to the type `cell` at each step, and its gradient is not."""
+    h = c = x.new_zeros(len(x), layer.U.shape[1])
+    hs = []
+    for from_input in (x @ layer.W.T + layer.b).unbind(1):
+        i, f, g, o = (from_input + h @ layer.U.T).chunk(4, dim=-1)
+        c = f.sigmoid() * c + i.sigmoid() * g.tanh()
+        c = c + (c.to(cell) - c).detach()
+        h = o.sigmoid() * c.tanh()
+        hs.append(h)
+    return torch.stack(hs, dim=1)
+
+
 def lstm_pair():
     ours = LSTM(SHAPE.width, 40)
-
-    def naive(x):
-        h = c = x.new_zeros(len(x), 40)
-        hs = []
-        for t in range(x.shape[1]):
-            i, f, g, o = (x[:, t] @ ours.W.T + h @ ours.U.T + ours.b).chunk(4, dim=-1)
-            c = f.sigmoid() * c + i.sigmoid() * g.tanh()
-            h = o.sigmoid() * c.tanh()
-            hs.append(h)
-        return torch.stack(hs, dim=1)
-
-    return ours, naive
+    return ours, lambda x: naive_lstm(ours, x)
 
 
 def llama_pair():

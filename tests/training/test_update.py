@@ -1,5 +1,4 @@
 import contextlib
-import math
 import subprocess
 
 import numpy as np
@@ -12,7 +11,7 @@ from numscope.models.config import ModelConfig
 from numscope.models.language_model import LanguageModel
 from numscope.probes import probe_embeddings
 from numscope.training import probing
-from numscope.training.micro_batch import largest_fitting
+from numscope.training.micro_batch import halving
 from numscope.training.muon import Muon
 from numscope.training.update import accumulate, descend
 
@@ -54,9 +53,19 @@ def test_the_gradient_is_clipped_as_a_whole(clip, moved):
     assert [a.item(), b.item()] == pytest.approx(moved, rel=1e-5) and a.grad is None
 
 
-@pytest.mark.parametrize(("budget", "most", "rows"), [(20, 64, 16), (100, 64, 32), (20, 11, 11), (1, 64, 1)])
-def test_the_micro_batch_is_the_largest_tried_that_fits(budget, most, rows):
-    assert largest_fitting(lambda n: math.inf if n > 40 else 3 + n, budget, most) == rows
+@pytest.mark.parametrize(("most", "tried"), [(40, [29]), (10, [29, 15, 8]), (0, [29, 15, 8, 4, 2, 1])])
+def test_the_micro_batch_is_halved_while_memory_runs_out(most, tried):
+    calls = []
+
+    def attempt(rows):
+        calls.append(rows)
+        if rows > most:
+            raise torch.OutOfMemoryError
+        return "done"
+
+    with contextlib.nullcontext() if most else pytest.raises(torch.OutOfMemoryError):
+        assert halving(attempt, 29) == ("done", tried[-1])
+    assert calls == tried
 
 
 @pytest.mark.parametrize("dies", [False, True])

@@ -1,0 +1,113 @@
+"""How far a fused kernel or a compiled model is from the plain form in float32, and how far it may be.
+
+The fast form takes a whole micro-batch, as in training, so that what is checked is what was compiled and tuned.
+Only a sample of its rows gets a gradient, and the plain forms, which need far more memory, take only those.
+"""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from . import kernels
+from .language_model import LanguageModel
+from .layers import Mixer
+from .segments import Segments
+
+FLOOR, MARGIN = 0.05, 2
+SAMPLE_TOKENS = 512
+MODEL_SAMPLE_TIME = 256  # positions; a mixer alone is checked on whole rows
+
+Results = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Deviation:
+    """Both figures are distances from the plain form's result in float32, over the size of that result."""
+
+    where: str
+    error: float
+    """Of the fast form."""
+    rounding: float
+    """Of the plain form, at the fast form's precision."""
+
+    @property
+    def allowed(self) -> float:
+        return FLOOR + MARGIN * self.rounding
+
+    def __str__(self) -> str:
+        return f"{self.error:.0%} in {self.where}, where rounding explains {self.rounding:.0%}"
+
+
+def worst(deviations: list[Deviation]) -> Deviation:
+    return max(deviations, key=lambda each: each.error / each.allowed)
+
+
+def of_kernel(operation: str, mixer: Mixer, ids: Tensor, dtype: torch.dtype) -> list[Deviation]:
+    """Compare a mixer's output and gradients on random states, for a micro-batch with these segment ids."""
+    first = next(parameter for parameter in mixer.parameters() if parameter.ndim == 2)
+    device, sample = first.device, _sample_rows(*ids.shape)
+    generator = torch.Generator(device).manual_seed(0)
+    x = torch.randn(*ids.shape, first.shape[1], generator=generator, device=device)
+
+    def results(x: Tensor, ids: Tensor, rows: list[int] | slice, dtype: torch.dtype) -> Results:
+        x = x.detach().requires_grad_()
+        with torch.autocast(device.type, torch.bfloat16, enabled=dtype == torch.bfloat16):
+            y = mixer(x, Segments(ids, device))[rows]
+        upstream = torch.randn(y.shape, generator=generator.manual_seed(1), device=device)
+        names, parameters = zip(*mixer.named_parameters(), strict=True)
+        d_x, *gradients = torch.autograd.grad((y * upstream).sum(), [x, *parameters])
+        named = {f"the gradient of {name}": gradient for name, gradient in zip(names, gradients, strict=True)}
+        return {"the output": y.detach(), "the gradient of the input": d_x[rows]} | named
+
+    with kernels.fused([operation], device):
+        fast = results(x, ids, sample, dtype)
+    with kernels.fused((), device), torch.backends.cudnn.flags(enabled=False):
+        exact, rounded = (results(x[sample], ids[sample], slice(None), each) for each in (torch.float32, dtype))
+    return _compare(fast, rounded, exact)
+
+
+def of_model(model: LanguageModel, tokens: Tensor, labels: Tensor, segments: Tensor) -> list[Deviation]:
+    """Compare the gradient of each kind of weight on a micro-batch, with the model as it is set up to train."""
+    time = min(MODEL_SAMPLE_TIME, tokens.shape[1])
+    sample = (_sample_rows(len(tokens), time), slice(time))
+    sampled_labels = torch.full_like(labels, -1)
+    sampled_labels[sample] = labels[sample]
+
+    def gradients(*batch: Tensor) -> Results:
+        names, parameters = zip(*model.named_parameters(), strict=True)
+        by_kind = defaultdict(list)
+        for name, gradient in zip(names, torch.autograd.grad(model.loss(*batch), parameters), strict=True):
+            by_kind["the gradient of " + re.sub(r"^layers\.\d+\.", "", name)].append(gradient.flatten())
+        return {kind: torch.cat(parts) for kind, parts in by_kind.items()}
+
+    def plain_gradients(dtype: torch.dtype) -> Results:
+        in_training, model.compute_dtype = model.compute_dtype, dtype
+        try:
+            with kernels.fused((), model.head_weight.device), torch.compiler.set_stance("force_eager"):
+                return gradients(tokens[sample], labels[sample], segments[sample])
+        finally:
+            model.compute_dtype = in_training
+
+    fast = gradients(tokens, sampled_labels, segments)
+    return _compare(fast, plain_gradients(model.compute_dtype), plain_gradients(torch.float32))
+
+
+def _sample_rows(rows: int, time: int) -> list[int]:
+    """The first row and the last, and more between them if the rows are short."""
+    return torch.linspace(0, rows - 1, max(2, SAMPLE_TOKENS // time)).round().long().unique().tolist()
+
+
+def _compare(fast: Results, rounded: Results, exact: Results) -> list[Deviation]:
+    return [
+        Deviation(name, _relative_error(fast[name], expected), min(1.0, _relative_error(rounded[name], expected)))
+        for name, expected in exact.items()
+    ]
+
+
+def _relative_error(found: Tensor, expected: Tensor) -> float:
+    """Infinite for a NaN."""
+    error = (found.float() - expected.float()).norm() / expected.float().norm().clamp(min=1e-30)
+    return error.nan_to_num(torch.inf, torch.inf).item()
