@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Collection
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Self
@@ -20,6 +21,21 @@ LISTS = ("setup", "options", "cpu_options")
 # The scripts or the submission rely on these flags of sbatch; the training relies on the second lot too.
 RESERVED = "array clusters dependency error job-name nodes ntasks ntasks-per-node open-mode output wait"
 RESERVED_FOR_TRAINING = "cpus-per-task no-requeue signal time"
+GPU_OPTION = r"--gpus|--gres=.*gpu"
+
+
+@dataclass(frozen=True)
+class Allocation:
+    """What each element of a training array asks for, and how many runs it trains. Tasks and GPUs are a node's."""
+
+    nodes: int
+    tasks: int
+    gpus: int
+    cpus: int
+    pack: int
+
+    def __str__(self) -> str:
+        return f"{self.nodes} node(s), each with {self.gpus} GPU(s) and {self.tasks} task(s) of {self.cpus} CPU(s)"
 
 
 @dataclass(frozen=True)
@@ -76,21 +92,44 @@ class Cluster:
     def tasks_a_node(self) -> int:
         return max(1, self.gpus)
 
-    def fit(self, config: Config) -> Config:
-        """One rank for each task. A node that lacks its GPU or its kernels must fail, and not crawl for days."""
+    @property
+    def usual_allocation(self) -> Allocation:
+        """That of a run which leaves its hardware to the cluster file."""
+        return Allocation(self.nodes, self.tasks_a_node, self.gpus, self.cpus, self.pack)
+
+    def fit(self, config: Config, given: Collection[str] = ()) -> Config:
+        """Fill in the hardware that a run leaves open. A count of 1 is the default, and open unless its key is `given`.
+
+        A node that lacks its GPU or its kernels must fail, and not crawl for days.
+        """
+        devices, nodes = config.train.devices, config.train.nodes
         accelerator = config.train.accelerator
         if accelerator == "auto":
             accelerator = "cuda" if self.gpus else "cpu"
         unwatched = accelerator == "cuda" and config.train.kernels == "auto"  # nobody would read the warning
         train = replace(
             config.train,
-            devices=self.tasks_a_node,
-            nodes=self.nodes,
+            devices=devices if devices > 1 or "train.devices" in given else self.tasks_a_node,
+            nodes=nodes if nodes > 1 or "train.nodes" in given else self.nodes,
             threads=config.train.threads or self.cpus,
             accelerator=accelerator,
             kernels="fused" if unwatched else config.train.kernels,
         )
         return replace(config, train=train)
+
+    def allocation(self, fitted: Config) -> Allocation:
+        """Return what a run uses once `fit` has filled it in: a task for each rank, and a CPU for each thread."""
+        train = fitted.train
+        gpus = train.devices if train.accelerator == "cuda" else 0
+        if option := next((option for option in self.options if re.match(GPU_OPTION, option)), None):
+            if self.gpus not in (0, gpus):
+                raise UserError(
+                    f"A run uses {gpus} GPU(s) a node, and the cluster file's option {option} asks for its own. "
+                    "Remove that option, or leave out train.devices and train.accelerator."
+                )
+            gpus = self.gpus  # 0 leaves the asking to the option
+        pack = self.pack if train.devices * train.nodes == 1 else 1
+        return Allocation(train.nodes, train.devices, gpus, max(self.cpus, train.threads or 0), pack)
 
 
 def _value(key: str, spelt: Any) -> Any:

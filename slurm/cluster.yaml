@@ -1,4 +1,5 @@
 # Copy this to cluster.yaml in the folder that you submit from. Every key is optional.
+# A run's own train.devices, train.nodes, train.accelerator and train.threads win over gpus, nodes and cpus.
 partition: gpu
 account: null
 gpus: 4             # on each node, with one task for each; 0 trains on CPUs

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from .causes import START_MARK
-from .cluster import Cluster
+from .cluster import Allocation, Cluster
 from .folder import Job, Kind
 
 TEMPLATE = Path(__file__).with_name("job.sbatch.jinja")
@@ -22,16 +22,20 @@ def job_name(sweep: str, kind: Kind, store: Path | None = None) -> str:
     return f"{re.sub(r'[^A-Za-z0-9]+', '-', sweep).strip('-')[:32] or 'sweep'}-{kind}-{secrets.token_hex(4)}"
 
 
-def script(job: Job, cluster: Cluster, sweep_folder: Path, arguments: Sequence[str]) -> str:
+def script(
+    job: Job, cluster: Cluster, sweep_folder: Path, arguments: Sequence[str], allocation: Allocation | None = None
+) -> str:
     """`arguments` are a training array's run folders, or else those of `numscope`."""
     import jinja2
 
+    allocation = allocation or cluster.usual_allocation
     environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined)
     environment.filters["quote"] = lambda value: shlex.quote(str(value))
     return environment.from_string(TEMPLATE.read_text(encoding="utf-8")).render(
         job=job,
         cluster=cluster,
-        directives=_directives(job, cluster),
+        cpus=allocation.cpus,
+        directives=_directives(job, cluster, allocation),
         arguments=arguments,
         here=Path.cwd(),
         sweep_folder=sweep_folder.absolute(),
@@ -47,15 +51,15 @@ def identity(job: Job, sweep_folder: Path) -> list[str]:
     return [f"--job-name={job.slurm_name}", f"--output={log}", f"--error={log}"]
 
 
-def _directives(job: Job, cluster: Cluster) -> list[str]:
-    flags: dict[str, object] = {"account": cluster.account, "time": cluster.time, "cpus-per-task": cluster.cpus}
+def _directives(job: Job, cluster: Cluster, allocation: Allocation) -> list[str]:
+    flags: dict[str, object] = {"account": cluster.account, "time": cluster.time, "cpus-per-task": allocation.cpus}
     if job.kind == "train":
         flags |= {
             "array": f"0-{job.element(len(job.runs) - 1)}" + (f"%{cluster.at_once}" if cluster.at_once else ""),
             "partition": cluster.partition,
-            "nodes": cluster.nodes,
-            "ntasks-per-node": cluster.tasks_a_node,
-            "gres": cluster.gpus and ":".join(filter(None, ["gpu", cluster.gpu_type, str(cluster.gpus)])),
+            "nodes": allocation.nodes,
+            "ntasks-per-node": allocation.tasks,
+            "gres": allocation.gpus and ":".join(filter(None, ["gpu", cluster.gpu_type, str(allocation.gpus)])),
             "mem": cluster.memory,
             "signal": f"USR1@{cluster.warning}",
         }

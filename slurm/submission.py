@@ -1,13 +1,14 @@
 """A sweep on SLURM: a job that prepares the store, an array that waits for it, and a report that follows."""
 
 import logging
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from .. import atomic
 from ..errors import NumscopeError, UserError
-from .cluster import Cluster
+from .cluster import Allocation, Cluster
 from .estimate import estimate
 from .folder import Job, Kind, SweepFolder
 from .planning import Agenda, Work, measure
@@ -41,9 +42,11 @@ def rehearse(sweep: Sweep, out: Path, cluster: Cluster) -> Iterator[str]:
     sweep = _fitted(sweep, out, cluster)
     agenda = Agenda.of(sweep, measure(sweep, dry=True), SweepFolder(out))
     notes = [agenda.summary(), *estimate(agenda)]
-    if works := agenda.todo[: LONGEST_ARRAY * cluster.pack]:
-        job = agenda.record.new_job("train", "code/FROZEN", [work.entry.name for work in works], pack=cluster.pack)
-        yield script(job, cluster, out, [work.entry.folder for work in works])
+    if agenda.todo:
+        (allocation, works), *others = _arrays(agenda.todo, cluster)
+        job = agenda.record.new_job("train", "code/FROZEN", [work.entry.name for work in works], pack=allocation.pack)
+        yield script(job, cluster, out, [work.entry.folder for work in works], allocation)
+        notes += [f"Another array trains {len(more)} run(s), with {other}." for other, more in others]
         if sweep.preparation and not sweep.preparation.is_done:
             notes.append(f"A job before this one prepares {str(sweep.preparation.store)!r}.")
         elif any(work.size.fingerprint is None for work in agenda.todo):
@@ -54,7 +57,24 @@ def rehearse(sweep: Sweep, out: Path, cluster: Cluster) -> Iterator[str]:
 def _fitted(sweep: Sweep, out: Path, cluster: Cluster) -> Sweep:
     if "\\" in str(out.absolute()):
         raise UserError("SLURM cannot name an array's logs in a path with a backslash. Choose another --out.")
-    return replace(sweep, runs=[replace(run, config=cluster.fit(run.config)) for run in sweep.runs])
+    runs = [replace(run, config=cluster.fit(run.config, run.given)) for run in sweep.runs]
+    for allocation, count in Counter(cluster.allocation(run.config) for run in runs).items():
+        if allocation != cluster.usual_allocation:
+            logger.warning(
+                f"The train keys of {count} run(s) win over the cluster file: their jobs ask for {allocation}."
+            )
+    return replace(sweep, runs=runs)
+
+
+def _arrays(todo: list[Work], cluster: Cluster) -> Iterator[tuple[Allocation, list[Work]]]:
+    """Divide the runs among job arrays, since the elements of one array all get the same hardware."""
+    alike = defaultdict(list)
+    for work in todo:
+        alike[cluster.allocation(work.config)].append(work)
+    for allocation, works in alike.items():
+        most = LONGEST_ARRAY * allocation.pack
+        for first in range(0, len(works), most):
+            yield allocation, works[first : first + most]
 
 
 def _submit(sweep: Sweep, agenda: Agenda, cluster: Cluster) -> None:
@@ -68,11 +88,13 @@ def _submit(sweep: Sweep, agenda: Agenda, cluster: Cluster) -> None:
         return
     code = agenda.freeze()
 
-    def start(kind: Kind, arguments: Sequence[str], works: list[Work], *flags: str) -> str:
+    def start(
+        kind: Kind, arguments: Sequence[str], works: list[Work], *flags: str, allocation: Allocation | None = None
+    ) -> str:
         store = preparation.store if preparation and kind == "prepare" else None
-        job = agenda.add_job(kind, code, works, job_name(sweep.name, kind, store), cluster.pack if works else 1)
+        job = agenda.add_job(kind, code, works, job_name(sweep.name, kind, store), allocation.pack if allocation else 1)
         file = agenda.folder.path.absolute() / job.folder / "job.sbatch"
-        atomic.write_text(file, script(job, cluster, agenda.folder.path, arguments))
+        atomic.write_text(file, script(job, cluster, agenda.folder.path, arguments, allocation))
         try:
             job.slurm_id = sbatch(file, [*identity(job, agenda.folder.path), *flags])
         except NumscopeError as error:
@@ -88,10 +110,9 @@ def _submit(sweep: Sweep, agenda: Agenda, cluster: Cluster) -> None:
         # Without the second flag, a failed preparation would leave the array in the queue for ever.
         waiting = [f"--dependency=afterok:{preparing[-1]}", "--kill-on-invalid-dep=yes"]
     before_report = live("train", "report")  # an earlier report must not overwrite this one
-    most = LONGEST_ARRAY * cluster.pack
-    for first in range(0, len(agenda.todo), most):
-        works = agenda.todo[first : first + most]
-        before_report.append(start("train", [work.entry.folder for work in works], works, *waiting))
+    for allocation, works in _arrays(agenda.todo, cluster):
+        folders = [work.entry.folder for work in works]
+        before_report.append(start("train", folders, works, *waiting, allocation=allocation))
     following = [f"--dependency=afterany:{':'.join(before_report)}"] if before_report else []
     start("report", ["report", ".", "--out=report"], [], *following)
 

@@ -28,6 +28,8 @@ class PlannedRun:
     config: Config
     values: dict[str, Any]
     """Its settings along the sweep's axes, by dotted key."""
+    given: frozenset[str] = frozenset()
+    """The keys that the sweep's `set`, its axes or a flag gave, as opposed to a base config."""
 
     @property
     def folder(self) -> str:
@@ -76,8 +78,9 @@ class Sweep:
         if any(config.revised for config in configs):
             configs = as_begun(configs, [entry.config for entry in SweepFolder(out).read().runs], out)
         axes = _differing_keys(configs)
+        common = {*flatten(_section(file, "set")), *overrides}
         runs = [
-            run
+            replace(run, given=frozenset(common.union(*(choice.settings for choice in cell))))
             for cell, config in zip(cells, configs, strict=True)
             for run in _runs_of(name, cell, config, seeds, axes)
         ]

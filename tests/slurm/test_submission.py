@@ -1,0 +1,89 @@
+"""What a sweep's jobs ask of SLURM. Nothing here reaches it: sbatch is a stand-in that accepts every script."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+
+from numscope.cli import main
+from numscope.slurm import submission
+from support.sweeps import ADDITION, TINY, write_yaml
+
+FOUR_GPUS = {"gpus": 4, "gpu_type": "h100"}
+
+
+@pytest.fixture(autouse=True)
+def _without_slurm(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(submission, "sbatch", lambda script, flags: "1")
+    monkeypatch.chdir(tmp_path)
+
+
+def sweep(cluster, *flags, **keys):
+    write_yaml(Path("grid.yaml"), **{"set": TINY | ADDITION | {"train.batch": 64}} | keys)
+    if cluster:
+        write_yaml(Path("cluster.yaml"), **cluster)
+    return main(["sweep", "grid.yaml", "--out", "out", *flags])
+
+
+def asked(script):
+    """The nodes, the tasks on each, the GPUs and the CPUs of a task."""
+    flags = dict(line.removeprefix("#SBATCH --").partition("=")[::2] for line in script.splitlines())
+    assert f"srun --kill-on-bad-exit=1 --cpus-per-task={flags['cpus-per-task']} " in script
+    return int(flags["nodes"]), int(flags["ntasks-per-node"]), flags.get("gres"), int(flags["cpus-per-task"])
+
+
+def test_a_dry_run_without_a_cluster_file_asks_for_the_devices_given(capsys):
+    assert sweep(None, "--dry-run", "--train.devices", "8") == 0
+    assert asked(capsys.readouterr().out) == (1, 8, "gpu:8", 8)
+
+
+@pytest.mark.parametrize(
+    ("cluster", "flags", "expected"),
+    [
+        (FOUR_GPUS, "--train.devices 8", (1, 8, "gpu:h100:8", 8)),
+        (FOUR_GPUS, "--train.devices 1", (1, 1, "gpu:h100:1", 8)),
+        (FOUR_GPUS, "--train.nodes 2", (2, 4, "gpu:h100:4", 8)),
+        ({"nodes": 2}, "--train.nodes 1", (1, 1, "gpu:1", 8)),
+        (FOUR_GPUS, "--train.accelerator cpu", (1, 4, None, 8)),
+        (FOUR_GPUS, "--train.threads 12", (1, 4, "gpu:h100:4", 12)),
+        ({"gpus": 0}, "--train.devices 2", (1, 2, None, 8)),
+        ({"gpus": 0}, "--train.accelerator cuda", (1, 1, "gpu:1", 8)),
+        ({"gpus": 0, "options": ["--gpus-per-node=2"]}, "--train.accelerator cuda --train.devices 2", (1, 2, None, 8)),
+    ],
+)
+def test_a_job_asks_for_what_its_run_uses_and_warns_that_the_cluster_file_gave_way(capsys, cluster, flags, expected):
+    assert sweep(cluster, "--dry-run", *flags.split()) == 0
+    rehearsed, warning = capsys.readouterr()
+    assert sweep(cluster, "--slurm", *flags.split()) == 0
+    assert asked(rehearsed) == asked(Path("out/jobs/1-train/job.sbatch").read_text()) == expected
+    assert "win over the cluster file" in warning and warning in capsys.readouterr().err
+    train = yaml.safe_load(Path("out/jobs/1-train/0.yaml").read_text())["train"]
+    assert (train["nodes"], train["devices"]) == expected[:2]
+
+
+def test_a_base_config_that_spells_out_the_defaults_leaves_the_hardware_to_the_cluster_file(capsys):
+    write_yaml(Path("config.yaml"), train={"devices": 1, "nodes": 1, "accelerator": "auto", "threads": 1})
+    assert sweep(FOUR_GPUS | {"nodes": 2}, "--dry-run", base="config.yaml") == 0
+    script, warning = capsys.readouterr()
+    assert asked(script) == (2, 4, "gpu:h100:4", 8) and not warning
+
+
+def test_runs_on_other_hardware_get_their_own_array_and_only_those_on_one_device_are_packed(capsys):
+    keys = {"axes": {"train.devices": [1, 2]}, "seeds": 3}
+    assert sweep({"pack": 3}, "--dry-run", **keys) == 0
+    rehearsed = capsys.readouterr().out
+    assert "# Another array trains 3 run(s), with 1 node(s), each with 2 GPU(s)" in rehearsed
+    subprocess.run(["/bin/bash", "-n"], input=rehearsed, text=True, check=True)
+
+    assert sweep({"pack": 3}, "--slurm", **keys) == 0
+    one, two = (Path(f"out/jobs/{job}-train/job.sbatch").read_text() for job in (1, 2))
+    assert (asked(one), asked(two)) == ((1, 1, "gpu:1", 8), (1, 2, "gpu:2", 8))
+    assert "--array=0-0" in one and "--array=0-2" in two
+
+
+def test_an_option_that_asks_for_other_gpus_than_a_run_uses_is_refused(capsys):
+    assert sweep({"gpus": 4, "options": ["--gres=gpu:4"]}, "--slurm", "--train.devices", "8") == 2
+    assert "uses 8 GPU(s) a node, and the cluster file's option --gres=gpu:4" in capsys.readouterr().err
+    assert not Path("out").exists()
