@@ -82,11 +82,14 @@ def train(config: Config, out: str | Path) -> None:
 
 
 def _is_finished(folder: RunFolder, config: Config) -> bool:
+    """The last checkpoint's header and length are checked. Its tensors are read only if it has changed since."""
     if folder.status() != Status("finished"):
         return False
     try:
         if (last := checkpoint_path(folder, config.steps)).exists():
-            Checkpoint.open(last).arrays("")
+            checkpoint = Checkpoint.open(last)
+            if last.stat().st_mtime > (folder.path / "status.json").stat().st_mtime:
+                checkpoint.arrays("")
     except DamagedCheckpoint:
         return False  # so it is made again
     return True

@@ -1,5 +1,6 @@
 import json
 import math
+import os
 import shutil
 
 import numpy as np
@@ -112,6 +113,20 @@ def test_a_finished_run_is_left_as_it_is(store, copied):
     before = contents(copied)
     assert main(command(store, copied, train__micro_batch=2)) == 0
     assert contents(copied) == before
+
+
+def test_a_finished_run_is_recognised_without_reading_a_tensor(store, copied, monkeypatch, capsys):
+    monkeypatch.setattr(Checkpoint, "arrays", lambda *_: pytest.fail("the checkpoint was loaded"))
+    assert main(command(store, copied)) == 0
+    assert "finished already" in capsys.readouterr().err
+
+
+def test_a_finished_runs_truncated_checkpoint_is_made_again_though_its_date_is_old(store, finished, copied):
+    latest = copied / "checkpoints" / "step-12.safetensors"
+    os.truncate(latest, latest.stat().st_size - 1)
+    os.utime(latest, (0, 0))
+    assert main(command(store, copied)) == 0
+    assert_identical(copied, finished)
 
 
 def test_another_config_or_other_data_cannot_take_a_runs_folder(store, copied, tmp_path, capsys):
