@@ -1,19 +1,25 @@
-"""What a sweep will cost, in time and in disk, and what each figure rests on."""
+"""What a sweep will cost in time and in disk, what each figure rests on, and whether the disk has room."""
 
 import contextlib
+import logging
 import shutil
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator
-from pathlib import Path
 
 from ..errors import UserError
 from ..training.config import DEFAULTS, flatten
-from .planning import Agenda, Work
+from ..training.run_folder import RunFolder
+from .folder import SweepFolder
+from .planning import Agenda, Work, measure
+from .sweep import Sweep
 
 PEAK, PEAK_OF, ASSUMED_SHARE = 989e12, "an H100's bfloat16 peak", 0.3
 SHORTEST_STEP = 0.003  # seconds: however small the model, Python has to launch its kernels
 FLOAT = 4  # bytes
+REMEDIES = "Make room, choose another --out, start fewer runs with --only, or lower checkpoint.keep."
+
+logger = logging.getLogger(__name__)
 
 
 def estimate(agenda: Agenda) -> Iterator[str]:
@@ -36,21 +42,93 @@ def estimate(agenda: Agenda) -> Iterator[str]:
         )
         yield f"Time: about {_figure(sum(each))} {unit} for {len(each)} run{'s' * (len(each) > 1)}, from {basis}."
     if agenda.todo:
-        needed = sum(disk_bytes(work) for work in agenda.todo)
         yield (
-            f"Disk: at most {_figure(needed / 1e9)} GB, from the checkpoints and embeddings that the runs keep; "
-            f"a store is extra. {_figure(_free_bytes(agenda.folder.path) / 1e9)} GB are free."
+            f"Disk: about {_gigabytes(_needed_bytes(agenda))} more, for the checkpoints and embeddings that the runs "
+            f"keep, and up to {_gigabytes(max(map(disk_bytes, agenda.todo)))} in one run; a store is extra. "
+            f"{_gigabytes(_free_bytes(agenda))} are free."
+        )
+
+
+@contextlib.contextmanager
+def agenda_that_fits(sweep: Sweep, folder: SweepFolder) -> Iterator[Agenda]:
+    """Yield what there is to start, under the folder's lock. If it cannot fit the disk, raise and write nothing."""
+
+    def checked() -> Agenda:
+        agenda = Agenda.of(sweep, sizes, folder)
+        if shortage := _shortage(agenda):
+            raise UserError(f"{shortage}\n{REMEDIES}")
+        return agenda
+
+    sizes = measure(sweep, dry=False)
+    if not folder.file.exists():
+        checked()  # before the lock, which would make the folder
+    with folder.locked():
+        yield checked()
+
+
+def warn_of_a_full_disk(agenda: Agenda, at_once: int | None) -> None:
+    """Warn if the runs cannot fit, or could not if `at_once` of them saved together. None is all of them."""
+    if shortage := _shortage(agenda):
+        logger.warning(f"{shortage} {REMEDIES}")
+    elif agenda.todo and (most := _needed_bytes(agenda, saving=at_once)) > (free := _free_bytes(agenda)):
+        logger.warning(
+            f"The disk is tight: {_gigabytes(free)} are free, and runs that save at the same time may need "
+            f"{_gigabytes(most)}. A run that meets a full disk fails, and the same command resumes it."
         )
 
 
 def disk_bytes(work: Work) -> int:
-    """A whole checkpoint is the weights and up to two moments, and a new one is written before an old one goes."""
-    config, weights = work.config, FLOAT * work.size.parameters
-    regular = config.steps // config.checkpoint.every_steps
-    whole = min(config.checkpoint.keep + 1, regular + 2)
-    log_spaced = 1 + regular.bit_length()
-    probes = 1 + -(-config.steps // config.log.probe_every_steps)
-    return weights * (3 * whole + log_spaced) + probes * FLOAT * work.size.numbers * config.model.width
+    """Return the most that a run holds at any moment."""
+    return _kept_bytes(work, work.config.steps) + _spare_bytes(work)
+
+
+def _kept_bytes(work: Work, step: int) -> int:
+    """Return what a run has kept by this step: its latest checkpoints, log-spaced weights, and embeddings."""
+    config, keep = work.config, work.config.checkpoint.keep
+    saves = -(-step // config.checkpoint.every_steps)  # after that of step 0, which has the weights alone
+    log_spaced = 1 + max(0, saves - keep).bit_length()
+    probes = 1 + -(-step // config.log.probe_every_steps)
+    floats = log_spaced * work.size.parameters + probes * work.size.numbers * config.model.width
+    return min(saves, keep) * _checkpoint_bytes(work) + FLOAT * floats
+
+
+def _spare_bytes(work: Work) -> int:
+    """Return what a run holds besides while it saves, since an old checkpoint goes only when the new one is written."""
+    saves, keep = -(-work.config.steps // work.config.checkpoint.every_steps), work.config.checkpoint.keep
+    return _checkpoint_bytes(work) if saves > keep else FLOAT * work.size.parameters if saves == keep else 0
+
+
+def _checkpoint_bytes(work: Work) -> int:
+    """The weights, two moments for each of AdamW's, and one for each of Muon's."""
+    with_muon = work.size.in_layers if work.config.optim.name == "muon" else 0
+    return FLOAT * (3 * work.size.parameters - with_muon)
+
+
+def _needed_bytes(agenda: Agenda, saving: int | None = 1) -> int:
+    """Return what the runs to start and those under way have yet to write, while `saving` of them save at once."""
+    works = [*agenda.todo, *agenda.under_way]
+    spares = sorted(map(_spare_bytes, works), reverse=True)[:saving]
+    return sum(_unwritten_bytes(work, agenda.folder.run(work.entry)) for work in works) + sum(spares)
+
+
+def _unwritten_bytes(work: Work, run: RunFolder) -> int:
+    """Early weights that the user has removed count as written, since the run will not write them again."""
+    on_disk = 0
+    for file in (*run.checkpoints.glob("step-*.safetensors"), *run.embeddings().values()):
+        with contextlib.suppress(FileNotFoundError):  # a run that is under way removes its old checkpoints
+            on_disk += file.stat().st_size
+    written = max(on_disk, _kept_bytes(work, work.step) if work.step else 0)
+    return max(0, _kept_bytes(work, work.config.steps) - written)
+
+
+def _shortage(agenda: Agenda) -> str | None:
+    """Say by how much the runs cannot fit, even if they save one at a time. None if they can."""
+    if not agenda.todo or (needed := _needed_bytes(agenda)) <= (free := _free_bytes(agenda)):
+        return None
+    return (
+        f"The runs need about {_gigabytes(needed)} more for their checkpoints and embeddings, and the disk of "
+        f"{agenda.folder.path} has {_gigabytes(free)} free."
+    )
 
 
 def _measured_speeds(agenda: Agenda) -> dict[str, tuple[str, float]]:
@@ -76,8 +154,13 @@ def _kind(config: dict[str, object]) -> str:
     return repr(sorted((key, value) for key, value in flat.items() if key.startswith("model.") or key in keys))
 
 
-def _free_bytes(path: Path) -> int:
-    return shutil.disk_usage(next(p for p in (path.absolute(), *path.absolute().parents) if p.exists())).free
+def _free_bytes(agenda: Agenda) -> int:
+    runs = agenda.folder.path.absolute() / "runs"  # it may be a link to a larger disk
+    return shutil.disk_usage(next(path for path in (runs, *runs.parents) if path.exists())).free
+
+
+def _gigabytes(count: int) -> str:
+    return f"{_figure(count / 1e9)} GB"
 
 
 def _figure(value: float) -> str:

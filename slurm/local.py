@@ -14,9 +14,10 @@ from ..reports.wording import printable
 from ..terminal import progress
 from ..training.stopping import SIGNALS
 from .causes import ending, note_signal
+from .estimate import agenda_that_fits, warn_of_a_full_disk
 from .folder import Job, SweepFolder
 from .machine import Machine
-from .planning import Agenda, Work, measure
+from .planning import Work
 from .scheduler import outside_any_job
 from .status import Standing, Survey, progress_of
 from .sweep import Sweep
@@ -40,15 +41,14 @@ def run_here(sweep: Sweep, out: Path, at_once: int | None = None) -> list[Standi
         raise UserError("train.nodes is above 1, which needs --slurm.")
     if sweep.preparation:
         sweep.preparation.check()
-    sizes = measure(sweep, dry=False)
     with contextlib.ExitStack() as stack:
-        with folder.locked():
-            agenda = Agenda.of(sweep, sizes, folder)
+        with agenda_that_fits(sweep, folder) as agenda:
             logger.info("%s", agenda.summary())
             folder.write(agenda.record)
             if not agenda.todo:
                 return [standing for standing in agenda.others if standing.name in agenda.asked]
             machine = Machine.sharing(agenda.todo, at_once)
+            warn_of_a_full_disk(agenda, machine.at_once)
             works = [machine.fit(work) for work in agenda.todo]
             job = agenda.add_job("local", agenda.freeze(), works)
             stack.enter_context(folder.keeping_alive(job))

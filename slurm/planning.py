@@ -30,11 +30,13 @@ class Size:
     """The rows of the embeddings that are saved at each probe."""
     fingerprint: str | None
     """None while the store is still to be made."""
+    in_layers: int = 0
+    """The parameters outside the embeddings."""
 
 
 @dataclass(frozen=True)
 class Work:
-    """A run that is neither finished nor under way."""
+    """A run that is not finished."""
 
     entry: Entry
     config: Config
@@ -48,6 +50,8 @@ class Agenda:
     record: Record
     """As it will be written."""
     todo: list[Work]
+    under_way: list[Work]
+    """The runs that an earlier command has queued or started."""
     others: list[Standing]
     """The sweep's runs that are finished or under way."""
     asked: set[str]
@@ -65,7 +69,7 @@ class Agenda:
 
         planned = {run.name for run in sweep.runs}
         dropped = {name: entry for name, entry in begun.items() if name not in planned}
-        entries, todo, others = [], [], []
+        entries, todo, under_way, others = [], [], [], []
         for run in sweep.runs:
             size = sizes[run.name]
             # A new axis renames every run, and those that have begun are still the same runs.
@@ -75,10 +79,13 @@ class Agenda:
             name, place = (old.name, old.folder) if old else (run.name, run.folder)
             entries.append(Entry(name, place, run.values, run.config.to_dict(), run.config.steps))
             standing = standings[name] if name in begun else Standing(name, "not started")
+            work = Work(entries[-1], run.config, size, standing.step)
+            if standing.is_under_way:
+                under_way.append(work)
             if standing.state == "finished" or standing.is_under_way:
                 others.append(standing)
             else:
-                todo.append(Work(entries[-1], run.config, size, standing.step))
+                todo.append(work)
         asked = _matching([entry.name for entry in entries], sweep.only)
         deferred = sum(work.entry.name not in asked for work in todo)
         todo = [work for work in todo if work.entry.name in asked]
@@ -90,7 +97,7 @@ class Agenda:
             )
         axes = list(dict.fromkeys([*(survey.record.axes if dropped else []), *sweep.axes]))
         record = Record(sweep.name, axes, [*entries, *dropped.values()], [*survey.record.jobs])
-        return cls(survey, record, todo, others, asked, deferred)
+        return cls(survey, record, todo, under_way, others, asked, deferred)
 
     @property
     def folder(self) -> SweepFolder:
@@ -144,7 +151,8 @@ def measure(sweep: Sweep, dry: bool) -> dict[str, Size]:
         plan = Plan.of(config)
         vocabulary = (is_coming and preparation and preparation.recipe.vocab) or len(plan.vocabulary)
         parameters = plan.parameters if vocabulary == len(plan.vocabulary) else count_parameters(config, vocabulary)
-        return Size(parameters.total, len(plan.vocabulary.number_ids), plan.task.fingerprint if plan.task else None)
+        fingerprint = plan.task.fingerprint if plan.task else None
+        return Size(parameters.total, len(plan.vocabulary.number_ids), fingerprint, parameters.non_embedding)
 
     sizes = {}
     for run in sweep.runs:

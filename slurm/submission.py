@@ -9,7 +9,7 @@ from pathlib import Path
 from .. import atomic
 from ..errors import NumscopeError, UserError
 from .cluster import Allocation, Cluster
-from .estimate import estimate
+from .estimate import agenda_that_fits, estimate, warn_of_a_full_disk
 from .folder import Job, Kind, SweepFolder
 from .planning import Agenda, Work, measure
 from .scheduler import sbatch
@@ -26,11 +26,10 @@ def submit(sweep: Sweep, out: Path, cluster: Cluster) -> list[Job]:
     sweep, folder = _fitted(sweep, out, cluster), SweepFolder(out)
     if sweep.preparation:
         sweep.preparation.check()
-    sizes = measure(sweep, dry=False)
-    with folder.locked():
-        agenda = Agenda.of(sweep, sizes, folder)
+    with agenda_that_fits(sweep, folder) as agenda:
         for line in (agenda.summary(), *estimate(agenda)):
             logger.info("%s", line)
+        warn_of_a_full_disk(agenda, cluster.at_once)
         earlier = len(agenda.record.jobs)
         folder.write(agenda.record)
         _submit(sweep, agenda, cluster)
@@ -42,6 +41,7 @@ def rehearse(sweep: Sweep, out: Path, cluster: Cluster) -> Iterator[str]:
     sweep = _fitted(sweep, out, cluster)
     agenda = Agenda.of(sweep, measure(sweep, dry=True), SweepFolder(out))
     notes = [agenda.summary(), *estimate(agenda)]
+    warn_of_a_full_disk(agenda, cluster.at_once)
     if agenda.todo:
         (allocation, works), *others = _arrays(agenda.todo, cluster)
         job = agenda.record.new_job("train", "code/FROZEN", [work.entry.name for work in works], pack=allocation.pack)
