@@ -5,9 +5,10 @@ INSTALLED := $(BIN)/.numscope-installed
 
 # Only their Triton kernels are used, so nothing is compiled here. Their own pins conflict, hence --no-deps.
 KERNELS := fla-core==0.6.0 flash-linear-attention==0.6.0 mamba-ssm==2.3.2.post1
+TRITON := triton==3.7.1
 PURE_PYTHON := MAMBA_SKIP_CUDA_BUILD=TRUE MAMBA_FORCE_BUILD=TRUE
 
-.PHONY: install kernels demo test test-slow test-gpu lint wheels
+.PHONY: install kernels demo test test-slow test-null-gpu test-gpu lint gpu-kit wheels
 
 install: $(INSTALLED)
 
@@ -17,7 +18,7 @@ $(INSTALLED): pyproject.toml
 	touch $@
 
 kernels: install
-	$(BIN)/python -c 'import triton' 2>/dev/null || $(BIN)/python -m pip install triton==3.7.1
+	$(BIN)/python -c 'import triton' 2>/dev/null || $(BIN)/python -m pip install $(TRITON)
 	$(PURE_PYTHON) $(BIN)/python -m pip install --no-deps --no-build-isolation --no-cache-dir $(KERNELS)
 	@$(BIN)/python -c 'import sys, triton; from packaging.version import Version as V; \
 		sys.exit(V(triton.__version__) < V("3.7.1") and "The kernels are installed, but on Hopper they need Triton 3.7.1: upgrade torch.")'
@@ -31,6 +32,16 @@ test: install
 test-slow: kernels
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile -m slow
 
+# The CUDA build of torch goes into a folder of its own, so that the environment keeps the torch that it has.
+CUDA_TORCH := $(abspath $(BIN)/../cuda-torch)
+
+$(CUDA_TORCH)/installed: | install
+	$(BIN)/python -m pip install --upgrade --target $(CUDA_TORCH) torch==2.14.1
+	touch $@
+
+test-null-gpu: kernels $(CUDA_TORCH)/installed
+	OMP_NUM_THREADS=1 PYTHONPATH=$(CUDA_TORCH) tests/null_gpu/run $(BIN)/python -m pytest -n 2 --dist loadgroup tests/null_gpu
+
 # Installs nothing from a network: see docs/gpu.md.
 test-gpu:
 	PYTHON=$(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) tests/gpu/run
@@ -42,7 +53,10 @@ lint: install
 	mkdir -p .mypy_cache/view && ln -sfn ../.. .mypy_cache/view/numscope
 	cd .mypy_cache/view && $(abspath $(BIN))/mypy --config-file numscope/pyproject.toml numscope
 
-# What the GPU tests need beyond torch, Lightning, transformers and the usual scientific packages.
-wheels: install
-	$(PURE_PYTHON) $(BIN)/python -m pip wheel --no-deps --no-build-isolation --no-cache-dir --wheel-dir wheels \
-		$(KERNELS) jsonargparse docstring-parser typeshed-client unicode-rbnf
+# For a node without a network, whose Python has this version.
+NODE_PYTHON ?= 3.12
+
+gpu-kit: install
+	$(PURE_PYTHON) kit/build $(BIN)/python $(NODE_PYTHON) $(TRITON) $(KERNELS)
+
+wheels: gpu-kit

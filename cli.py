@@ -23,6 +23,7 @@ COMMANDS = {
     "probe": "measure how embeddings represent numbers",
     "report": "compare runs: tables, figures and an offline page",
     "export": "write a run's model as safetensors, or for transformers",
+    "doctor": "say whether this node can train, and how fast",
     "bench": "time training steps beside other libraries'",
 }
 

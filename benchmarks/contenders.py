@@ -18,6 +18,7 @@ from ..models.language_model import LanguageModel
 from ..models.segments import send
 from ..models.selection import Selection
 from ..training.config import Config
+from ..training.gpu import require_gpus, require_kernels_for, uses_gpus
 from ..training.hardware import compute_dtype
 from ..training.micro_batch import first_micro_batch, halving
 from ..training.optimizers import build_optimizers
@@ -25,6 +26,7 @@ from ..training.set_up import make_ready
 from ..training.update import SummedLoss, accumulate, descend
 from .peers import Builder
 
+SIZES = {"cpu": ("laptop/text", 4096), "cuda": ("paper/text", 128_256)}  # the config, and its vocabulary
 NUMBERS = 1000
 NUMBER_SHARE = 0.075  # of the tokens, as in financial news, which gives isolate-K many cuts
 
@@ -61,6 +63,15 @@ class Contender:
             value for optimizer in self.optimizers for state in optimizer.state.values() for value in state.values()
         ]
         return sum(tensor.nbytes for tensor in (*self.model.parameters(), *states))
+
+
+def default_device() -> torch.device:
+    """The GPU if there is one, or if this job should have one."""
+    if not uses_gpus("auto"):
+        return torch.device("cpu")
+    require_gpus(1)
+    require_kernels_for(device := torch.device("cuda"))
+    return device
 
 
 def random_store(path: Path, size: int) -> Path:

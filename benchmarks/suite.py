@@ -17,16 +17,13 @@ from ..models.language_model import LanguageModel
 from ..terminal import progress
 from ..training.config import Config
 from ..training.config_files import load_config
-from ..training.gpu import require_gpus, uses_gpus
 from ..training.micro_batch import ENOUGH_LSTM_ROWS
 from .cards import card_named
-from .contenders import Contender, ours, peer, random_store
+from .contenders import SIZES, Contender, default_device, ours, peer, random_store
 from .counting import Counts, count
 from .peers import GPU_PEERS, PEERS, Builder
-from .timing import Timing, race, save_profile, warmed_up
+from .timing import Timing, hours_for_10b_tokens, race, save_profile, warmed_up
 
-# The config and the vocabulary's size.
-SIZES = {"cpu": ("laptop/text", 4096), "cuda": ("paper/text", 128_256)}
 GPU_BATCH = 64  # rows: one of eight GPUs' share of the paper's batch
 CONTROLS = ("swap-numbers", "unigram", "isolate-1", "isolate-8", "context-2", "context-64")
 LONGER = 10
@@ -78,22 +75,6 @@ class Match:
     peers: dict[str, tuple[str, Builder]] | None = None
 
 
-def default_device() -> torch.device:
-    """The GPU if there is one, or if this job should have one."""
-    if not uses_gpus("auto"):
-        return torch.device("cpu")
-    require_gpus(1)
-    return torch.device("cuda")
-
-
-def bench_config(device: torch.device, store: Path, arch: str, keys: dict[str, Any]) -> Config:
-    """A few rows a step would hide that the LSTM needs many to keep a GPU busy."""
-    common: dict[str, Any] = {"model.arch": arch, "optim.name": "adamw", "optim.lr": 1e-4, "data.store": str(store)}
-    if device.type == "cuda":
-        common["train.batch"] = ENOUGH_LSTM_ROWS if arch == "lstm" else GPU_BATCH
-    return load_config([SIZES[device.type][0]], common | keys)
-
-
 def run_suite(
     only: Sequence[str], *, compile_: bool, rounds: int, profiles: Path | None
 ) -> tuple[list[Result], list[str]]:
@@ -134,7 +115,10 @@ class _Bench:
         return self.device.type == "cuda"
 
     def config(self, arch: str, keys: dict[str, Any]) -> Config:
-        return bench_config(self.device, self.store, arch, keys)
+        common = {"model.arch": arch, "optim.name": "adamw", "optim.lr": 1e-4, "data.store": str(self.store)}
+        if self.on_gpu:  # a few rows would hide that the LSTM needs many to keep a GPU busy
+            common["train.batch"] = ENOUGH_LSTM_ROWS if arch == "lstm" else GPU_BATCH
+        return load_config([SIZES[self.device.type][0]], common | keys)
 
     def matches(self) -> Iterator[Match]:
         for arch in PEERS:
@@ -195,7 +179,7 @@ class _Bench:
             peer_peak_bytes=theirs.peak_bytes,
             flops=flops,
             share_of_peak=flops / card.flops if card else None,
-            hours_for_10b_tokens=1e10 / mine.speed / 3600,
+            hours_for_10b_tokens=hours_for_10b_tokens(mine.speed),
             counted=counted,
         )
 

@@ -36,6 +36,10 @@ class Timing:
         return (high - low) / 2 / self.speed
 
 
+def hours_for_10b_tokens(tokens_per_second: float) -> float:
+    return 1e10 / tokens_per_second / 3600
+
+
 def warmed_up(contender: Contender) -> Contender:
     """Its compiling and tuning are done, and its loss is a number."""
     for _ in range(WARM_UP_STEPS):

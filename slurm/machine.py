@@ -24,8 +24,13 @@ class Machine:
         """Unless told, as many runs at a time as the GPUs hold, or else the cores and the memory."""
         import torch
 
+        from ..training.gpu import require_gpus, was_given_gpus
+
         cores = host.cores()
-        count = torch.cuda.device_count() if any(work.config.train.accelerator != "cpu" for work in works) else 0
+        may_use_gpus = any(work.config.train.accelerator != "cpu" for work in works)
+        if may_use_gpus and was_given_gpus():  # its runs will not know that they are in a job
+            require_gpus(1)
+        count = torch.cuda.device_count() if may_use_gpus else 0
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         gpus = visible.split(",")[:count] if visible else [str(index) for index in range(count)]
         devices = max(work.config.train.devices for work in works)

@@ -20,7 +20,8 @@ shift
 # This shell must outlive a signal: the tasks end with it, and they need time to save.
 trap : USR1 TERM
 
-# One task for each GPU.
+# One task for each GPU. In a job that holds GPUs, the trainer insists on them and on its fused kernels: on a node
+# that cannot use them it stops at once and says why.
 srun --kill-on-bad-exit=1 --cpus-per-task="$SLURM_CPUS_PER_TASK" \
   python -P -m numscope train "$@" --out "$run" \
   --train.devices "$SLURM_NTASKS_PER_NODE" --train.nodes "$SLURM_JOB_NUM_NODES"

@@ -35,7 +35,8 @@ def load_baseline(sources: Sequence[str | Path], overrides: Mapping[str, Any]) -
     if (method := own.pop("baseline.method", None)) is None:
         raise UserError("Choose a baseline with --method: frequency, ppmi or word2vec.")
     sizes = {key.partition(".")[2]: parsed(key, value, int) for key, value in own.items() if value is not None}
-    config = load_config([], {key: value for key, value in values.items() if key not in BUDGET_KEYS})
+    unused = {*BUDGET_KEYS, "model.kv_heads"}  # a baseline must not be refused over them
+    config = load_config([], {key: value for key, value in values.items() if key not in unused})
     return config, BaselineConfig(method, **sizes)
 
 

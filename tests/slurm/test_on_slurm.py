@@ -46,9 +46,9 @@ def modules(folder, **sources):
     return folder
 
 
-def submit_single_run(slurm, folder, python_path):
+def submit_single_run(slurm, folder, python_path, config="laptop/text"):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    command = ("sbatch", "--parsable", "--output=job.log", EXAMPLE.with_name("train.sbatch"), "run", "laptop/text")
+    command = ("sbatch", "--parsable", "--output=job.log", EXAMPLE.with_name("train.sbatch"), "run", config)
     return slurm.run(*command, cwd=folder, PYTHONPATH=python_path, PATH=path).strip()
 
 
@@ -167,6 +167,13 @@ def test_a_job_that_missed_its_warning_is_requeued_at_the_time_limit(slurm, tmp_
     wait_for(lambda: (tmp_path / "1").exists() or not slurm.run("squeue", "--noheader"))
     assert "DUE TO TIME LIMIT" in (tmp_path / "job.log").read_text()
     assert (tmp_path / "1").exists()
+
+
+def test_a_job_whose_gpu_is_of_no_use_ends_with_the_cause_and_never_trains(slurm, tmp_path):
+    submit_single_run(slurm, tmp_path, "", "laptop/addition-3digit")  # the cluster's GPUs are dummies
+    slurm.drain()
+    assert "numscope: No GPU can be used" in (tmp_path / "job.log").read_text()
+    assert not (tmp_path / "run").exists()
 
 
 def test_an_interactive_allocation_is_left_alone(slurm, tmp_path):

@@ -1,0 +1,45 @@
+"""These tests run under the null GPU (`make test-null-gpu`), where every value that is read from the device is 0."""
+
+import gc
+from pathlib import Path
+
+import pytest
+import torch
+
+from numscope.cli import main
+from numscope.training.module import Training
+from support import null_gpu
+
+collect_ignore_glob = [] if null_gpu.is_active() else ["test_*.py"]
+
+
+@pytest.fixture(autouse=True)
+def _fresh_card(monkeypatch):
+    gather = Training._gather
+
+    def gather_keeping_numbers(training, values):
+        """The stop signal and the held-out counts pass through the device, and would come back as zeros."""
+        gathered = gather(training, values)
+        for column, value in enumerate(values):
+            if not torch.is_tensor(value):
+                gathered[:, column] = float(value)
+        return gathered
+
+    monkeypatch.setattr(Training, "_gather", gather_keeping_numbers)
+    with null_gpu.without_tuning():
+        yield
+    torch.compiler.reset()
+    gc.collect()
+    torch.cuda.empty_cache()
+    torch.cuda.set_per_process_memory_fraction(1.0)
+
+
+@pytest.fixture(scope="session")
+def store(tmp_path_factory):
+    """Real text with many numbers, in Llama-3's whole vocabulary: this project's manual."""
+    out = tmp_path_factory.mktemp("stores") / "manual"
+    pages = sorted(Path(__file__).parents[2].glob("docs/*.md"))
+    corpus = out.with_name("manual.txt")
+    corpus.write_text("\n\n".join(page.read_text() for page in pages))
+    assert main(["prepare", str(corpus), "--out", str(out), "--held-out", "0.2"]) == 0
+    return out
