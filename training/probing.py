@@ -3,8 +3,12 @@
 import pickle
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError
+from contextlib import suppress
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
+from threading import Event
 
 import numpy as np
 
@@ -13,14 +17,34 @@ from ..probes import EmbeddingProbe, probe_embeddings
 WORTH_A_PROCESS = 2**18  # values in the table; a smaller one is probed in less time than a process takes to start
 
 
-def probe_file(file: Path, periods: Sequence[int]) -> EmbeddingProbe:
+def probe_file(file: Path, periods: Sequence[int], cancel: Event | None = None) -> EmbeddingProbe:
+    """Probe the embeddings in a .npy file. Once `cancel` is set, give up and raise CancelledError."""
+
+    def check_cancelled() -> None:
+        if cancel and cancel.is_set():
+            raise CancelledError
+
+    check_cancelled()
     embeddings = np.load(file)
     if embeddings.size >= WORTH_A_PROCESS:
         command = [sys.executable, "-P", "-m", __name__, str(file), *map(str, periods)]
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, start_new_session=True)
-        if done.returncode == 0:  # if not, as when SLURM signals all of a job's processes, it is done here
-            return pickle.loads(done.stdout)
-    return probe_embeddings(embeddings, periods=periods)
+        for _ in range(2):  # SLURM's SIGTERM ends the first, as it goes to all of a job's processes
+            if output := _output_of(command, check_cancelled):
+                return pickle.loads(output)
+    return probe_embeddings(embeddings, periods=periods, on_period=check_cancelled)
+
+
+def _output_of(command: list[str], while_waiting: Callable[[], None]) -> bytes | None:
+    """Run a command, and return its output or None if it failed. It is killed if `while_waiting` raises."""
+    with subprocess.Popen(command, stdin=DEVNULL, stdout=PIPE, stderr=DEVNULL, start_new_session=True) as process:
+        try:
+            while True:
+                while_waiting()
+                with suppress(subprocess.TimeoutExpired):
+                    output, _ = process.communicate(timeout=0.1)
+                    return output if process.returncode == 0 else None
+        finally:
+            process.kill()
 
 
 if __name__ == "__main__":

@@ -1,8 +1,10 @@
-"""Probing and writing, on a thread of their own, so that training does not wait for them."""
+"""Saving, probing and logging in the background, so that training does not wait for them."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import Any
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
+from threading import Event
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +19,7 @@ from .config import Config, base_of
 from .probing import probe_file
 from .retention import checkpoint_path, prune
 from .run_folder import Row, RunFolder
+from .stopping import Stopped
 from .wandb_log import WandbLog
 
 Embeddings = NDArray[np.float32]
@@ -24,64 +27,100 @@ Keeper = Callable[[], Row]  # saves an analysis, and returns its metrics
 
 
 class Recorder:
-    """Jobs run in the order given, and none after a failure. So a checkpoint vouches for every row before it."""
+    """Two threads, so that a checkpoint waits for nothing but the disk.
+
+    The saver writes embeddings, analyses and checkpoints. The logger adds its probe to a row, and then gives the row
+    to metrics.jsonl and W&B. Each runs its jobs in order, and none after one has failed. The rows that the logger has
+    not reached are saved with each checkpoint, and a resumed run begins with them.
+    """
 
     def __init__(self, folder: RunFolder, config: Config, task: Task, wandb: WandbLog) -> None:
         self.folder, self.config, self.task, self.wandb = folder, config, task, wandb
         self.headline = ""
         """The latest probe, in a few words."""
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix="recorder")
+        self._saver = ThreadPoolExecutor(1, thread_name_prefix="saver")
+        self._logger = ThreadPoolExecutor(1, thread_name_prefix="logger")
+        self._failures: dict[ThreadPoolExecutor, Exception] = {}
         self._saving: list[Future[None]] = []
-        self._failure: Exception | None = None
+        self._pending: deque[Row] = deque()
+        self._stopping = Event()
+
+    def __enter__(self) -> Self:
+        for row in self.folder.pending():
+            self._queue(row)
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        """Finish every job, and raise if one failed. A run that was told to stop leaves its probes for later."""
+        if isinstance(error, Stopped | KeyboardInterrupt):
+            self._hurry()
+        try:
+            self._saver.shutdown()
+            self._logger.shutdown()
+        except KeyboardInterrupt:
+            self._hurry()
+            raise
+        self._raise_failure()
+        self.folder.sync_metrics(self._pending.copy())
 
     def record(self, step: int, metrics: Row, embeddings: Embeddings | None, analysed: Sequence[Keeper] = ()) -> None:
         """Log a row. With `embeddings`, save and probe them too."""
-        self._submit(self._write_row, step, metrics, embeddings, analysed)
+        self._raise_failure()
+        self._submit(self._saver, self._prepare_row, step, metrics, embeddings, analysed)
 
     def save(self, step: int, snapshot: Callable[[], Arrays]) -> None:
         wait(self._saving)  # one copy of the state at a time
-        self._saving = [self._submit(self._write_checkpoint, step, snapshot())]
-
-    def close(self) -> None:
-        """Finish every job, and raise if one failed."""
-        self._thread.shutdown()
         self._raise_failure()
+        self._saving = [self._submit(self._saver, self._write_checkpoint, step, snapshot())]
 
-    def _submit(self, job: Callable[..., None], step: int, *arguments: Any) -> Future[None]:
+    def _hurry(self) -> None:
+        self._stopping.set()
+        self.wandb.hurry()
+
+    def _submit(self, thread: ThreadPoolExecutor, job: Callable[..., None], step: int, *arguments: Any) -> Future[None]:
         def guarded() -> None:
-            if self._failure:
+            if thread in self._failures:
                 return
             try:
                 job(step, *arguments)
             except OSError as error:
-                self._failure = NumscopeError(
+                self._failures[thread] = NumscopeError(
                     f"Could not write step {step:,} into {self.folder.path}: {error.strerror or error}. "
                     "The earlier checkpoints are whole, and the same command resumes."
                 )
             except Exception as error:
-                self._failure = error
+                self._failures[thread] = error
 
-        self._raise_failure()
-        return self._thread.submit(guarded)
+        return thread.submit(guarded)
 
     def _raise_failure(self) -> None:
-        if self._failure:
-            raise self._failure
+        for failure in list(self._failures.values()):
+            if not isinstance(failure, CancelledError):
+                raise failure
 
-    def _write_row(self, step: int, metrics: Row, embeddings: Embeddings | None, analysed: Sequence[Keeper]) -> None:
-        row, result = {"step": step, "tokens": step * self.config.tokens_per_step, **metrics}, None
+    def _prepare_row(self, step: int, metrics: Row, embeddings: Embeddings | None, analysed: Sequence[Keeper]) -> None:
+        row = {"step": step, "tokens": step * self.config.tokens_per_step, **metrics}
         _require_finite(step, {**row, "embeddings": 0 if embeddings is None else embeddings})
         if embeddings is not None:
             self.folder.save_embeddings(step, embeddings)
-            if not (periods := self.task.periods):
+            if not self.task.periods:
                 row |= key_frequency_metrics(embeddings)
-            elif len(embeddings) >= MIN_ROWS:
-                result = probe_file(self.folder.embeddings()[step], periods)
-                row |= result.metrics()
-            self.headline = self._headline(row) or self.headline
         for keep in analysed:
             row |= keep()
+        self._queue(row)
+
+    def _queue(self, row: Row) -> None:
+        self._pending.append(row)
+        self._submit(self._logger, self._log_row, row["step"], row)
+
+    def _log_row(self, step: int, row: Row) -> None:
+        file, periods, result = self.folder.embeddings_at(step), self.task.periods, None
+        if periods and len(self.task.vocabulary.number_ids) >= MIN_ROWS and file.exists():
+            result = probe_file(file, periods, self._stopping)
+            row = row | result.metrics()
+        self.headline = self._headline(row) or self.headline
         self.folder.append_metrics(row)
+        self._pending.popleft()
         self.wandb.log(row, result)
 
     def _headline(self, row: Row) -> str:
@@ -92,7 +131,7 @@ class Recorder:
 
     def _write_checkpoint(self, step: int, arrays: Arrays) -> None:
         _require_finite(step, arrays)
-        self.folder.sync_metrics()
+        self.folder.sync_metrics(self._pending.copy())
         write_checkpoint(
             checkpoint_path(self.folder, step),
             arrays,

@@ -147,7 +147,7 @@ def _recording(folder: RunFolder, config: Config, task: Task, wandb_id: str) -> 
     folder.set_status(Status("running"))
     wandb = WandbLog(folder, config, wandb_id)
     try:
-        with contextlib.closing(Recorder(folder, config, task, wandb)) as recorder:
+        with Recorder(folder, config, task, wandb) as recorder:
             yield recorder
     except BaseException as error:
         folder.set_ended_by(error)

@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -50,6 +50,10 @@ class RunFolder:
         return self.path / "metrics.jsonl"
 
     @property
+    def pending_file(self) -> Path:
+        return self.path / "pending.jsonl"
+
+    @property
     def report_file(self) -> Path:
         return self.path / "report.html"
 
@@ -90,31 +94,35 @@ class RunFolder:
             self.set_status(Status("stopped" if by_request else "failed", str(error) or type(error).__name__))
 
     def metrics(self) -> list[Row]:
-        """One row for each logged step. A last line without its newline was cut short, and is left out."""
-        if not self.metrics_file.exists():
-            return []
-        rows = []
-        for number, line in enumerate(self.metrics_file.read_bytes().split(b"\n")[:-1], start=1):
-            try:
-                rows += [json.loads(line)] if line.strip() else []
-            except ValueError as error:
-                raise UserError(f"{self.metrics_file}, line {number}, is not JSON. Mend or remove it.") from error
-        return rows
+        """One row for each logged step."""
+        return _read_rows(self.metrics_file)
 
     def append_metrics(self, row: Row) -> None:
         with self.metrics_file.open("a", encoding="utf-8") as file:
             file.write(json.dumps(row) + "\n")
 
-    def sync_metrics(self) -> None:
-        """Force the rows to disk, so that no checkpoint outlives the rows before it."""
+    def pending(self) -> list[Row]:
+        """Return the saved rows that are not in metrics.jsonl yet, because they wait for a probe."""
+        logged = max((row["step"] for row in self.metrics()), default=-1)
+        return [row for row in _read_rows(self.pending_file) if row["step"] > logged]
+
+    def sync_metrics(self, pending: Sequence[Row] = ()) -> None:
+        """Force the logged and the pending rows to disk, so that no checkpoint outlives the rows before it."""
         atomic.sync(self.metrics_file)
+        if pending:
+            _write_rows(self.pending_file, pending)
+        else:
+            self.pending_file.unlink(missing_ok=True)
 
     def embeddings(self) -> dict[int, Path]:
         """The saved number embeddings by step, in rising order."""
         return files_by_step(self.path / "embeddings", ".npy")
 
+    def embeddings_at(self, step: int) -> Path:
+        return self.path / "embeddings" / f"step-{step}.npy"
+
     def save_embeddings(self, step: int, embeddings: NDArray[np.floating]) -> None:
-        target = self.path / "embeddings" / f"step-{step}.npy"
+        target = self.embeddings_at(step)
         target.parent.mkdir(exist_ok=True)
         with atomic.replacing(target) as partial, partial.open("wb") as file:
             np.save(file, embeddings)
@@ -128,8 +136,8 @@ class RunFolder:
 
     def rewind(self, step: int) -> None:
         """Forget what was recorded after `step`, since a resumed run records it again."""
-        kept = [row for row in self.metrics() if row["step"] <= step]
-        atomic.write_text(self.metrics_file, "".join(json.dumps(row) + "\n" for row in kept))
+        _write_rows(self.metrics_file, [row for row in self.metrics() if row["step"] <= step])
+        self.sync_metrics([row for row in self.pending() if row["step"] <= step])
         for saved_at, file in self.embeddings().items():
             if saved_at > step:
                 file.unlink()
@@ -168,6 +176,23 @@ def files_by_step(folder: Path, suffix: str) -> dict[int, Path]:
     pattern = re.compile(rf"step-(\d+){re.escape(suffix)}")
     found = {int(match[1]): file for file in folder.glob("step-*") if (match := pattern.fullmatch(file.name))}
     return dict(sorted(found.items()))
+
+
+def _read_rows(file: Path) -> list[Row]:
+    """A last line without its newline was cut short, and is left out."""
+    if not file.exists():
+        return []
+    rows = []
+    for number, line in enumerate(file.read_bytes().split(b"\n")[:-1], start=1):
+        try:
+            rows += [json.loads(line)] if line.strip() else []
+        except ValueError as error:
+            raise UserError(f"{file}, line {number}, is not JSON. Mend or remove it.") from error
+    return rows
+
+
+def _write_rows(file: Path, rows: Sequence[Row]) -> None:
+    atomic.write_text(file, "".join(json.dumps(row) + "\n" for row in rows))
 
 
 def _read_mapping(file: Path) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import netrc
 import os
 import shlex
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlsplit
@@ -15,6 +16,7 @@ from .config import Config
 from .run_folder import Row, RunFolder
 
 PATIENCE_SECONDS = 60
+HURRIED_SECONDS = 10  # SLURM kills a job 30 after its SIGTERM, and it must requeue itself before that
 
 logger = logging.getLogger(__name__)
 
@@ -22,7 +24,7 @@ logger = logging.getLogger(__name__)
 class WandbLog:
     def __init__(self, folder: RunFolder, config: Config, run_id: str) -> None:
         """`run_id` stays the same over resumes, which makes them one run in W&B."""
-        self._folder, self._run = folder, None
+        self._folder, self._run, self._patience = folder, None, PATIENCE_SECONDS
         mode = config.wandb.mode if config.wandb.mode != "auto" else os.environ.get("WANDB_MODE", "auto")
         if mode != "disabled":
             self._attempt("start", lambda: self._start(config, run_id, mode))
@@ -30,6 +32,10 @@ class WandbLog:
     def log(self, row: Row, probe: EmbeddingProbe | None) -> None:
         if self._run and not self._attempt("log", lambda: self._send(row, probe)):
             self._run = None
+
+    def hurry(self) -> None:
+        """Wait less long for W&B from now on, also in a call that has begun."""
+        self._patience = HURRIED_SECONDS
 
     def finish(self, succeeded: bool) -> None:
         if run := self._run:
@@ -92,11 +98,12 @@ class WandbLog:
             except Exception as error:
                 failures.append(in_a_line(error))
 
-        thread = threading.Thread(target=guarded, daemon=True)
+        thread, began = threading.Thread(target=guarded, daemon=True), time.monotonic()
         thread.start()
-        thread.join(PATIENCE_SECONDS)
+        while thread.is_alive() and time.monotonic() < began + self._patience:
+            thread.join(0.1)
         if thread.is_alive():
-            failures.append(f"no answer in {PATIENCE_SECONDS} s")
+            failures.append(f"no answer in {self._patience} s")
         if failures:
             logger.warning("W&B could not %s (%s). %s has every row.", what, failures[0], self._folder.metrics_file)
         return not failures

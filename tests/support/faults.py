@@ -23,7 +23,23 @@ def die_while_saving():
     atomic.sync = dying
 
 
-def before_step(step, action):
+def die_after_saving_ahead_of_probes(step):
+    """The probe of step 6 never ends. A signal asks for the checkpoint of `step`, and SIGKILL follows that at once."""
+    from numscope.training import recorder
+
+    probe_file, write_checkpoint = recorder.probe_file, recorder.write_checkpoint
+
+    def dying(path, arrays, **about):
+        write_checkpoint(path, arrays, **about)
+        if about["step"] == step:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    recorder.probe_file = lambda file, *rest: time.sleep(600) if file.stem == "step-6" else probe_file(file, *rest)
+    recorder.write_checkpoint = dying
+    signal_at(step - 1, signal.SIGTERM)
+
+
+def before_step(step, action, patch=setattr):
     batch = TextTask.batch
 
     def interrupted(task, asked):
@@ -31,7 +47,7 @@ def before_step(step, action):
             action()
         return batch(task, asked)
 
-    TextTask.batch = interrupted
+    patch(TextTask, "batch", interrupted)
 
 
 def hold_at(step):

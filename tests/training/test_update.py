@@ -61,15 +61,14 @@ def test_the_micro_batch_is_the_largest_tried_that_fits(budget, most, rows):
 
 @pytest.mark.parametrize("dies", [False, True])
 def test_a_probe_in_another_process_gives_the_same_figures_even_if_that_dies(tmp_path, monkeypatch, dies):
-    statuses, run = [], subprocess.run
+    processes, popen = [], subprocess.Popen
 
     def watched(command, **options):
-        done = run(["false"] if dies else command, **options)
-        statuses.append(done.returncode)
-        return done
+        processes.append(popen(["false"] if dies else command, **options))
+        return processes[-1]
 
     monkeypatch.setattr(probing, "WORTH_A_PROCESS", 1)
-    monkeypatch.setattr(probing.subprocess, "run", watched)
+    monkeypatch.setattr(probing.subprocess, "Popen", watched)
     np.save(tmp_path / "e.npy", embeddings := np.random.default_rng(0).normal(size=(20, 4)))
     assert probing.probe_file(tmp_path / "e.npy", (2, 12)) == probe_embeddings(embeddings, periods=(2, 12))
-    assert statuses == [dies]
+    assert [process.returncode for process in processes] == ([1, 1] if dies else [0])
