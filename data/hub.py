@@ -24,6 +24,9 @@ WAITS = (1, 2, 4, 8, 16)
 
 _ADDRESS = re.compile(rf"{HUB}(?:datasets/)?(?P<repo>[\w.-]+/[\w.-]+)(?:@(?P<revision>[^/]+))?(?:/(?P<path>.*))?")
 _NOT_DATA = re.compile(r"(.*/)?(\..*|readme.*|licen[cs]e.*|dataset_infos?\.json)", re.IGNORECASE)
+# hf_xet raises RuntimeError for everything, and names its storage ("CAS") if a request failed. Older versions
+# name it for a full disk too: "CAS service error : IO Error".
+_XET_REQUEST_FAILED = re.compile(r"CAS (client|service) error(?! : IO Error)", re.IGNORECASE)
 
 T = TypeVar("T")
 
@@ -164,6 +167,9 @@ def refusal(what: str, error: BaseException) -> UserError | None:
 
 
 def is_of_the_hub(error: BaseException) -> bool:
+    """Return True if a request failed, and False for a bug or a full disk."""
+    if isinstance(error, RuntimeError) and _XET_REQUEST_FAILED.search(str(error)):
+        return True
     # The HTTP library's classes differ between versions of huggingface_hub.
     return type(error).__module__.startswith(("httpx", "huggingface_hub"))
 

@@ -1,4 +1,5 @@
 import io
+import resource
 import time
 
 import pyarrow
@@ -6,6 +7,7 @@ import pyarrow.parquet
 import pytest
 
 from numscope.data import staging
+from numscope.data.hub import dataset_files, patiently
 from numscope.data.prepare import Recipe, prepare, summary
 from numscope.errors import NumscopeError, UserError
 from support.hub import REPO, serving
@@ -84,6 +86,44 @@ def test_a_fault_in_every_kind_of_request_changes_nothing(hub, make, expected, w
     assert make().fingerprint == expected
     assert [kind for kind, _ in hub.faults if fault != "cut" or "HEAD" not in kind] == []
     assert fault != 429 or waits[0] == 7
+
+
+@pytest.mark.parametrize("fault", [403, 429, 503, "drop", "cut"])
+def test_a_fault_in_xet_storage_changes_nothing(hub, make, expected, waits, fault):
+    hub.xet, hub.faults = True, [("/reconstructions/", fault), ("/chunks/", fault)] * 2
+    assert make().fingerprint == expected
+    assert waits and not hub.faults
+
+
+def test_an_outage_of_xet_storage_is_explained(hub, make):
+    hub.xet, hub.faults = True, [("/chunks/", 503)] * 100
+    with pytest.raises(NumscopeError, match=r"503.*Repeat the command to resume"):
+        make()
+
+
+def test_a_download_from_xet_storage_that_cannot_be_written_is_not_retried(hub, waits, tmp_path):
+    hub.xet, limits = True, resource.getrlimit(resource.RLIMIT_FSIZE)
+    hub.commit({"large.txt": bytes(2**23)})
+    _, (file,) = dataset_files(f"{DATASET}/large.txt", None)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2**22, limits[1]))
+    try:
+        with pytest.raises(RuntimeError, match="File too large"), file.fetched(tmp_path):
+            pass
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not waits
+
+
+@pytest.mark.parametrize(
+    "message", ["a bug", "Data processing error: CAS service error : IO Error: No space left on device (os error 28)"]
+)
+def test_a_bug_or_a_full_disk_under_an_older_hf_xet_is_not_retried(waits, message):
+    def request():
+        raise RuntimeError(message)
+
+    with pytest.raises(RuntimeError):
+        patiently("a file", request)
+    assert not waits
 
 
 def test_an_outage_is_resumed_at_the_first_commit_without_fetching_again(hub, make, expected, monkeypatch):

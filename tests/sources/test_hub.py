@@ -47,6 +47,13 @@ def test_rows_come_from_the_host_that_the_hub_points_to_which_never_sees_the_tok
     assert hub.visits == {("127.0.0.1", "Bearer hf_made_up"), ("localhost", None)}
 
 
+def test_a_fault_in_xet_storage_does_not_end_the_download_of_a_model(hub):
+    hub.xet, hub.faults = True, [("/chunks/", 503)]
+    folder = model_folder(locate(REPO))
+    assert not hub.faults
+    assert all((folder / file.name).read_bytes() == file.read_bytes() for file in Path("model").glob("*.safetensors"))
+
+
 def test_a_server_without_ranges_costs_the_one_shard(hub):
     hub.serves_ranges = False
     assert_array_equal(read(REPO).embeddings, WANTED[BARE])

@@ -12,6 +12,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 REPO = "lab/corpus"
 PAGE = 2
+XET_CHUNK = 2**16
 
 
 @dataclass
@@ -26,6 +27,8 @@ class Hub:
     serves_ranges: bool = True
     storage: str = ""
     """Another address of this server, to which it redirects for weights, as the hub does."""
+    xet: bool = False
+    """Whether files lie in Xet storage, from which hf_xet downloads them."""
     bytes_sent: int = 0
     visits: set[tuple[str, str | None]] = field(default_factory=set)
     """Each host name that it was asked by, with the authorization that came along."""
@@ -50,6 +53,8 @@ class _Handler(BaseHTTPRequestHandler):
             return None
         if isinstance(self.fault, int):
             return self._send(self.fault, b"{}", {"Retry-After": "7"} if self.fault == 429 else {})
+        if address.path.startswith("/xet/"):
+            return self._xet(*address.path.split("/")[-2:])
         route = rf"(?:/api)?(?:/datasets|/models)?/{REPO}(?:/(revision|tree|resolve)/([^/]+)/?(.*))?"
         if not (match := re.fullmatch(route, unquote(address.path))):
             return self._missing("RepoNotFound")
@@ -87,6 +92,9 @@ class _Handler(BaseHTTPRequestHandler):
         if content is None:
             return self._missing("EntryNotFound")
         headers = {"X-Repo-Commit": commit, "ETag": f'"{hashlib.sha256(content).hexdigest()}"'}
+        if self.server.hub.xet:
+            headers["X-Xet-Hash"] = hashlib.sha256(content).hexdigest()
+            headers["X-Xet-Refresh-Route"] = f"{self.server.hub.url}/xet/token/read"
         if self.server.hub.storage and self.path.endswith(".safetensors"):
             linked = {"Location": f"{self.server.hub.storage}{self.path}?signed", "X-Linked-Size": len(content)}
             return self._send(302, b"", headers | linked)
@@ -96,6 +104,30 @@ class _Handler(BaseHTTPRequestHandler):
             headers["Content-Range"] = f"bytes {first}-{last}/{len(content)}"
             return self._send(206, content[first : last + 1], headers)
         return self._send(200, content[::-1] if self.fault == "garble" else content, headers)
+
+    def _xet(self, kind, name):
+        """hf_xet asks for a token, for the chunks that make up a file, and for those chunks."""
+        hub = self.server.hub
+        if kind == "token":
+            access = {"X-Xet-Cas-Url": f"{hub.url}/xet", "X-Xet-Access-Token": "-", "X-Xet-Token-Expiration": 2**32}
+            return self._send(200, b"{}", access)
+        contents = (content for files in hub.commits.values() for content in files.values())
+        content = next(content for content in contents if hashlib.sha256(content).hexdigest() == name)
+        chunks = [content[start : start + XET_CHUNK] for start in range(0, len(content), XET_CHUNK)]
+        # A chunk's header: version 0, its stored length, no compression, and its length.
+        stored = b"".join(2 * (b"\0" + len(chunk).to_bytes(3, "little")) + chunk for chunk in chunks)
+        if kind == "chunks":
+            return self._send(206, stored)
+        if int(re.match(r"bytes=(\d+)", self.headers.get("Range", "bytes=0"))[1]) >= len(content):
+            return self._send(416, b"")
+        every = {"start": 0, "end": len(chunks)}
+        ranges = [{"chunks": every, "bytes": {"start": 0, "end": len(stored) - 1}}]
+        plan = {
+            "offset_into_first_range": 0,
+            "terms": [{"hash": name, "unpacked_length": len(content), "range": every}],
+            "xorbs": {name: [{"url": f"{hub.url}/xet/chunks/{name}", "ranges": ranges}]},
+        }
+        return self._send(200, json.dumps(plan).encode())
 
     def _missing(self, code):
         self._send(404, b"{}", {"X-Error-Code": code})
@@ -128,10 +160,13 @@ def serving(monkeypatch, cache) -> Iterator[Hub]:
             "HF_HUB_OFFLINE": False,
             "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
             "HF_HUB_DISABLE_TELEMETRY": True,
+            "HF_HUB_DISABLE_XET": False,
         }
         for name, value in settings.items():
             monkeypatch.setattr(constants, name, value)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.setenv("HF_XET_CACHE", str(cache / "xet"))
+        monkeypatch.setenv("HF_XET_CLIENT_RETRY_MAX_ATTEMPTS", "0")  # its own retries take minutes
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield hub
