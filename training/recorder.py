@@ -46,7 +46,9 @@ class Recorder:
         self._stopping = Event()
 
     def __enter__(self) -> Self:
-        for row in self.folder.pending():
+        logged, pending = self.folder.metrics(), self.folder.pending()
+        self._submit(self._logger, self._resend, 0, logged)
+        for row in pending:
             self._queue(row)
         return self
 
@@ -114,14 +116,21 @@ class Recorder:
         self._submit(self._logger, self._log_row, row["step"], row)
 
     def _log_row(self, step: int, row: Row) -> None:
-        file, periods, result = self.folder.embeddings_at(step), self.task.periods, None
+        file, periods = self.folder.embeddings_at(step), self.task.periods
         if periods and len(self.task.vocabulary.number_ids) >= MIN_ROWS and file.exists():
-            result = probe_file(file, periods, self._stopping)
-            row = row | result.metrics()
+            row = row | probe_file(file, periods, self._stopping).metrics()
         self.headline = self._headline(row) or self.headline
         self.folder.append_metrics(row)
         self._pending.popleft()
-        self.wandb.log(row, result)
+        self.wandb.log(row)
+
+    def _resend(self, _: int, rows: Sequence[Row]) -> None:
+        """Give W&B the rows of the run's earlier starts."""
+        for row in rows:
+            if self._stopping.is_set():
+                raise CancelledError
+            self.wandb.log(row)
+        self.wandb.supersede_earlier_starts()
 
     def _headline(self, row: Row) -> str:
         base = base_of(self.config.to_dict())

@@ -145,7 +145,7 @@ def _in_words(kernels_in_use: dict[str, str]) -> str:
 def _recording(folder: RunFolder, config: Config, task: Task, wandb_id: str) -> Iterator[Recorder]:
     """However the block ends, everything is written out before W&B is told, and the status says how."""
     folder.set_status(Status("running"))
-    wandb = WandbLog(folder, config, wandb_id)
+    wandb = WandbLog(folder, config, wandb_id, task.periods)
     try:
         with Recorder(folder, config, task, wandb) as recorder:
             yield recorder

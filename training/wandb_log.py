@@ -1,4 +1,8 @@
-"""Weights & Biases. It never asks a question, and no failure of it ends a run: metrics.jsonl has every row."""
+"""Weights & Biases. It never asks a question, and no failure of it ends a run: metrics.jsonl has every row.
+
+W&B's curve is a copy of metrics.jsonl: each start of a run first sends the rows that W&B lacks. An offline start lacks
+them all, since `wandb sync` writes each folder over the run's history from the first line on.
+"""
 
 import logging
 import netrc
@@ -6,12 +10,17 @@ import os
 import shlex
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
+import numpy as np
+
 from ..errors import in_a_line
-from ..probes import EmbeddingProbe
+from ..probes import EmbeddingProbe, PeriodProbe, fourier
+from ..probes.table import Table
 from .config import Config
 from .run_folder import Row, RunFolder
 
@@ -22,16 +31,29 @@ logger = logging.getLogger(__name__)
 
 
 class WandbLog:
-    def __init__(self, folder: RunFolder, config: Config, run_id: str) -> None:
+    def __init__(self, folder: RunFolder, config: Config, run_id: str, periods: Sequence[int]) -> None:
         """`run_id` stays the same over resumes, which makes them one run in W&B."""
         self._folder, self._run, self._patience = folder, None, PATIENCE_SECONDS
+        self._periods, self._sent_step = periods, -1
         mode = config.wandb.mode if config.wandb.mode != "auto" else os.environ.get("WANDB_MODE", "auto")
         if mode != "disabled":
             self._attempt("start", lambda: self._start(config, run_id, mode))
 
-    def log(self, row: Row, probe: EmbeddingProbe | None) -> None:
-        if self._run and not self._attempt("log", lambda: self._send(row, probe)):
+    def log(self, row: Row) -> None:
+        """Send a row, unless W&B has its step from an earlier start."""
+        if self._run and row["step"] > self._sent_step and not self._attempt("log", lambda: self._send(row)):
             self._run = None
+
+    def supersede_earlier_starts(self) -> None:
+        """Mark their folders as synced, once their rows are sent again.
+
+        `wandb sync` then skips them. It would stop at one that a kill has cut short, and never reach the later ones.
+        """
+        if run := self._run:
+            with suppress(OSError):
+                for file in self._folder.path.glob("wandb/offline-run-*/*.wandb"):
+                    if not file.parent.samefile(run.settings.sync_dir):
+                        file.with_suffix(".wandb.synced").touch()
 
     def hurry(self) -> None:
         """Wait less long for W&B from now on, also in a call that has begun."""
@@ -76,17 +98,16 @@ class WandbLog:
         # W&B drops a row whose own step goes back, as it does after a resume. So `tokens` is the axis.
         run.define_metric("tokens")
         run.define_metric("*", step_metric="tokens")
-        self._run = run
+        self._run, self._sent_step = run, run.summary.get("step", -1)
         if not run.offline:
             logger.info("W&B: %s", run.url)
 
-    def _send(self, row: Row, probe: EmbeddingProbe | None) -> None:
-        import wandb
-
-        from ..reports.figures import spectrum_figure
-
+    def _send(self, row: Row) -> None:
         assert self._run is not None
-        self._run.log(row | ({"probe/spectrum": wandb.Image(spectrum_figure(probe))} if probe else {}))
+        file = self._folder.embeddings_at(row["step"])
+        if self._periods and any(key.startswith("probe/") for key in row) and file.exists():
+            row = row | {"probe/spectrum": _spectrum_picture(file, self._periods)}
+        self._run.log(row)
 
     def _attempt(self, what: str, action: Callable[[], None]) -> bool:
         """Give up on an action that raises or hangs, as W&B's do when its helper process or the network dies."""
@@ -107,6 +128,19 @@ class WandbLog:
         if failures:
             logger.warning("W&B could not %s (%s). %s has every row.", what, failures[0], self._folder.metrics_file)
         return not failures
+
+
+def _spectrum_picture(file: Path, periods: Sequence[int]) -> Any:
+    """Draw the spectrum of saved embeddings. That needs a Fourier transform, and none of the probe's slow measures."""
+    import matplotlib.pyplot  # noqa: F401  (wandb.Image uses it without importing it)
+    import wandb
+
+    from ..reports.figures import spectrum_figure
+
+    table = Table.of(np.load(file))
+    spectrum, unmeasured = tuple(fourier.spectrum(table)), dict.fromkeys(periods, PeriodProbe())
+    n, dim = table.rows.shape
+    return wandb.Image(spectrum_figure(EmbeddingProbe(n, dim, seed=0, periods=unmeasured, spectrum=spectrum)))
 
 
 def _has_key(settings: Any) -> bool:

@@ -1,5 +1,6 @@
 """Faults for a training process to suffer. Each is a `before` of `support.training.start`."""
 
+import multiprocessing
 import os
 import signal
 import time
@@ -8,6 +9,7 @@ from pathlib import Path
 
 from numscope import atomic
 from numscope.data.text import TextTask
+from support.training import wait_for_step
 
 
 def die_while_saving():
@@ -60,6 +62,16 @@ def signal_at(step, number):
     before_step(step, lambda: os.killpg(0, number))
 
 
+def signal_once_logged(out, step):
+    """SIGTERM in the update after `step`, when the rows up to that are in metrics.jsonl."""
+
+    def stop():
+        wait_for_step(out, step, multiprocessing.current_process())
+        os.killpg(0, signal.SIGTERM)
+
+    before_step(step, stop)
+
+
 def analyse_slowly_at(step):
     from numscope.training import analysing
 
@@ -86,3 +98,8 @@ def kill_wandb_at(step):
             os.kill(pid, signal.SIGKILL)
 
     before_step(step, kill)
+
+
+def kill_wandb_and_hold_at(step):
+    hold_at(step)
+    kill_wandb_at(step)

@@ -108,7 +108,7 @@ def test_a_resumed_run_is_one_wandb_run(store, out, log):
     assert [(run.run_id, run.run_group, run.tags) for run in runs] == 2 * [
         (RunFolder(out).info()["wandb_id"], "a group", ["one", "two"])
     ]
-    assert [row["step"] for file in files for row in wandb_offline.read(file)[1]] == list(range(13))
+    assert [row["step"] for row in wandb_offline.read(files[-1])[1]] == list(range(13))
 
 
 @pytest.mark.slow
