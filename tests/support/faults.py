@@ -1,5 +1,6 @@
 """Faults for a training process to suffer. Each is a `before` of `support.training.start`."""
 
+import multiprocessing
 import os
 import signal
 import time
@@ -8,6 +9,7 @@ from pathlib import Path
 
 from numscope import atomic
 from numscope.data.text import TextTask
+from support.training import wait_for_step
 
 
 def die_while_saving():
@@ -23,7 +25,23 @@ def die_while_saving():
     atomic.sync = dying
 
 
-def before_step(step, action):
+def die_after_saving_ahead_of_probes(step):
+    """The probe of step 6 never ends. A signal asks for the checkpoint of `step`, and SIGKILL follows that at once."""
+    from numscope.training import recorder
+
+    probe_file, write_checkpoint = recorder.probe_file, recorder.write_checkpoint
+
+    def dying(path, arrays, **about):
+        write_checkpoint(path, arrays, **about)
+        if about["step"] == step:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    recorder.probe_file = lambda file, *rest: time.sleep(600) if file.stem == "step-6" else probe_file(file, *rest)
+    recorder.write_checkpoint = dying
+    signal_at(step - 1, signal.SIGTERM)
+
+
+def before_step(step, action, patch=setattr):
     batch = TextTask.batch
 
     def interrupted(task, asked):
@@ -31,7 +49,7 @@ def before_step(step, action):
             action()
         return batch(task, asked)
 
-    TextTask.batch = interrupted
+    patch(TextTask, "batch", interrupted)
 
 
 def hold_at(step):
@@ -42,6 +60,16 @@ def hold_at(step):
 def signal_at(step, number):
     """To the whole process group, as a terminal and SLURM send it."""
     before_step(step, lambda: os.killpg(0, number))
+
+
+def signal_once_logged(out, step):
+    """SIGTERM in the update after `step`, when the rows up to that are in metrics.jsonl."""
+
+    def stop():
+        wait_for_step(out, step, multiprocessing.current_process())
+        os.killpg(0, signal.SIGTERM)
+
+    before_step(step, stop)
 
 
 def analyse_slowly_at(step):
@@ -70,3 +98,8 @@ def kill_wandb_at(step):
             os.kill(pid, signal.SIGKILL)
 
     before_step(step, kill)
+
+
+def kill_wandb_and_hold_at(step):
+    hold_at(step)
+    kill_wandb_at(step)
