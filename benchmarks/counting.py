@@ -95,7 +95,9 @@ class _Operators(TorchDispatchMode):
 
 def _arithmetic(operator: Any, args: Any, kwargs: dict[str, Any], result: Any) -> tuple[int, bool]:
     """An operator's FLOPs by torch's own formulas, and whether they are in float32."""
-    if not (formula := flop_registry.get(operator.overloadpacket)):
+    formula = flop_registry.get(operator.overloadpacket)
+    # Its formula for a convolution's gradient ignores groups, and would charge a peer's short ones a thousandfold.
+    if formula is None or operator.overloadpacket is torch.ops.aten.convolution_backward:
         return 0, False
     factors = [arg for arg in args if not isinstance(arg, torch.dtype)]
     options = {key: value for key, value in kwargs.items() if key not in ("out", "out_dtype")}

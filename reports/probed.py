@@ -58,15 +58,23 @@ class Probed:
         }
 
 
-def probe_source(source: Source, options: Options | None = None, advance: Callable[[], object] | None = None) -> Probed:
-    """Without options, this repeats what training logs. `advance` is called `work(source, options)` times."""
+def probe_source(
+    source: Source,
+    options: Options | None = None,
+    advance: Callable[[], object] | None = None,
+    known: EmbeddingProbe | None = None,
+) -> Probed:
+    """Without options, this repeats what training logs. `advance` is called `work(source, options)` times.
+
+    `known` is the result for the source's own embeddings, if the caller has it already.
+    """
     options = options or Options()
     periods = _periods(source, options)
     focus = options.focus or _default_focus(source, periods)
     tokens = {row["step"]: row["tokens"] for row in source.run.rows if "tokens" in row} if source.run else {}
 
-    def measure(embeddings: ArrayLike, step: int | None) -> State:
-        result = probe_embeddings(
+    def measure(embeddings: ArrayLike, step: int | None, known: EmbeddingProbe | None = None) -> State:
+        result = known or probe_embeddings(
             embeddings,
             periods=periods,
             counts=source.counts,
@@ -81,7 +89,7 @@ def probe_source(source: Source, options: Options | None = None, advance: Callab
         with one_blas_thread():
             return State(result, best_plane(Table.of(embeddings), focus, options.seed), step, tokens.get(step))
 
-    probed = Probed(source, focus, _headlines(source, periods, focus), measure(source.embeddings, source.step))
+    probed = Probed(source, focus, _headlines(source, periods, focus), measure(source.embeddings, source.step, known))
     if not (options.every_step and source.run):
         return probed
     earlier = [measure(read_array(file), step) for step, file in sorted(source.run.embeddings.items())[:-1]]

@@ -101,7 +101,7 @@ class Survey:
         if live:
             return _in(live, standing)
         # A log knows more than a status, unless the run was taken up by hand since.
-        if log.exists() and _changed_at(log) >= _changed_at(run.path / "status.json"):
+        if log.exists() and _changed_at(log) >= _changed_at(run.status_file):
             return _in(ending(log), standing)
         if job.slurm_id and standing.state == "not started":
             return _in(("cancelled", self._why_never_started()), standing)

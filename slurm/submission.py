@@ -120,5 +120,5 @@ def _submit(sweep: Sweep, agenda: Agenda, cluster: Cluster) -> None:
 def _is_reported(agenda: Agenda) -> bool:
     """Whether a report was written after the last run ended."""
     page = agenda.folder.path / "report" / "report.html"
-    ends = [agenda.folder.run(entry).path / "status.json" for entry in agenda.record.runs]
+    ends = [agenda.folder.run(entry).status_file for entry in agenda.record.runs]
     return page.exists() and all(end.stat().st_mtime <= page.stat().st_mtime for end in ends if end.exists())

@@ -1,5 +1,6 @@
 """Probing saved embeddings in another process, where the solver's Python cannot hold up the training loop's."""
 
+import json
 import pickle
 import subprocess
 import sys
@@ -9,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
 from threading import Event
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +19,9 @@ from ..probes import EmbeddingProbe, probe_embeddings
 WORTH_A_PROCESS = 2**18  # values in the table; a smaller one is probed in less time than a process takes to start
 
 
-def probe_file(file: Path, periods: Sequence[int], cancel: Event | None = None) -> EmbeddingProbe:
+def probe_file(
+    file: Path, periods: Sequence[int], cancel: Event | None = None, counts: list[int] | None = None
+) -> EmbeddingProbe:
     """Probe the embeddings in a .npy file. Once `cancel` is set, give up and raise CancelledError."""
 
     def check_cancelled() -> None:
@@ -26,12 +30,13 @@ def probe_file(file: Path, periods: Sequence[int], cancel: Event | None = None) 
 
     check_cancelled()
     embeddings = np.load(file)
+    options: dict[str, Any] = {"periods": periods, "counts": counts}
     if embeddings.size >= WORTH_A_PROCESS:
-        command = [sys.executable, "-P", "-m", __name__, str(file), *map(str, periods)]
+        command = [sys.executable, "-P", "-m", __name__, str(file), json.dumps(options)]
         for _ in range(2):  # SLURM's SIGTERM ends the first, as it goes to all of a job's processes
             if output := _output_of(command, check_cancelled):
                 return pickle.loads(output)
-    return probe_embeddings(embeddings, periods=periods, on_period=check_cancelled)
+    return probe_embeddings(embeddings, **options, on_period=check_cancelled)
 
 
 def _output_of(command: list[str], while_waiting: Callable[[], None]) -> bytes | None:
@@ -48,4 +53,4 @@ def _output_of(command: list[str], while_waiting: Callable[[], None]) -> bytes |
 
 
 if __name__ == "__main__":
-    pickle.dump(probe_embeddings(np.load(sys.argv[1]), periods=map(int, sys.argv[2:])), sys.stdout.buffer)
+    pickle.dump(probe_embeddings(np.load(sys.argv[1]), **json.loads(sys.argv[2])), sys.stdout.buffer)

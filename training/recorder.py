@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from ..data.tasks import Task
 from ..errors import NumscopeError
 from ..probes.key_frequencies import key_frequency_metrics
-from ..probes.results import metric_key
+from ..probes.results import EmbeddingProbe, metric_key
 from ..probes.table import MIN_ROWS
 from .checkpoint import Arrays, write_checkpoint
 from .config import Config, base_of
@@ -38,6 +38,8 @@ class Recorder:
         self.folder, self.config, self.task, self.wandb = folder, config, task, wandb
         self.headline = ""
         """The latest probe, in a few words."""
+        self.last_probe: EmbeddingProbe | None = None
+        """That of the last step, with what frequency alone gives, so that the report need not repeat it."""
         self._saver = ThreadPoolExecutor(1, thread_name_prefix="saver")
         self._logger = ThreadPoolExecutor(1, thread_name_prefix="logger")
         self._failures: dict[ThreadPoolExecutor, Exception] = {}
@@ -118,7 +120,11 @@ class Recorder:
     def _log_row(self, step: int, row: Row) -> None:
         file, periods = self.folder.embeddings_at(step), self.task.periods
         if periods and len(self.task.vocabulary.number_ids) >= MIN_ROWS and file.exists():
-            row = row | probe_file(file, periods, self._stopping).metrics()
+            if step == self.config.steps:
+                probe = self.last_probe = probe_file(file, periods, self._stopping, self.task.number_counts)
+            else:
+                probe = probe_file(file, periods, self._stopping)
+            row = row | probe.metrics()
         self.headline = self._headline(row) or self.headline
         self.folder.append_metrics(row)
         self._pending.popleft()

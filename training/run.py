@@ -14,6 +14,7 @@ from ..data.text import TextTask
 from ..models import kernels
 from ..models.architectures import TOLERANCE, size_error
 from ..models.language_model import LanguageModel
+from ..probes.results import EmbeddingProbe
 from ..probes.table import MIN_ROWS
 from .checkpoint import Checkpoint, DamagedCheckpoint
 from .claim import check_claim
@@ -88,7 +89,7 @@ def _is_finished(folder: RunFolder, config: Config) -> bool:
     try:
         if (last := checkpoint_path(folder, config.steps)).exists():
             checkpoint = Checkpoint.open(last)
-            if last.stat().st_mtime > (folder.path / "status.json").stat().st_mtime:
+            if last.stat().st_mtime > folder.status_file.stat().st_mtime:
                 checkpoint.arrays("")
     except DamagedCheckpoint:
         return False  # so it is made again
@@ -162,10 +163,10 @@ def _recording(folder: RunFolder, config: Config, task: Task, wandb_id: str) -> 
 
     folder.set_status(Status("finished"))
     wandb.finish(succeeded=True)
-    _report(folder)
+    _report(folder, recorder.last_probe)
 
 
-def _report(folder: RunFolder) -> None:
+def _report(folder: RunFolder, last_probe: EmbeddingProbe | None = None) -> None:
     from ..reports.run_report import write_run_report
 
-    logger.info("Finished. The report is %s", write_run_report(folder))
+    logger.info("Finished. The report is %s", write_run_report(folder, last_probe))

@@ -46,6 +46,10 @@ class RunFolder:
         return self.path / "run.json"
 
     @property
+    def status_file(self) -> Path:
+        return self.path / "status.json"
+
+    @property
     def metrics_file(self) -> Path:
         return self.path / "metrics.jsonl"
 
@@ -81,11 +85,10 @@ class RunFolder:
         atomic.write_json(self.info_file, {"format": FORMAT, **info})
 
     def status(self) -> Status | None:
-        file = self.path / "status.json"
-        return Status(**_read_mapping(file)) if file.exists() else None
+        return Status(**_read_mapping(self.status_file)) if self.status_file.exists() else None
 
     def set_status(self, status: Status) -> None:
-        atomic.write_json(self.path / "status.json", asdict(status))
+        atomic.write_json(self.status_file, asdict(status))
 
     def set_ended_by(self, error: BaseException) -> None:
         """Say why the run ended early, if that can be written: the disk may be full."""

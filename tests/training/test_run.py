@@ -43,6 +43,17 @@ def test_a_model_learns_a_markov_chain_down_to_its_entropy(store, out, arch, opt
     assert 0.6 < last["held_out/loss"] < 0.8  # log 2, less a little where the two successors are the same
 
 
+def test_the_report_reuses_the_last_probe_and_is_the_one_that_the_files_give(tmp_path, out, monkeypatch):
+    arguments = command(tiny_store(tmp_path / "store", numbers=40), out, train__steps=1)
+    with monkeypatch.context() as patch:
+        patch.delattr("numscope.reports.probed.probe_embeddings")
+        assert main(arguments) == 0
+    page = (out / "report.html").read_text()
+    (out / "report.html").unlink()
+    assert main(arguments) == 0
+    assert (out / "report.html").read_text() == page and "frequency" in page
+
+
 def test_wandb_gets_every_row_against_tokens_and_probe_py_repeats_the_last(out, capsys, caplog):
     keys = ["--train.steps=3", "--train.batch=4", "--log.every_steps=1", "--log.held_out_rows=4", "--model.width=32"]
     assert main(["train", "laptop/addition-9digit", *keys, "--out", str(out)]) == 0
