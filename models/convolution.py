@@ -47,6 +47,8 @@ class _Convolution(torch.autograd.Function):
         x, taps, bias, positions = ctx.saved_tensors
         recent = _recent(x, positions)
         d_sum = torch.ops.aten.silu_backward(d_y.to(taps.dtype), _weighted(recent, taps, bias)).to(x.dtype)
+        # A view of its memory makes the compiler store it, where it would store the sum in float32 and derive it again.
+        d_sum = d_sum.as_strided(d_sum.shape, d_sum.stride()) if d_sum.is_cuda else d_sum
         d_x = _weighted(_coming(d_sum, positions), taps, None)
         d_taps = torch.stack([(d_sum.to(taps.dtype) * earlier).sum((0, 1)) for earlier in recent])
         return d_x.to(x.dtype), d_taps, None if bias is None else d_sum.sum((0, 1), dtype=bias.dtype), None

@@ -41,9 +41,13 @@ class _SummedLoss(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, hidden: Tensor, weight: Tensor, labels: Tensor, compiled: bool) -> Tensor:
         size, cast = _chunk_size(hidden, weight), weight.to(hidden.dtype)
-        loss, d_hidden, d_weight = weight.new_zeros(()), torch.empty_like(hidden), torch.zeros_like(weight)
-        in_place = hidden.is_cpu and hidden.dtype == weight.dtype
-        chunk = _chunk_in_place if in_place else partial(_chunk, _compiled_softmax if compiled else _softmax)
+        loss, d_hidden = weight.new_zeros(()), torch.empty_like(hidden)
+        if hidden.is_cpu and hidden.dtype == weight.dtype:
+            d_weight = weight.new_zeros(weight.T.shape).T  # a CPU adds the products to its transpose faster
+            chunk = partial(_chunk_in_place, hidden.new_empty(size, len(weight)))
+        else:
+            d_weight = torch.zeros_like(weight)
+            chunk = partial(_chunk, _compiled_softmax if compiled else _softmax)
         for h, y, d_h in zip(hidden.split(size), labels.split(size), d_hidden.split(size), strict=True):
             loss += chunk(h, cast, y, d_h, d_weight)
         ctx.save_for_backward(d_hidden, d_weight)
@@ -66,9 +70,9 @@ def _chunk(softmax: Softmax, h: Tensor, weight: Tensor, labels: Tensor, d_h: Ten
     return loss
 
 
-def _chunk_in_place(h: Tensor, weight: Tensor, labels: Tensor, d_h: Tensor, d_weight: Tensor) -> Tensor:
+def _chunk_in_place(room: Tensor, h: Tensor, weight: Tensor, labels: Tensor, d_h: Tensor, d_weight: Tensor) -> Tensor:
     """The same in the fewest passes over the logits, for a CPU: the softmax's divisor is applied to `h` instead."""
-    logits = h @ weight.T
+    logits = torch.mm(h, weight.T, out=room[: len(h)])
     at_label = logits.sub_(logits.amax(1, keepdim=True)).gather(1, labels[:, None])
     total = logits.exp_().sum(1, keepdim=True)
     scaled_gradient = logits.scatter_add_(1, labels[:, None], -total)

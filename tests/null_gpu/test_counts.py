@@ -22,9 +22,9 @@ CUDA, VOCABULARY, GIB = torch.device("cuda"), 128_256, 2**30
 # Rows at a time, launches, GB moved and GiB: docs/speed.md's figures, and about 3% more.
 BUDGETS = {
     "transformer": (32, 1560, 400, 27),
-    "gdn": (32, 3280, 580, 33),
+    "gdn": (32, 3330, 575, 30),
     "mamba2": (32, 5620, 785, 35),
-    "lstm": (256, 700, 900, 48),
+    "lstm": (256, 370, 1000, 43),
 }
 
 

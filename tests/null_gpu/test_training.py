@@ -98,7 +98,7 @@ def test_a_run_whose_memory_runs_out_halves_its_micro_batch_and_goes_on(store, o
 
     def take_most_of_the_memory(training):
         torch.cuda.empty_cache()
-        taken.append(torch.empty(torch.cuda.mem_get_info()[0] - 9 * 2**30, dtype=torch.uint8, device="cuda"))
+        taken.append(torch.empty(torch.cuda.mem_get_info()[0] - 6 * 2**30, dtype=torch.uint8, device="cuda"))
 
     monkeypatch.setattr(Training, "on_train_start", take_most_of_the_memory)
     assert train(out, data__store=store, model__arch="lstm", model__width=512, log__every_steps=1) == 0
