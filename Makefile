@@ -46,12 +46,13 @@ test-null-gpu: kernels $(CUDA_TORCH)/installed
 test-gpu:
 	PYTHON=$(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) tests/gpu/run
 
-# mypy names a package after its folder, so it is shown the checkout under the package's name.
+# mypy and import-linter name a package after its folder, so they are shown the checkout under the package's name.
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	mkdir -p .mypy_cache/view && ln -sfn ../.. .mypy_cache/view/numscope
 	cd .mypy_cache/view && $(abspath $(BIN))/mypy --config-file numscope/pyproject.toml numscope
+	PYTHONPATH=.mypy_cache/view $(BIN)/lint-imports --no-cache
 
 # For a node without a network, whose Python has this version.
 NODE_PYTHON ?= 3.12

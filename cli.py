@@ -7,9 +7,11 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from . import __version__
 from .errors import NumscopeError, UserError, did_you_mean
+from .flags import Parser
+from .plugins import load_plugin
 from .terminal import show_notes
+from .version import __version__
 
 # Each is a module of commands/ with `main(arguments)`, imported only when it is called.
 COMMANDS = {
@@ -59,6 +61,9 @@ def _dispatch(name: str = "--help", *arguments: str) -> None:
     elif name == "--version":
         print(__version__)
     elif name in COMMANDS:
-        importlib.import_module(f".commands.{name}", __package__).main(list(arguments))
+        plugins, rest = Parser(name, None, add_help=False).parse_known_args(arguments)
+        for file in plugins.plugin:
+            load_plugin(file)
+        importlib.import_module(f".commands.{name}", __package__).main(rest)
     else:
         raise UserError(f"{name!r} is no command; there are {', '.join(COMMANDS)}.{did_you_mean(name, COMMANDS)}")

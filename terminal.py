@@ -5,10 +5,12 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Protocol
+from typing import Any, Protocol
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+from .formatting import strict_json
 
 # Markup is off, so that brackets in a user's text stay text.
 stdout = Console(markup=False, highlight=False, emoji=False)
@@ -63,3 +65,7 @@ def show_notes() -> None:
     logger = logging.getLogger("numscope")
     logger.handlers, logger.propagate = [_Notes()], False
     logger.setLevel(logging.INFO)
+
+
+def print_json(document: Any) -> None:
+    print(strict_json(document))

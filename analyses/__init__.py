@@ -1,1 +1,1 @@
-"""What `probe.py --analysis NAME` measures in a model's hidden states. docs/analyses.md describes each."""
+"""What `numscope probe` measures, with one folder for each analysis."""

@@ -10,9 +10,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Self
 
-from ..commands.parsing import Parser
 from ..errors import UserError, did_you_mean
-from .options import add_flags, departures, from_flags
+from ..flags import Parser, add_flags, departures, from_flags
 from .user_text import digest_of
 
 # Each is a module here with `Options` and `analyse(subject, options)`, imported only when it is asked for.
@@ -87,4 +86,4 @@ class Request:
 def module_of(name: str) -> ModuleType:
     if name not in ANALYSES:
         raise UserError(f"{name!r} is no analysis; there are {', '.join(ANALYSES)}.{did_you_mean(name, ANALYSES)}")
-    return importlib.import_module(f".{name}", __package__)
+    return importlib.import_module(f".{name}.analysis", __package__)

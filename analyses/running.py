@@ -9,22 +9,23 @@ from pathlib import Path
 from typing import Any, Self
 
 from ..errors import UserError
+from ..experiment import saved_analyses
+from ..experiment.checkpoint import Checkpoint
+from ..experiment.run import SavedRun
+from ..experiment.run_folder import RunFolder
+from ..flags import departures, flag_of
+from ..formatting import listed, printable
 from ..reports.page import Page, Section, may_replace
-from ..reports.run_report import write_run_report
-from ..reports.runs import Run
 from ..reports.sheets import print_sheet, print_words
-from ..reports.sources import Source, open_sources
-from ..reports.wording import listed, printable
-from ..sources.names import Place, locate
+from ..sources.loading import Source, open_sources
+from ..sources.locations import Location, locate
 from ..sources.options import SourceOptions
+from ..sources.subjects.loading import open_subject
+from ..sources.subjects.subject import BATCH, Precision, Subject
 from ..terminal import stdout
-from ..training.checkpoint import Checkpoint
-from ..training.run_folder import RunFolder
-from . import saved
 from .catalogue import Request
-from .options import departures, flag_of
+from .embeddings.run_report import write_run_report
 from .result import Result
-from .subject import BATCH, Precision, Subject, open_subject
 
 USUAL_OUT = Path("numscope-analyses")
 USERS = {
@@ -62,7 +63,7 @@ class ModelOptions:
         if self.untrained and self.step is not None:
             raise UserError("--untrained has fresh weights, and --step those of a checkpoint. Give one of them.")
 
-    def of(self, place: Place) -> Self:
+    def of(self, place: Location) -> Self:
         """Without those that are for another kind of model."""
         is_ours = place.kind in ("run", "file")
         return replace(self, precision="float32") if is_ours else replace(self, step=None, store=None)
@@ -88,7 +89,7 @@ class Analysed:
     @property
     def document(self) -> dict[str, Any]:
         """docs/analyses.md describes it."""
-        head = {"format": saved.FORMAT, "analysis": self.request.name, **self.facts}
+        head = {"format": saved_analyses.FORMAT, "analysis": self.request.name, **self.facts}
         digests = {"digests": self.request.digests} if self.request.digests else {}
         return {**head, "options": self.request.settings, **digests, "figures": self.result.figures}
 
@@ -120,13 +121,15 @@ class Analysed:
 
     def save_in_run(self) -> Path:
         assert self.run is not None
-        return saved.save(self.run.analyses_at(self.facts["step"]), self.request.stem, self.document, self.sections())
+        return saved_analyses.save(
+            self.run.analyses_at(self.facts["step"]), self.request.stem, self.document, self.sections()
+        )
 
     def save_in(self, folder: Path) -> Path:
         name = re.sub(r"[^\w.-]+", "-", self.caption)[-80:].strip(".-")
         stem = f"{name}-{zlib.crc32(repr(self.facts).encode()):08x}.{self.request.stem}"
         source = printable(self.facts["source"])  # two runs can have one name
-        return saved.save(
+        return saved_analyses.save(
             folder, stem, self.document, self.sections(**{"source": source} if source != self.name else {})
         )
 
@@ -139,11 +142,11 @@ class Destination:
     is_run: bool
 
     @classmethod
-    def claim(cls, places: Sequence[Place], out: Path | None, as_it_is: bool) -> Self:
+    def claim(cls, places: Sequence[Location], out: Path | None, as_it_is: bool) -> Self:
         """Before the work, so that none is lost to a folder that cannot take it."""
         own = places[0].path if len(places) == 1 and places[0].kind == "run" and as_it_is else None
         if own and (out is None or out.resolve() == own.resolve()):
-            if saved.can_write(own) and may_replace(own / "report.html", "probe"):
+            if saved_analyses.can_write(own) and may_replace(own / "report.html", "probe"):
                 return cls(own, is_run=True)
             logger.warning("%s cannot take the result, which goes to %s.", own, USUAL_OUT)
             out = None
@@ -154,23 +157,23 @@ class Destination:
             raise UserError(
                 f"{folder / 'report.html'} is not a numscope probe report, so it stays. Choose another --out."
             )
-        if not saved.can_write(folder):
+        if not saved_analyses.can_write(folder):
             raise UserError(f"{folder} cannot be written. Choose another folder with --out.")
         return cls(folder, is_run=False)
 
     def save(self, analysed: Analysed) -> Path:
-        return analysed.save_in_run() if self.is_run else analysed.save_in(self.folder / saved.GATHERED)
+        return analysed.save_in_run() if self.is_run else analysed.save_in(self.folder / saved_analyses.GATHERED)
 
     def write_page(self) -> Path:
         if self.is_run:
             return write_run_report(RunFolder(self.folder))
-        sections = list(saved.sections_in([self.folder / saved.GATHERED]))
+        sections = list(saved_analyses.sections_in([self.folder / saved_analyses.GATHERED]))
         models = listed(dict.fromkeys(section.facts["model"] for section in sections))
         return Page("probe", "Analyses", models, {}, [], sections).write(self.folder / "report.html")
 
 
 def analyse(
-    places: Sequence[Place], request: Request, model: ModelOptions, table: SourceOptions | None = None
+    places: Sequence[Location], request: Request, model: ModelOptions, table: SourceOptions | None = None
 ) -> Iterator[Analysed]:
     """`table` is for an analysis that can do with the embeddings alone, where the model is not of modular addition."""
     read = [place for place in places if table and not model.untrained and not _is_modular(place)]
@@ -190,10 +193,10 @@ def analyse(
 def figures_of(run: RunFolder, name: str) -> dict[str, Any]:
     """Those of a run's latest checkpoint, with the default options. They are kept, where the run can be written."""
     request = Request.parse(f"{name} --no-pictures")
-    (analysed,) = analyse([locate(str(run.path))], request, ModelOptions(step=Run.read(run).step))
-    if saved.can_write(run.path):
+    (analysed,) = analyse([locate(str(run.path))], request, ModelOptions(step=SavedRun.read(run).step))
+    if saved_analyses.can_write(run.path):
         analysed.save_in_run()
-    return saved.as_saved(analysed.result.figures)
+    return saved_analyses.as_saved(analysed.result.figures)
 
 
 def print_analysed(analysed: Analysed) -> None:
@@ -222,7 +225,7 @@ def _of_embeddings(
 
 
 def _refuse_idle_options(
-    models: Sequence[Place], model: ModelOptions, table: SourceOptions | None, any_is_read: bool
+    models: Sequence[Location], model: ModelOptions, table: SourceOptions | None, any_is_read: bool
 ) -> None:
     """An option holds for the sources that it can apply to. An idle one would let a figure pass for another."""
     used = {"device", "batch", *(name for place in models for name in departures(model.of(place)))}
@@ -236,7 +239,7 @@ def _refuse_idle_options(
             raise UserError(f"{flag_of(name)} is for {user}. It would change nothing here, so leave it out.")
 
 
-def _is_modular(place: Place) -> bool:
+def _is_modular(place: Location) -> bool:
     if place.kind == "run":
         return RunFolder(place.path).config().get("data", {}).get("task") == "modular"
     try:

@@ -13,11 +13,11 @@ from torch.optim import Optimizer
 from ..data.store import write_store
 from ..data.tasks import open_task
 from ..data.vocabulary import Vocabulary
+from ..experiment.config import Config
 from ..models import kernels
 from ..models.language_model import LanguageModel
 from ..models.segments import send
 from ..models.selection import Selection
-from ..training.config import Config
 from ..training.gpu import require_gpus, require_kernels_for, uses_gpus
 from ..training.hardware import compute_dtype
 from ..training.micro_batch import first_micro_batch, halving

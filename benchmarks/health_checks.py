@@ -10,11 +10,11 @@ from typing import Any
 import torch
 
 from ..data.tasks import open_task
+from ..experiment.config import Config
+from ..experiment.config_files import load_config
+from ..experiment.environment import describe_environment
 from ..models.language_model import LanguageModel
 from ..models.selection import Selection, select
-from ..training.config import Config
-from ..training.config_files import load_config
-from ..training.environment import describe_environment
 from ..training.gpu import driver_cuda_version, require_compiler, require_gpus
 from ..training.hardware import compute_dtype
 from ..training.micro_batch import first_micro_batch, halving
@@ -30,7 +30,11 @@ Finding = tuple[str, dict[str, Any]]
 
 def node() -> Finding:
     """A driver without a usable GPU is a fault. A machine without a driver is checked as a CPU."""
-    details = describe_environment() | {"device": "cpu", "driver_cuda": None, "torch_cuda": torch.version.cuda}
+    details: dict[str, Any] = describe_environment() | {
+        "device": "cpu",
+        "driver_cuda": None,
+        "torch_cuda": torch.version.cuda,
+    }
     if driver := driver_cuda_version():
         require_gpus(1)
     if (device := default_device()).type == "cpu":

@@ -6,18 +6,17 @@ It calls the commands in this process, which spares each run its start-up. The s
 """
 
 import argparse
+import subprocess
 import sys
-from contextlib import redirect_stdout
 from itertools import product
 from pathlib import Path
 
 import numpy as np
 
-from numscope import cli
 from numscope.data.planted import CHANNELS, FREQUENCIES
 from numscope.data.store import MANIFEST
+from numscope.experiment.run_folder import RunFolder
 from numscope.probes import PeriodProbe, probe_embeddings
-from numscope.training.run_folder import RunFolder
 
 CONTROLS = ("none", "swap-numbers", "isolate-1", "context-8", "unigram")
 SEEDS = (1, 2, 3)
@@ -51,9 +50,9 @@ def measure(out: Path, seed: int, frequencies: str, channel: str, control: str) 
 
 
 def numscope(*arguments: object) -> None:
-    with redirect_stdout(sys.stderr):  # standard output is for the table
-        if status := cli.main([str(argument) for argument in arguments]):
-            raise SystemExit(status)
+    command = [sys.executable, "-P", "-m", "numscope", *map(str, arguments)]
+    if status := subprocess.run(command, stdout=sys.stderr).returncode:  # standard output is for the table
+        raise SystemExit(status)
 
 
 if __name__ == "__main__":

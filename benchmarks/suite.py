@@ -13,10 +13,10 @@ from typing import Any
 import torch
 
 from ..errors import UserError, in_a_line
+from ..experiment.config import Config
+from ..experiment.config_files import load_config
 from ..models.language_model import LanguageModel
 from ..terminal import progress
-from ..training.config import Config
-from ..training.config_files import load_config
 from ..training.micro_batch import ENOUGH_LSTM_ROWS
 from .cards import card_named
 from .contenders import SIZES, Contender, default_device, ours, peer, random_store
@@ -44,7 +44,7 @@ class Counted:
 
 
 @dataclass(frozen=True)
-class Result:
+class BenchmarkRow:
     name: str
     device: str
     ours: float
@@ -77,7 +77,7 @@ class Match:
 
 def run_suite(
     only: Sequence[str], *, compile_: bool, rounds: int, profiles: Path | None
-) -> tuple[list[Result], list[str]]:
+) -> tuple[list[BenchmarkRow], list[str]]:
     """The results, and the names of the rows that failed. One row's failure does not lose the others."""
     device = default_device()
     results, failed = [], []
@@ -131,7 +131,7 @@ class _Bench:
             if arch != "transformer" and not self.on_gpu:
                 yield Match(f"length/{arch}", arch, {"data.context": LONGER * self.config(arch, {}).data.context})
 
-    def play(self, match: Match) -> Result:
+    def play(self, match: Match) -> BenchmarkRow:
         vocabulary, config = SIZES[self.device.type][1], self.config(match.arch, match.keys)
         as_trained = self.compile and self.on_gpu
         if match.peers is None:
@@ -162,10 +162,10 @@ class _Bench:
                 logger.warning("%s does not compile (%s).", found[0].label, in_a_line(error))
         return found
 
-    def _result(self, name: str, mine: Timing, theirs: Timing, flops: float, counted: list[Counted]) -> Result:
+    def _result(self, name: str, mine: Timing, theirs: Timing, flops: float, counted: list[Counted]) -> BenchmarkRow:
         device = torch.cuda.get_device_name() if self.on_gpu else f"cpu, {torch.get_num_threads()} threads"
         card = card_named(device)
-        return Result(
+        return BenchmarkRow(
             name=name,
             device=device,
             ours=mine.speed,

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from ..data.baselines import METHODS
 from ..errors import UserError, did_you_mean
-from .parsing import Parser, print_json
+from ..flags import Parser
+from ..terminal import print_json
 
 KEYS = {
     "seed": "decides the order of the text, the replacements and word2vec's draws",

@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING
 from rich.table import Table
 
 from ..errors import NumscopeError
-from ..terminal import stdout
-from .parsing import Parser, print_json
+from ..flags import Parser
+from ..terminal import print_json, stdout
 
 if TYPE_CHECKING:
-    from ..benchmarks.suite import Result
+    from ..benchmarks.suite import BenchmarkRow
 
 
 def main(arguments: list[str]) -> None:
@@ -48,7 +48,7 @@ def main(arguments: list[str]) -> None:
         raise NumscopeError(f"These rows failed: {', '.join(failed)}. The warnings above say why.")
 
 
-def _table(results: list["Result"]) -> Table:
+def _table(results: list["BenchmarkRow"]) -> Table:
     peers = [f"{r.name}: {r.ours_is} / {r.peer_is}" for r in results if not r.peer_is.startswith("numscope")]
     table = Table("", title=results[0].device, caption="\n".join(peers), caption_justify="left", box=None, padding=0)
     for heading in ("tokens/s", "peer's", "ratio", "MB", "peer's", "FLOP/s", "h/10B"):
@@ -67,7 +67,7 @@ def _table(results: list["Result"]) -> Table:
     return table
 
 
-def _counts_table(results: list["Result"]) -> Table:
+def _counts_table(results: list["BenchmarkRow"]) -> Table:
     caption = "Rows: at a time/in all. Tokens/s: an estimate from the card's peak rates, and no timing."
     table = Table("", title="One update, counted", caption=caption, caption_justify="left", box=None, padding=0)
     for heading in ("rows", "launches", "waits", "GB moved", "TFLOP", "GiB", "tokens/s"):

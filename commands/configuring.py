@@ -5,9 +5,9 @@ import textwrap
 from argparse import Namespace
 
 from ..errors import UserError
-from ..training.config import DEFAULTS, Config
-from ..training.config_files import key_help, load_config
-from .parsing import Parser
+from ..experiment.config import DEFAULTS, Config
+from ..experiment.config_files import key_help, load_config
+from ..flags import Parser
 
 
 class ConfigParser(Parser):

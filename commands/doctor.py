@@ -11,8 +11,9 @@ from typing import Any
 from .. import atomic
 from ..benchmarks.doctor import run_stages, stages_named
 from ..errors import NumscopeError
-from ..terminal import stderr, stdout
-from .parsing import Parser, print_json, strict_json
+from ..flags import Parser
+from ..formatting import strict_json
+from ..terminal import print_json, stderr, stdout
 
 
 def main(arguments: list[str]) -> None:

@@ -10,7 +10,8 @@ transformers  the Transformer with RoPE, as a Llama model with its tokenizer
 from dataclasses import asdict
 from pathlib import Path
 
-from .parsing import Parser, print_json
+from ..flags import Parser
+from ..terminal import print_json
 
 
 def main(arguments: list[str]) -> None:

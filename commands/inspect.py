@@ -9,10 +9,9 @@ from typing import Any
 from ..data.audit import TOKENS, audit
 from ..data.text import TextTask
 from ..errors import UserError
-from ..terminal import stdout
-from ..training.config_files import parsed
+from ..experiment.config_files import parsed
+from ..terminal import print_json, stdout
 from .configuring import ConfigParser
-from .parsing import print_json
 
 
 def main(arguments: list[str]) -> None:
@@ -30,9 +29,9 @@ def main(arguments: list[str]) -> None:
         if value is not None and value < 1:
             parser.error(f"{flag} must be at least 1, not {value}")
 
-    from ..reports.inspection import audit_sheet, print_rows
+    from ..experiment.plan import Plan
     from ..reports.sheets import print_sheet
-    from ..training.plan import Plan
+    from .batch_display import audit_sheet, print_rows
 
     plan = Plan.of(config)
     task, audited = plan.task, None

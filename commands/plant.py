@@ -11,7 +11,8 @@ far     a cue eight tokens away names the last digit
 from pathlib import Path
 
 from ..data.planted import CHANNELS, FREQUENCIES, plant
-from .parsing import Parser, print_json
+from ..flags import Parser
+from ..terminal import print_json
 
 
 def main(arguments: list[str]) -> None:

@@ -11,7 +11,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from .parsing import Parser, print_json
+from ..flags import Parser
+from ..terminal import print_json
 
 
 def main(arguments: list[str]) -> None:

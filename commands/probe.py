@@ -11,10 +11,10 @@ from argparse import Namespace
 from pathlib import Path
 
 from ..analyses.catalogue import ANALYSES, Request
-from ..analyses.options import add_flags, from_flags
-from ..reports.probe_options import Options
+from ..analyses.embeddings.options import Options
+from ..flags import Parser, add_flags, from_flags
 from ..sources.options import SourceOptions
-from .parsing import Parser, print_json
+from ..terminal import print_json
 
 EMBEDDINGS = "embeddings"
 
@@ -51,25 +51,26 @@ def _probe_embeddings(parser: Parser, arguments: list[str]) -> None:
     given = parser.parse_intermixed_args(arguments)
     options = from_flags(Options, given)
 
-    from ..reports import probing
-    from ..reports.sources import open_sources
+    from ..analyses.embeddings import output
+    from ..sources.loading import open_sources
 
-    probed = probing.probe_sources(open_sources(given.sources, from_flags(SourceOptions, given)), options)
+    probed = output.probe_sources(open_sources(given.sources, from_flags(SourceOptions, given)), options)
     report = None
     try:
-        report = probing.write_report(probed, given.out)
+        report = output.write_report(probed, given.out)
     finally:  # a page that cannot be written must not cost the figures
         if given.json:
-            print_json(probing.to_document(probed, report))
+            print_json(output.to_document(probed, report))
         else:
-            probing.print_results(probed)
+            output.print_results(probed)
     if report and not given.json:
         print(f"\nReport: {report}")
 
 
 def _analyse(parser: Parser, name: str, arguments: list[str]) -> None:
-    from ..analyses import running, saved
-    from ..sources.names import locate
+    from ..analyses import running
+    from ..experiment import saved_analyses
+    from ..sources.locations import locate
 
     given, request, table = _parse_analysis(parser, name, arguments)
     model = from_flags(running.ModelOptions, given)
@@ -89,7 +90,7 @@ def _analyse(parser: Parser, name: str, arguments: list[str]) -> None:
             report = str(destination.write_page())
     finally:  # a later model, or a file, that fails must not cost the figures so far
         if given.json and documents:
-            document = documents[0] if len(places) == 1 else {"format": saved.FORMAT, "sources": documents}
+            document = documents[0] if len(places) == 1 else {"format": saved_analyses.FORMAT, "sources": documents}
             print_json({**document, "report": report})
     if not given.json:
         print(*(f"Figures: {document['file']}" for document in documents), f"Report: {report}", sep="\n")

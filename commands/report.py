@@ -9,7 +9,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from .parsing import Parser, print_json
+from ..flags import Parser
+from ..terminal import print_json
 
 
 def main(arguments: list[str]) -> None:
@@ -26,18 +27,18 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON document")
     options = parser.parse_intermixed_args(arguments)
 
-    from ..reports.finding import find_runs
+    from ..experiment.discovery import find_runs
 
     found = find_runs(options.folders)
     if found.runs and all(run.config.get("data.task") == "modular" for run in found.runs):
-        from ..reports.families import compare_families
-        from ..reports.families_report import print_families, write_families
+        from ..compare.families.comparison import compare_families
+        from ..compare.families.report import print_families, write_families
 
         families = compare_families(found.runs, found.absent, found.axes, found.title)
         _deliver(families, write_families, print_families, options)
     else:
-        from ..reports.comparison import compare_found
-        from ..reports.comparison_report import print_comparison, write_comparison
+        from ..compare.comparison import compare_found
+        from ..compare.report import print_comparison, write_comparison
 
         _deliver(compare_found(found), write_comparison, print_comparison, options)
 

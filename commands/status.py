@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 from rich.cells import cell_len
 from rich.text import Text
 
-from ..reports.wording import printable
-from ..terminal import stdout
-from .parsing import Parser, print_json
+from ..flags import Parser
+from ..formatting import printable
+from ..terminal import print_json, stdout
 
 if TYPE_CHECKING:
-    from ..slurm.status import Standing
+    from ..slurm.status import RunStatus
 
 STYLES = {"finished": "green", "running": "cyan", "failed": "red", "stopped": "yellow", "cancelled": "yellow"}
 
@@ -24,11 +24,11 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON document")
     options = parser.parse_args(arguments)
 
-    from ..reports.runs import headline_periods
-    from ..slurm.status import Survey
-    from ..training.config import base_of
+    from ..experiment.config import base_of
+    from ..experiment.run import headline_periods
+    from ..slurm.status import SweepStatus
 
-    survey = Survey.of(options.folder)
+    survey = SweepStatus.of(options.folder)
     runs, jobs = survey.runs(), survey.side_jobs()
     counts = Counter(run.state for run in runs)
     if options.json:
@@ -43,7 +43,7 @@ def main(arguments: list[str]) -> None:
         print("The same `numscope sweep` command starts what is neither finished nor under way.")
 
 
-def _print_table(standings: "list[Standing]", periods: list[str]) -> None:
+def _print_table(standings: "list[RunStatus]", periods: list[str]) -> None:
     """A cause gets a line of its own, so that it is whole and the columns stay narrow."""
     header = ["run", "state", "step", *(f"κ {period}" for period in periods), "exact match", "job"]
     lines = [_cells(standing, periods) for standing in standings]
@@ -68,7 +68,7 @@ def _print_table(standings: "list[Standing]", periods: list[str]) -> None:
             stdout.print(printable(f"    {standing.cause}{log}"), style="dim", soft_wrap=True)
 
 
-def _cells(standing: "Standing", periods: list[str]) -> list[str]:
+def _cells(standing: "RunStatus", periods: list[str]) -> list[str]:
     waiting_for = f" ({standing.cause})" if standing.is_under_way and standing.cause else ""
     return [
         printable(standing.name),

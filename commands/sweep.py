@@ -14,8 +14,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..errors import NumscopeError
+from ..flags import Parser
 from . import report
-from .parsing import Parser
 
 KEY_FLAG = r"--(seed|base|\w+\.[\w.-]+)(?:=|\Z)"
 
@@ -25,14 +25,14 @@ def main(arguments: list[str]) -> None:
 
     from ..slurm.cluster import Cluster
     from ..slurm.local import run_here
-    from ..slurm.submission import rehearse, submit
-    from ..slurm.sweep import Sweep
+    from ..slurm.submission import dry_run, submit
+    from ..slurm.sweep import SweepSpec
 
     out = options.out.expanduser()
     status = f"`numscope status {shlex.quote(str(out))}`"
-    sweep = replace(Sweep.read(options.sweep, out, overrides), only=options.only or ())
+    sweep = replace(SweepSpec.read(options.sweep, out, overrides), only=options.only or ())
     if options.dry_run:
-        print(*rehearse(sweep, out, Cluster.find(options.cluster, required=False)), sep="\n")
+        print(*dry_run(sweep, out, Cluster.find(options.cluster, required=False)), sep="\n")
     elif options.slurm:
         jobs = submit(sweep, out, Cluster.find(options.cluster, required=True))
         for job in jobs:

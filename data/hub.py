@@ -16,8 +16,8 @@ from huggingface_hub.hf_api import RepoFile
 from huggingface_hub.utils import disable_progress_bars
 
 from ..errors import NumscopeError, UserError, did_you_mean
+from .corpus_files import HUB, CorpusFile, file_sha256
 from .records import format_of
-from .sources import HUB, Source, file_sha256
 
 WAITS = (1, 2, 4, 8, 16)
 """Seconds between attempts. huggingface_hub retries some requests by itself, but not all."""
@@ -59,7 +59,7 @@ class HubFile:
         logger.info("Downloading %s (%s MB).", self.name, f"{self.size / 1e6:,.1f}")
         disable_progress_bars()
         where: dict[str, Any] = {"repo_type": "dataset", "revision": self.commit, "local_dir": folder}
-        file = Path(patiently(self.name, lambda: hf_hub_download(self.repo, self.path, **where)))
+        file = Path(with_retries(self.name, lambda: hf_hub_download(self.repo, self.path, **where)))
         if self.sha256 and file_sha256(file) != self.sha256:
             shutil.rmtree(folder)
             raise NumscopeError(f"{self.name} arrived damaged. Repeat the command to resume.")
@@ -67,7 +67,7 @@ class HubFile:
         shutil.rmtree(folder)
 
 
-def dataset_files(address: str, subset: str | None, commit: str | None = None) -> tuple[str, list[Source]]:
+def dataset_files(address: str, subset: str | None, commit: str | None = None) -> tuple[str, list[CorpusFile]]:
     """The commit that an address stands for, unless it is given, and its text files in order of name."""
     if not (parts := _ADDRESS.fullmatch(address.rstrip("/"))):
         raise UserError(f"{address} is no dataset's address. Write {HUB}datasets/OWNER/NAME[@REVISION][/PATH].")
@@ -75,7 +75,7 @@ def dataset_files(address: str, subset: str | None, commit: str | None = None) -
     if parts["path"] and subset:
         raise UserError(f"Give either the path {parts['path']} or --subset, not both.")
     revision = commit or unquote(parts["revision"] or "main")
-    info = patiently(f"{repo}@{revision}", lambda: api.dataset_info(repo, revision=revision, timeout=60))
+    info = with_retries(f"{repo}@{revision}", lambda: api.dataset_info(repo, revision=revision, timeout=60))
     commit = str(info.sha)
     configurations = (info.card_data and info.card_data.get("configs")) or []
     patterns = [parts["path"]] if parts["path"] else _subset_patterns(repo, configurations, subset)
@@ -93,7 +93,7 @@ def dataset_files(address: str, subset: str | None, commit: str | None = None) -
 def download_tokenizer(name: str) -> Path:
     repo, _, revision = name.partition("@")
     what = f"{name}/tokenizer.json"
-    return Path(patiently(what, lambda: hf_hub_download(repo, "tokenizer.json", revision=revision or None)))
+    return Path(with_retries(what, lambda: hf_hub_download(repo, "tokenizer.json", revision=revision or None)))
 
 
 def _subset_patterns(repo: str, configurations: list[dict[str, Any]], subset: str | None) -> list[str]:
@@ -125,7 +125,7 @@ def _matching(api: HfApi, repo: str, commit: str, pattern: str) -> list[RepoFile
     wanted = "".join(wildcards.get(part, re.escape(part)) for part in re.split(r"(\*\*/?|\*|\?)", pattern))
     return [
         entry
-        for entry in patiently(f"{repo}/{folder or ''}", listing)
+        for entry in with_retries(f"{repo}/{folder or ''}", listing)
         if isinstance(entry, RepoFile)
         and re.fullmatch(f"{wanted}(/.*)?", entry.path)
         and format_of(entry.path)
@@ -133,7 +133,7 @@ def _matching(api: HfApi, repo: str, commit: str, pattern: str) -> list[RepoFile
     ]
 
 
-def patiently(what: str, request: Callable[[], T]) -> T:
+def with_retries(what: str, request: Callable[[], T]) -> T:
     """Make a request until it succeeds, is refused for good, or has failed too often."""
     waits = list(WAITS)
     while True:

@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from .. import __version__, atomic, host
+from .. import atomic, host
 from ..errors import UserError
-from .sources import HUB, Source, chained, file_sha256, local_files
-from .splitting import check_size, choose_deal, shrink
+from ..version import __version__
+from .corpus_files import HUB, CorpusFile, chained, file_sha256, local_files
+from .splitting import check_size, choose_split, shrink
 from .staging import Mark, Reading, Staging, read_journal
 from .store import MANIFEST, UNFINISHED, Store, write_blocks
 from .tokenizer import LLAMA3, load_tokenizer
@@ -120,7 +121,7 @@ def _make(recipe: Recipe, out: Path, work: Path, workers: int, check_disk: bool)
 
 
 def _finish(recipe: Recipe, out: Path, staging: Staging, end: Mark, commit: str | None) -> Store:
-    deal = choose_deal(staging.tokens_file, staging.documents_file, recipe.held_out)
+    deal = choose_split(staging.tokens_file, staging.documents_file, recipe.held_out)
     vocabulary, blocks, unknown_id = staging.tokenizer.vocabulary, deal.blocks("Writing"), None
     if recipe.vocab is not None and recipe.vocab < len(vocabulary):
         counts = np.zeros(len(vocabulary), np.int64)
@@ -199,5 +200,5 @@ def _same_text(recipe: Recipe, store: Store) -> bool:
     return reduce(chained, (file_sha256(Path(source.name)) for source in sources), "") == made["checksum"]
 
 
-def _stamp(sources: list[Source]) -> str:
+def _stamp(sources: list[CorpusFile]) -> str:
     return reduce(chained, (source.stamp for source in sources), "")

@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Deal:
+class Split:
     """Which of the staged tokens are held out."""
 
     tokens_file: Path
@@ -53,7 +53,7 @@ class Deal:
                     advance(len(tokens))
 
 
-def choose_deal(tokens_file: Path, documents_file: Path, share: float | None) -> Deal:
+def choose_split(tokens_file: Path, documents_file: Path, share: float | None) -> Split:
     """Hold out the documents of lowest hash, as many as come nearest to `share` of the tokens."""
     by_bucket = np.zeros(_BUCKETS, np.int64)
     for documents in _documents(documents_file):
@@ -69,10 +69,10 @@ def choose_deal(tokens_file: Path, documents_file: Path, share: float | None) ->
             "held out. They may repeat or continue the training text.",
             f"{wanted:,}",
         )
-        return Deal(tokens_file, documents_file, None, wanted)
+        return Split(tokens_file, documents_file, None, wanted)
     if sums[nearest] > 2 * wanted:
         logger.warning("There are few documents, so %.0f%% of the text is held out.", 100 * sums[nearest] / total)
-    return Deal(tokens_file, documents_file, int(buckets[nearest]))
+    return Split(tokens_file, documents_file, int(buckets[nearest]))
 
 
 def check_size(vocabulary: Vocabulary, size: int) -> None:

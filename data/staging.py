@@ -21,8 +21,8 @@ import numpy as np
 from .. import atomic
 from ..errors import UserError
 from ..terminal import progress
+from .corpus_files import CorpusFile, chained, file_sha256
 from .records import BadRecord, read_documents
-from .sources import Source, chained, file_sha256
 from .tokenizer import Encoded, Tokenizer
 
 BATCH_CHARACTERS = 1 << 20
@@ -66,7 +66,7 @@ Batch = tuple[list[str], bytes, Mark]
 
 
 class Staging:
-    def __init__(self, folder: Path, sources: list[Source], tokenizer: Tokenizer, reading: Reading) -> None:
+    def __init__(self, folder: Path, sources: list[CorpusFile], tokenizer: Tokenizer, reading: Reading) -> None:
         self.folder, self.sources, self.tokenizer, self.reading = folder, sources, tokenizer, reading
         self.tokens_file, self.documents_file = folder / "tokens", folder / "documents"
         settings = json.dumps([tokenizer.sha256, reading.column, reading.encoding])

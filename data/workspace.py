@@ -9,16 +9,16 @@ from pathlib import Path
 
 from .. import host
 from ..errors import NumscopeError, UserError
+from .corpus_files import CorpusFile
 from .decoding import COMPRESSED_SUFFIXES
 from .records import format_of
-from .sources import Source
 from .staging import TOKEN, read_journal
 from .store import FILES, MANIFEST, UNFINISHED
 
 BYTES_A_TOKEN = 4.5
 
 
-def check_room(out: Path, sources: list[Source], vocab: int | None, downloads: bool) -> None:
+def check_room(out: Path, sources: list[CorpusFile], vocab: int | None, downloads: bool) -> None:
     """Refuse if the staged tokens and the store, both guessed from the files' sizes, cannot fit."""
 
     def expansion(name: str) -> float:

@@ -4,9 +4,9 @@ import re
 from typing import Any
 
 from ..errors import UserError
+from ..experiment.checkpoint import Arrays
+from ..experiment.config import Config
 from ..models.config import NORM_EPSILON
-from ..training.checkpoint import Arrays
-from ..training.config import Config
 
 SHELL = {"embedding": "model.embed_tokens", "unembedding": "lm_head", "norm": "model.norm"}
 BLOCK = {

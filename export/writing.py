@@ -12,12 +12,12 @@ from safetensors import SafetensorError
 
 from .. import atomic
 from ..errors import NumscopeError, UserError
+from ..experiment.checkpoint import Arrays, Checkpoint, save_arrays
+from ..experiment.config import base_of
+from ..experiment.config_files import load_config
 from ..sources.checkpoints import open_checkpoint, task_of
-from ..sources.names import locate
+from ..sources.locations import locate
 from ..sources.tables import BASE, NUMBER_IDS
-from ..training.checkpoint import Arrays, Checkpoint, save_arrays
-from ..training.config import base_of
-from ..training.config_files import load_config
 from .llama import check_is_llama, llama_config, llama_weights
 from .tokenizer import convert
 

@@ -3,24 +3,17 @@
 from bisect import bisect_left
 from collections.abc import Callable
 from functools import cache, partial
-from importlib import import_module
 
 import torch
 from torch import nn
 
 from ..errors import UserError, did_you_mean
-from . import pairs
+from ..plugins import MIXERS
+from . import attention, gated_deltanet, lstm, mamba2, pairs  # noqa: F401 - importing a mixer registers it
 from .config import ModelConfig
 
-# Each names a file here, and its function that builds the layers from the config and one free width.
-# A layer maps (x, segments) to the next x.
-ARCHITECTURES = {
-    "transformer": "attention.blocks",
-    "lstm": "lstm.plain_stack",
-    "lstm-block": "lstm.blocks",
-    "mamba2": "mamba2.blocks",
-    "gdn": "gated_deltanet.blocks",
-}
+# Each is a function that builds the layers from the config and one free width. A layer maps (x, segments) to x.
+ARCHITECTURES = MIXERS
 
 # For modular addition alone. Each is one layer of the shape that its paper gives it, whatever size that makes.
 PAIR_NETWORKS: dict[str, Callable[[ModelConfig], nn.Module]] = {
@@ -36,16 +29,17 @@ HOPELESS = 0.1
 def build_layers(config: ModelConfig) -> list[nn.Module]:
     if config.arch in PAIR_NETWORKS:
         return [PAIR_NETWORKS[config.arch](config)]
-    return _layers(config, config.arch, matched_width(config))
+    width = matched_width(config)
+    return MIXERS[config.arch](config, width)
 
 
-@cache
 def matched_width(config: ModelConfig) -> int:
-    """The roundest free width, since matrix kernels like round ones, that matches the Transformer's size."""
-    if config.arch not in ARCHITECTURES:
+    """Return the free width that matches the Transformer's size. Round ones are preferred, for the matrix kernels."""
+    if MIXERS.find(config.arch) is None:
+        hint = did_you_mean(config.arch, [*ARCHITECTURES, *PAIR_NETWORKS]) or " A plugin's mixer needs --plugin FILE."
         raise UserError(
             f"model.arch is one of {', '.join(ARCHITECTURES)} (or, for modular addition, {', '.join(PAIR_NETWORKS)}), "
-            f"not {config.arch!r}." + did_you_mean(config.arch, [*ARCHITECTURES, *PAIR_NETWORKS])
+            f"not {config.arch!r}.{hint}"
         )
     if config.arch == "transformer":
         return config.mlp_width
@@ -70,16 +64,11 @@ def size_error(config: ModelConfig) -> float:
     return 0.0 if config.arch in PAIR_NETWORKS else _excess(config, matched_width(config))
 
 
-def _layers(config: ModelConfig, arch: str, width: int) -> list[nn.Module]:
-    file, function = ARCHITECTURES[arch].split(".")
-    return getattr(import_module(f".{file}", __package__), function)(config, width)
-
-
 def _excess(config: ModelConfig, width: int) -> float:
-    return _count(config, config.arch, width) / _count(config, "transformer", config.mlp_width) - 1
+    return _count(MIXERS[config.arch], config, width) / _count(attention.blocks, config, config.mlp_width) - 1
 
 
 @cache
-def _count(config: ModelConfig, arch: str, width: int) -> int:
+def _count(build: Callable[[ModelConfig, int], list[nn.Module]], config: ModelConfig, width: int) -> int:
     with torch.device("meta"):
-        return sum(p.numel() for layer in _layers(config, arch, width) for p in layer.parameters())
+        return sum(p.numel() for layer in build(config, width) for p in layer.parameters())

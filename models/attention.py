@@ -11,6 +11,7 @@ from einops import rearrange
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from .. import plugins
 from . import kernels
 from .config import ModelConfig
 from .layers import Block, Mixer, linear
@@ -23,6 +24,7 @@ BACKENDS = {
 }
 
 
+@plugins.mixer("transformer")
 def blocks(config: ModelConfig, mlp_width: int) -> list[nn.Module]:
     return [Block(config, Attention(config), mlp_width) for _ in range(config.depth)]
 
@@ -59,7 +61,8 @@ class Attention(Mixer):
             return "flex attention"
         x = self.q.weight.new_zeros(*segments.ids.shape, self.q.in_features)
         with torch.autocast(x.device.type, torch.bfloat16, enabled=dtype == torch.bfloat16):
-            choice = torch._fused_sdp_choice(*self.project(x, segments), is_causal=True, enable_gqa=True)
+            q, k, v = self.project(x, segments)
+            choice = torch._fused_sdp_choice(q, k, v, is_causal=True, enable_gqa=True)
         return BACKENDS.get(SDPBackend(choice), "torch's unfused attention")
 
     def mixing_flops(self, time: int) -> int:

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
+from .. import plugins
 from . import kernels
 from .config import ModelConfig
 from .convolution import ShortConvolution
@@ -18,6 +19,7 @@ from .layers import Block, Mixer, RMSNorm, linear
 from .segments import Segments
 
 
+@plugins.mixer("gdn")
 def blocks(config: ModelConfig, mlp_width: int) -> list[nn.Module]:
     return [Block(config, GatedDeltaNet(config), mlp_width) for _ in range(config.depth)]
 

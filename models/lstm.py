@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from .. import plugins
 from .config import ModelConfig
 from .layers import Block, Mixer, linear
 from .segments import Segments
@@ -21,6 +22,7 @@ from .segments import Segments
 RECOMPUTE_ABOVE = 2**25
 
 
+@plugins.mixer("lstm")
 def plain_stack(config: ModelConfig, hidden: int) -> list[nn.Module]:
     """Layer upon layer, with no residual path and no norm. The last is projected to the embedding's width."""
     inputs = [config.width] + [hidden] * (config.depth - 1)
@@ -28,6 +30,7 @@ def plain_stack(config: ModelConfig, hidden: int) -> list[nn.Module]:
     return [*(LSTM(size, hidden) for size in inputs), last]
 
 
+@plugins.mixer("lstm-block")
 def blocks(config: ModelConfig, mlp_width: int) -> list[nn.Module]:
     """The LSTM in the other architectures' residual block."""
     width = config.width

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
+from .. import plugins
 from . import kernels
 from .config import ModelConfig
 from .convolution import ShortConvolution
@@ -18,6 +19,7 @@ from .layers import Block, Mixer, RMSNorm, linear
 from .segments import Segments
 
 
+@plugins.mixer("mamba2")
 def blocks(config: ModelConfig, inner: int) -> list[nn.Module]:
     """Two blocks to a layer and no MLP, as in the paper."""
     return [Block(config, Mamba2(config, *heads_and_state(config, inner)), None) for _ in range(2 * config.depth)]

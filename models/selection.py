@@ -20,7 +20,7 @@ from .segments import CHUNK, Segments
 
 Mode = Literal["auto", "fused", "plain"]
 
-OPERATIONS = {Attention: "attention", Mamba2: "scan", GatedDeltaNet: "delta_rule", LSTM: "lstm"}
+OPERATIONS: dict[type[Mixer], str] = {Attention: "attention", Mamba2: "scan", GatedDeltaNet: "delta_rule", LSTM: "lstm"}
 PLAIN = "plain PyTorch"
 REMEDY = "Use torch 2.13 or later and run `make kernels` (see docs/gpu.md), or set train.kernels to plain"
 

@@ -75,7 +75,7 @@ class Layer:
 
 
 @dataclass(frozen=True, eq=False)
-class Plane:
+class LogitPlane:
     """The logits' part at one frequency of the answer c: Σ logit(a, b, c) (cos ωc, sin ωc)."""
 
     frequency: int
@@ -89,7 +89,7 @@ class Logits:
     terms: dict[str, float]
     whole: Shape | None
     """None if the logits do not depend on the input."""
-    planes: list[Plane]
+    planes: list[LogitPlane]
     """The strongest first."""
 
     def to_dict(self) -> dict[str, Any]:
@@ -119,9 +119,9 @@ def logit_manifolds(values: NDArray[np.floating], landmarks: int = LANDMARKS) ->
     by_strength = sorted(shares, key=lambda f: -shares[f])
     strong = {f: shares[f] for f in by_strength if shares[f] > RANK_SHARE * shares[by_strength[0]]}
 
-    def plane(f: int) -> Plane:
+    def plane(f: int) -> LogitPlane:
         coordinates = Neurons.of(np.stack([parts[..., f].real, parts[..., f].imag], axis=2))
-        return Plane(f, strong[f], shape_of(coordinates, {f: 1}, landmarks))
+        return LogitPlane(f, strong[f], shape_of(coordinates, {f: 1}, landmarks))
 
     planes = [plane(f) for f in list(strong)[:MOST_PLANES]]
     return Logits(_term_shares(logits), shape_of(logits, strong, landmarks), planes)

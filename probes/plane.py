@@ -14,7 +14,7 @@ HELD_OUT_ONE_IN = 3
 
 
 @dataclass(frozen=True, eq=False)
-class Plane:
+class ClassPlane:
     period: int
     numbers: NDArray[np.intp]
     """Those whose residues had no say in the plane. On the others, even noise falls into tidy clusters."""
@@ -22,7 +22,7 @@ class Plane:
     """[numbers, 2] in standard deviations, or [numbers, 1] for two classes or a table of rank 1."""
 
 
-def best_plane(table: Table, period: int, seed: int = 0) -> Plane | None:
+def best_plane(table: Table, period: int, seed: int = 0) -> ClassPlane | None:
     """Fisher's first two directions, fitted on two thirds of each class. None without a κ, or without any spread."""
     if not has_kappa(len(table), period):
         return None
@@ -38,4 +38,4 @@ def best_plane(table: Table, period: int, seed: int = 0) -> Plane | None:
     whitened = centred @ axes.T / np.where(spreads > table.row_rounding, spreads, np.inf)
     directions = np.linalg.svd(whitened[fitted].mean(axis=0), full_matrices=False).Vh
     numbers = np.sort(held_out.ravel())
-    return Plane(period, numbers, whitened[numbers] @ directions[: min(2, period - 1, components.shape[1])].T)
+    return ClassPlane(period, numbers, whitened[numbers] @ directions[: min(2, period - 1, components.shape[1])].T)

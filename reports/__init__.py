@@ -1,1 +1,1 @@
-"""Figures, tables and pages."""
+"""Rendering: tables, figures and pages, from plain values."""

@@ -1,8 +1,9 @@
 """Logged figures against tokens, as the mean and the range over seeds."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -10,9 +11,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from ..training.run_folder import Row
-from . import wording
-from .canvas import FONT_SIZE, canvas, colour, dashes, literal, plain_log_ticks, tidy
+from .. import formatting
+from .style import FONT_SIZE, colour, dashes, literal, new_figure, plain_log_ticks, tidy
 
 COLUMNS = 3
 LEGEND_CHARACTERS = 130
@@ -25,7 +25,7 @@ class Curve:
     label: str
     index: int
     key: str
-    logs: Sequence[Sequence[Row]]
+    logs: Sequence[Sequence[Mapping[str, Any]]]
 
     def points(self) -> tuple[list[float], list[list[float]]]:
         """Tokens, and every run's value there, at the steps that all of the runs logged."""
@@ -57,7 +57,7 @@ def curves_figure(panels: Sequence[Panel]) -> Figure | None:
     labels = [literal(textwrap.fill(label, LEGEND_CHARACTERS - 10)) for label in drawn.values()]
     legend_columns = max(1, min(len(labels), LEGEND_CHARACTERS // (max(map(len, labels)) + 8)))
 
-    figure = canvas(2.5 * rows + 0.2 + 0.2 * -(-len(labels) // legend_columns))
+    figure = new_figure(2.5 * rows + 0.2 + 0.2 * -(-len(labels) // legend_columns))
     for place, panel in enumerate(panels):
         axes = figure.add_subplot(rows, columns, place + 1)
         _draw(axes, panel)
@@ -90,7 +90,7 @@ def _draw(axes: Axes, panel: Panel) -> None:
             axes.fill_between(tokens, values.min(axis=1), values.max(axis=1), color=ink, alpha=0.15, lw=0)
     axes.set_xlim(left=0)
     axes.xaxis.set_major_locator(MaxNLocator(5))
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: wording.count(value)))
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: formatting.count(value)))
     if panel.percent_of:
         axes.set_ylim(min(axes.get_ylim()[0], -4), 104)
     elif panel.log and positive and axes.dataLim.ymax > 3 * axes.dataLim.ymin:

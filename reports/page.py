@@ -8,8 +8,9 @@ from typing import Literal
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from .. import __version__, atomic
+from .. import atomic
 from ..errors import UserError
+from ..version import __version__
 from .sheets import VERDICT_STYLES, Sheet
 
 Kind = Literal["probe", "comparison"]

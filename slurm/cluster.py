@@ -10,8 +10,8 @@ from typing import Any, Self
 import yaml
 
 from ..errors import UserError, did_you_mean
-from ..training.config import Config
-from ..training.config_files import read_yaml
+from ..experiment.config import Config
+from ..experiment.config_files import read_yaml
 from .grid import as_list
 
 USUAL_FILE = Path("cluster.yaml")

@@ -8,11 +8,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ..errors import UserError
-from ..training.config import DEFAULTS, flatten
-from ..training.run_folder import RunFolder
-from .folder import SweepFolder
-from .planning import Agenda, Work, measure
-from .sweep import Sweep
+from ..experiment.config import DEFAULTS, flatten
+from ..experiment.run_folder import RunFolder
+from ..experiment.sweep_folder import SweepFolder
+from .planning import LaunchPlan, Work, measure
+from .sweep import SweepSpec
 
 PEAK, PEAK_OF, ASSUMED_SHARE = 989e12, "an H100's bfloat16 peak", 0.3
 SHORTEST_STEP = 0.003  # seconds: however small the model, Python has to launch its kernels
@@ -22,7 +22,7 @@ REMEDIES = "Make room, choose another --out, start fewer runs with --only, or lo
 logger = logging.getLogger(__name__)
 
 
-def estimate(agenda: Agenda) -> Iterator[str]:
+def estimate(agenda: LaunchPlan) -> Iterator[str]:
     """Lines for the user, about the runs that are still to start."""
     speeds = _measured_speeds(agenda)
     hours: dict[str | None, list[float]] = defaultdict(list)
@@ -50,11 +50,11 @@ def estimate(agenda: Agenda) -> Iterator[str]:
 
 
 @contextlib.contextmanager
-def agenda_that_fits(sweep: Sweep, folder: SweepFolder) -> Iterator[Agenda]:
+def agenda_that_fits(sweep: SweepSpec, folder: SweepFolder) -> Iterator[LaunchPlan]:
     """Yield what there is to start, under the folder's lock. If it cannot fit the disk, raise and write nothing."""
 
-    def checked() -> Agenda:
-        agenda = Agenda.of(sweep, sizes, folder)
+    def checked() -> LaunchPlan:
+        agenda = LaunchPlan.of(sweep, sizes, folder)
         if shortage := _shortage(agenda):
             raise UserError(f"{shortage}\n{REMEDIES}")
         return agenda
@@ -66,7 +66,7 @@ def agenda_that_fits(sweep: Sweep, folder: SweepFolder) -> Iterator[Agenda]:
         yield checked()
 
 
-def warn_of_a_full_disk(agenda: Agenda, at_once: int | None) -> None:
+def warn_of_a_full_disk(agenda: LaunchPlan, at_once: int | None) -> None:
     """Warn if the runs cannot fit, or could not if `at_once` of them saved together. None is all of them."""
     if shortage := _shortage(agenda):
         logger.warning(f"{shortage} {REMEDIES}")
@@ -104,7 +104,7 @@ def _checkpoint_bytes(work: Work) -> int:
     return FLOAT * (3 * work.size.parameters - with_muon)
 
 
-def _needed_bytes(agenda: Agenda, saving: int | None = 1) -> int:
+def _needed_bytes(agenda: LaunchPlan, saving: int | None = 1) -> int:
     """Return what the runs to start and those under way have yet to write, while `saving` of them save at once."""
     works = [*agenda.todo, *agenda.under_way]
     spares = sorted(map(_spare_bytes, works), reverse=True)[:saving]
@@ -121,7 +121,7 @@ def _unwritten_bytes(work: Work, run: RunFolder) -> int:
     return max(0, _kept_bytes(work, work.config.steps) - written)
 
 
-def _shortage(agenda: Agenda) -> str | None:
+def _shortage(agenda: LaunchPlan) -> str | None:
     """Say by how much the runs cannot fit, even if they save one at a time. None if they can."""
     if not agenda.todo or (needed := _needed_bytes(agenda)) <= (free := _free_bytes(agenda)):
         return None
@@ -131,7 +131,7 @@ def _shortage(agenda: Agenda) -> str | None:
     )
 
 
-def _measured_speeds(agenda: Agenda) -> dict[str, tuple[str, float]]:
+def _measured_speeds(agenda: LaunchPlan) -> dict[str, tuple[str, float]]:
     """The device, and the tokens a second of one rank, by kind of run."""
     speeds = {}
     for entry in agenda.survey.record.runs:
@@ -154,7 +154,7 @@ def _kind(config: dict[str, object]) -> str:
     return repr(sorted((key, value) for key, value in flat.items() if key.startswith("model.") or key in keys))
 
 
-def _free_bytes(agenda: Agenda) -> int:
+def _free_bytes(agenda: LaunchPlan) -> int:
     runs = agenda.folder.path.absolute() / "runs"  # it may be a link to a larger disk
     return shutil.disk_usage(next(path for path in (runs, *runs.parents) if path.exists())).free
 

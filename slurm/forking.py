@@ -16,13 +16,13 @@ from pathlib import Path
 from types import FrameType
 from typing import NoReturn
 
-from ..training.config import Config
-from ..training.config_files import load_config
-from ..training.stopping import SIGNALS
+from ..experiment.config import Config
+from ..experiment.config_files import load_config
+from ..signals import SIGNALS
 from .scheduler import outside_any_job
 
 COMMAND = (sys.executable, "-P", "-m", "numscope")
-ALWAYS_NEEDED = ("numscope.commands.train", "numscope.training.run", "numscope.reports.run_report")
+ALWAYS_NEEDED = ("numscope.commands.train", "numscope.training.run", "numscope.analyses.embeddings.run_report")
 LIBRARIES = {"manifold": ("ripser",)}  # by analysis
 
 
@@ -106,7 +106,7 @@ def _also_needed(config: Config) -> Iterator[str]:
     if config.wandb.mode != "disabled":
         yield "wandb"
     for name in (line.partition(" ")[0] for line in config.log.analyses):
-        yield from ("numscope.training.analysing", f"numscope.analyses.{name}", *LIBRARIES.get(name, ()))
+        yield from ("numscope.training.live_analyses", f"numscope.analyses.{name}.analysis", *LIBRARIES.get(name, ()))
 
 
 def _fork() -> int:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from ..errors import UserError, did_you_mean
-from ..training.config import flatten
+from ..experiment.config import flatten
 
 
 @dataclass(frozen=True)

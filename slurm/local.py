@@ -10,17 +10,17 @@ from pathlib import Path
 from types import FrameType
 
 from ..errors import NumscopeError, UserError
-from ..reports.wording import printable
+from ..experiment.sweep_folder import Job, SweepFolder
+from ..formatting import printable
+from ..signals import SIGNALS
 from ..terminal import progress
-from ..training.stopping import SIGNALS
-from .causes import ending, note_signal
 from .estimate import agenda_that_fits, warn_of_a_full_disk
-from .folder import Job, SweepFolder
+from .job_errors import ending, note_signal
 from .machine import Machine
 from .planning import Work
 from .scheduler import outside_any_job
-from .status import Standing, Survey, progress_of
-from .sweep import Sweep
+from .status import RunStatus, SweepStatus, progress_of
+from .sweep import SweepSpec
 from .worker import Worker, wait_for_any
 
 POLL = 0.5  # seconds
@@ -34,7 +34,7 @@ class Interrupted(NumscopeError):
         self.exit_status = 128 + by
 
 
-def run_here(sweep: Sweep, out: Path, at_once: int | None = None) -> list[Standing]:
+def run_here(sweep: SweepSpec, out: Path, at_once: int | None = None) -> list[RunStatus]:
     """Train what is neither finished nor under way, and go on past a failure. Returns how the runs asked for stand."""
     folder = SweepFolder(out)
     if any(run.config.train.nodes > 1 for run in sweep.runs):
@@ -56,7 +56,7 @@ def run_here(sweep: Sweep, out: Path, at_once: int | None = None) -> list[Standi
             sweep.preparation.run()
         logger.info("%s Their logs are in %s.", machine, out / job.folder)
         _Pool(folder, job, works, machine).run(printable(sweep.name))
-    return [standing for standing in Survey.of(out).runs() if standing.name in agenda.asked]
+    return [standing for standing in SweepStatus.of(out).runs() if standing.name in agenda.asked]
 
 
 @dataclass

@@ -9,11 +9,11 @@ import sys
 import time
 from pathlib import Path
 
+from ..experiment.sweep_folder import Job
+from ..signals import SIGNALS
 from ..terminal import show_notes
-from ..training.stopping import SIGNALS
-from .causes import START_MARK, note_signal
-from .folder import Job
 from .forking import Forker
+from .job_errors import START_MARK, note_signal
 from .requeue import requeue
 
 

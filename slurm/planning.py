@@ -13,12 +13,12 @@ from .. import atomic
 from ..analyses.catalogue import Request
 from ..data.store import MANIFEST
 from ..errors import UserError
-from ..reports.wording import listed, printable
-from ..training.config import Config, changes
-from .folder import Entry, Job, Kind, Record, SweepFolder
-from .freezing import freeze
-from .status import Standing, Survey
-from .sweep import PlannedRun, Sweep
+from ..experiment.config import Config, changes
+from ..experiment.sweep_folder import Entry, Job, Kind, Record, SweepFolder
+from ..formatting import listed, printable
+from .code_snapshot import freeze
+from .status import RunStatus, SweepStatus
+from .sweep import PlannedRun, SweepSpec
 
 logger = logging.getLogger(__name__)
 
@@ -45,14 +45,14 @@ class Work:
 
 
 @dataclass(frozen=True)
-class Agenda:
-    survey: Survey
+class LaunchPlan:
+    survey: SweepStatus
     record: Record
     """As it will be written."""
     todo: list[Work]
     under_way: list[Work]
     """The runs that an earlier command has queued or started."""
-    others: list[Standing]
+    others: list[RunStatus]
     """The sweep's runs that are finished or under way."""
     asked: set[str]
     """The names of the runs that this command answers for: all, unless --only is given."""
@@ -60,9 +60,9 @@ class Agenda:
     """How many more would be in `todo` without --only."""
 
     @classmethod
-    def of(cls, sweep: Sweep, sizes: Mapping[str, Size], folder: SweepFolder) -> Self:
+    def of(cls, sweep: SweepSpec, sizes: Mapping[str, Size], folder: SweepFolder) -> Self:
         """Changes nothing, and raises if the sweep would give a name in use to another run."""
-        survey = Survey.take(folder, folder.read())
+        survey = SweepStatus.take(folder, folder.read())
         standings = {standing.name: standing for standing in survey.runs()}
         begun = {e.name: e for e in survey.record.runs if standings[e.name].is_under_way or folder.run(e).exists()}
         _refuse_changes(sweep, sizes, begun, folder)
@@ -78,7 +78,7 @@ class Agenda:
                 del dropped[old.name]
             name, place = (old.name, old.folder) if old else (run.name, run.folder)
             entries.append(Entry(name, place, run.values, run.config.to_dict(), run.config.steps))
-            standing = standings[name] if name in begun else Standing(name, "not started")
+            standing = standings[name] if name in begun else RunStatus(name, "not started")
             work = Work(entries[-1], run.config, size, standing.step)
             if standing.is_under_way:
                 under_way.append(work)
@@ -135,9 +135,9 @@ class Agenda:
         return job
 
 
-def measure(sweep: Sweep, dry: bool) -> dict[str, Size]:
+def measure(sweep: SweepSpec, dry: bool) -> dict[str, Size]:
     """Build each run's model and data without allocating them, so that no fault waits for the queue to find it."""
-    from ..training.plan import Plan, count_parameters
+    from ..experiment.plan import Plan, count_parameters
 
     known: dict[object, Size] = {}
 
@@ -175,7 +175,9 @@ def _matching(names: list[str], patterns: Sequence[str]) -> set[str]:
     return found
 
 
-def _refuse_changes(sweep: Sweep, sizes: Mapping[str, Size], begun: Mapping[str, Entry], folder: SweepFolder) -> None:
+def _refuse_changes(
+    sweep: SweepSpec, sizes: Mapping[str, Size], begun: Mapping[str, Entry], folder: SweepFolder
+) -> None:
     again = [run for run in sweep.runs if run.name in begun]
     found = {printable(run.name): [*_changes(run, sizes[run.name], begun[run.name], folder)] for run in again}
     if changed := [name for name in found if found[name]]:

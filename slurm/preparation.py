@@ -5,11 +5,11 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self, get_type_hints
 
+from ..data.corpus_files import HUB, local_files
 from ..data.prepare import Recipe, prepare
-from ..data.sources import HUB, local_files
 from ..data.store import MANIFEST
 from ..errors import UserError, did_you_mean
-from ..training.config_files import parsed
+from ..experiment.config_files import parsed
 from .grid import as_list
 
 # The flags of `numscope prepare` that decide what a store holds, with their types.

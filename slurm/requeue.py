@@ -17,9 +17,9 @@ from typing import Any
 
 from .. import atomic
 from ..errors import NumscopeError
+from ..experiment.run_folder import RunFolder, files_by_step
+from ..signals import SIGNALS, Stopped
 from ..terminal import show_notes
-from ..training.run_folder import RunFolder, files_by_step
-from ..training.stopping import SIGNALS, Stopped
 from .scheduler import call
 
 IDLE_STARTS = 3

@@ -8,9 +8,9 @@ import signal
 from collections.abc import Sequence
 from pathlib import Path
 
-from .causes import START_MARK
+from ..experiment.sweep_folder import Job, Kind
 from .cluster import Allocation, Cluster
-from .folder import Job, Kind
+from .job_errors import START_MARK
 
 TEMPLATE = Path(__file__).with_name("job.sbatch.jinja")
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Self
 
 from ..errors import NumscopeError, UserError
-from ..training.run_folder import RunFolder
-from .causes import ending
-from .folder import Entry, Job, Record, SweepFolder
+from ..experiment.run_folder import RunFolder
+from ..experiment.sweep_folder import Entry, Job, Record, SweepFolder
+from .job_errors import ending
 from .scheduler import Task, queue
 
 KAPPA, EXACT_MATCH = "probe/kappa/mod", "held_out/exact_match"
@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Standing:
+class RunStatus:
     """Of a run, or of the job that prepares or reports."""
 
     name: str
@@ -42,7 +42,7 @@ class Standing:
 
 
 @dataclass(frozen=True)
-class Survey:
+class SweepStatus:
     """A sweep at one moment."""
 
     folder: SweepFolder
@@ -72,20 +72,20 @@ class Survey:
     def tasks_of(self, job: Job) -> list[Task]:
         return [t for t in self.tasks or [] if t.name == job.slurm_name and job.slurm_id in (None, t.job_id)]
 
-    def runs(self) -> list[Standing]:
+    def runs(self) -> list[RunStatus]:
         places = {name: (job, index) for job in self.record.jobs for index, name in enumerate(job.runs)}
         return [self._of_run(entry, *places.get(entry.name, (None, 0))) for entry in self.record.runs]
 
-    def side_jobs(self) -> list[Standing]:
+    def side_jobs(self) -> list[RunStatus]:
         latest = {job.kind: job for job in self.record.jobs if job.kind in ("prepare", "report")}
         return [self._of_side_job(job) for job in latest.values()]
 
-    def _of_run(self, entry: Entry, job: Job | None, index: int) -> Standing:
+    def _of_run(self, entry: Entry, job: Job | None, index: int) -> RunStatus:
         run, live = self.folder.run(entry), job and self._live(job, index)
         try:
             standing = progress_of(run, entry.name, entry.steps)
         except (UserError, OSError) as error:  # one damaged run must not hide the others
-            standing = Standing(entry.name, "failed", steps=entry.steps, cause=str(error))
+            standing = RunStatus(entry.name, "failed", steps=entry.steps, cause=str(error))
         if job is None:
             return standing
         # What ended a pack is in SLURM's log, and is the fate of each run that had not ended by itself.
@@ -107,9 +107,9 @@ class Survey:
             return _in(("cancelled", self._why_never_started()), standing)
         return standing
 
-    def _of_side_job(self, job: Job) -> Standing:
+    def _of_side_job(self, job: Job) -> RunStatus:
         log = self.folder.path / job.log()
-        standing = Standing(job.kind, "not started", job=job.slurm_id, log=str(log) if log.exists() else None)
+        standing = RunStatus(job.kind, "not started", job=job.slurm_id, log=str(log) if log.exists() else None)
         if (self.folder.path / job.end()).exists():
             return replace(standing, state="finished")
         if found := self._live(job, None) or (log.exists() and ending(log)):
@@ -142,7 +142,7 @@ class Survey:
         return "It left the queue without a log: cancelled, or its node could not start it or reach this folder."
 
 
-def progress_of(run: RunFolder, name: str, steps: int | None) -> Standing:
+def progress_of(run: RunFolder, name: str, steps: int | None) -> RunStatus:
     """What a run's own files say."""
     is_written = run.is_locked()  # first, since a writer sets its last status and then lets go
     status, rows = run.status(), run.metrics()
@@ -154,10 +154,10 @@ def progress_of(run: RunFolder, name: str, steps: int | None) -> Standing:
     elif state == "running":
         state, cause = "failed", "It was killed outright."
     exact_match = next((row[EXACT_MATCH] for row in reversed(rows) if EXACT_MATCH in row), None)
-    return Standing(name, state, rows[-1].get("step", 0) if rows else 0, steps, kappa, cause, exact_match=exact_match)
+    return RunStatus(name, state, rows[-1].get("step", 0) if rows else 0, steps, kappa, cause, exact_match=exact_match)
 
 
-def _in(state_and_cause: tuple[str, str], standing: Standing) -> Standing:
+def _in(state_and_cause: tuple[str, str], standing: RunStatus) -> RunStatus:
     return replace(standing, state=state_and_cause[0], cause=state_and_cause[1])
 
 

@@ -8,20 +8,20 @@ from pathlib import Path
 
 from .. import atomic
 from ..errors import NumscopeError, UserError
+from ..experiment.sweep_folder import Job, Kind, SweepFolder
 from .cluster import Allocation, Cluster
 from .estimate import agenda_that_fits, estimate, warn_of_a_full_disk
-from .folder import Job, Kind, SweepFolder
-from .planning import Agenda, Work, measure
+from .planning import LaunchPlan, Work, measure
 from .scheduler import sbatch
 from .scripts import identity, job_name, script
-from .sweep import Sweep
+from .sweep import SweepSpec
 
 LONGEST_ARRAY = 1000  # SLURM's default MaxArraySize is 1001
 
 logger = logging.getLogger(__name__)
 
 
-def submit(sweep: Sweep, out: Path, cluster: Cluster) -> list[Job]:
+def submit(sweep: SweepSpec, out: Path, cluster: Cluster) -> list[Job]:
     """Submit what is neither finished nor queued, and return those jobs."""
     sweep, folder = _fitted(sweep, out, cluster), SweepFolder(out)
     if sweep.preparation:
@@ -36,10 +36,10 @@ def submit(sweep: Sweep, out: Path, cluster: Cluster) -> list[Job]:
         return agenda.record.jobs[earlier:]
 
 
-def rehearse(sweep: Sweep, out: Path, cluster: Cluster) -> Iterator[str]:
+def dry_run(sweep: SweepSpec, out: Path, cluster: Cluster) -> Iterator[str]:
     """The lines of a dry run, which writes nothing. All but the script are comments, so the whole is a script."""
     sweep = _fitted(sweep, out, cluster)
-    agenda = Agenda.of(sweep, measure(sweep, dry=True), SweepFolder(out))
+    agenda = LaunchPlan.of(sweep, measure(sweep, dry=True), SweepFolder(out))
     notes = [agenda.summary(), *estimate(agenda)]
     warn_of_a_full_disk(agenda, cluster.at_once)
     if agenda.todo:
@@ -54,7 +54,7 @@ def rehearse(sweep: Sweep, out: Path, cluster: Cluster) -> Iterator[str]:
     yield from (f"# {note}" for note in notes)
 
 
-def _fitted(sweep: Sweep, out: Path, cluster: Cluster) -> Sweep:
+def _fitted(sweep: SweepSpec, out: Path, cluster: Cluster) -> SweepSpec:
     if "\\" in str(out.absolute()):
         raise UserError("SLURM cannot name an array's logs in a path with a backslash. Choose another --out.")
     runs = [replace(run, config=cluster.fit(run.config, run.given)) for run in sweep.runs]
@@ -77,7 +77,7 @@ def _arrays(todo: list[Work], cluster: Cluster) -> Iterator[tuple[Allocation, li
             yield allocation, works[first : first + most]
 
 
-def _submit(sweep: Sweep, agenda: Agenda, cluster: Cluster) -> None:
+def _submit(sweep: SweepSpec, agenda: LaunchPlan, cluster: Cluster) -> None:
     survey, preparation = agenda.survey, sweep.preparation
 
     def live(*kinds: Kind) -> list[str]:
@@ -117,7 +117,7 @@ def _submit(sweep: Sweep, agenda: Agenda, cluster: Cluster) -> None:
     start("report", ["report", ".", "--out=report"], [], *following)
 
 
-def _is_reported(agenda: Agenda) -> bool:
+def _is_reported(agenda: LaunchPlan) -> bool:
     """Whether a report was written after the last run ended."""
     page = agenda.folder.path / "report" / "report.html"
     ends = [agenda.folder.run(entry).status_file for entry in agenda.record.runs]

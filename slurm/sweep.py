@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from ..errors import UserError, did_you_mean
-from ..training.config import BUDGET_KEYS, Config, flatten, is_operational
-from ..training.config_files import BUNDLED, find_config, load_config, read_yaml
-from ..training.former import as_begun
-from .folder import SweepFolder
+from ..experiment.config import BUDGET_KEYS, Config, flatten, is_operational
+from ..experiment.config_files import BUNDLED, find_config, load_config, read_yaml
+from ..experiment.former_configs import as_begun
+from ..experiment.sweep_folder import SweepFolder
 from .grid import Choice, as_list, combinations
 from .preparation import Preparation
 
@@ -42,7 +42,7 @@ class PlannedRun:
 
 
 @dataclass(frozen=True)
-class Sweep:
+class SweepSpec:
     name: str
     runs: list[PlannedRun]
     preparation: Preparation | None

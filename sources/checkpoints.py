@@ -5,16 +5,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..errors import UserError
-from ..training.checkpoint import Checkpoint
-from ..training.config import base_of
-from ..training.retention import WEIGHTS, WHOLE
-from ..training.run_folder import RunFolder, files_by_step
+from ..experiment.checkpoint import Checkpoint
+from ..experiment.config import base_of
+from ..experiment.retention import WEIGHTS, WHOLE
+from ..experiment.run_folder import RunFolder, files_by_step
 from .embeddings import Embeddings
 from .options import SourceOptions
 
 if TYPE_CHECKING:
     from ..data.tasks import Task
-    from ..training.config import Config
+    from ..experiment.config import Config
 
 
 def open_checkpoint(path: Path, step: int | None = None) -> Checkpoint:

@@ -23,11 +23,11 @@ from huggingface_hub import (
 from huggingface_hub.utils import build_hf_headers, get_session, hf_raise_for_status
 
 from .. import atomic
-from ..data.hub import cause_of, is_of_the_hub, patiently, refusal
+from ..data.hub import cause_of, is_of_the_hub, refusal, with_retries
 from ..errors import UserError
 from ..terminal import progress
 from .files import TOKENIZER_FILES, Span, read_spans, shards_of, weight_files
-from .names import Place
+from .locations import Location
 
 TIMEOUT = 10
 THREADS = 8
@@ -69,7 +69,7 @@ def hub_failures(name: str) -> Iterator[None]:
         ) from None
 
 
-def model_folder(place: Place) -> Path:
+def model_folder(place: Location) -> Path:
     """A folder with the whole model, from which transformers loads without the network. It has no code."""
     if place.kind != "hub":
         return place.path
@@ -95,7 +95,7 @@ class HubModel:
     """Why only the cache is used."""
 
     @classmethod
-    def open(cls, place: Place) -> Self:
+    def open(cls, place: Location) -> Self:
         """One short request. If it fails, the model is taken as it was last seen."""
         listing = _cache(place.name) / f"{quote(place.revision or 'main', safe='')}.json"
         try:
@@ -111,7 +111,7 @@ class HubModel:
         return cls(place.name, commit, names)
 
     @classmethod
-    def _last_seen(cls, place: Place, listing: Path) -> Self | None:
+    def _last_seen(cls, place: Location, listing: Path) -> Self | None:
         with suppress(OSError, ValueError):
             return cls(place.name, *json.loads(listing.read_bytes()))
         for name in ("config.json", *TOKENIZER_FILES):  # transformers may have left it there
@@ -129,7 +129,7 @@ class HubModel:
         self._need_the_hub(name)
         if name.endswith((".safetensors", ".bin")):
             logger.info("Downloading %s.", self.describe(name))
-        return Path(patiently(self.describe(name), lambda: hf_hub_download(self.repo, name, revision=self.commit)))
+        return Path(with_retries(self.describe(name), lambda: hf_hub_download(self.repo, name, revision=self.commit)))
 
     def read(self, name: str, spans: Sequence[Span]) -> bytes:
         if cached := self._cached(name):
@@ -148,7 +148,7 @@ class HubModel:
     def _read_ranges(self, name: str, spans: Sequence[Span]) -> bytes | None:
         """None if the server does not serve parts of a file."""
         what, url = self.describe(name), hf_hub_url(self.repo, name, revision=self.commit)
-        location = patiently(what, lambda: get_hf_file_metadata(url, timeout=TIMEOUT)).location
+        location = with_retries(what, lambda: get_hf_file_metadata(url, timeout=TIMEOUT)).location
         # Large files lie on another host, behind a signed address. The user's token is not for that host.
         headers = build_hf_headers(token=None if urlsplit(location).netloc == urlsplit(url).netloc else False)
 
@@ -167,7 +167,7 @@ class HubModel:
         pool = ThreadPoolExecutor(THREADS)
         try:
             with progress(f"Fetching rows of {what}", len(groups)) as advance:
-                for part in pool.map(lambda group: patiently(what, lambda: ask(group)), groups):
+                for part in pool.map(lambda group: with_retries(what, lambda: ask(group)), groups):
                     if part is None:
                         return None
                     parts.append(part)

@@ -11,8 +11,8 @@ from typing import Any
 from ..errors import UserError
 from .embeddings import Embeddings
 from .files import Files, Folder, read_json, shards_of, weight_files
-from .naming import find_table, is_named_as_a_vocabulary, named_table, some
 from .options import USUAL_NUMBERS, SourceOptions
+from .tensor_names import find_table, is_named_as_a_vocabulary, named_table, some
 from .tensors import ARRAY, TYPE_NAMES, Tensor, Weights, is_npy, npy_tensor, safetensors_metadata
 from .vocabularies import NumberRows, has_a_readable_tokenizer, has_a_tokenizer, named_tokenizer, tokenizer_of
 

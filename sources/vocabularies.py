@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Self
 from ..data.tokenizer import LLAMA3, llama3_vocabulary
 from ..errors import UserError, in_a_line
 from .files import TOKENIZER_FILES, VOCABULARIES, Files, Folder, read_json
-from .names import locate
+from .locations import locate
 from .numbers import NumberTokens, choose, number_tokens
 from .options import FEWEST_NUMBERS, SourceOptions
 

@@ -1,1 +1,1 @@
-"""Configs, the training loop, and the folder in which a run keeps all it makes."""
+"""The training loop, on Lightning."""

@@ -10,12 +10,12 @@ from ..data.baselines import BaselineConfig, embed
 from ..data.tasks import open_task
 from ..data.text import TextTask
 from ..errors import UserError, did_you_mean
+from ..experiment.config import BUDGET_KEYS, Config, flatten
+from ..experiment.config_files import find_config, load_config, parsed, read_yaml
+from ..experiment.environment import describe_environment
+from ..experiment.resumable import check_resumable
+from ..experiment.run_folder import Row, RunFolder, Status
 from ..probes import probe_embeddings
-from .claim import check_claim
-from .config import BUDGET_KEYS, Config, flatten
-from .config_files import find_config, load_config, parsed, read_yaml
-from .environment import describe_environment
-from .run_folder import Row, RunFolder, Status
 
 STEP = 1
 OWN_KEYS = tuple(f"baseline.{field.name}" for field in fields(BaselineConfig))
@@ -42,7 +42,7 @@ def load_baseline(sources: Sequence[str | Path], overrides: Mapping[str, Any]) -
 
 def run_baseline(config: Config, baseline: BaselineConfig, out: str | Path) -> Row:
     """Make the baseline's run in the folder `out`, unless it is there already, and return its metrics."""
-    from ..reports.run_report import write_run_report
+    from ..analyses.embeddings.run_report import write_run_report
 
     task = open_task(config.data, rows=1, seed=config.seed)
     if not isinstance(task, TextTask):
@@ -54,9 +54,9 @@ def run_baseline(config: Config, baseline: BaselineConfig, out: str | Path) -> R
         "baseline": asdict(baseline),
     }
     folder = RunFolder(Path(out))
-    check_claim(folder, settings, task.fingerprint)
+    check_resumable(folder, settings, task.fingerprint)
     with folder.locked():
-        check_claim(folder, settings, task.fingerprint)  # another process may have come first
+        check_resumable(folder, settings, task.fingerprint)  # another process may have come first
         if folder.status() == Status("finished") and folder.metrics() and folder.embeddings():
             logger.info("%s is finished already.", folder.path)
         else:

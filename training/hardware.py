@@ -20,7 +20,7 @@ from lightning.pytorch.strategies import DDPStrategy
 
 from .. import host
 from ..errors import UserError
-from .config import TrainConfig
+from ..experiment.config import TrainConfig
 from .gpu import require_gpus, require_kernels_for, uses_gpus
 
 SILENT_RANK_LIMIT = timedelta(minutes=15)

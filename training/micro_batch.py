@@ -9,8 +9,8 @@ from typing import TypeVar
 import torch
 
 from ..data.batch import Batch
+from ..experiment.config import Config
 from ..models.language_model import LanguageModel
-from .config import Config
 from .update import as_tensors
 
 ENOUGH_TOKENS = 2**15  # more at a time is no faster

@@ -14,21 +14,21 @@ from torch.optim import Optimizer
 from ..data.batch import Batch
 from ..data.tasks import Batches, Task
 from ..errors import NumscopeError
+from ..experiment.checkpoint import Checkpoint
+from ..experiment.config import Config
+from ..experiment.model_state import restore
 from ..models.language_model import LanguageModel
-from .checkpoint import Checkpoint
-from .config import Config
+from ..signals import StopRequest
 from .evaluation import evaluate
 from .micro_batch import halving
 from .optimizers import build_optimizers, rate_share, set_rates
-from .state import restore
-from .stopping import StopRequest
 from .update import accumulate, descend, share_of
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Outcome:
+class StepResult:
     """Of one update. It is the same on every rank."""
 
     loss: float
@@ -58,7 +58,7 @@ class Training(LightningModule):
         self.automatic_optimization = False
         self.config, self.task, self.model, self.resume, self.stop = config, task, model, resume, stop
         self.step = 0  # updates made so far
-        self.outcome: Outcome | None = None
+        self.outcome: StepResult | None = None
         self.micro_batch = micro_batch
 
     def setup(self, stage: str) -> None:
@@ -89,7 +89,7 @@ class Training(LightningModule):
         self.step += 1
 
         losses, norms, signals = self._gather([loss, grad_norm, self.stop.signal_number]).T
-        self.outcome = Outcome(losses.sum().item(), norms[0].item(), share * optim.lr, labels, int(signals.max()))
+        self.outcome = StepResult(losses.sum().item(), norms[0].item(), share * optim.lr, labels, int(signals.max()))
 
     def _accumulate(self, batch: Batch, rows: int) -> torch.Tensor:
         self.model.zero_grad()  # of an attempt that ran out of memory

@@ -10,13 +10,13 @@ from lightning.pytorch import Callback, Trainer
 
 from ..analyses.catalogue import Request
 from ..errors import NumscopeError
+from ..experiment.model_state import snapshot
+from ..experiment.run_folder import Row
+from ..signals import Stopped
 from ..terminal import progress
 from .hardware import wait_for_first_rank
-from .module import Outcome, Training
+from .module import StepResult, Training
 from .recorder import Recorder
-from .run_folder import Row
-from .state import snapshot
-from .stopping import Stopped
 
 
 class Monitor(Callback):
@@ -59,7 +59,7 @@ class Monitor(Callback):
         if self.recorder:
             self.advance(note=f"step {step:,}  loss {outcome.loss:.3f}  {self.recorder.headline}")
 
-    def _training_metrics(self, outcome: Outcome) -> Row:
+    def _training_metrics(self, outcome: StepResult) -> Row:
         since_step, since_time = self.clock
         speed = (self.training.step - since_step) * self.config.tokens_per_step / (time.perf_counter() - since_time)
         return {
@@ -76,7 +76,7 @@ class Monitor(Callback):
         training, analysed = self.training, []
         if self._analyses_are_due():
             if self.recorder:
-                from .analysing import analyse_live
+                from .live_analyses import analyse_live
 
                 analysed = list(analyse_live(self.requests, training, self.recorder.folder))
             wait_for_first_rank(f"analysed at step {training.step}")
@@ -95,7 +95,7 @@ class Monitor(Callback):
     def _restart_clock(self) -> None:
         self.clock = (self.training.step, time.perf_counter())
 
-    def _diverged(self, outcome: Outcome) -> NumscopeError:
+    def _diverged(self, outcome: StepResult) -> NumscopeError:
         return NumscopeError(
             f"The loss or its gradient stopped being finite at step {self.training.step:,} (loss {outcome.loss:.4g}, "
             f"gradient norm {outcome.grad_norm:.4g}). The last good checkpoint stays. Try a lower optim.lr."

@@ -6,8 +6,8 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
+from ..experiment.config import OptimConfig
 from ..models.language_model import LanguageModel
-from .config import OptimConfig
 from .muon import Muon
 
 

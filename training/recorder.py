@@ -11,15 +11,15 @@ from numpy.typing import NDArray
 
 from ..data.tasks import Task
 from ..errors import NumscopeError
+from ..experiment.checkpoint import Arrays, write_checkpoint
+from ..experiment.config import Config, base_of
+from ..experiment.retention import checkpoint_path, prune
+from ..experiment.run_folder import Row, RunFolder
 from ..probes.key_frequencies import key_frequency_metrics
 from ..probes.results import EmbeddingProbe, metric_key
 from ..probes.table import MIN_ROWS
-from .checkpoint import Arrays, write_checkpoint
-from .config import Config, base_of
-from .probing import probe_file
-from .retention import checkpoint_path, prune
-from .run_folder import Row, RunFolder
-from .stopping import Stopped
+from ..signals import Stopped
+from .probe_worker import probe_file
 from .wandb_log import WandbLog
 
 Embeddings = NDArray[np.float32]

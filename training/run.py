@@ -11,25 +11,25 @@ from typing import Any
 from ..analyses.catalogue import Request
 from ..data.tasks import Task, open_task
 from ..data.text import TextTask
+from ..experiment.checkpoint import Checkpoint, DamagedCheckpoint
+from ..experiment.config import Config
+from ..experiment.environment import describe_environment
+from ..experiment.former_configs import as_begun
+from ..experiment.plan import count_parameters
+from ..experiment.resumable import check_resumable
+from ..experiment.retention import checkpoint_path, latest_sound
+from ..experiment.run_folder import RunFolder, Status
 from ..models import kernels
 from ..models.architectures import TOLERANCE, size_error
 from ..models.language_model import LanguageModel
 from ..probes.results import EmbeddingProbe
 from ..probes.table import MIN_ROWS
-from .checkpoint import Checkpoint, DamagedCheckpoint
-from .claim import check_claim
-from .config import Config
-from .environment import describe_environment
-from .former import as_begun
+from ..signals import noting_signals
 from .hardware import Hardware
 from .module import Training
 from .monitor import Monitor
-from .plan import count_parameters
 from .recorder import Recorder
-from .retention import checkpoint_path, latest_sound
-from .run_folder import RunFolder, Status
 from .set_up import explained_failures, set_up
-from .stopping import noting_signals
 from .transplant import Freezer, transplant
 from .wandb_log import WandbLog
 
@@ -50,7 +50,7 @@ def train(config: Config, out: str | Path) -> None:
         hardware = Hardware.claim(config.train, folder.path)
         hardware.require_room(count_parameters(config, len(task.vocabulary)).total)
         is_first = hardware.trainer.is_global_zero
-        check_claim(folder, config.to_dict(), task.fingerprint)
+        check_resumable(folder, config.to_dict(), task.fingerprint)
         if _is_finished(folder, config):
             logger.info("%s is finished already.", folder.path)
             if is_first and not folder.report_file.exists():
@@ -66,7 +66,7 @@ def train(config: Config, out: str | Path) -> None:
         resume, recorder = None, None
         if is_first:
             resources.enter_context(folder.locked())
-            check_claim(folder, config.to_dict(), task.fingerprint)  # another process may have come first
+            check_resumable(folder, config.to_dict(), task.fingerprint)  # another process may have come first
             resume = latest_sound(folder)
             info = _describe(folder, config, task, model, hardware, selection.in_use, resume)
             recorder = resources.enter_context(_recording(folder, config, task, info["wandb_id"]))
@@ -167,6 +167,6 @@ def _recording(folder: RunFolder, config: Config, task: Task, wandb_id: str) -> 
 
 
 def _report(folder: RunFolder, last_probe: EmbeddingProbe | None = None) -> None:
-    from ..reports.run_report import write_run_report
+    from ..analyses.embeddings.run_report import write_run_report
 
     logger.info("Finished. The report is %s", write_run_report(folder, last_probe))

@@ -10,10 +10,10 @@ from torch._dynamo.exc import FailOnRecompileLimitHit, TorchDynamoException
 from ..data.batch import Batch
 from ..data.tasks import Task
 from ..errors import NumscopeError, in_a_line
+from ..experiment.config import Config
 from ..models import kernels
 from ..models.language_model import LanguageModel
 from ..models.selection import Selection, compile_checked, select
-from .config import Config
 from .gpu import require_compiler, was_given_gpus
 from .hardware import Hardware
 from .micro_batch import first_micro_batch, halving, require_room_for

@@ -9,13 +9,13 @@ from lightning.pytorch import Callback, Trainer
 from numpy.typing import NDArray
 
 from ..errors import UserError
+from ..experiment.checkpoint import Checkpoint
+from ..experiment.run import SavedRun
+from ..experiment.run_folder import RunFolder
 from ..models.language_model import LanguageModel
-from ..reports.runs import Run
-from ..sources.names import Place, locate
+from ..sources.locations import Location, locate
 from ..sources.tensors import is_npy, npy_tensor
-from .checkpoint import Checkpoint
 from .module import Training
-from .run_folder import RunFolder
 
 
 def transplant(name: str, model: LanguageModel, number_ids: Sequence[int]) -> None:
@@ -36,10 +36,10 @@ def transplant(name: str, model: LanguageModel, number_ids: Sequence[int]) -> No
     weight[list(number_ids)] = torch.from_numpy(rows.astype(np.float32)).to(weight)
 
 
-def _read(place: Place) -> NDArray[Any]:
+def _read(place: Location) -> NDArray[Any]:
     """Not as a probe reads its sources, since ten digits are too few for that."""
     if place.kind == "run":
-        run = Run.read(RunFolder(place.path))
+        run = SavedRun.read(RunFolder(place.path))
         if not (run.finished and run.embeddings):
             raise UserError(f"{place} has no final embeddings, and is {run.state}. Finish it, or name a checkpoint.")
         return npy_tensor(run.embeddings[max(run.embeddings)]).whole()

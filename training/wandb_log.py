@@ -19,10 +19,10 @@ from urllib.parse import urlsplit
 import numpy as np
 
 from ..errors import in_a_line
+from ..experiment.config import Config
+from ..experiment.run_folder import Row, RunFolder
 from ..probes import EmbeddingProbe, PeriodProbe, fourier
 from ..probes.table import Table
-from .config import Config
-from .run_folder import Row, RunFolder
 
 PATIENCE_SECONDS = 60
 HURRIED_SECONDS = 10  # SLURM kills a job 30 after its SIGTERM, and it must requeue itself before that
@@ -135,7 +135,7 @@ def _spectrum_picture(file: Path, periods: Sequence[int]) -> Any:
     import matplotlib.pyplot  # noqa: F401  (wandb.Image uses it without importing it)
     import wandb
 
-    from ..reports.figures import spectrum_figure
+    from ..analyses.embeddings.figures import spectrum_figure
 
     table = Table.of(np.load(file))
     spectrum, unmeasured = tuple(fourier.spectrum(table)), dict.fromkeys(periods, PeriodProbe())

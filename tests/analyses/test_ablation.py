@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 import torch
 
-from numscope.analyses.ablation import Options, analyse
-from numscope.analyses.ablation_data import exam_for
+from numscope.analyses.ablation.analysis import Options, analyse
+from numscope.analyses.ablation.eval_sets import exam_for
 from numscope.data.config import DataConfig
 from numscope.errors import UserError
 from numscope.probes import ablation, probe_embeddings

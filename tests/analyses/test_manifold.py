@@ -4,17 +4,18 @@ import numpy as np
 import pytest
 import torch
 
-from numscope.analyses import manifold, saved
-from numscope.analyses.subject import live_subject
+from numscope.analyses.manifold import analysis
 from numscope.cli import main
+from numscope.compare.families.comparison import compare_families
 from numscope.data.tasks import open_task
 from numscope.errors import UserError
+from numscope.experiment import saved_analyses
+from numscope.experiment.config_files import load_config
+from numscope.experiment.discovery import find_runs
+from numscope.experiment.run_folder import RunFolder
 from numscope.models.language_model import LanguageModel
 from numscope.probes.neurons import wave
-from numscope.reports.families import compare_families
-from numscope.reports.finding import find_runs
-from numscope.training.config_files import load_config
-from numscope.training.run_folder import RunFolder
+from numscope.sources.subjects.loading import live_subject
 
 
 def subject(arch, n, **model):
@@ -29,7 +30,7 @@ def test_an_embedding_on_a_circle_makes_a_disc_if_summed_and_a_torus_if_concaten
     network = subject(arch, 24)  # more pairs than one batch takes
     table = network.model.embedding.weight.data.zero_()
     table[:, :2] = torch.from_numpy(wave(2 * np.pi * 5 * np.arange(24) / 24))
-    result = manifold.analyse(network, manifold.Options())
+    result = analysis.analyse(network, analysis.Options())
     (group,) = result.figures["layers"][0]["groups"]
     assert (group["frequency"], group["cloud"]["shape"]) == (5, shape)
     assert result.metrics[f"cka_{shape}"] > 0.9
@@ -38,7 +39,7 @@ def test_an_embedding_on_a_circle_makes_a_disc_if_summed_and_a_torus_if_concaten
 @pytest.mark.slow
 @pytest.mark.parametrize("n", [2, 9])
 def test_pictures_are_drawn_however_few_the_points(n):
-    sections = manifold.analyse(subject("mlp-concat", n, depth=2), manifold.Options()).draw()
+    sections = analysis.analyse(subject("mlp-concat", n, depth=2), analysis.Options()).draw()
     assert "MLP 2" in sections[1].picture
     assert "UMAP" in sections[0].picture
 
@@ -47,7 +48,7 @@ def test_pictures_are_drawn_however_few_the_points(n):
 def test_an_untrained_network_of_any_kind_and_modulus_has_no_shape_and_is_left_as_it_was(arch, n):
     network = subject(arch, n)
     random_state = torch.get_rng_state()
-    result = manifold.analyse(network, manifold.Options())
+    result = analysis.analyse(network, analysis.Options())
     assert {line.cells[-1] for line in result.tables[1].sheet.lines}.isdisjoint({"disc", "torus", "circle"})
     assert torch.equal(random_state, torch.get_rng_state())
 
@@ -56,13 +57,13 @@ def test_a_diverged_network_is_refused():
     network = subject("mlp-add", 5)
     network.model.embedding.weight.data[0] = torch.nan
     with pytest.raises(UserError, match="not finite"):
-        manifold.analyse(network, manifold.Options())
+        analysis.analyse(network, analysis.Options())
 
 
 def test_embeddings_are_a_circle_at_their_period_alone_and_not_once_shuffled():
     embeddings = np.random.default_rng(0).normal(size=(300, 16))
     embeddings[:, :2] += 8 * wave(2 * np.pi * np.arange(300) / 10)
-    at = {period: manifold.analyse_embeddings(embeddings, manifold.Options(period)) for period in (10, 12)}
+    at = {period: analysis.analyse_embeddings(embeddings, analysis.Options(period)) for period in (10, 12)}
     shapes = [result.figures[key]["shape"] for result in at.values() for key in ("cloud", "shuffled")]
     assert shapes == ["circle", None, None, None]
     assert at[12].metrics["cka_circle"] < 0.05
@@ -72,7 +73,7 @@ def test_embeddings_are_a_circle_at_their_period_alone_and_not_once_shuffled():
 def test_a_missing_extra_gets_its_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "ripser", None)
     with pytest.raises(UserError, match="pip install ripser"):
-        manifold.check_ready()
+        analysis.check_ready()
 
 
 @pytest.mark.slow
@@ -82,4 +83,4 @@ def test_a_report_analyses_a_run_that_saved_nothing_and_agrees_with_its_log(tmp_
     (family,) = compare_families(find_runs([tmp_path]).runs, []).families
     figures, logged = family.trained[0].figures, RunFolder(tmp_path).metrics()[-1]
     assert figures["accuracy"] == pytest.approx({key: logged[f"{key}/exact_match"] for key in ("train", "held_out")})
-    assert saved.load(RunFolder(tmp_path), "manifold", 60) == figures
+    assert saved_analyses.load(RunFolder(tmp_path), "manifold", 60) == figures

@@ -9,13 +9,12 @@ from typing import Literal
 
 import pytest
 
-from numscope.analyses.options import add_flags, from_flags
 from numscope.analyses.result import Result
 from numscope.cli import main
-from numscope.commands.parsing import Parser
 from numscope.errors import UserError
+from numscope.experiment.run_folder import RunFolder
+from numscope.flags import Parser, add_flags, from_flags
 from numscope.reports.page import Section
-from numscope.training.run_folder import RunFolder
 from support.subjects import tiny_model, tiny_tokenizer
 from support.training import TINY, weights
 
@@ -156,7 +155,9 @@ def test_a_later_failure_costs_neither_the_figures_nor_the_page(run, monkeypatch
     def undrawable():
         raise UserError("No picture.")
 
-    monkeypatch.setattr("numscope.analyses.variability.analyse", lambda *_: Result({"found": 2}, [], undrawable))
+    monkeypatch.setattr(
+        "numscope.analyses.variability.analysis.analyse", lambda *_: Result({"found": 2}, [], undrawable)
+    )
     assert main(["probe", "run", "--analysis", "variability"]) == 2
     assert json.loads((run.analyses_at(4) / "variability.json").read_text())["figures"] == {"found": 2}
 

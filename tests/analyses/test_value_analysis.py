@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from numscope.analyses.value import Options, analyse
-from numscope.analyses.value_problems import Quiz, parse_answer
+from numscope.analyses.value.analysis import Options, analyse
+from numscope.analyses.value.problems import ProblemSet, parse_answer
 from numscope.data.addition_config import AdditionConfig
 from numscope.data.config import DataConfig
 from numscope.data.operands import is_held_out
@@ -158,7 +158,7 @@ def test_noise_holds_no_value_and_answers_that_are_no_number_are_counted():
 
 @pytest.mark.parametrize("operation", ["addition", "subtraction"])
 def test_no_pair_is_in_two_splits_in_either_order_and_only_held_out_pairs_are_tested(operation):
-    quiz = Quiz(adder(), "{a}+{b}=", AdditionConfig(digits=10, operation=operation), seed=0)
+    quiz = ProblemSet(adder(), "{a}+{b}=", AdditionConfig(digits=10, operation=operation), seed=0)
     a, b, length, split = quiz.split_pairs([2, 10], 1000)
     assert len({frozenset(pair) for pair in zip(a, b, strict=True)}) == len(a) == 2000
     assert np.bincount(split).tolist() == [1600, 200, 200]

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from numscope.analyses.variability import MAGNITUDES, Options, analyse
+from numscope.analyses.variability.analysis import MAGNITUDES, Options, analyse
 from numscope.data.addition_config import AdditionConfig
 from numscope.data.config import DataConfig
 from numscope.data.store import write_store

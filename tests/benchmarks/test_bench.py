@@ -9,8 +9,8 @@ from numscope.benchmarks.peers import GPU_PEERS, PEERS
 from numscope.benchmarks.timing import Timing, peak_bytes, warmed_up
 from numscope.cli import main
 from numscope.errors import NumscopeError
-from numscope.training.config_files import load_config
-from numscope.training.plan import count_parameters
+from numscope.experiment.config_files import load_config
+from numscope.experiment.plan import count_parameters
 
 
 @pytest.mark.parametrize(("size", "vocabulary"), [("laptop/text", 4096), ("paper/text", 128_256)])

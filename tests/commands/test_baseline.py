@@ -6,8 +6,8 @@ import pytest
 
 from numscope.cli import main
 from numscope.data.planted import plant
+from numscope.experiment.run_folder import RunFolder, Status
 from numscope.training import baseline_run
-from numscope.training.run_folder import RunFolder, Status
 
 
 @pytest.fixture(scope="module")

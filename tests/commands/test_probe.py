@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from numscope import atomic
+from numscope.analyses.embeddings.run_report import write_run_report
 from numscope.cli import main
+from numscope.experiment.checkpoint import write_checkpoint
 from numscope.probes import probe_embeddings
-from numscope.reports.run_report import write_run_report
 from numscope.terminal import stdout
-from numscope.training.checkpoint import write_checkpoint
 from support.planted_runs import planted, write_baseline, write_run
 
 

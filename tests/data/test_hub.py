@@ -7,7 +7,7 @@ import pyarrow.parquet
 import pytest
 
 from numscope.data import staging
-from numscope.data.hub import dataset_files, patiently
+from numscope.data.hub import dataset_files, with_retries
 from numscope.data.prepare import Recipe, prepare, summary
 from numscope.errors import NumscopeError, UserError
 from support.hub import REPO, serving
@@ -122,7 +122,7 @@ def test_a_bug_or_a_full_disk_under_an_older_hf_xet_is_not_retried(waits, messag
         raise RuntimeError(message)
 
     with pytest.raises(RuntimeError):
-        patiently("a file", request)
+        with_retries("a file", request)
     assert not waits
 
 

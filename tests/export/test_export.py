@@ -14,11 +14,11 @@ from numscope.data.prepare import Recipe, prepare
 from numscope.data.splitting import UNKNOWN
 from numscope.data.tasks import open_task
 from numscope.data.tokenizer import load_tokenizer
+from numscope.experiment.checkpoint import write_checkpoint
+from numscope.experiment.config_files import load_config
+from numscope.experiment.model_state import load_model
 from numscope.export import writing
 from numscope.models.language_model import LanguageModel
-from numscope.training.checkpoint import write_checkpoint
-from numscope.training.config_files import load_config
-from numscope.training.state import load_model
 from support.pretrained import read
 from support.stores import documents, sample_texts, small_tokenizer, write_jsonl
 from support.training import tiny_store

@@ -9,9 +9,9 @@ import pytest
 from numscope.cli import main
 from numscope.data.config import DataConfig
 from numscope.data.tasks import open_task
+from numscope.experiment.model_state import load_model
+from numscope.experiment.run_folder import RunFolder, Status
 from numscope.training.evaluation import evaluate
-from numscope.training.run_folder import RunFolder, Status
-from numscope.training.state import load_model
 
 RELEASES = sorted(Path(__file__).parent.glob("[0-9]*"))
 

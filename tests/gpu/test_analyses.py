@@ -5,11 +5,12 @@ import json
 import numpy as np
 import pytest
 
-from numscope.analyses.subject import Edit, open_subject
+from numscope.experiment.config_files import load_config
+from numscope.experiment.run_folder import RunFolder
 from numscope.models.architectures import ARCHITECTURES, PAIR_NETWORKS
-from numscope.training.config_files import load_config
+from numscope.sources.subjects.edit import Edit
+from numscope.sources.subjects.loading import open_subject
 from numscope.training.run import train
-from numscope.training.run_folder import RunFolder
 
 DEVICE = "cuda"
 SHORT = {"train.steps": 20, "train.accelerator": DEVICE, "train.compile": False, "wandb.mode": "disabled"}

@@ -5,12 +5,12 @@ import torch
 import torch.nn.functional as F
 
 from numscope.data.batch import Batch
+from numscope.experiment.config import OptimConfig
 from numscope.models import head, kernels
 from numscope.models.architectures import ARCHITECTURES
 from numscope.models.config import ModelConfig
 from numscope.models.language_model import LanguageModel
 from numscope.models.segments import Segments
-from numscope.training.config import OptimConfig
 from numscope.training.optimizers import build_optimizers
 from numscope.training.update import accumulate, descend
 from support.muon import distance_from_torchs_muon

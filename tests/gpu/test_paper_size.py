@@ -6,9 +6,9 @@ import torch
 from numscope.cli import main
 from numscope.data.store import write_store
 from numscope.data.vocabulary import Vocabulary
+from numscope.experiment.model_state import load_model
+from numscope.experiment.run_folder import RunFolder
 from numscope.models.architectures import ARCHITECTURES
-from numscope.training.run_folder import RunFolder
-from numscope.training.state import load_model
 
 VOCABULARY = 128_256
 

@@ -26,7 +26,7 @@ def _fresh_card(monkeypatch):
         return gathered
 
     monkeypatch.setattr(Training, "_gather", gather_keeping_numbers)
-    for periods in ("numscope.data.text.TextTask.periods", "numscope.reports.runs.PERIODS"):
+    for periods in ("numscope.data.text.TextTask.periods", "numscope.experiment.run.PERIODS"):
         monkeypatch.setattr(periods, (10,))  # a probe of zeros only costs time
     with null_gpu.without_tuning():
         yield

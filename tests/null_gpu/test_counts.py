@@ -11,10 +11,10 @@ from numscope.benchmarks.cards import CARDS
 from numscope.benchmarks.contenders import ours
 from numscope.benchmarks.counting import count
 from numscope.cli import main
+from numscope.experiment.config_files import load_config
 from numscope.models import kernels
 from numscope.models.attention import attend
 from numscope.models.segments import Segments
-from numscope.training.config_files import load_config
 from support import null_gpu
 
 CUDA, VOCABULARY, GIB = torch.device("cuda"), 128_256, 2**30

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from numscope.cli import main
+from numscope.experiment.run_folder import RunFolder
 from numscope.training.module import Training
-from numscope.training.run_folder import RunFolder
 from support import null_gpu
 from support.sweeps import NUMSCOPE, finish, start, write_yaml
 

@@ -7,10 +7,10 @@ from dataclasses import replace
 import pytest
 
 from numscope.errors import UserError
+from numscope.experiment.config import Config
+from numscope.experiment.sweep_folder import Job
 from numscope.slurm.cluster import EXAMPLE, Cluster
-from numscope.slurm.folder import Job
 from numscope.slurm.scripts import script
-from numscope.training.config import Config
 from support.sweeps import HOSTILE
 
 JOB = Job("train", "jobs/1-train", "code/abc", ["first", "second"])

@@ -7,12 +7,13 @@ from types import SimpleNamespace
 import pytest
 
 from numscope.cli import main
+from numscope.experiment import retention
+from numscope.experiment.sweep_folder import SweepFolder
 from numscope.slurm import submission
 from numscope.slurm.estimate import disk_bytes
-from numscope.slurm.folder import SweepFolder
-from numscope.slurm.planning import Agenda, measure
-from numscope.slurm.sweep import Sweep
-from numscope.training import recorder, retention
+from numscope.slurm.planning import LaunchPlan, measure
+from numscope.slurm.sweep import SweepSpec
+from numscope.training import recorder
 from numscope.training.run import train
 from support.sweeps import write_yaml
 from support.training import TINY, tiny_store
@@ -40,8 +41,8 @@ def leave_free(monkeypatch):
 
 
 def agenda(**overrides):
-    sweep = Sweep.read("grid.yaml", Path("out"), overrides)
-    return Agenda.of(sweep, measure(sweep, dry=True), SweepFolder(Path("out")))
+    sweep = SweepSpec.read("grid.yaml", Path("out"), overrides)
+    return LaunchPlan.of(sweep, measure(sweep, dry=True), SweepFolder(Path("out")))
 
 
 @pytest.mark.parametrize("flags", [[], ["--slurm"]], ids=["local", "slurm"])

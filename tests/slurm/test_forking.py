@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from numscope.slurm.causes import ending
+from numscope.experiment.run_folder import RunFolder
+from numscope.slurm.job_errors import ending
 from numscope.slurm.worker import Worker
-from numscope.training.run_folder import RunFolder
 from support.sweeps import TINY, wait_for, write_yaml
 
 PAIRS = TINY | {"data.task": "modular", "data.modular.n": 7, "model.arch": "pair-attention", "train.steps": 3}

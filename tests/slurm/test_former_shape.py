@@ -4,10 +4,10 @@ import pytest
 
 from numscope.cli import main
 from numscope.errors import UserError
-from numscope.slurm.folder import SweepFolder
-from numscope.slurm.planning import Agenda, Size
-from numscope.slurm.sweep import Sweep
-from numscope.training.run_folder import RunFolder
+from numscope.experiment.run_folder import RunFolder
+from numscope.experiment.sweep_folder import SweepFolder
+from numscope.slurm.planning import LaunchPlan, Size
+from numscope.slurm.sweep import SweepSpec
 from support.sweeps import ADDITION, NUMSCOPE, TINY, finish, released_config, start, write_yaml
 
 OLD, NEW = (4, 3.375), (8, 4.0)
@@ -17,8 +17,8 @@ ARCHITECTURES = {"model.arch": ["transformer", "gdn"]}
 @pytest.fixture
 def plan(tmp_path):
     def plan(base="paper/text", flags=None, **keys):
-        sweep = Sweep.read(write_yaml(tmp_path / "grid.yaml", base=str(base), **keys), tmp_path / "out", flags)
-        return Agenda.of(sweep, {run.name: Size(1, 1, None) for run in sweep.runs}, SweepFolder(tmp_path / "out"))
+        sweep = SweepSpec.read(write_yaml(tmp_path / "grid.yaml", base=str(base), **keys), tmp_path / "out", flags)
+        return LaunchPlan.of(sweep, {run.name: Size(1, 1, None) for run in sweep.runs}, SweepFolder(tmp_path / "out"))
 
     return plan
 

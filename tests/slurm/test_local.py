@@ -5,11 +5,11 @@ import signal
 
 import pytest
 
+from numscope.experiment.run_folder import RunFolder, Status
+from numscope.experiment.sweep_folder import SweepFolder
 from numscope.slurm.estimate import disk_bytes
-from numscope.slurm.folder import SweepFolder
-from numscope.slurm.planning import Agenda, measure
-from numscope.slurm.sweep import Sweep
-from numscope.training.run_folder import RunFolder, Status
+from numscope.slurm.planning import LaunchPlan, measure
+from numscope.slurm.sweep import SweepSpec
 from support.sweeps import ADDITION, HOSTILE, NUMSCOPE, TINY, finish, start, wait_for, write_yaml
 
 pytestmark = pytest.mark.slow
@@ -26,8 +26,8 @@ def test_a_local_sweep_goes_on_past_a_failure_and_ends_on_the_report(tmp_path):
     settings = TINY | ADDITION | {"train.steps": 9, "checkpoint.every_steps": 1, "model.width": 32}
     variants = {"diverges": {"optim.lr": 1e30}, HOSTILE: {}}
     file, out = write_yaml(tmp_path / "sweep.yaml", set=settings, axes={"v": variants}), tmp_path / "out"
-    sweep = Sweep.read(file, out)
-    estimated = disk_bytes(Agenda.of(sweep, measure(sweep, dry=True), SweepFolder(out)).todo[1])
+    sweep = SweepSpec.read(file, out)
+    estimated = disk_bytes(LaunchPlan.of(sweep, measure(sweep, dry=True), SweepFolder(out)).todo[1])
 
     table, notes = finish(start(*COMMAND, "--jobs", "1", cwd=tmp_path), status=1)
     assert "stopped being finite" in notes

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from numscope.slurm.causes import START_MARK
+from numscope.experiment.run_folder import RunFolder
 from numscope.slurm.cluster import EXAMPLE
-from numscope.slurm.freezing import freeze
-from numscope.training.run_folder import RunFolder
+from numscope.slurm.code_snapshot import freeze
+from numscope.slurm.job_errors import START_MARK
 from support.private_slurm import private_slurm
 from support.stores import sample_texts, write_jsonl
 from support.sweeps import ADDITION, HOSTILE, NUMSCOPE, TINY, finish, wait_for, write_yaml

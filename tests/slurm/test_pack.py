@@ -6,11 +6,11 @@ import subprocess
 import pytest
 
 from numscope.errors import UserError
+from numscope.experiment.sweep_folder import Entry, Job, Record, SweepFolder
 from numscope.slurm.cluster import Cluster
-from numscope.slurm.folder import Entry, Job, Record, SweepFolder
 from numscope.slurm.scheduler import Task
 from numscope.slurm.scripts import script
-from numscope.slurm.status import Survey
+from numscope.slurm.status import SweepStatus
 
 NAMES = [f"seed{seed}" for seed in range(7)]
 JOB = Job("train", "job", "code", NAMES, "name", "12", pack=3)
@@ -34,7 +34,7 @@ def test_a_run_that_has_ended_keeps_its_own_fate_and_the_others_share_their_pack
         (tmp_path / "job" / name).write_text(text)
     record = Record("sweep", [], [Entry(name, name, {}, {}, 1) for name in NAMES], [JOB])
     tasks = [Task("name", "12", 1, "RUNNING", "None"), Task("name", "12", 2, "PENDING", "Priority")]
-    assert [(run.state, run.job) for run in Survey(SweepFolder(tmp_path), record, tasks).runs()] == [
+    assert [(run.state, run.job) for run in SweepStatus(SweepFolder(tmp_path), record, tasks).runs()] == [
         ("failed", "12_0"),
         ("cancelled", "12_0"),
         ("cancelled", "12_0"),

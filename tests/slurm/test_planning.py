@@ -7,12 +7,12 @@ import pytest
 
 from numscope.cli import main
 from numscope.errors import UserError
+from numscope.experiment.run_folder import Status
+from numscope.experiment.sweep_folder import SweepFolder
 from numscope.slurm.estimate import estimate
-from numscope.slurm.folder import SweepFolder
 from numscope.slurm.machine import Machine
-from numscope.slurm.planning import Agenda, Size
-from numscope.slurm.sweep import Sweep
-from numscope.training.run_folder import Status
+from numscope.slurm.planning import LaunchPlan, Size
+from numscope.slurm.sweep import SweepSpec
 from support.sweeps import ADDITION, write_yaml
 
 SIZE = Size(parameters=10**9, numbers=1000, fingerprint="text")
@@ -27,9 +27,9 @@ def _without_slurm(monkeypatch, tmp_path):
 @pytest.fixture
 def plan(tmp_path):
     def plan(size=SIZE, only=(), **keys):
-        sweep = Sweep.read(write_yaml(tmp_path / "grid.yaml", **keys), tmp_path / "out")
+        sweep = SweepSpec.read(write_yaml(tmp_path / "grid.yaml", **keys), tmp_path / "out")
         sweep = replace(sweep, only=only)
-        return Agenda.of(sweep, {run.name: size for run in sweep.runs}, SweepFolder(tmp_path / "out"))
+        return LaunchPlan.of(sweep, {run.name: size for run in sweep.runs}, SweepFolder(tmp_path / "out"))
 
     return plan
 

@@ -3,15 +3,15 @@
 import pytest
 
 from numscope.errors import UserError
-from numscope.slurm.sweep import Sweep
-from numscope.training.config_files import BUNDLED
+from numscope.experiment.config_files import BUNDLED
+from numscope.slurm.sweep import SweepSpec
 from support.sweeps import HOSTILE, write_yaml
 
 
 @pytest.fixture
 def read(tmp_path):
     def read(overrides=None, **keys):
-        return Sweep.read(write_yaml(tmp_path / "grid.yaml", **keys), tmp_path / "out", overrides)
+        return SweepSpec.read(write_yaml(tmp_path / "grid.yaml", **keys), tmp_path / "out", overrides)
 
     return read
 
@@ -112,4 +112,4 @@ def test_a_mistake_in_a_sweep_is_named(read, keys, complaint):
 @pytest.mark.slow
 @pytest.mark.parametrize("file", sorted(BUNDLED.glob("sweeps/*.yaml")), ids=lambda file: file.stem)
 def test_every_bundled_sweep_is_valid_and_varies_more_than_the_seed(file, tmp_path):
-    assert len(Sweep.read(f"sweeps/{file.stem}", tmp_path).axes) > 1
+    assert len(SweepSpec.read(f"sweeps/{file.stem}", tmp_path).axes) > 1

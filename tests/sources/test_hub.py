@@ -8,7 +8,7 @@ from numscope.data import hub as requests
 from numscope.errors import UserError
 from numscope.probes import probe_embeddings
 from numscope.sources.hub import model_folder
-from numscope.sources.names import locate
+from numscope.sources.locations import locate
 from support.hub import REPO, serving
 from support.pretrained import BARE, SPACED, read, table, write_model
 

@@ -10,9 +10,9 @@ from numpy.testing import assert_array_equal
 from safetensors.numpy import save_file
 
 from numscope.errors import UserError
-from numscope.reports.sources import open_sources
+from numscope.experiment.checkpoint import write_checkpoint
+from numscope.sources.loading import open_sources
 from numscope.sources.options import SourceOptions
-from numscope.training.checkpoint import write_checkpoint
 from support.planted_runs import write_run
 from support.pretrained import BARE, IDS, SPACED, TOKENS, read, table, tokenizer_of, write_model
 

@@ -73,9 +73,9 @@ def signal_once_logged(out, step):
 
 
 def analyse_slowly_at(step):
-    from numscope.training import analysing
+    from numscope.training import live_analyses
 
-    analysing.analyse_live = lambda _, training, folder: time.sleep(5 * (training.step == step)) or ()
+    live_analyses.analyse_live = lambda _, training, folder: time.sleep(5 * (training.step == step)) or ()
 
 
 def lose_patience_at(step):

@@ -5,10 +5,10 @@ from functools import cache
 
 import numpy as np
 
-from numscope.analyses import saved
+from numscope.experiment import saved_analyses
+from numscope.experiment.config_files import load_config
+from numscope.experiment.run_folder import RunFolder, Status
 from numscope.probes.manifolds import layer_manifolds, logit_manifolds
-from numscope.training.config_files import load_config
-from numscope.training.run_folder import RunFolder, Status
 
 
 def waves(shape, rng, n=59, frequency=7, count=40, noise=0.2):
@@ -62,5 +62,5 @@ def write_network(path, shape, seed, settings=None, *, accuracy=1.0, state="fini
         "layers": [_layer(shape, seed, n)],
         "logits": _logits(n),
     }
-    saved.save(folder.analyses_at(10), "manifold", {"format": saved.FORMAT, "figures": figures}, [])
+    saved_analyses.save(folder.analyses_at(10), "manifold", {"format": saved_analyses.FORMAT, "figures": figures}, [])
     return folder

@@ -5,9 +5,9 @@ from functools import cache
 
 import numpy as np
 
+from numscope.experiment.config import Config
+from numscope.experiment.run_folder import RunFolder, Status
 from numscope.probes import probe_embeddings
-from numscope.training.config import Config
-from numscope.training.run_folder import RunFolder, Status
 
 ODD_NAMES = [
     "two words",

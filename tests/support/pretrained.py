@@ -6,7 +6,7 @@ import numpy as np
 from safetensors.numpy import save_file
 from tokenizers import Tokenizer, models
 
-from numscope.reports.sources import open_sources
+from numscope.sources.loading import open_sources
 from numscope.sources.options import SourceOptions
 
 TOKENS = [*map(str, range(43)), "50", *(f"Ġ{number}" for number in range(30)), *(f"w{i}" for i in range(126))]

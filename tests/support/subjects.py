@@ -5,16 +5,17 @@ import string
 import torch
 from torch import nn
 
-from numscope.analyses.backends import pretrained
-from numscope.analyses.backends.network import Network
-from numscope.analyses.backends.spelling import PieceSpeller
-from numscope.analyses.subject import Subject, live_subject
 from numscope.data.config import DataConfig
 from numscope.data.tasks import open_task
 from numscope.data.vocabulary import Vocabulary
+from numscope.experiment.config import Config
 from numscope.models.config import ModelConfig
 from numscope.models.language_model import LanguageModel
-from numscope.training.config import Config
+from numscope.sources.subjects import pretrained
+from numscope.sources.subjects.loading import live_subject
+from numscope.sources.subjects.network import HookedModel
+from numscope.sources.subjects.spelling import PieceSpeller
+from numscope.sources.subjects.subject import Subject
 
 
 def planted_vocabulary(numbers=1000):
@@ -33,7 +34,7 @@ class Step(nn.Module):
         return self.function(states, tokens)
 
 
-class PlantedNetwork(Network):
+class PlantedNetwork(HookedModel):
     def __init__(self, embedding, layers, head):
         self.embedding = torch.as_tensor(embedding, dtype=torch.float32)
         self.head = self.embedding if head is None else torch.as_tensor(head, dtype=torch.float32)

@@ -10,9 +10,9 @@ import numpy as np
 from numscope.cli import main
 from numscope.data.store import write_store
 from numscope.data.vocabulary import Vocabulary
-from numscope.training.checkpoint import Checkpoint
-from numscope.training.retention import WHOLE
-from numscope.training.run_folder import RunFolder, files_by_step
+from numscope.experiment.checkpoint import Checkpoint
+from numscope.experiment.retention import WHOLE
+from numscope.experiment.run_folder import RunFolder, files_by_step
 
 # Eight numbers are too few to probe, which makes a run quick.
 NUMBERS, WORDS = 8, 23
@@ -73,7 +73,9 @@ def assert_identical(out, unbroken):
 def start(arguments, log, before=None, environment=None):
     """Run a command in a real process, forked from one that has imported torch. `before` runs there first."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["numscope.training.run", "numscope.reports.run_report", "sklearn.linear_model"])
+    context.set_forkserver_preload(
+        ["numscope.training.run", "numscope.analyses.embeddings.run_report", "sklearn.linear_model"]
+    )
     process = context.Process(target=_child, args=(arguments, log, before, {**os.environ, **(environment or {})}))
     process.start()
     return process

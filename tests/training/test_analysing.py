@@ -7,15 +7,15 @@ import torch
 
 from numscope.analyses.result import Result
 from numscope.cli import main
-from numscope.training.run_folder import RunFolder
+from numscope.experiment.run_folder import RunFolder
 from support.training import command
 
 
 @pytest.fixture
 def train_with(store, out, monkeypatch):
     def train(analyse):
-        monkeypatch.setattr("numscope.analyses.layers.analyse", analyse)
-        monkeypatch.setattr("numscope.reports.run_report.write_run_report", lambda folder: None)
+        monkeypatch.setattr("numscope.analyses.layers.analysis.analyse", analyse)
+        monkeypatch.setattr("numscope.analyses.embeddings.run_report.write_run_report", lambda folder: None)
         return main(command(store, out, log__analyses="layers", log__analyse_every_steps=6))
 
     return train
@@ -37,6 +37,6 @@ def test_a_signal_cuts_only_a_long_analysis_short(train_with, out, monkeypatch, 
             subject.network.hidden(torch.zeros(1, 2, dtype=torch.long))
         return Result(figures={}, tables=[], draw=list)
 
-    monkeypatch.setattr("numscope.training.analysing.GRACE", grace)
+    monkeypatch.setattr("numscope.training.live_analyses.GRACE", grace)
     assert train_with(signalled) == 128 + signal.SIGUSR1
     assert list(RunFolder(out).analyses()) == analysed and (out / "checkpoints/step-7.safetensors").exists()

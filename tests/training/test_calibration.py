@@ -4,7 +4,7 @@ import pytest
 
 from numscope.cli import main
 from numscope.data.planted import plant
-from numscope.training.run_folder import RunFolder
+from numscope.experiment.run_folder import RunFolder
 
 
 def kappa(store, control, out, *flags):

@@ -7,10 +7,10 @@ import pytest
 
 from numscope.cli import main
 from numscope.errors import UserError
-from numscope.training.config import flatten
-from numscope.training.config_files import BUNDLED, load_config
+from numscope.experiment.config import flatten
+from numscope.experiment.config_files import BUNDLED, load_config
+from numscope.experiment.run_folder import RunFolder, Status
 from numscope.training.run import train
-from numscope.training.run_folder import RunFolder, Status
 from support.sweeps import released_config, write_yaml
 from support.training import TINY, assert_identical
 

@@ -10,8 +10,8 @@ from functools import partial
 import pytest
 
 from numscope.cli import main
+from numscope.experiment.run_folder import RunFolder
 from numscope.models.architectures import ARCHITECTURES
-from numscope.training.run_folder import RunFolder
 from support import faults, wandb_offline
 from support.training import assert_identical, command, exit_status, figures, start, tiny_store, wait_for_step
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from numscope.cli import main
-from numscope.training.run_folder import RunFolder
+from numscope.experiment.run_folder import RunFolder
 from support import faults
 from support.training import NUMBERS, command, exit_status, figures, start, wait_for_step, weights
 

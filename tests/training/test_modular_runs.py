@@ -1,10 +1,10 @@
 import pytest
 
 from numscope.errors import UserError
-from numscope.training.config_files import load_config
-from numscope.training.plan import Plan
+from numscope.experiment.config_files import load_config
+from numscope.experiment.plan import Plan
+from numscope.experiment.run_folder import RunFolder
 from numscope.training.run import train
-from numscope.training.run_folder import RunFolder
 
 
 @pytest.mark.slow

@@ -1,10 +1,10 @@
 import pytest
 import torch
 
+from numscope.experiment.config import OptimConfig
 from numscope.models.architectures import ARCHITECTURES
 from numscope.models.config import ModelConfig
 from numscope.models.language_model import LanguageModel
-from numscope.training.config import OptimConfig
 from numscope.training.muon import orthogonalise
 from numscope.training.optimizers import build_optimizers, rate_share
 from support.muon import distance_from_torchs_muon

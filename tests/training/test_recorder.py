@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 from numscope.cli import main
-from numscope.training import probing, wandb_log
-from numscope.training.run_folder import RunFolder
+from numscope.experiment.run_folder import RunFolder
+from numscope.training import probe_worker, wandb_log
 from support import faults
 from support.training import assert_identical, command, exit_status, figures, start, tiny_store
 
@@ -57,7 +57,7 @@ def test_a_stopped_run_ends_the_probes_process_and_probes_when_resumed(store, un
     processes, popen, retried = [], subprocess.Popen, threading.Event()
 
     def endless_probe(command, **options):
-        if probing.__name__ not in command:
+        if probe_worker.__name__ not in command:
             return popen(command, **options)
         processes.append(process := popen(["sleep", "90"], **options))
         if len(processes) == 1:  # SLURM signals each of a job's processes, and a step may end long after
@@ -68,7 +68,7 @@ def test_a_stopped_run_ends_the_probes_process_and_probes_when_resumed(store, un
         return process
 
     with monkeypatch.context() as patch:
-        patch.setattr(probing, "WORTH_A_PROCESS", 1)
+        patch.setattr(probe_worker, "WORTH_A_PROCESS", 1)
         patch.setattr(subprocess, "Popen", endless_probe)
         faults.before_step(3, lambda: retried.wait(90), patch.setattr)
         assert main(command(store, out)) == 128 + signal.SIGTERM
@@ -82,7 +82,7 @@ def test_a_probe_in_this_process_gives_up_when_cancelled(tmp_path, monkeypatch):
     monkeypatch.setattr("numscope.probes.linear.kappa", lambda *_: cancel.set())
     np.save(tmp_path / "e.npy", np.random.default_rng(0).normal(size=(40, 4)))
     with pytest.raises(CancelledError):
-        probing.probe_file(tmp_path / "e.npy", (2, 3), cancel)
+        probe_worker.probe_file(tmp_path / "e.npy", (2, 3), cancel)
 
 
 def test_a_signal_at_the_last_step_finishes_the_run_with_its_probes(store, unbroken, out, monkeypatch):

@@ -10,10 +10,10 @@ import torch
 from numscope.cli import main
 from numscope.data.config import DataConfig
 from numscope.data.tasks import open_task
+from numscope.experiment.checkpoint import Checkpoint
+from numscope.experiment.model_state import load_model
+from numscope.experiment.run_folder import RunFolder
 from numscope.models.architectures import ARCHITECTURES
-from numscope.training.checkpoint import Checkpoint
-from numscope.training.run_folder import RunFolder
-from numscope.training.state import load_model
 from support import wandb_offline
 from support.training import assert_identical, command, figures, tiny_store, weights
 
@@ -46,7 +46,7 @@ def test_a_model_learns_a_markov_chain_down_to_its_entropy(store, out, arch, opt
 def test_the_report_reuses_the_last_probe_and_is_the_one_that_the_files_give(tmp_path, out, monkeypatch):
     arguments = command(tiny_store(tmp_path / "store", numbers=40), out, train__steps=1)
     with monkeypatch.context() as patch:
-        patch.delattr("numscope.reports.probed.probe_embeddings")
+        patch.delattr("numscope.analyses.embeddings.analysis.probe_embeddings")
         assert main(arguments) == 0
     page = (out / "report.html").read_text()
     (out / "report.html").unlink()

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from numscope.cli import main
-from numscope.training.run_folder import RunFolder, Status
+from numscope.experiment.run_folder import RunFolder, Status
 from support.training import assert_identical, command, tiny_store, weights
 
 NUMBERS = 20
@@ -16,7 +16,7 @@ def given(tmp_path):
 
 @pytest.fixture(autouse=True)
 def _without_pages(monkeypatch):
-    monkeypatch.setattr("numscope.reports.run_report.write_run_report", lambda folder: None)
+    monkeypatch.setattr("numscope.analyses.embeddings.run_report.write_run_report", lambda folder: None)
 
 
 def train(tmp_path, name, **keys):

@@ -10,7 +10,7 @@ from numscope.data.config import AdditionConfig
 from numscope.models.config import ModelConfig
 from numscope.models.language_model import LanguageModel
 from numscope.probes import probe_embeddings
-from numscope.training import probing
+from numscope.training import probe_worker
 from numscope.training.micro_batch import halving
 from numscope.training.muon import Muon
 from numscope.training.update import accumulate, descend
@@ -76,8 +76,8 @@ def test_a_probe_in_another_process_gives_the_same_figures_even_if_that_dies(tmp
         processes.append(popen(["false"] if dies else command, **options))
         return processes[-1]
 
-    monkeypatch.setattr(probing, "WORTH_A_PROCESS", 1)
-    monkeypatch.setattr(probing.subprocess, "Popen", watched)
+    monkeypatch.setattr(probe_worker, "WORTH_A_PROCESS", 1)
+    monkeypatch.setattr(probe_worker.subprocess, "Popen", watched)
     np.save(tmp_path / "e.npy", embeddings := np.random.default_rng(0).normal(size=(20, 4)))
-    assert probing.probe_file(tmp_path / "e.npy", (2, 12)) == probe_embeddings(embeddings, periods=(2, 12))
+    assert probe_worker.probe_file(tmp_path / "e.npy", (2, 12)) == probe_embeddings(embeddings, periods=(2, 12))
     assert [process.returncode for process in processes] == ([1, 1] if dies else [0])

@@ -13,9 +13,9 @@ import numpy as np
 import pytest
 import wandb
 
+from numscope.analyses.embeddings.figures import spectrum_figure
+from numscope.experiment.run_folder import RunFolder
 from numscope.probes import probe_embeddings
-from numscope.reports.figures import spectrum_figure
-from numscope.training.run_folder import RunFolder
 from support import faults, wandb_server
 from support.training import command, exit_status, start, tiny_store, wait_for_step
 

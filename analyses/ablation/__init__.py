@@ -1,0 +1,1 @@
+"""Whether a model uses the Fourier component of a period."""

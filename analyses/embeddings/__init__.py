@@ -1,0 +1,1 @@
+"""The embedding probe: Fourier spikes and κ of the number embeddings."""

@@ -1,0 +1,120 @@
+"""A source, with all that was measured in it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from numpy.typing import ArrayLike
+
+from ...experiment.run import headline_periods
+from ...probes import EmbeddingProbe, probe_embeddings
+from ...probes.embeddings import PERIODS, one_blas_thread
+from ...probes.linear import has_kappa
+from ...probes.plane import ClassPlane, best_plane
+from ...probes.table import Table
+from ...sources.loading import Source, read_array
+from .options import Options
+
+MOST_HEADLINES = 4
+
+
+@dataclass(frozen=True)
+class State:
+    """One table of embeddings, measured. Only those of a model in training have a step and tokens."""
+
+    result: EmbeddingProbe
+    plane: ClassPlane | None
+    step: int | None = None
+    tokens: int | None = None
+
+
+@dataclass(frozen=True)
+class ProbedSource:
+    source: Source
+    focus: int
+    """The period of the pictures, and of the one verdict that a summary gives."""
+    headlines: tuple[int, ...]
+    """The few periods whose κ a summary gives."""
+    latest: State
+    course: Sequence[State] = ()
+    """With `every_step`, each saved state up to and with the latest."""
+
+    @property
+    def result(self) -> EmbeddingProbe:
+        return self.latest.result
+
+    def to_dict(self) -> dict[str, Any]:
+        """docs/probes.md describes it."""
+        source = self.source
+        steps = [{"step": state.step, "tokens": state.tokens, **state.result.to_dict()} for state in self.course]
+        return {
+            "source": source.location,
+            "kind": source.kind,
+            "step": source.step,
+            "finished": source.run.finished if source.run else None,
+            "facts": dict(source.facts),
+            **self.result.to_dict(),
+            **({"steps": steps} if steps else {}),
+        }
+
+
+def probe_source(
+    source: Source,
+    options: Options | None = None,
+    advance: Callable[[], object] | None = None,
+    known: EmbeddingProbe | None = None,
+) -> ProbedSource:
+    """Without options, this repeats what training logs. `advance` is called `work(source, options)` times.
+
+    `known` is the result for the source's own embeddings, if the caller has it already.
+    """
+    options = options or Options()
+    periods = _periods(source, options)
+    focus = options.focus or _default_focus(source, periods)
+    tokens = {row["step"]: row["tokens"] for row in source.run.rows if "tokens" in row} if source.run else {}
+
+    def measure(embeddings: ArrayLike, step: int | None, known: EmbeddingProbe | None = None) -> State:
+        result = known or probe_embeddings(
+            embeddings,
+            periods=periods,
+            counts=source.counts,
+            seed=options.seed,
+            shuffles=options.shuffles,
+            logistic_shuffles=options.logistic_shuffles,
+            blocks=options.blocks,
+            mlp=options.mlp,
+            on_period=advance,
+            on_shuffle=advance,
+        )
+        with one_blas_thread():
+            return State(result, best_plane(Table.of(embeddings), focus, options.seed), step, tokens.get(step))
+
+    probed = ProbedSource(
+        source, focus, _headlines(source, periods, focus), measure(source.embeddings, source.step, known)
+    )
+    if not (options.every_step and source.run):
+        return probed
+    earlier = [measure(read_array(file), step) for step, file in sorted(source.run.embeddings.items())[:-1]]
+    return replace(probed, course=[*earlier, probed.latest])
+
+
+def work(source: Source, options: Options) -> int:
+    states = len(source.run.embeddings) if options.every_step and source.run else 1
+    return states * (len(_periods(source, options)) + options.logistic_shuffles)
+
+
+def _periods(source: Source, options: Options) -> list[int]:
+    periods = options.periods or (source.run and source.run.periods) or range(2, max(*PERIODS, source.base) + 1)
+    return sorted({*periods, *([options.focus] if options.focus else [])})
+
+
+def _default_focus(source: Source, periods: Sequence[int]) -> int:
+    if source.base in periods:
+        return source.base
+    return max((period for period in periods if has_kappa(len(source.embeddings), period)), default=periods[0])
+
+
+def _headlines(source: Source, periods: Sequence[int], focus: int) -> tuple[int, ...]:
+    if len(periods) <= MOST_HEADLINES:
+        return tuple(periods)
+    return tuple(sorted({*headline_periods(source.base), focus}.intersection(periods)))

@@ -1,0 +1,169 @@
+"""The tables of a probe's result, for the terminal and the page."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+from ...formatting import MISSING, fixed, significant
+from ...probes import EmbeddingProbe, PeriodProbe
+from ...probes.fourier import Frequency
+from ...probes.results import GEOMETRIC_KAPPA, SIGNIFICANT_P, SPECTRAL_PROMINENCE
+from ...reports.sheets import Line, Sheet
+from .analysis import ProbedSource
+
+RULE = (
+    f"Spectral: prominence at least {SPECTRAL_PROMINENCE}. Geometric: κ at least {GEOMETRIC_KAPPA}. "
+    f"Each also needs p at most {SIGNIFICANT_P}."
+)
+STRONGEST_IN_WORDS = 12
+NOT_MEASURED = PeriodProbe()
+
+Columns = Mapping[str, Callable[[PeriodProbe], str]]
+
+VERDICT_COLUMNS: Columns = {
+    "κ %": lambda at: fixed(at.kappa),
+    "95%": lambda at: _interval(at),
+    "p(κ)": lambda at: _p(at.kappa_p),
+    "logistic p": lambda at: _p(at.kappa_p_logistic),
+    "blocks": lambda at: fixed(at.kappa_blocks),
+    "MLP": lambda at: fixed(at.kappa_mlp),
+    "freq. κ": lambda at: fixed(at.frequency_kappa, 0),
+    "spike": lambda at: fixed(at.spike),
+    "promin.": lambda at: fixed(at.prominence, 2),
+    "p(peak)": lambda at: _p(at.prominence_p),
+    "verdict": lambda at: at.verdict or MISSING,
+}
+# Shown only where they were measured, and then explained.
+EXTRAS = {
+    "logistic p": "logistic p tests κ with the logistic probe itself; the verdict does not use it.",
+    "blocks": "blocks is κ with blocks of neighbouring numbers held out.",
+    "MLP": "MLP is the κ of a probe with one hidden layer.",
+    "freq. κ": "freq. κ is what the numbers' frequency in the data gives alone.",
+}
+SCATTER_COLUMNS: Columns = {
+    "Φ": lambda at: significant(at.phi),
+    "lower bound": lambda at: significant(at.fisher_lower),
+    "Fisher": lambda at: significant(at.fisher_max),
+    "upper bound": lambda at: significant(at.fisher_upper),
+    "shuffled": lambda at: significant(at.fisher_shuffled),
+    "cond": lambda at: significant(at.cond_sw),
+}
+
+
+def verdict_sheet(probed: ProbedSource) -> Sheet:
+    """A line for each period."""
+    result = probed.result
+    columns = _measured(VERDICT_COLUMNS, list(result.periods.values()))
+    lines = [Line([str(period), *(cell(at) for cell in columns.values())]) for period, at in result.periods.items()]
+    notes = [*result.notes, *_notes_by_period(result), RULE, _about_p(result), *_about_extras(columns)]
+    if "freq. κ" in columns:
+        alone = (f"{fixed(result.periods[t].frequency_prominence)} at T = {t}" for t in probed.headlines)
+        notes[-1] += f" Its prominence is {', '.join(alone)}."
+    return Sheet(["T", *columns], lines, notes)
+
+
+def scatter_sheet(result: EmbeddingProbe) -> Sheet:
+    periods = result.periods.items()
+    lines = [Line([f"mod {period}", *(cell(at) for cell in SCATTER_COLUMNS.values())]) for period, at in periods]
+    notes = []
+    if sizes := sorted({at.components for _, at in periods if at.components}):
+        span = f"{sizes[0]} to {sizes[-1]}" if len(sizes) > 1 else f"{sizes[0]}"
+        notes.append(
+            "The Fisher ratio, its bounds, its value under shuffled labels and cond(S_W) are taken in the top "
+            + ("principal component." if sizes == [1] else f"{span} principal components.")
+        )
+    return Sheet(["classes", *SCATTER_COLUMNS], lines, notes)
+
+
+def strongest_sheet(result: EmbeddingProbe) -> Sheet:
+    lines = [
+        Line([f"{at.k}/{result.n}", _period(at), fixed(at.share), fixed(at.spike), fixed(at.prominence, 2)])
+        for at in result.strongest
+    ]
+    note = f"These were picked from {len(result.spectrum)} frequencies, and have no p-value. The slowest are a trend."
+    return Sheet(["frequency", "period", "variance %", "spike", "prominence"], lines, [note])
+
+
+def strongest_in_words(result: EmbeddingProbe) -> str:
+    periods = (f"{_period(at)} ({fixed(at.spike)})" for at in result.strongest[:STRONGEST_IN_WORDS])
+    return f"The strongest frequencies, by period (and spike): {', '.join(periods)}."
+
+
+def course_sheet(probed: ProbedSource) -> Sheet:
+    """A line for each saved state, at the period in focus."""
+    states = [state.result.periods[probed.focus] for state in probed.course]
+    columns = _measured({title: cell for title, cell in VERDICT_COLUMNS.items() if title != "freq. κ"}, states)
+    lines = [
+        Line([f"{state.step:,}", *(cell(at) for cell in columns.values())])
+        for state, at in zip(probed.course, states, strict=True)
+    ]
+    return Sheet(["step", *columns], lines, [f"At T = {probed.focus}. p is corrected for the periods, not the steps."])
+
+
+def side_by_side_sheet(probed: Sequence[ProbedSource]) -> Sheet:
+    """A line for each source, and under it the intervals."""
+    periods = sorted({period for one in probed for period in one.headlines})
+    lines = []
+    for one in probed:
+        figures, focus = [one.result.periods.get(t, NOT_MEASURED) for t in periods], one.result.periods[one.focus]
+        kappas = (fixed(at.kappa) for at in figures)
+        lines.append(Line([one.source.name, str(one.result.n), fixed(focus.spike), *kappas, focus.verdict or MISSING]))
+        lines.append(Line(["95% interval", "", "", *map(_interval, figures), ""], aside=True))
+    header = ["source", "N", "spike", *(f"κ mod {period}" for period in periods), "verdict"]
+    return Sheet(header, lines, list(_side_by_side_notes(probed)))
+
+
+def _side_by_side_notes(probed: Sequence[ProbedSource]) -> Iterator[str]:
+    if len({one.focus for one in probed}) == 1:
+        focus = f"T = {probed[0].focus}"
+    else:
+        focus = ", ".join(f"T = {one.focus} for {one.source.name}" for one in probed)
+    yield f"The spike and the verdict are those of {focus}; κ is in percent."
+    yield RULE
+    if len({one.result.n for one in probed}) > 1:
+        yield "The sources cover different ranges of numbers, and κ depends on N."
+    for one in probed:
+        yield from (f"{one.source.name}: {note}" for note in one.result.periods[one.focus].notes)
+
+
+def _measured(columns: Columns, figures: Sequence[PeriodProbe]) -> Columns:
+    return {
+        title: cell
+        for title, cell in columns.items()
+        if title not in EXTRAS or any(cell(at) != MISSING for at in figures)
+    }
+
+
+def _about_p(result: EmbeddingProbe) -> str:
+    tested = sum(at.prominence_p is not None for at in result.periods.values())
+    tried = f"the {tested} periods and their" if tested > 1 else "the period's"
+    logistic = f" The logistic p is against {_shuffles(result.logistic_shuffles)}." if result.logistic_shuffles else ""
+    return f"p is against {_shuffles(result.shuffles)}, and is corrected for {tried} harmonics.{logistic}"
+
+
+def _shuffles(count: int) -> str:
+    return f"{count:,} shuffles, so at least {_p(1 / (1 + count))}"
+
+
+def _about_extras(columns: Columns) -> list[str]:
+    offer = [] if {"blocks", "MLP"} & columns.keys() else ["For a second opinion on κ, add --blocks or --mlp."]
+    return [*offer, *(words for title, words in EXTRAS.items() if title in columns)]
+
+
+def _notes_by_period(result: EmbeddingProbe) -> list[str]:
+    """A note that several periods share is given once."""
+    periods: dict[str, list[str]] = {}
+    for period, at in result.periods.items():
+        for note in at.notes:
+            periods.setdefault(note, []).append(str(period))
+    return [f"T = {', '.join(shared)}: {note}" for note, shared in periods.items()]
+
+
+def _interval(at: PeriodProbe) -> str:
+    return MISSING if at.kappa is None else f"{fixed(at.kappa_low, 0)} to {fixed(at.kappa_high, 0)}"
+
+
+def _p(p: float | None) -> str:
+    return significant(p) if p and p < 0.001 else fixed(p, 3)
+
+
+def _period(frequency: Frequency) -> str:
+    return f"{round(frequency.period, 2):g}"

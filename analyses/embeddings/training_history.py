@@ -1,0 +1,86 @@
+"""The sections of a page that tell of a run's course: its curves, its config and where it ran."""
+
+from collections.abc import Iterator
+
+from ... import formatting
+from ...experiment import saved_analyses
+from ...experiment.run import SavedRun
+from ...probes.results import metric_key
+from ...reports.curves import Curve, Panel, curves_figure
+from ...reports.page import Section
+from ...reports.sheets import Line, Sheet
+from ...reports.style import svg
+
+COURSES = {
+    "kappa": "κ of n mod T, %",
+    "spike": "Spike",
+    "prominence": "Prominence",
+    "phi": "Fourier power Φ",
+    "fisher_max": "Fisher ratio",
+    "cond_sw": "cond(S_W)",
+}
+LOSSES = {
+    "train/loss": "training",
+    "held_out/loss": "held out",
+    "held_out/loss_numbers": "held out, numbers",
+    "held_out/loss_other": "held out, other tokens",
+    "held_out_original/loss": "held out, original text",
+}
+KINDS = {"length": "Held-out accuracy by the longer operand", "carries": "Held-out accuracy by carries"}
+ANALYSIS = "analysis/"
+EXACT_MATCHES = {"train/exact_match": "training", "held_out/exact_match": "held out"}
+
+
+def history(run: SavedRun) -> Iterator[Section]:
+    def curves(labels: dict[str, str]) -> list[Curve]:
+        return [Curve(label, index, key, [run.rows]) for index, (key, label) in enumerate(labels.items())]
+
+    probes = [
+        Panel(
+            title,
+            curves({metric_key(name, period): f"T = {period}" for period in reversed(run.headline_periods)}),
+            log=True,
+            percent_of=100 if name == "kappa" else None,
+        )
+        for name, title in COURSES.items()
+    ]
+    learning = [
+        Panel("Loss, nats a token", curves(LOSSES), log=True),
+        Panel("Exact match, %", curves(EXACT_MATCHES), percent_of=1),
+    ]
+    logged = dict.fromkeys(key for row in run.rows for key in row)
+    analysed = [
+        Panel(key.removeprefix(ANALYSIS), curves({key: run.name})) for key in logged if key.startswith(ANALYSIS)
+    ]
+    probes.append(Panel("Frequencies that hold 90% of the power", curves({"probe/key_frequencies": "embedding"})))
+
+    yield from _latest_tables(run)
+    yield from saved_analyses.sections_in(run.folder.analyses().values())
+    groups = {"The probes over training": probes, "The analyses over training": analysed, "Learning": learning}
+    for title, panels in groups.items():
+        if figure := curves_figure(panels):
+            yield Section(title, picture=svg(figure))
+
+    made_with = {key: value for key, value in run.info.items() if key != "number_counts"}
+    for title, settings in (("Config", run.config), ("Code, hardware and data", made_with)):
+        lines = [Line([formatting.printable(key), _in_words(value)]) for key, value in settings.items()]
+        yield Section(title, sheet=Sheet(["key", "value"], lines, wordy=frozenset({"value"})), folded=True)
+
+
+def _latest_tables(run: SavedRun) -> Iterator[Section]:
+    row = run.logged
+    for kind, title in KINDS.items():
+        prefix = f"held_out/exact_match/{kind}"
+        if shares := {int(key.removeprefix(prefix)): row[key] for key in row if key.startswith(prefix)}:
+            line = Line(["exact match, %", *(formatting.fixed(100 * shares[size]) for size in sorted(shares))])
+            yield Section(title, sheet=Sheet([kind, *map(str, sorted(shares))], [line]))
+    if ranks := [key.rpartition("/")[2] for key in row if key.startswith("probe/key_frequency/")]:
+        line = Line(["share of the power, %", *(formatting.fixed(100 * row[f"probe/key_share/{r}"]) for r in ranks)])
+        header = ["frequency", *(str(row[f"probe/key_frequency/{rank}"]) for rank in ranks)]
+        yield Section("The embedding's strongest frequencies", sheet=Sheet(header, [line]))
+
+
+def _in_words(value: object) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{formatting.printable(key)}: {_in_words(item)}" for key, item in value.items())
+    return formatting.MISSING if value is None else formatting.printable(value)

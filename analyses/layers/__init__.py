@@ -1,0 +1,1 @@
+"""The spectrum and κ of every layer's hidden states."""

@@ -1,0 +1,103 @@
+"""The spectrum and κ of the hidden states at every layer, for numbers in a sentence.
+
+The numbers are START, START + STRIDE, and so on. They may take many tokens, and be negative, decimal, in scientific
+notation, in words or in another script. Beside the layers stands what their tokens give away with no model at all.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...errors import UserError
+from ...probes import probe_embeddings
+from ...probes.spelling import spelling_kappas
+from ...probes.table import MIN_ROWS
+from ...sources.subjects.edit import Floats
+from ...sources.subjects.prompt import Prompt
+from ...sources.subjects.subject import Subject
+from ...terminal import progress
+from ..result import Result
+from ..user_text import Template
+from .options import Options
+from .report import Layers
+
+COUNT = 1000
+# The first that the model can spell is used. The last is for a planted corpus.
+SENTENCES = ("The number is {n}.", "and {n}.")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A number in a sentence: the positions of its tokens, and the one to read."""
+
+    prompt: Prompt
+    own: list[int]
+    place: int
+
+    @property
+    def spelling(self) -> list[int]:
+        return [self.prompt.ids[place] for place in self.own]
+
+
+def analyse(subject: Subject, options: Options) -> Result:
+    if not (periods := sorted(set(options.periods or subject.periods))):
+        raise UserError(
+            "A run on modular addition has no periods of its own. Give --periods, or try --analysis manifold."
+        )
+    written = options.written(_numbers(subject, options))
+    templates = options.own_templates() or [_usual_template(subject, written[0])]
+    readings = [[_reading(subject, template, numeral, options) for numeral in written] for template in templates]
+    states = _mean_states(subject, readings)
+
+    probes = []
+    with progress("Probing the layers", len(subject.widths) * len(periods)) as advance:
+        for layer, width in enumerate(subject.widths):
+            probes += [
+                probe_embeddings(states[:, layer, :width], periods=periods, seed=options.seed, on_period=advance)
+            ]
+
+    spellings = [reading.spelling for reading in readings[0]]
+    baselines = {"last_token": spelling_kappas([tokens[-1:] for tokens in spellings], periods, options.seed)}
+    is_split = max(map(len, spellings)) > 1
+    baselines["all_tokens"] = spelling_kappas(spellings, periods, options.seed) if is_split else baselines["last_token"]
+    lengths = min(map(len, spellings)), max(map(len, spellings))
+    return Layers(options, written, [template.text for template in templates], lengths, baselines, probes).result()
+
+
+def _numbers(subject: Subject, options: Options) -> range:
+    count, data = options.count or COUNT, subject.config and subject.config.data
+    if options.count is None and data and data.task != "text":
+        limit = data.addition.base**data.addition.digits if data.task == "addition" else len(subject.number_ids)
+        count = min(count, len(range(options.start, limit if options.stride > 0 else -1, options.stride)))
+    elif options.count is None and subject.store and "tokenizer" not in subject.store.manifest:
+        count = min(count, len(subject.number_ids))
+    if count < MIN_ROWS:
+        raise UserError(
+            f"{subject.name} can spell {count} of these numbers, and {MIN_ROWS} are needed. Change --start."
+        )
+    return range(options.start, options.start + count * options.stride, options.stride)
+
+
+def _usual_template(subject: Subject, numeral: str) -> Template:
+    if subject.config and subject.config.data.task != "text":
+        return Template(f"{{n}}{getattr(subject.task, 'sign', '+')}1=")
+    usable = (template for template in map(Template, SENTENCES) if subject.can_spell(template.filled(numeral)[0]))
+    return next(usable, Template(SENTENCES[0]))
+
+
+def _reading(subject: Subject, template: Template, numeral: str, options: Options) -> Reading:
+    text, start, end = template.filled(numeral)
+    prompt = subject.encode(text)
+    own = prompt.places(start, end)
+    if options.read != "number" and own[-1] == len(prompt) - 1:
+        raise UserError(f"No token follows the number in {text!r}. Lengthen the template, or give --read number.")
+    return Reading(prompt, own, {"number": own[-1], "next": own[-1] + 1, "end": len(prompt) - 1}[options.read])
+
+
+def _mean_states(subject: Subject, readings: list[list[Reading]]) -> Floats:
+    """[numbers, layers, width], over the templates."""
+    total = np.zeros((len(readings[0]), subject.depth + 1, subject.width), np.float32)
+    with subject.progress("Reading the states", sum(map(len, readings))):
+        for alike in readings:
+            total += subject.states([each.prompt for each in alike], [each.place for each in alike])[:, 0]
+    return total / np.float32(len(readings))

@@ -1,0 +1,1 @@
+"""Whether the hidden states hold a number's value."""

@@ -1,0 +1,133 @@
+"""The causal tests of `value`, on held-out problems: patching and steering."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...data.operands import is_held_out
+from ...probes.causal import PatchEffect, SteeringEffect, can_show_an_effect, patch_effect, steering_effect
+from ...probes.table import Floats
+from ...sources.subjects.edit import Edit
+from .problems import Problem, ProblemSet
+
+DIRECTIONS = ("probe", "random", "state")
+FEWEST_CANDIDATES = 300  # a tenth of them make a held-out pair with any one second operand
+
+
+@dataclass(frozen=True)
+class Patch:
+    token: str
+    layer: int
+    effect: PatchEffect
+
+
+@dataclass(frozen=True)
+class Patching:
+    digits: int
+    pairs: int
+    no_number: int
+    """The pairs in which the clean or the changed answer is no number."""
+    unchanged: int
+    """Those in which the two answers are equal. Neither kind has an effect."""
+    patches: list[Patch]
+
+
+@dataclass(frozen=True)
+class Steer:
+    first_layer: int
+    last_layer: int
+    direction: str
+    delta: float
+    effect: SteeringEffect
+
+
+@dataclass(frozen=True)
+class Steering:
+    digits: int
+    target: str
+    prompts: int
+    no_number: int
+    """The prompts whose clean answer is no number, which are not steered."""
+    state_norms: list[float]
+    """The mean ‖h‖ at each layer, beside which δ is large or small."""
+    steers: list[Steer]
+
+
+def patch(quiz: ProblemSet, digits: int, trials: int, layers: Sequence[int]) -> Patching:
+    """Put the state that one token has with another first operand into the clean prompt."""
+    pairs = _changed_pairs(quiz, digits, trials)
+    before, after = (quiz.answers([pair[side] for pair in pairs]) for side in (0, 1))
+    usable, unchanged = can_show_an_effect(before, after), int(np.sum(before == after))
+    clean, changed = ([pairs[row][side] for row in np.flatnonzero(usable)] for side in (0, 1))
+    patches = []
+    if clean:
+        sites = _sites(clean[0])
+        with quiz.subject.progress("Patching", len(clean) * (1 + len(sites) * len(layers))):
+            states = quiz.subject.states([problem.prompt for problem in changed], [list(sites)] * len(changed))
+            for nth, (place, name) in enumerate(sites.items()):
+                for layer in layers:
+                    patched = quiz.answers(clean, [Edit.patch(layer, place, states[:, nth, layer])])
+                    patches.append(Patch(name, layer, patch_effect(before[usable], after[usable], patched, quiz.seed)))
+    return Patching(digits, len(pairs), len(pairs) - len(clean) - unchanged, unchanged, patches)
+
+
+def steer(
+    quiz: ProblemSet, digits: int, trials: int, target: str, weights: Floats, windows: Sequence[range], delta: float
+) -> Steering:
+    """Add ±δ times a unit vector to the prompt's last state, at each layer of a window."""
+    subject, asked = quiz.subject, quiz.ask_all(*quiz.pairs(digits, trials, True, "causal"))
+    answers = quiz.answers(asked)
+    problems, clean = [asked[row] for row in np.flatnonzero(np.isfinite(answers))], answers[np.isfinite(answers)]
+    if not problems:
+        return Steering(digits, target, len(asked), len(asked), [], [])
+    # A prompt keeps its random direction through a window, as the probes of neighbouring layers nearly do.
+    noise = np.random.default_rng(quiz.seed).normal(size=(len(problems), subject.width))
+
+    def edit(direction: str, layer: int, by: float) -> Edit:
+        if direction == "state":
+            return Edit.stretch(layer, -1, by)
+        vectors = weights[layer] if direction == "probe" else noise * (np.arange(subject.width) < subject.widths[layer])
+        norms = np.linalg.norm(vectors, axis=-1, keepdims=True)
+        return Edit.steer(layer, -1, by * vectors / np.where(norms > 0, norms, 1))
+
+    cases = [(window, direction, by) for window in windows for by in (delta, -delta) for direction in DIRECTIONS]
+    steers = []
+    with subject.progress("Steering", len(problems) * (1 + len(cases))):
+        states = subject.states([problem.prompt for problem in problems])[:, 0]
+        for window, direction, by in cases:
+            steered = quiz.answers(problems, [edit(direction, layer, by) for layer in window])
+            steers.append(Steer(window[0], window[-1], direction, by, steering_effect(clean, steered, by, quiz.seed)))
+    norms = np.linalg.norm(states, axis=2).mean(axis=0).tolist()
+    return Steering(digits, target, len(asked), len(asked) - len(problems), norms, steers)
+
+
+def _changed_pairs(quiz: ProblemSet, digits: int, trials: int) -> list[tuple[Problem, Problem]]:
+    """Held-out problems in twos that differ in the first operand. All have their tokens in the same places."""
+    a, b = quiz.pairs(digits, max(4 * trials, FEWEST_CANDIDATES), True, "causal")
+    problems, rng = quiz.ask_all(a, b), np.random.default_rng(quiz.seed)
+    layouts = Counter(map(_layout, problems))
+    usual = max(layouts, key=layouts.__getitem__, default=None)
+    pairs = []
+    for clean in (problem for problem in problems if _layout(problem) == usual):
+        same_b = np.full_like(a, clean.b)
+        others = rng.permutation(a[(a != clean.a) & is_held_out(a, same_b) & quiz.fits(a, same_b)]).tolist()
+        candidates = (quiz.ask(other, clean.b) for other in others)
+        if changed := next((problem for problem in candidates if _layout(problem) == usual), None):
+            pairs.append((clean, changed))
+        if len(pairs) == trials:
+            break
+    return pairs
+
+
+def _layout(problem: Problem) -> tuple[int, ...]:
+    return len(problem.prompt), problem.b_place, *problem.a_places
+
+
+def _sites(problem: Problem) -> dict[int, str]:
+    """The places to patch, by name. Those before the first operand are the same in both prompts."""
+    last = len(problem.prompt) - 1
+    sites = {place: f"a{nth}" for nth, place in enumerate(problem.a_places, start=1)}
+    sites |= {problem.a_places[-1] + 1: "after a", problem.b_place: "b", last: "last"}
+    return {place: name for place, name in sorted(sites.items()) if problem.a_places[0] <= place <= last}

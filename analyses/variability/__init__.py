@@ -1,0 +1,1 @@
+"""Whether a number's states scatter more as it grows."""

@@ -1,0 +1,5 @@
+"""`numscope.probe`."""
+
+
+def probe() -> None:
+    raise NotImplementedError

@@ -1,0 +1,134 @@
+"""Training a run, and reading runs and sweeps."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..errors import UserError
+
+if TYPE_CHECKING:
+    import numpy as np
+    import pandas as pd
+    from numpy.typing import NDArray
+
+    from ..experiment.run import SavedRun
+    from ..experiment.sweep_folder import Record
+    from ..models.language_model import LanguageModel
+
+
+@dataclass(frozen=True)
+class Run:
+    """A run's folder. Every call reads the files afresh, so a run that is still training can be watched."""
+
+    path: Path
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    @property
+    def config(self) -> dict[str, Any]:
+        """The settings by dotted key, such as `model.arch`."""
+        return self._read().config
+
+    @property
+    def finished(self) -> bool:
+        return self._read().finished
+
+    @property
+    def steps(self) -> list[int]:
+        """The steps whose number embeddings were saved."""
+        return list(self._read().embeddings)
+
+    def metrics(self) -> pd.DataFrame:
+        """Return a row for each logged step, with the columns of metrics.jsonl."""
+        import pandas as pd
+
+        return pd.DataFrame(self._read().rows)
+
+    def embeddings(self, step: int | None = None) -> NDArray[np.floating]:
+        """Return the number embeddings, [numbers, width], at one of `steps`. The default is the latest."""
+        from ..sources.tensors import npy_tensor
+
+        return npy_tensor(self._read().embeddings_file(step)).whole()
+
+    def model(self, step: int | None = None) -> LanguageModel:
+        """Return the torch module of a checkpoint, on the CPU. The default is the latest."""
+        from ..experiment.model_state import load_model
+        from ..sources.checkpoints import open_checkpoint
+
+        return load_model(open_checkpoint(self.path, step).path)
+
+    def _read(self) -> SavedRun:
+        from ..experiment.run import SavedRun
+        from ..experiment.run_folder import RunFolder
+
+        return SavedRun.read(RunFolder(self.path))
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """A sweep's folder."""
+
+    path: Path
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    @property
+    def runs(self) -> dict[str, Run]:
+        """The runs that have started, by name."""
+        from ..experiment.run_folder import RunFolder
+
+        folders = {entry.name: self.path / entry.folder for entry in self._read().runs}
+        return {name: Run(folder) for name, folder in folders.items() if RunFolder(folder).exists()}
+
+    def metrics(self) -> pd.DataFrame:
+        """Return the rows of all runs, with a column `run` and one for each swept key, such as `model.arch`."""
+        import pandas as pd
+
+        record = self._read()
+        keys = list(dict.fromkeys([*record.axes, *(key for entry in record.runs for key in entry.values), "seed"]))
+        rows = []
+        for name, run in self.runs.items():
+            saved = run._read()
+            rows += [{"run": name, **{key: saved.config.get(key) for key in keys}, **row} for row in saved.rows]
+        return pd.DataFrame(rows, columns=None if rows else ["run", *keys, "step", "tokens"])
+
+    def _read(self) -> Record:
+        from ..experiment.sweep_folder import SweepFolder
+
+        if not (folder := SweepFolder(self.path)).file.is_file():
+            raise UserError(f"{self.path} is not a sweep: it has no sweep.json.")
+        return folder.read()
+
+
+def train(
+    configs: str | Path | Sequence[str | Path], overrides: Mapping[str, Any] | None = None, *, out: str | Path
+) -> Run:
+    """Train into the folder `out`, or resume the run in it, and return the finished run.
+
+    `configs` are YAML files or bundled names, and `overrides` sets keys such as `model.arch`, as on the command line.
+    """
+    from ..experiment.config_files import load_config
+    from ..training import run
+
+    config = load_config([configs] if isinstance(configs, str | Path) else configs, overrides)
+    run.train(config, out := Path(out).expanduser())
+    return Run(out.absolute())
+
+
+def open_run(path: str | Path) -> Run:
+    """Open a run's folder. Nothing is trained or written, and no plugin is loaded."""
+    run = Run(Path(path).expanduser().absolute())
+    run._read()
+    return run
+
+
+def open_sweep(path: str | Path) -> Sweep:
+    """Open a sweep's folder."""
+    sweep = Sweep(Path(path).expanduser().absolute())
+    sweep._read()
+    return sweep

@@ -1,0 +1,1 @@
+"""Comparing families of networks that were trained on modular addition."""

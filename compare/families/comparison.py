@@ -1,0 +1,134 @@
+"""Do different networks learn the same shape? Runs of modular addition, compared family by family."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from ...analyses.manifold.analysis import check_ready
+from ...analyses.running import figures_of
+from ...errors import UserError
+from ...experiment import saved_analyses
+from ...experiment.discovery import MissingRun, absence_warnings
+from ...experiment.run import SavedRun
+from ...formatting import listed
+from ...terminal import progress
+from ..conditions import experiment_of, labels
+from ..confounds import Difference, settings, unplanned_differences
+from .contrasts import Contrast, Distances, contrast_all
+from .networks import GENERALISES, Family, Member
+
+FORMAT = 1
+CONTROL = "concatenating MLP"
+
+
+@dataclass(frozen=True, eq=False)
+class Families:
+    title: str
+    families: Sequence[Family]
+    absent: Sequence[MissingRun]
+    differences: Sequence[Difference]
+    diagrams: Distances
+    phases: Distances
+    contrasts: Sequence[Contrast]
+
+    @property
+    def control(self) -> str:
+        """Whether these tests, with these networks, find the one difference that is known to be there."""
+        verdicts = [c.verdict for c in self.contrasts if (c.first.kind == CONTROL) != (c.second.kind == CONTROL)]
+        found, missed = verdicts.count("differ"), verdicts.count("not shown to differ")
+        if not found + missed:
+            return f"No {CONTROL} could be tested, so nothing shows that the tests can find a difference."
+        return f"As a control, the tests tell the {CONTROL} apart in {found} of {found + missed} pairs tested."
+
+    @property
+    def warnings(self) -> list[str]:
+        return [
+            *absence_warnings(self.absent),
+            *(warning for family in self.families for warning in _warnings_of(family)),
+            *(f"Unplanned difference in {difference}." for difference in self.differences),
+        ]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `numscope report --json` prints. docs/manifolds.md describes it."""
+        return {
+            "format": FORMAT,
+            "families": [family.to_dict() for family in self.families],
+            "contrasts": [contrast.to_dict() for contrast in self.contrasts],
+            "absent": [asdict(absence) for absence in self.absent],
+            "differences": [asdict(difference) for difference in self.differences],
+            "warnings": self.warnings,
+        }
+
+
+def compare_families(
+    runs: Sequence[SavedRun],
+    absent: Sequence[MissingRun],
+    axes: Collection[str] | None = None,
+    title: str = "Manifolds",
+) -> Families:
+    """With `axes`, the keys that are meant to differ, any other difference is warned of."""
+    networks, left_out = _read(runs)
+    absent = [*absent, *left_out]
+    if not networks:
+        states = listed(map(str, absent), most=2)
+        raise UserError(f"No network has finished training: {states or 'none is planned'}.")
+    finished = [network.run for network in networks]
+    unfinished = [_recipe(run) for run in runs if not run.finished]
+    groups: dict[object, list[Member]] = {}
+    for network in networks:
+        groups.setdefault(experiment_of(network.run), []).append(network)
+    families = [
+        Family(label, group, unfinished.count(_recipe(group[0].run)))
+        for label, group in zip(labels([group[0].run for group in groups.values()]), groups.values(), strict=True)
+    ]
+    compared = [network for family in families for network in family.networks]
+    diagrams, phases = Distances.of_diagrams(compared), Distances.of_phases(compared)
+    # These families are not matched in size, by design. A width or a depth that differs shows under its own key.
+    differences = [] if axes is None else [d for d in unplanned_differences(finished, axes) if d.what != "size"]
+    return Families(title, families, absent, differences, diagrams, phases, contrast_all(families, diagrams, phases))
+
+
+def _read(runs: Sequence[SavedRun]) -> tuple[list[Member], list[MissingRun]]:
+    networks, absent = [], []
+    first_of: dict[object, str] = {}
+    with progress("Reading networks", len(runs)) as advance:
+        for run in runs:
+            identity = experiment_of(run), run.seed
+            if not run.finished:
+                absent.append(MissingRun(run.name, run.state))
+            elif identity in first_of:  # counted twice, it would shrink every interval
+                absent.append(MissingRun(run.name, f"left out: it repeats the config and seed of {first_of[identity]}"))
+            else:
+                if (figures := saved_analyses.load(run.folder, "manifold", run.step)) is None:
+                    check_ready()  # this is no one run's fault
+                try:
+                    networks.append(Member(run, figures or figures_of(run.folder, "manifold")))
+                    first_of[identity] = run.name
+                except (UserError, OSError) as error:
+                    absent.append(MissingRun.unreadable(run.name, error))
+            advance(1, run.name)
+    return networks, absent
+
+
+def _recipe(run: SavedRun) -> dict[str, str]:
+    return settings(run) | {"seed": ""}
+
+
+def _warnings_of(family: Family) -> list[str]:
+    warnings = []
+    if failed := [f"{n.run.name} ({n.accuracy:.1%})" for n in family.trained if not n.generalised]:
+        warnings.append(
+            f"{family.label}: {len(failed)} of {len(family.trained)} did not reach {GENERALISES:.0%}, "
+            f"and are in no shape or test: {listed(failed)}."
+        )
+    if family.trained[0].figures["accuracy"]["held_out"] is None:
+        warnings.append(f"{family.label} holds out no pairs, so memorising passes for generalising.")
+    lacks = {
+        "no group in the first layer, and are in no bottleneck distance": [not n.diagrams for n in family.networks],
+        "no phase pair in the first layer, and are in no MMD": [not len(n.phases) for n in family.networks],
+    }
+    return warnings + [
+        f"{family.label}: {sum(lacking)} of {len(lacking)} have {what}."
+        for what, lacking in lacks.items()
+        if any(lacking)
+    ]

@@ -1,0 +1,239 @@
+"""The tables of a comparison."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+from .. import formatting
+from ..analyses.embeddings.tables import RULE
+from ..experiment.emergence import EMERGENCE, UNDECIDED, emergence, is_still_learning
+from ..experiment.run import PLANTED, describe
+from ..formatting import MISSING, fixed, significant
+from ..probes.embeddings import frequency_alone
+from ..probes.fisher import ROWS_PER_COMPONENT
+from ..probes.notes import divisor_of_kappa, low_rank
+from ..probes.results import metric_key
+from ..reports.sheets import Line, Sheet
+from .comparison import Comparison, Condition, Estimate
+from .published import PUBLISHED_PERIODS, Published
+
+OTHER_SCALE = "†"
+
+
+@dataclass(frozen=True)
+class Column:
+    key: str
+    """{base} stands for the base of a line's numbers."""
+    write: Callable[[float], str] = fixed
+
+    def of(self, condition: Condition) -> Estimate | None:
+        return condition.estimates.get(self.key.format(base=condition.period))
+
+
+SCORES = {
+    "loss": Column("held_out_original/loss", lambda value: fixed(value, 3)),
+    "exact %": Column("held_out/exact_match", lambda value: fixed(100 * value)),
+    "spike": Column("probe/spike/T{base}"),
+}
+HELD_OUT = {"loss": "Loss", "exact %": "Exact match"}
+SCATTER = {
+    "Fisher ratio": Column("probe/fisher_max/T{base}", significant),
+    "Φ": Column("probe/phi/T{base}", significant),
+    "cond(S_W)": Column("probe/cond_sw/T{base}", significant),
+}
+
+
+def kappa_sheet(comparison: Comparison) -> Sheet:
+    """The paper's table. Under each line stand its spread and the published figures."""
+    conditions, kappas = comparison.conditions, _kappas(comparison)
+    scores = {title: column for title, column in SCORES.items() if any(map(column.of, conditions))}
+    if "exact %" in scores and len({c.first.traits["task"] for c in conditions}) > 1:
+        scores.pop("loss", None)  # the losses of different problems do not belong in one column
+    lines: list[Line] = []
+    for condition in conditions:
+        lines += _lines(comparison, condition, scores | kappas, _verdict(condition))
+        if published := condition.published:
+            theirs = [_published_kappa(published, period) for period in comparison.periods]
+            lines.append(Line([_published_name(published), *[""] * len(scores), *theirs, ""], aside=True))
+    return Sheet(["", *scores, *kappas, "verdict"], lines, list(_notes(comparison, scores)))
+
+
+def emergence_sheet(comparison: Comparison) -> Sheet | None:
+    """None where κ emerged in no run."""
+    lines = []
+    for condition in comparison.conditions:
+        steps, runs = condition.emergences, [outcome.run for outcome in condition.outcomes]
+        if not condition.first.is_baseline:
+            span = " to ".join(dict.fromkeys(f"{end(steps):,}" for end in (min, max))) if steps else MISSING
+            counts = (f"{count} of {len(runs)}" for count in (len(steps), sum(map(is_still_learning, runs))))
+            lines.append(Line([condition.caption, next(counts), span, f"{runs[0].step:,}", next(counts)]))
+    header = ["", "emerges in", "at step", "last step", "still learning"]
+    notes = [f"{EMERGENCE}, at {comparison.base}."]
+    return Sheet(header, lines, notes) if any(c.emergences for c in comparison.conditions) else None
+
+
+def accuracy_sheet(comparison: Comparison, kind: str) -> Sheet | None:
+    """Held-out exact match by `length` or by `carries`; None where no run logged it."""
+    prefix = f"held_out/exact_match/{kind}"
+    keys = {key for condition in comparison.conditions for key in condition.estimates if key.startswith(prefix)}
+    sizes = sorted(int(key.removeprefix(prefix)) for key in keys)
+    columns = {str(size): Column(f"{prefix}{size}", lambda value: fixed(100 * value, 0)) for size in sizes}
+    lines = [line for condition in comparison.conditions for line in _lines(comparison, condition, columns)]
+    return Sheet([kind, *columns], lines, ["In percent. The rarest kinds have few problems."]) if sizes else None
+
+
+def scatter_sheet(comparison: Comparison) -> Sheet:
+    lines: list[Line] = []
+    for condition in comparison.conditions:
+        lines += _lines(comparison, condition, SCATTER)
+        if (published := condition.published) and published.scatter:
+            lines.append(Line([_published_name(published), *map(significant, published.scatter)], aside=True))
+    notes = ["The paper does not say how it took these three, so they compare with ours in order only."]
+    has_published = any(c.published and c.published.scatter for c in comparison.conditions)
+    return Sheet(["", *SCATTER], lines, notes if has_published else [])
+
+
+def runs_sheet(comparison: Comparison) -> Sheet:
+    """Every run by itself, since a mean can hide a seed that went its own way."""
+    kappas = _kappas(comparison)
+    header = ["run", "seed", "tokens", "parameters", *kappas, "state"]
+    lines = []
+    for outcome in (outcome for condition in comparison.conditions for outcome in condition.outcomes):
+        run = outcome.run
+        sizes = (run.logged.get("tokens"), run.parameters.get("total"))
+        cells = [
+            run.name,
+            formatting.printable(run.config.get("seed", MISSING)),
+            *(formatting.count(size) if size else MISSING for size in sizes),
+            *(fixed(outcome.metrics.get(column.key)) for column in kappas.values()),
+            run.state.partition(":")[0],
+        ]
+        lines.append(Line(cells, detail=describe(run.traits)))
+    states = [(absence.name, absence.state.partition(":")[0]) for absence in comparison.absent]
+    states += [(name, "a repeat") for name in comparison.repeats]
+    lines += [Line([name, *[MISSING] * (len(header) - 2), state]) for name, state in states]
+    return Sheet(header, lines, wordy=frozenset({"state"}))
+
+
+def condition_records(comparison: Comparison) -> list[dict[str, object]]:
+    """The rows of table.csv."""
+    records = []
+    for condition in comparison.conditions:
+        published = condition.published
+        record: dict[str, object] = {
+            "label": condition.label,
+            **condition.first.traits,
+            "seeds": len(condition.outcomes),
+            "finished": condition.first.finished,
+            **{f"verdict/T{period}": condition.verdict(period) for period in (10, condition.period)},
+            "undecided": condition.is_undecided,
+            **{f"published/kappa/mod{t}": published and published.kappa.get(t) for t in comparison.periods},
+            "published/same_scale": published and published.same_scale,
+        }
+        for key, estimate in condition.estimates.items():
+            record |= {key: estimate.mean, f"{key}/sd": estimate.sd}
+        records.append(record)
+    return records
+
+
+def run_records(comparison: Comparison) -> list[dict[str, object]]:
+    """The rows of runs.csv."""
+    records: list[dict[str, object]] = [
+        {
+            "run": outcome.run.name,
+            "state": outcome.run.state,
+            "label": condition.label,
+            **outcome.run.traits,
+            "seed": outcome.run.config.get("seed"),
+            "step": outcome.run.step,
+            "tokens": outcome.run.logged.get("tokens"),
+            "emerges": emergence(outcome.run),
+            "still_learning": is_still_learning(outcome.run),
+            **outcome.metrics,
+        }
+        for condition in comparison.conditions
+        for outcome in condition.outcomes
+    ]
+    return records + [{"run": absence.name, "state": absence.state} for absence in comparison.absent]
+
+
+def _lines(comparison: Comparison, condition: Condition, columns: Mapping[str, Column], *words: str) -> Iterator[Line]:
+    estimates = [(column, column.of(condition)) for column in columns.values()]
+    means = [column.write(estimate.mean) if estimate else MISSING for column, estimate in estimates]
+    spreads = [f"±{column.write(e.sd)}" if e and e.sd is not None else "" for column, e in estimates]
+    run, seeds, blanks = condition.first, len(condition.outcomes), [""] * len(words)
+    detail = describe(run.traits) if condition.label == run.name else ""
+    yield Line([condition.label, *means, *words], detail=detail)
+    if not run.finished:
+        yield Line(["unfinished", *spreads, *blanks], aside=True)
+    elif comparison.has_seeds:
+        yield Line([f"{seeds} seeds" if seeds > 1 else "1 seed", *spreads, *blanks], aside=True)
+
+
+def _published_name(published: Published) -> str:
+    return "published" if published.same_scale else f"published {OTHER_SCALE}"
+
+
+def _published_kappa(published: Published, period: int) -> str:
+    if published.kappa_range and period in PUBLISHED_PERIODS:
+        return "{} to {}".format(*published.kappa_range)
+    return str(published.kappa.get(period, ""))
+
+
+def _kappas(comparison: Comparison) -> dict[str, Column]:
+    return {f"κ mod {period}": Column(metric_key("kappa", period)) for period in comparison.periods}
+
+
+def _verdict(condition: Condition) -> str:
+    verdict = condition.verdict(condition.period) or MISSING
+    return verdict if not condition.is_undecided else "spectral, undecided" if verdict == "spectral" else "undecided"
+
+
+def _notes(comparison: Comparison, scores: Mapping[str, Column]) -> Iterator[str]:
+    conditions = comparison.conditions
+    held_out = "".join(f" {name} is held out." for title, name in HELD_OUT.items() if title in scores)
+    yield f"κ is in percent. Spike and verdict are at {comparison.base}.{held_out}"
+    yield RULE
+    if any(condition.is_undecided for condition in conditions):
+        yield UNDECIDED
+    if "loss" in scores and {condition.first.traits["corpus"] for condition in conditions} - {"original", ""}:
+        yield "Every loss is on the original text, whatever control the run trained under."
+    if any(condition.first.traits["task"] == PLANTED for condition in conditions):
+        yield "A planted corpus calibrates the instrument. Its figures are no result about language."
+    if comparison.has_seeds:
+        yield "Figures are means over seeds, ± their standard deviation."
+    for condition in conditions:
+        yield from (f"{condition.label}: {note}" for note in _cautions(condition))
+    yield from _frequency_notes(comparison)
+    if published := [condition.published for condition in conditions if condition.published]:
+        on_text = any(c.published and c.first.traits["task"] == "text" for c in conditions)
+        corpus = " Their text is FineWeb-Edu." if on_text else ""
+        yield f"Published: Fu et al., Convergent Evolution, arXiv 2604.20817.{corpus}"
+        if not all(figures.same_scale for figures in published):
+            yield f"{OTHER_SCALE} At another scale than ours: about 300M parameters, 3B to 10B tokens."
+
+
+def _cautions(condition: Condition) -> Iterator[str]:
+    estimates = {t: condition.estimates.get(metric_key("kappa", t)) for t in condition.first.headline_periods}
+    means = {period: estimate.mean if estimate else None for period, estimate in estimates.items()}
+    yield from divisor_of_kappa(condition.period, means, f"κ mod {condition.period}")
+    first, *others = condition.outcomes
+    if source := first.run.config.get("init.embeddings"):
+        fate = "were frozen, so κ is not its own" if first.run.config["init.frozen"] else "did not start at random"
+        yield f"Its number embeddings came from {formatting.printable(source)}, and {fate}."
+    if not any(key.startswith("probe/") for key in first.metrics):
+        yield "Too few numbers are single tokens for a probe. --analysis layers reads them from the hidden states."
+    if first.rank is not None and first.rank < first.n // ROWS_PER_COMPONENT:
+        yield from low_rank(first.rank)
+    if others and condition.first.is_baseline and all(other.metrics == first.metrics for other in others):
+        yield "The seed does not change this baseline, so its spread of 0 is no measure of precision."
+
+
+def _frequency_notes(comparison: Comparison) -> Iterator[str]:
+    labels: dict[tuple[float, ...], list[str]] = {}
+    for condition in comparison.conditions:
+        if counts := condition.first.info.get("number_counts"):
+            labels.setdefault(tuple(counts), []).append(condition.label)
+    for counts, sharing in labels.items():
+        kappas = [fixed(frequency_alone(counts, period, 0)["frequency_kappa"]) for period in PUBLISHED_PERIODS]
+        where = f" for {formatting.listed(sharing, most=1)}" if len(labels) > 1 else ""
+        yield f"The numbers' frequency in the text alone gives κ {' / '.join(kappas)}{where}."

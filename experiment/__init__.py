@@ -1,0 +1,1 @@
+"""The files of an experiment: configs, a run's and a sweep's folder, and checkpoints."""

@@ -1,0 +1,174 @@
+"""Reading a `Config` from YAML files and flags, with a plain word on whatever is wrong in them."""
+
+import contextlib
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, is_dataclass, replace
+from functools import cache
+from pathlib import Path
+from types import UnionType
+from typing import Any, Literal, get_args, get_origin, get_type_hints
+
+import yaml
+
+from ..errors import UserError, did_you_mean
+from .config import BUDGET_KEYS, DEFAULTS, Config, flatten
+
+BUNDLED = Path(__file__).parent.parent / "configs"
+FORMER = BUNDLED / "former.yaml"
+PATH_KEYS = ("data.store", "init.embeddings")
+SECTIONS = {key.rpartition(".")[0] for key in DEFAULTS}  # one whose keys are all commented out reads as null
+IN_WORDS = {
+    int: "a whole number",
+    float: "a number",
+    bool: "true or false",
+    str: "text",
+    list[str]: "a list of texts",
+    type(None): "null",
+}
+
+logger = logging.getLogger(__name__)
+
+
+def load_config(sources: Sequence[str | Path], overrides: Mapping[str, Any] | None = None) -> Config:
+    """Each source is a YAML file, or a bundled config's name. Later ones win, and `overrides` win over all.
+
+    `overrides` may be nested, or have dotted keys such as `model.arch`.
+    """
+    values, former = dict(DEFAULTS), dict[str, Any]()
+    files = [(source, find_config(source)) for source in sources]
+    layers = [(f" in {source}", read_yaml(path), _former_values(path)) for source, path in files]
+    for where, layer, formerly in [*layers, ("", overrides or {}, {})]:
+        written = {key: value for key, value in flatten(layer).items() if value is not None or key not in SECTIONS}
+        given = {key: _checked(key, value, where) for key, value in written.items()}
+        if any(given.get(key) is not None for key in BUDGET_KEYS):
+            values |= dict.fromkeys(BUDGET_KEYS)
+        values |= given
+        former = {key: value for key, value in former.items() if key not in given} | formerly
+    values |= {key: str(Path(values[key]).expanduser().absolute()) for key in PATH_KEYS if values[key] is not None}
+    config = build_config(values | _fitting_kv_heads(values, former))
+    return replace(config, revised={key: (old, values[key]) for key, old in former.items()})
+
+
+def build_config(values: Mapping[str, Any]) -> Config:
+    """Make a config from the value of every dotted key, each of the right type already."""
+    return _build(Config, {**values, "revised": {}})
+
+
+def find_config(source: str | Path) -> Path:
+    """A file of the user's comes before a bundled one of the same name."""
+    for path in (Path(source), BUNDLED / f"{source}.yaml", BUNDLED / source):
+        if path.exists() and not path.is_dir():
+            return path
+    names = [str(path.relative_to(BUNDLED).with_suffix("")) for path in sorted(BUNDLED.glob("*/*.yaml"))]
+    hint = did_you_mean(str(source), names) or f" The bundled ones include {', '.join(names[:3])}."
+    raise UserError(f"{source} is neither a file nor a bundled config.{hint}")
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    """A file's mapping, from UTF-8 or UTF-16."""
+    try:
+        content = yaml.load(path.read_bytes(), _StrictLoader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise UserError(f"{path}{line}: {error.problem}. Mend its YAML.") from None
+    except yaml.YAMLError:
+        raise UserError(f"{path} is not text in UTF-8 or UTF-16. Save it as UTF-8.") from None
+    if not isinstance(content, dict):
+        raise UserError(f"{path} {'is empty' if content is None else 'is no mapping'}: it needs lines of `key: value`.")
+    return content
+
+
+def key_help() -> dict[str, str]:
+    """What each key means, from the dataclasses' docstrings."""
+    from jsonargparse import ArgumentParser
+
+    parser = ArgumentParser()
+    parser.add_class_arguments(Config)
+    return {action.dest: action.help or "" for action in parser._actions if action.dest in DEFAULTS}
+
+
+class _StrictLoader(yaml.SafeLoader):
+    """YAML lets a second `model:` replace the first in silence, and the run would not be the one meant."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def _former_values(path: Path) -> dict[str, Any]:
+    """Return the values that a bundled config had in an earlier release. A file of the user's has none."""
+    by_file = {(BUNDLED / f"{name}.yaml").resolve(): values for name, values in read_yaml(FORMER).items()}
+    return by_file.get(path.resolve(), {})
+
+
+def _fitting_kv_heads(values: Mapping[str, Any], former: Mapping[str, Any]) -> dict[str, int]:
+    """Fall back on a bundled config's former key-value heads, where only those divide the heads asked for."""
+    heads, new, old = values["model.heads"], values["model.kv_heads"], former.get("model.kv_heads")
+    if not old or heads % old or not heads % new:
+        return {}
+    logger.warning(f"model.kv_heads is {old}, since the bundled config's {new} do not divide model.heads ({heads}).")
+    return {"model.kv_heads": old}
+
+
+def _checked(key: str, value: Any, where: str) -> Any:
+    if key not in DEFAULTS:
+        raise UserError(f"There is no key {key}{where}.{_suggestion(key)}")
+    hint: Any = Config
+    for name in key.split("."):
+        hint = get_type_hints(hint)[name]
+    return parsed(key, value, hint, where)
+
+
+def parsed(key: str, value: Any, hint: Any, where: str = "") -> Any:
+    """A value from a file or a flag, as the type `hint`."""
+    from jsonargparse import ArgumentError
+
+    kinds = get_args(hint) if isinstance(hint, UnionType) else (hint,)
+    if str in kinds and value not in (None, "null") and not isinstance(value, list | bool):
+        return str(value)  # a name stays a name, though it looks like a number
+    if hint == list[str] and isinstance(value, str) and not value.startswith("["):
+        return [value]
+    if int in kinds and isinstance(value, str | float):
+        with contextlib.suppress(ValueError):
+            value = int(float(value)) if float(value).is_integer() and not str(value).isdigit() else value  # 1e10
+    with contextlib.suppress(ArgumentError):
+        if (found := _parser_of(hint).parse_object({"value": value}).value) is not None or type(None) in kinds:
+            return found
+    if get_origin(hint) is Literal:
+        choices = get_args(hint)
+        raise UserError(
+            f"{key}{where} is one of {', '.join(choices)}, not {value!r}.{did_you_mean(str(value), choices)}"
+        )
+    raise UserError(f"{key}{where} takes {' or '.join(IN_WORDS[kind] for kind in kinds)}, not {value!r}.")
+
+
+@cache
+def _parser_of(hint: Any) -> Any:
+    """Values are parsed one by one, so that a complaint can name its key and its file."""
+    from jsonargparse import ArgumentParser
+
+    parser = ArgumentParser(exit_on_error=False)
+    parser.add_argument("--value", type=hint)
+    return parser
+
+
+def _suggestion(key: str) -> str:
+    if inside := [known for known in DEFAULTS if known.startswith(f"{key}.")]:
+        return f" It is a section: set one of its keys, such as {inside[0]}."
+    elsewhere = [known for known in DEFAULTS if known.split(".")[-1] == key.split(".")[-1]]
+    close = did_you_mean(key, elsewhere) or (elsewhere and f" Did you mean {elsewhere[0]}?")
+    return close or did_you_mean(key, DEFAULTS) or " `numscope train --help` lists them."
+
+
+def _build(section: Any, values: Mapping[str, Any], prefix: str = "") -> Any:
+    return section(
+        **{
+            f.name: _build(f.type, values, f"{prefix}{f.name}.") if is_dataclass(f.type) else values[prefix + f.name]
+            for f in fields(section)
+        }
+    )

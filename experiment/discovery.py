@@ -1,0 +1,141 @@
+"""Finding the runs under some folders, and what their sweeps planned."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+from ..errors import UserError
+from ..formatting import listed, printable
+from .run import SavedRun, distinct_names, name_of
+from .run_folder import RunFolder
+from .sweep_folder import SweepFolder
+
+# What may differ where no sweep says. A key that ends in a dot stands for its whole section.
+USUAL_AXES = frozenset(
+    {
+        "seed",
+        "model.arch",
+        "model.attention_rate",
+        "optim.name",
+        "data.perturbation",
+        "data.task",
+        "data.addition.",
+        "baseline.method",
+    }
+)
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class MissingRun:
+    """A run that has no figures to show."""
+
+    name: str
+    state: str
+
+    @classmethod
+    def unreadable(cls, name: str, error: Exception) -> Self:
+        """One damaged run must not cost a sweep its report."""
+        return cls(name, f"unreadable: {printable(error).rstrip('.')}")
+
+    def __str__(self) -> str:
+        return f"{self.name} is {self.state}"
+
+
+def absence_warnings(absent: Sequence[MissingRun]) -> list[str]:
+    missing = [absence.name for absence in absent if absence.state == "missing"]
+    others = [f"{absence}." for absence in absent if absence.state != "missing"]
+    return [f"Missing: {listed(missing, most=10)}.", *others] if missing else others
+
+
+@dataclass
+class FoundRuns:
+    title: str
+    runs: list[SavedRun] = field(default_factory=list)
+    absent: list[MissingRun] = field(default_factory=list)
+    axes: set[str] = field(default_factory=set)
+    """The dotted keys that are meant to differ."""
+    sweeps: list[str] = field(default_factory=list)
+
+
+def find_runs(folders: Sequence[Path]) -> FoundRuns:
+    """Each run once, however often it is named: a sweep's in the order planned, others by name."""
+    search = _Search()
+    for folder in folders:
+        if not folder.is_dir():
+            fault = "is not a folder" if folder.exists() else "does not exist"
+            raise UserError(f"{folder} {fault}. Give runs, or folders that hold them.")
+        if not search.visit(folder):
+            raise UserError(f"{folder} holds no run: there is no run.json in it or below it.")
+
+    title = listed(search.sweeps or dict.fromkeys(printable(name_of(folder)) for folder in folders))
+    found = FoundRuns(title, axes=search.axes, sweeps=search.sweeps)
+    paths = list(search.paths.values())
+    names = [search.planned.get(key) for key in search.paths]
+    if len(search.sweeps) != 1 or None in names:
+        found.axes |= USUAL_AXES
+    if None in names or len(set(names)) < len(names):
+        names = list(distinct_names(paths))
+    for path, name in zip(paths, map(printable, names), strict=True):
+        if not RunFolder(path).exists():
+            found.absent.append(MissingRun(name, "missing"))
+            continue
+        try:
+            found.runs.append(SavedRun.read(RunFolder(path), name))
+        except (UserError, OSError) as error:
+            found.absent.append(MissingRun.unreadable(name, error))
+    return found
+
+
+class _Search:
+    def __init__(self) -> None:
+        self.paths: dict[Path, Path] = {}
+        """Each run's path as it was given, by its resolved one."""
+        self.planned: dict[Path, str] = {}
+        self.axes: set[str] = set()
+        self.sweeps: list[str] = []
+        self._holds_runs: dict[Path, bool] = {}
+
+    def visit(self, folder: Path) -> bool:
+        """Whether there is a run, or a planned one, at or below `folder`."""
+        resolved = folder.resolve()
+        if resolved not in self._holds_runs:
+            self._holds_runs[resolved] = False  # ends a loop of links
+            if RunFolder(folder).exists():
+                self.paths.setdefault(resolved, folder)
+                self._holds_runs[resolved] = True
+            else:
+                is_sweep = self._read_sweep(folder)
+                below = [self._visit_if_allowed(child) for child in _children(folder, is_sweep)]
+                self._holds_runs[resolved] = is_sweep or any(below)
+        return self._holds_runs[resolved]
+
+    def _visit_if_allowed(self, folder: Path) -> bool:
+        try:
+            return self.visit(folder)
+        except PermissionError:
+            logger.warning("%s may not be read, and was not searched for runs.", printable(folder))
+            return False
+
+    def _read_sweep(self, folder: Path) -> bool:
+        if not (plan := SweepFolder(folder)).file.is_file():
+            return False
+        with plan.reading(f"Restore it, or report on {folder / 'runs'}") as sweep:
+            self.sweeps.append(printable(sweep["name"]))
+            self.axes.update(sweep["axes"])
+            for run in sweep["runs"]:
+                path = folder / run["folder"]
+                self.axes.update(run.get("values", ()))
+                self.paths.setdefault(path.resolve(), path)
+                self.planned[path.resolve()] = run["name"]
+        return True
+
+
+def _children(folder: Path, is_sweep: bool) -> Iterator[Path]:
+    for child in sorted(folder.iterdir()):
+        is_frozen_code = is_sweep and child.name == "code"
+        if child.is_dir() and not is_frozen_code and not child.name.startswith("."):
+            yield child

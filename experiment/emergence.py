@@ -1,0 +1,40 @@
+"""What a run's curves say beyond their last point: when κ emerged, and whether it yet might."""
+
+from ..probes.results import GEOMETRIC_KAPPA, metric_key
+from .run import SavedRun
+
+LAST_PART = 0.25  # of the steps
+LOSS_SHARE, LOSS_NATS, KAPPA_POINTS = 0.05, 0.01, 5
+
+EMERGENCE = f"Emerges: the first probed step from which κ stays at {GEOMETRIC_KAPPA} or more"
+UNDECIDED = (
+    "κ can jump late, so a run that is still learning is undecided, not negative: in its last quarter the held-out "
+    f"loss fell by {LOSS_SHARE:.0%} and {LOSS_NATS} nats, or κ rose by {KAPPA_POINTS}."
+)
+
+
+def emergence(run: SavedRun) -> int | None:
+    if run.is_baseline:
+        return None
+    step = None
+    for at, kappa in _curve(run, metric_key("kappa", run.period)).items():
+        step = None if kappa < GEOMETRIC_KAPPA else at if step is None else step
+    return step
+
+
+def is_still_learning(run: SavedRun) -> bool:
+    """Measured from the last probe before the last quarter, so that sparse probes err towards yes."""
+    if run.is_baseline or run.step is None:
+        return False
+
+    def change(key: str) -> tuple[float, float]:
+        curve = _curve(run, key)
+        earlier = [value for step, value in curve.items() if step <= (1 - LAST_PART) * max(curve)]
+        return (earlier[-1], curve[max(curve)]) if earlier else (0, 0)
+
+    (loss_before, loss), (kappa_before, kappa) = change("held_out/loss"), change(metric_key("kappa", run.period))
+    return loss_before - loss > max(LOSS_SHARE * loss_before, LOSS_NATS) or kappa - kappa_before > KAPPA_POINTS
+
+
+def _curve(run: SavedRun, key: str) -> dict[int, float]:
+    return {row["step"]: row[key] for row in run.rows if row.get(key) is not None and row["step"] <= (run.step or 0)}

@@ -1,0 +1,181 @@
+"""A run as a report sees it: its files, read once."""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from .. import formatting
+from ..data.addition_config import AdditionConfig
+from ..errors import UserError
+from ..models.config import family
+from ..probes.embeddings import PERIODS
+from ..probes.table import MIN_ROWS
+from .config import base_of, flatten
+from .run_folder import Row, RunFolder, Status
+
+PLANTED = "planted corpus"
+OTHER_NAMES = {"adamw": "AdamW", "muon": "Muon", "ppmi": "PPMI", "frequency": "token frequency"}
+
+
+@dataclass(frozen=True)
+class SavedRun:
+    name: str
+    folder: RunFolder
+    config: dict[str, Any]
+    """By dotted key."""
+    info: dict[str, Any]
+    status: Status | None
+    rows: list[Row]
+    embeddings: dict[int, Path]
+
+    @classmethod
+    def read(cls, folder: RunFolder, name: str = "") -> Self:
+        info, status = folder.info(), folder.status()
+        # A live run saves and logs meanwhile. In this order, no file read is older than the status.
+        embeddings, rows = folder.embeddings(), folder.metrics()
+        if not all(isinstance(row, dict) and isinstance(row.get("step"), int) for row in rows):
+            raise UserError(f"{folder.metrics_file} has a line without a step. Mend or remove it.")
+        name = formatting.printable(name or name_of(folder.path))
+        return cls(name, folder, flatten(folder.config()), info, status, rows, embeddings)
+
+    def embeddings_file(self, step: int | None = None) -> Path:
+        """Return the file of the number embeddings at a step, by default the latest. Raise if there is none."""
+        if not self.embeddings:
+            raise UserError(f"{self.folder.path} has no saved embeddings. Train it further, or probe a checkpoint.")
+        step = max(self.embeddings) if step is None else step
+        if step not in self.embeddings:
+            nearest = sorted(sorted(self.embeddings, key=lambda saved: abs(saved - step))[:4])
+            raise UserError(f"{self.folder.path} has no embeddings of step {step}. The nearest are of {nearest}.")
+        return self.embeddings[step]
+
+    @property
+    def is_baseline(self) -> bool:
+        return self.info.get("kind") == "baseline"
+
+    @property
+    def step(self) -> int | None:
+        """The step of the latest state: the last saved embeddings, or without any, the last logged probe."""
+        probed = (row["step"] for row in self.rows if any(key.startswith("probe/") for key in row))
+        return max(self.embeddings or probed, default=None)
+
+    @property
+    def finished(self) -> bool:
+        """Whether the latest state is the last one. A run whose last embeddings are lost does not count."""
+        if self.step is None or (self.status and self.status.state != "finished"):
+            return False
+        return self.is_baseline or self.step >= (self.info.get("steps") or 0)
+
+    @property
+    def state(self) -> str:
+        """In words, such as "unfinished: stopped, last probed at step 50 of 100"."""
+        if self.finished:
+            return "finished"
+        status = self.status or Status("running")
+        said = {"running": "running or killed", "finished": "its last embeddings are lost"}
+        progress = "never probed" if self.step is None else f"last probed at step {self.step:,}"
+        if self.step is not None and self.info.get("steps"):
+            progress += f" of {self.info['steps']:,}"
+        cause = f" ({formatting.printable(status.cause).rstrip('.')})" if status.cause else ""
+        return f"unfinished: {said.get(status.state, status.state)}, {progress}{cause}"
+
+    @property
+    def logged(self) -> Row:
+        """The row of the latest state's step. Earlier rows would describe another model."""
+        return next((row for row in reversed(self.rows) if row["step"] == self.step), {})
+
+    @property
+    def parameters(self) -> dict[str, int]:
+        return self.info.get("parameters") or {}
+
+    @property
+    def seed(self) -> int | None:
+        return self.config.get("seed")
+
+    @property
+    def period(self) -> int:
+        """The period of a last digit: the base."""
+        return base_of(self.config)
+
+    @property
+    def periods(self) -> Sequence[int]:
+        """Those that were probed in training. Modular addition has none."""
+        task = self.config.get("data.task")
+        return () if task == "modular" else addition_of(self.config).periods if task == "addition" else PERIODS
+
+    @property
+    def has_too_few_numbers(self) -> bool:
+        """To probe, as with one digit a token. What is wrong with a damaged file is for its reader to say."""
+        with suppress(ValueError, EOFError, SyntaxError, TypeError):
+            return len(np.load(self.embeddings[max(self.embeddings)], mmap_mode="r")) < MIN_ROWS
+        return False
+
+    @property
+    def headline_periods(self) -> tuple[int, ...]:
+        return headline_periods(self.period)
+
+    @property
+    def traits(self) -> dict[str, str]:
+        task = {"data.task": PLANTED} if self.info.get("planted") else {}
+        return traits(self.config | task, self.info.get("method"))
+
+
+def headline_periods(base: int) -> tuple[int, ...]:
+    """The base, and the prime powers that make it up: 2, 5 and 10, or 3, 4 and 12."""
+    coprime = [part for part in range(2, base) if base % part == 0 and math.gcd(part, base // part) == 1]
+    return (*coprime, base)
+
+
+def addition_of(config: Mapping[str, Any]) -> AdditionConfig:
+    """Of a config by dotted key. A key that is newer than the run had its default there."""
+    keys = {field.name: f"data.addition.{field.name}" for field in fields(AdditionConfig)}
+    return AdditionConfig(**{name: config[key] for name, key in keys.items() if key in config})
+
+
+def traits(config: Mapping[str, Any], method: str | None = None) -> dict[str, str]:
+    """What a study varies, in words. A trait that does not apply is empty."""
+    control = config.get("data.perturbation") or "none"
+    task = config.get("data.task", "")
+    if task == "addition":
+        task, control = addition_of(config).in_words(), ""
+    if task == "modular":
+        task, control = f"addition mod {config.get('data.modular.n')}", ""
+    found = {
+        "task": task,
+        "model": method or family(config.get("model.arch", ""), config.get("model.attention_rate", 1.0)),
+        "optimizer": config.get("optim.name", ""),
+        "corpus": "original" if control == "none" else control,
+    }
+    return {trait: formatting.printable(OTHER_NAMES.get(value, value)) for trait, value in found.items()}
+
+
+def describe(traits: Mapping[str, str]) -> str:
+    """Such as "text, Transformer, Muon, swap-numbers"."""
+    return ", ".join(words for words in traits.values() if words and words != "original")
+
+
+def in_common(runs: Sequence[SavedRun]) -> str:
+    """The traits that all these runs have, in words."""
+    return describe({key: words for key, words in runs[0].traits.items() if all(r.traits[key] == words for r in runs)})
+
+
+def name_of(path: Path) -> str:
+    """The last part of a path, also of `.`, and of a link as the user named it."""
+    return Path(os.path.normpath(path.absolute())).name
+
+
+def distinct_names(paths: list[Path]) -> list[str]:
+    """The shortest ending of each path that no other path has."""
+    parts = [Path(os.path.normpath(path.absolute())).parts for path in paths]
+
+    def ending(own: tuple[str, ...]) -> str:
+        others = [other for other in parts if other != own]
+        unique = (n for n in range(1, len(own)) if all(other[-n:] != own[-n:] for other in others))
+        return str(Path(*own[-next(unique, len(own)) :]))
+
+    return [formatting.printable(ending(own)) for own in parts]

@@ -1,0 +1,43 @@
+"""Signals that ask a run to stop. A handler only takes note; the step ends, and the ranks agree, first."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from types import FrameType
+
+from .errors import NumscopeError
+
+SIGNALS = (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT)
+
+
+class Stopped(NumscopeError):
+    """The run was saved before its end. The exit status is the shell's for that signal, and never 0."""
+
+    def __init__(self, by: signal.Signals, step: int, steps: int) -> None:
+        super().__init__(f"Stopped by {by.name} at step {step:,} of {steps:,}, and saved. The same command resumes.")
+        self.by = by
+        self.exit_status = 128 + by
+
+
+@dataclass
+class StopRequest:
+    signal_number: int = 0
+
+    def note(self, number: int, frame: FrameType | None) -> None:
+        if number == self.signal_number == signal.SIGINT:
+            raise KeyboardInterrupt  # a second Ctrl-C does not wait
+        self.signal_number = number
+
+
+@contextmanager
+def noting_signals() -> Iterator[StopRequest]:
+    request = StopRequest()
+    allowed = SIGNALS if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, request.note) for number in allowed}
+    try:
+        yield request
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,86 @@
+"""What a name on the command line stands for. Nothing is read, and the network is not asked."""
+
+import difflib
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from ..errors import UserError, did_you_mean
+
+EXAMPLE = "example:"
+MODEL_FILES = ("config.json", "model*.safetensors*", "pytorch_model*.bin*")
+
+_HUB_PREFIX = re.compile(r"hf://(models/)?|https://(huggingface\.co|hf\.co)/")
+_HUB_NAME = re.compile(r"(?P<repo>(\w[\w.-]*/)?\w[\w.-]*)(@(?P<revision>.+))?", re.ASCII)
+_FILE_ENDING = re.compile(r"\.(np[yz]|safetensors|txt|vec|bin|ftz|gz|bz2|xz|zip|pth?|json|[ct]sv|ya?ml)$", re.I)
+_ALIKE = 0.75
+
+
+@dataclass(frozen=True)
+class Location:
+    """A `model` is a Hugging Face model's folder. A `file` may be a checkpoint, an array or word vectors."""
+
+    kind: Literal["run", "model", "file", "hub", "example"]
+    name: str
+    """As it was given; of the hub, OWNER/MODEL."""
+    revision: str | None = None
+    prefix: str = ""
+    """`hf://`, if that was needed to tell the name from a path."""
+
+    @property
+    def path(self) -> Path:
+        return Path(self.name).expanduser()
+
+    @property
+    def is_local(self) -> bool:
+        return self.kind in ("run", "model", "file")
+
+    def __str__(self) -> str:
+        return f"{self.prefix}{self.name}@{self.revision}" if self.revision else f"{self.prefix}{self.name}"
+
+
+def locate(name: str, revision: str | None = None) -> Location:
+    """What is on the disk comes first. `revision` is for a model on the hub whose name has none."""
+    if prefix := _HUB_PREFIX.match(name):
+        if not (parts := _HUB_NAME.fullmatch(name[prefix.end() :].rstrip("/"))):
+            raise UserError(f"{name} is no model's address. Write hf://OWNER/MODEL[@REVISION].")
+        return Location("hub", parts["repo"], parts["revision"] or revision, "hf://")
+    if not name:
+        raise UserError("A source's name is empty. Give a path, or a model's name.")
+    path = Path(name).expanduser()
+    if path.exists():
+        return Location(_folder_kind(path) if path.is_dir() else "file", name)
+    if name.startswith(EXAMPLE):
+        return Location("example", name)
+    parts = None if _FILE_ENDING.search(name) else _HUB_NAME.fullmatch(name)
+    if parts and not _is_a_slip(Path(parts["repo"])):
+        return Location("hub", parts["repo"], parts["revision"] or revision)
+    hub = f" For a model on the hub, write hf://{name}." if parts else ""
+    raise UserError(f"There is no run, checkpoint or array at {path}.{_suggestion(path)}{hub}")
+
+
+def _folder_kind(folder: Path) -> Literal["run", "model"]:
+    if (folder / "run.json").is_file():
+        return "run"
+    if any(any(folder.glob(pattern)) for pattern in MODEL_FILES):
+        return "model"
+    if any(folder.glob("*/run.json")) or (folder / "sweep.json").exists():
+        raise UserError(f"{folder} holds runs, and is not one. Name a run, or compare them with `numscope report`.")
+    raise UserError(
+        f"{folder} is not a run or a model: it has no run.json and no config.json. Give such a folder, or a file."
+    )
+
+
+def _is_a_slip(path: Path) -> bool:
+    """Whether a name that the hub could have is more likely a mistyped path: it begins like one that exists."""
+    first, *rest = path.parts
+    here = [entry.name for entry in Path().glob("*") if entry.is_dir() or not rest]
+    alike = difflib.get_close_matches(first, here, cutoff=_ALIKE)
+    return first in here or any(Path(other, *rest).exists() for other in alike)
+
+
+def _suggestion(path: Path) -> str:
+    """For the first part of the path that does not exist."""
+    missing = next(part for part in (path, *path.parents) if part.parent.exists())
+    return did_you_mean(missing.name, [entry.name for entry in missing.parent.glob("*")])

@@ -1,0 +1,77 @@
+"""A run of ours, one of its checkpoints, or its model while it trains."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from ...data.modular import PAIR
+from ...data.tasks import Task
+from ...errors import UserError
+from ...experiment.config import Config, flatten
+from ...experiment.config_files import load_config
+from ...experiment.model_state import load_model
+from ...experiment.run import describe, name_of, traits
+from ...models import kernels
+from ...models.language_model import LanguageModel
+from ..checkpoints import open_checkpoint, task_of
+from .edit import Side
+from .network import HookedModel, Visit, unchanged
+from .spelling import speller_of
+from .subject import Subject
+
+
+class HookedLanguageModel(HookedModel):
+    def __init__(self, model: LanguageModel, config: Config) -> None:
+        blocks = max(1, len(model.layers) // config.model.depth)  # Mamba-2 has two a layer, a pair network one in all
+        context = None if model.positions is None else len(model.positions.weight)
+        if config.data.task == "modular":
+            context = PAIR
+        super().__init__(model, model.layers[0], list(model.layers)[blocks - 1 :: blocks], context)
+        self.model = model
+
+    def table(self, side: Side) -> Tensor:
+        return self.model.embedding.weight if side == "input" else self.model.head_weight
+
+    def hidden(self, tokens: Tensor, segments: Tensor | None = None) -> Tensor:
+        return self.model(tokens, torch.zeros_like(tokens) if segments is None else segments)
+
+    @contextmanager
+    def running(self, visit: Visit = unchanged) -> Iterator[None]:
+        """In float32 and with plain kernels, however it is being trained."""
+        in_training, self.model.compute_dtype = self.model.compute_dtype, torch.float32
+        try:
+            with kernels.fused((), self.device), super().running(visit):
+                yield
+        finally:
+            self.model.compute_dtype = in_training
+
+
+def subject_of(name: str, model: LanguageModel, config: Config, task: Task) -> Subject:
+    return Subject(
+        name,
+        HookedLanguageModel(model, config),
+        speller_of(task),
+        task.vocabulary.number_ids,
+        description=describe(traits(flatten(config.to_dict()))),
+        config=config,
+        task=task,
+    )
+
+
+def open_run(path: Path, device: torch.device, *, untrained: bool, step: int | None, store: Path | None) -> Subject:
+    if path.is_file() and path.suffix.lower() != ".safetensors":
+        raise UserError(f"{path} is no model, so it has no hidden states. Give a run, a checkpoint or a hub model.")
+    checkpoint = open_checkpoint(path, step)
+    config = load_config([], checkpoint.config)
+    model = load_model(checkpoint.path)
+    task = task_of(config, checkpoint, len(model.embedding.weight), store)
+    if untrained:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(config.seed)  # the very weights that the run began with
+            model = LanguageModel(config.model, len(task.vocabulary), config.data.context)
+    subject = subject_of(name_of(path), model.to(device), config, task)
+    return replace(subject, untrained=untrained, step=0 if untrained else checkpoint.step)

@@ -1,0 +1,53 @@
+"""The analyses of probe.py, on a model in training."""
+
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+from ..analyses.catalogue import Request
+from ..analyses.running import Analysed
+from ..errors import NumscopeError, in_a_line
+from ..experiment.run_folder import Row, RunFolder
+from ..sources.subjects.loading import live_subject
+from .module import Training
+from .recorder import Keeper
+
+# Seconds that the analyses of a step may take in spite of a signal. SLURM kills 30 after its SIGTERM.
+GRACE = 15
+
+logger = logging.getLogger(__name__)
+
+
+def analyse_live(requests: Sequence[Request], training: Training, folder: RunFolder) -> Iterator[Keeper]:
+    """One that fails costs a warning, and never the run. Only the last step gets pictures."""
+    config, step, deadline = training.config, training.step, time.monotonic() + GRACE
+
+    def give_way(*_: object) -> None:
+        if training.stop.signal_number and time.monotonic() > deadline:
+            raise NumscopeError("A signal cut it short, so that the run is saved in time.")
+
+    for request in requests:
+        try:
+            subject = replace(live_subject(training.model, config, training.task, name=folder.path.name), step=step)
+            wanted = replace(request, pictures=request.pictures and step == config.steps)
+            with training.model.register_forward_pre_hook(give_way):
+                analysed = Analysed.of(wanted, subject, str(folder.path.absolute()), folder, precision="float32")
+            yield partial(_keep, analysed)
+        except Exception as error:
+            _warn(request, step, error)
+
+
+def _keep(analysed: Analysed) -> Row:
+    """Its pictures are drawn only now, and a fault in one must not cost the checkpoint that follows."""
+    try:
+        analysed.save_in_run()
+    except Exception as error:
+        _warn(analysed.request, analysed.facts["step"], error)
+    return analysed.metrics()
+
+
+def _warn(request: Request, step: int, error: Exception) -> None:
+    why = str(error) if isinstance(error, NumscopeError) else in_a_line(error)
+    logger.warning("The analysis %s failed at step %d, and training goes on. %s", request.name, step, why)
