@@ -8,7 +8,7 @@ import numpy as np
 from ..errors import UserError
 from ..terminal import progress
 from .batch import IGNORE, Batch, Ints
-from .controls import Perturbation, visible
+from .controls import Perturbation
 from .randomness import below
 from .text import TextTask
 
@@ -101,7 +101,7 @@ def audit(task: TextTask, tokens: int = TOKENS) -> Audit:
 
 
 def _measure(batch: Batch, is_digits: np.ndarray, counts: Ints, number_labels: np.ndarray) -> Measures:
-    tokens, segments = visible(batch)
+    tokens, segments = batch.flatten()
     is_number = is_digits[tokens]
     places = np.flatnonzero(is_number)
 

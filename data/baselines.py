@@ -15,7 +15,6 @@ from .. import host
 from ..errors import UserError, check_range, did_you_mean
 from ..terminal import progress
 from .batch import Batch
-from .controls import visible
 from .text import TextTask
 
 Embeddings = NDArray[np.float32]
@@ -122,7 +121,7 @@ def _cooccurrences(task: TextTask, tokens: int, kept: NDArray[np.intp], window: 
     index[kept] = np.arange(size)
     counts = np.zeros(size * size, dtype=np.int64)
     for batch in _chunks(task, tokens, "Counting pairs"):
-        text, segments = visible(batch)
+        text, segments = batch.flatten()
         text = index[text]
         for distance in range(1, min(window, task.context) + 1):
             first, second = text[:-distance], text[distance:]
@@ -160,7 +159,7 @@ def word2vec(task: TextTask, tokens: int, width: int, window: int) -> Embeddings
 
 def _sentences(batch: Batch) -> list[list[int]]:
     """The segments that hold a pair of tokens."""
-    tokens, segments = visible(batch)
+    tokens, segments = batch.flatten()
     text, ends = tokens.tolist(), np.cumsum(np.bincount(segments)).tolist()
     return [
         text[first : min(first + LONGEST_SENTENCE, end)]

@@ -1,4 +1,4 @@
-"""What a model is fed."""
+"""A batch of tokens, labels and segment ids."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -32,3 +32,19 @@ class Batch:
     @property
     def label_count(self) -> int:
         return int(np.count_nonzero(self.labels != IGNORE))
+
+    def flatten(self) -> tuple[Ints, Ints]:
+        """Return every token that the model sees or predicts, as one sequence, and each token's segment id.
+
+        A row's last label, unless it was dropped, is the last token of the row's last segment.
+        """
+        tokens = np.column_stack([self.tokens, self.labels[:, -1]])
+        segments = np.column_stack([self.segments, self.segments[:, -1]])
+        in_row = segments[:, -1:] + 1
+        kept = tokens != IGNORE
+        return tokens[kept], (segments + np.cumsum(in_row, axis=0) - in_row)[kept]
+
+
+def ranks(lengths: Ints) -> Ints:
+    """Return each item's index within its group, for groups that lie end to end: [2, 3] gives [0, 1, 0, 1, 2]."""
+    return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)

@@ -16,7 +16,7 @@ class DataConfig:
     Args:
         task: Text from a store; or addition or modular (addition), which are generated as they are read.
         store: A folder that `numscope prepare` made.
-        perturbation: none, swap-numbers, unigram, isolate-K or context-L; or two, joined by +.
+        perturbation: none, swap-numbers, unigram, a plugin's control, isolate-K or context-L; or two, joined by +.
         context: The tokens in a row of a batch. A modular problem has two.
         workers: The threads that read batches ahead; with 0 the training loop reads them.
     """

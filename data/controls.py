@@ -1,6 +1,6 @@
-"""The controlled corpora: rules that take one kind of co-occurrence out of text as it is read.
+"""Controls: rules that remove one kind of co-occurrence from text as it is read.
 
-A replacement (`unigram`, `swap-numbers`) changes which numbers stand in the text. A segment rule
+A replacement (`unigram`, `swap-numbers` or a plugin's) changes which numbers stand in the text. A segment rule
 (`isolate-K`, `context-L`) limits what a model sees at once. Both act on windows: a row's tokens and the
 one token after them, which is the row's last label. docs/controls.md gives the rules in full.
 """
@@ -13,10 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import UserError, did_you_mean
-from .batch import IGNORE, Batch, Ints
+from ..plugins import CONTROLS, origin
+from . import replacements
+from .batch import IGNORE, Batch, Ints, ranks
 
-REPLACEMENTS = ("swap-numbers", "unigram")
 SEGMENT_RULE = re.compile(r"(isolate|context)-([0-9]{1,9})")
+RESERVED = re.compile(rf"none|original|{SEGMENT_RULE.pattern}")
+"""Names that no replacement may take. Reports call text without a control "original"."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class Perturbation:
     """At most one replacement, and at most one segment rule."""
 
     replacement: str | None = None
+    """The name of a registered control."""
     isolate: int | None = None
     """The most number tokens in a segment."""
     context: int | None = None
@@ -31,29 +35,34 @@ class Perturbation:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """Read a name such as `unigram`, `context-8` or `swap-numbers+isolate-1`."""
+        """Parse a name such as `unigram`, `context-8` or `swap-numbers+isolate-1`."""
+        if taken := next(filter(RESERVED.fullmatch, CONTROLS), None):
+            raise UserError(
+                f"{origin(CONTROLS[taken])} registers the control {taken!r}, and the names none, original, "
+                "isolate-K and context-L are reserved. Give it another name."
+            )
         names = [name.strip() for name in text.lower().split("+")]
         if names == ["none"]:
             return cls()
-        replacements, rules = [], []
+        controls, rules = [], []
         for name in names:
-            if name in REPLACEMENTS:
-                replacements.append(name)
-            elif rule := SEGMENT_RULE.fullmatch(name):
+            if rule := SEGMENT_RULE.fullmatch(name):
                 rules.append((rule[1], int(rule[2])))
+            elif name != "none" and CONTROLS.find(name):
+                controls.append(name)
             else:
                 raise _unknown(name, text)
-        if len(replacements) > 1 or len(rules) > 1:
+        if len(controls) > 1 or len(rules) > 1:
             raise UserError(
                 f"The perturbation {text!r} has two {'segment rules' if len(rules) > 1 else 'replacements'}. "
-                "Join one of swap-numbers and unigram with one of isolate-K and context-L."
+                "Join one replacement, such as swap-numbers, with one of isolate-K and context-L."
             )
         isolate, context = dict(rules).get("isolate"), dict(rules).get("context")
         if isolate == 0:
             raise UserError("isolate-0 leaves no segment for a number to be in. Use isolate-1 or more.")
         if context in (0, 1):
             raise UserError(f"context-{context} leaves no label to learn from. Use context-2 or more.")
-        return cls(replacements[0] if replacements else None, isolate, context)
+        return cls(controls[0] if controls else None, isolate, context)
 
     def __str__(self) -> str:
         names = (
@@ -65,6 +74,10 @@ class Perturbation:
 
     def __bool__(self) -> bool:
         return str(self) != "none"
+
+    @property
+    def uses_plugin(self) -> bool:
+        return self.replacement is not None and CONTROLS[self.replacement].__module__ != replacements.__name__
 
     def cut(self, windows: Ints, is_number: NDArray[np.bool_]) -> Batch:
         """Apply the segment rule to windows [rows, time + 1], whose numbers are already replaced."""
@@ -80,20 +93,8 @@ class Perturbation:
         )
 
 
-def visible(batch: Batch) -> tuple[Ints, Ints]:
-    """All that a model meets in a batch, as one line of tokens, and for each a segment id of that line.
-
-    A row's last label, unless it was dropped, is the last token of the row's last segment.
-    """
-    tokens = np.column_stack([batch.tokens, batch.labels[:, -1]])
-    segments = np.column_stack([batch.segments, batch.segments[:, -1]])
-    in_row = segments[:, -1:] + 1
-    kept = tokens != IGNORE
-    return tokens[kept], (segments + np.cumsum(in_row, axis=0) - in_row)[kept]
-
-
 def _isolating_cuts(is_number: NDArray[np.bool_], most: int) -> tuple[Ints, Ints]:
-    """The rows and columns where a segment starts: midway after every `most`-th number that has a next."""
+    """Return the rows and columns where a segment starts: midway between every `most`-th number and the next."""
     row, column = np.nonzero(is_number)
     rank = ranks(np.count_nonzero(is_number, axis=1))
     opens = np.flatnonzero((rank > 0) & (rank % most == 0))
@@ -104,17 +105,13 @@ def _isolating_cuts(is_number: NDArray[np.bool_], most: int) -> tuple[Ints, Ints
     return row[opens], np.where(column[opens] == last, last, midway)
 
 
-def ranks(lengths: Ints) -> Ints:
-    """Each item's place within its group, for groups that lie end to end: [2, 3] gives [0, 1, 0, 1, 2]."""
-    return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
-
-
 def _unknown(name: str, text: str) -> UserError:
     if name == "none":
         return UserError(f"The perturbation {text!r} joins none with a control. Leave none out.")
     size = digits[0] if (digits := re.search(r"[1-9][0-9]{0,8}", name)) else "8"
-    suggestion = did_you_mean(name, ["none", *REPLACEMENTS, f"isolate-{size}", f"context-{size}"])
+    suggestion = did_you_mean(name, ["none", *CONTROLS, f"isolate-{size}", f"context-{size}"])
     return UserError(
-        f"{name!r} is no perturbation; there are none, swap-numbers, unigram, isolate-K and context-L, "
-        f"with a whole number for K and L, and pairs such as swap-numbers+isolate-1.{suggestion}"
+        f"{name!r} is no perturbation; there are none, {', '.join(sorted(CONTROLS))}, isolate-K and context-L, "
+        f"with a whole number for K and L, and pairs such as swap-numbers+isolate-1.{suggestion} "
+        "If a plugin defines it, pass --plugin FILE."
     )

@@ -2,10 +2,11 @@
 
 import hashlib
 import json
+import mmap
 import os
 from collections.abc import Iterable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -29,6 +30,9 @@ UNFINISHED = "numscope-unfinished"
 SPLITS = ("train", "held_out")
 FILES = (VOCABULARY, *(f"{split}.{part}" for split in SPLITS for part in ("tokens", "numbers", "counts")))
 
+SMALL_SPLIT = 2**25
+"""Up to this many tokens, a split is quick to scan and stays in the page cache."""
+
 Tokens = NDArray[np.unsignedinteger]
 
 _REMEDY = "Copy the store again, or remove it and repeat `numscope prepare`."
@@ -36,11 +40,19 @@ _REMEDY = "Copy the store again, or remove it and repeat `numscope prepare`."
 
 @dataclass(frozen=True)
 class Split:
-    """The training or the held-out text."""
+    """The training or the held-out text. Its arrays are read-only."""
 
     folder: Path
     name: str
-    dtype: np.dtype
+    vocabulary: Vocabulary = field(repr=False)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return token_dtype(self.vocabulary)
+
+    @property
+    def is_small(self) -> bool:
+        return len(self.tokens) <= SMALL_SPLIT
 
     @cached_property
     def tokens(self) -> Tokens:
@@ -55,7 +67,14 @@ class Split:
     @cached_property
     def counts(self) -> Ints:
         """How often each id occurs in `tokens`."""
-        return np.fromfile(self.folder / f"{self.name}.counts", dtype="<i8")
+        return np.frombuffer((self.folder / f"{self.name}.counts").read_bytes(), dtype="<i8")
+
+    @cached_property
+    def number_offsets(self) -> Ints:
+        """The index in `tokens` of each of `numbers`. Computing it reads the whole split."""
+        offsets = np.flatnonzero(self.vocabulary.is_digits[self.tokens])
+        offsets.flags.writeable = False
+        return offsets
 
     def _mapped(self, part: str) -> Tokens:
         file = self.folder / f"{self.name}.{part}"
@@ -63,7 +82,7 @@ class Split:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Pickling a memory map would copy all of it into each loader process.
-        return type(self), (self.folder, self.name, self.dtype)
+        return type(self), (self.folder, self.name, self.vocabulary)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -88,7 +107,7 @@ class Store:
         fields = json.loads((path / VOCABULARY).read_bytes())
         pieces, number_ids, digit_ids = (tuple(fields[key]) for key in ("pieces", "number_ids", "digit_ids"))
         vocabulary = Vocabulary(pieces, number_ids, digit_ids, fields["separator_id"])
-        train, held_out = (Split(path.absolute(), name, token_dtype(vocabulary)) for name in SPLITS)
+        train, held_out = (Split(path.absolute(), name, vocabulary) for name in SPLITS)
         return cls(path, manifest, vocabulary, train, held_out)
 
     @property
@@ -106,6 +125,17 @@ class Store:
                         digest.update(block)
                         advance(len(block))
                 _check_sum(self.path / name, digest.hexdigest(), self.manifest)
+
+
+def prefetch(array: Tokens, offsets: Ints, length: int) -> None:
+    """Ask the kernel to read `length` items at each offset of a large memory map, all at once.
+
+    Left to page faults, it would fetch them one at a time, each with up to megabytes around it.
+    """
+    if len(array) > SMALL_SPLIT and isinstance(array.base, mmap.mmap):
+        for start in (offsets * array.itemsize).tolist():
+            slack = start % mmap.PAGESIZE
+            array.base.madvise(mmap.MADV_WILLNEED, start - slack, slack + length * array.itemsize)
 
 
 def token_dtype(vocabulary: Vocabulary) -> np.dtype:

@@ -26,4 +26,5 @@ class Vocabulary:
         """A look-up table: `is_digits[tokens]` marks the number tokens of an array."""
         table = np.zeros(len(self), dtype=bool)
         table[list(self.digit_ids)] = True
+        table.flags.writeable = False
         return table

@@ -8,7 +8,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from numscope.data import text
 from numscope.data.batch import IGNORE
 from numscope.data.controls import Perturbation
 from numscope.errors import UserError
@@ -155,7 +154,7 @@ def test_a_swap_takes_any_unbroken_run_that_is_clear_of_the_rows_own_numbers(cou
 
 
 def test_a_swaps_run_is_unbroken_in_a_split_too_long_to_scan(counting, monkeypatch):
-    monkeypatch.setattr(text, "SMALL_SPLIT", 0)
+    monkeypatch.setattr("numscope.data.store.SMALL_SPLIT", 0)
     windows = whole(task_of(counting, "swap-numbers", rows=5000).batch(0))
     assert all((np.diff(row[row < 100]) == 1).all() for row in windows)
     assert set(windows[windows < 100]) == set(range(100))
