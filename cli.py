@@ -62,7 +62,7 @@ def _dispatch(name: str = "--help", *arguments: str) -> None:
         print(__version__)
     elif name in COMMANDS:
         plugins, rest = Parser(name, None, add_help=False).parse_known_args(arguments)
-        for file in plugins.plugin:
+        for file in getattr(plugins, "plugin", ()):
             load_plugin(file)
         importlib.import_module(f".commands.{name}", __package__).main(rest)
     else:

@@ -1,6 +1,13 @@
 """Command-line parsing: a parser with one-line errors, and a flag for each field of a dataclass."""
 
-from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace, RawDescriptionHelpFormatter
+from argparse import (
+    SUPPRESS,
+    ArgumentParser,
+    ArgumentTypeError,
+    BooleanOptionalAction,
+    Namespace,
+    RawDescriptionHelpFormatter,
+)
 from collections.abc import Callable
 from dataclasses import fields
 from types import NoneType, UnionType
@@ -24,7 +31,7 @@ class Parser(ArgumentParser):
         )
         if not options.get("parents"):  # cli.py loads these before it calls the command
             meaning = "a Python file with your own mixers, controls or analyses; repeatable"
-            self.add_argument("--plugin", action="append", default=[], metavar="FILE", help=meaning)
+            self.add_argument("--plugin", action="append", default=SUPPRESS, metavar="FILE", help=meaning)
 
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message}. See `{self.prog} --help`.")
