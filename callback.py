@@ -1,4 +1,4 @@
-"""The embedding probes as a Lightning callback, for any LightningModule. docs/probes.md shows its use."""
+"""A Lightning callback that runs the embedding probe while any LightningModule trains."""
 
 import logging
 from collections.abc import Callable, Iterable, Mapping
@@ -20,23 +20,23 @@ __all__ = ["NumberProbes"]
 
 logger = logging.getLogger(__name__)
 
-# Lightning installs itself under two names, and the Trainer of each takes only its own Callback.
-OtherCallback: Any = pytorch_lightning.Callback
+# `lightning` and `pytorch_lightning` each have a Trainer that accepts only its own Callback, so inherit from both.
+LegacyCallback: Any = pytorch_lightning.Callback
 
 
-class NumberProbes(Callback, OtherCallback):
-    """Probes the numbers' embeddings before training, every so many steps and at the end, and logs the figures.
+class NumberProbes(Callback, LegacyCallback):
+    """Probe the number embeddings before training, every `every_n_steps` steps and at the end, and log the results.
 
     Args:
-        embedding: The [vocabulary, d] table or the module whose weight it is: its attribute's path, such as
-            "model.wte", or a function from the LightningModule to it.
-        number_ids: The token id of 0, of 1, and so on.
+        embedding: Where to find the [vocabulary, d] embedding weight, or the module that has it: an attribute path
+            such as "model.wte", or a function that takes the LightningModule.
+        number_ids: The token ids of 0, 1, 2, and so on.
         tokenizer: In place of `number_ids`: a Hugging Face tokenizer, or a mapping from tokens to ids.
-        every_n_steps: In optimizer steps.
-        periods: The periods T to test.
+        every_n_steps: The interval between probes, in optimizer steps.
+        periods: The periods T at which to look for a Fourier peak and to probe for n mod T.
 
     Attributes:
-        latest: The last result, on rank zero.
+        latest: The most recent result, on rank zero.
     """
 
     def __init__(
@@ -55,36 +55,36 @@ class NumberProbes(Callback, OtherCallback):
         if not isinstance(every_n_steps, int) or every_n_steps < 1:
             raise UserError(f"every_n_steps is {every_n_steps!r}. Give a whole number of at least 1.")
         self.embedding, self.every_n_steps, self.periods = embedding, every_n_steps, checked_periods(periods)
-        self.number_ids = _ids_of(tokenizer) if number_ids is None else [int(id_) for id_ in number_ids]
+        self.number_ids = _number_ids_from(tokenizer) if number_ids is None else [int(id_) for id_ in number_ids]
         if len(self.number_ids) < MIN_ROWS or len(set(self.number_ids)) < len(self.number_ids):
             raise UserError(f"number_ids must be at least {MIN_ROWS} different ids: that of 0, of 1, and so on.")
         self.latest: EmbeddingProbe | None = None
-        self._probed_at = 0
+        self._last_probe_step = 0
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._probed_at = trainer.global_step
+        self._last_probe_step = trainer.global_step
         if trainer.global_step == 0:
             self._probe(trainer, pl_module)
-        else:  # resumed: a mistake must still show now, and not hours later
+        else:  # when resuming, check the arguments now rather than at the next probe
             self._number_rows(pl_module)
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
-        # The step stands still while gradients accumulate, and leaps with several optimizers.
-        if trainer.global_step // self.every_n_steps > self._probed_at // self.every_n_steps:
+        # global_step repeats while gradients accumulate, and skips values with several optimizers.
+        if trainer.global_step // self.every_n_steps > self._last_probe_step // self.every_n_steps:
             self._probe(trainer, pl_module)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if trainer.global_step != self._probed_at:
+        if trainer.global_step != self._last_probe_step:
             self._probe(trainer, pl_module)
 
     def _probe(self, trainer: Trainer, module: LightningModule) -> None:
-        self._probed_at = trainer.global_step
-        rows = self._number_rows(module)  # on every rank, since all must help to gather a sharded table
+        self._last_probe_step = trainer.global_step
+        rows = self._number_rows(module)  # on every rank, since gathering a sharded weight is a collective
         if not trainer.is_global_zero:
             return
         try:
             self.latest = probe_embeddings(rows.numpy(), periods=self.periods)
-        except UserError as error:  # such as NaN: whether that ends the training is not for a probe to say
+        except UserError as error:  # such as NaN embeddings: a failed probe must not stop training
             logger.warning("Step %d was not probed. %s", trainer.global_step, error)
             return
         for destination in trainer.loggers:
@@ -92,6 +92,7 @@ class NumberProbes(Callback, OtherCallback):
 
     @torch.no_grad()
     def _number_rows(self, module: LightningModule) -> Tensor:
+        """Return the numbers' rows of the embedding weight, on the CPU."""
         try:
             found = attrgetter(self.embedding)(module) if isinstance(self.embedding, str) else self.embedding(module)
         except AttributeError as error:
@@ -101,13 +102,16 @@ class NumberProbes(Callback, OtherCallback):
         if not isinstance(table, Tensor) or table.ndim != 2:
             what = f"has the shape {tuple(table.shape)}" if isinstance(table, Tensor) else f"is {type(table).__name__}"
             raise UserError(f"The embedding {what}. Give a function that returns the whole [vocabulary, d] table.")
-        if strays := [id_ for id_ in self.number_ids if not 0 <= id_ < len(table)]:
-            raise UserError(f"The embedding has {len(table)} rows, so no id {strays[0]}. Give this model's number ids.")
+        if out_of_range := [id_ for id_ in self.number_ids if not 0 <= id_ < len(table)]:
+            raise UserError(
+                f"The embedding has {len(table)} rows, so no id {out_of_range[0]}. Give this model's number ids."
+            )
         rows = (table.full_tensor() if isinstance(table, DTensor) else table)[self.number_ids].cpu()
         return rows.float() if rows.dtype == torch.bfloat16 else rows  # numpy has no bfloat16
 
 
-def _ids_of(tokenizer: Any) -> list[int]:
+def _number_ids_from(tokenizer: Any) -> list[int]:
+    """Return the token ids of 0, 1, 2, and so on, chosen as `numscope probe` would choose them."""
     from tokenizers import Tokenizer
 
     from .sources.numbers import choose, number_tokens

@@ -1,4 +1,4 @@
-"""How often noise gets a verdict, and how often κ's interval holds the truth. docs/probes.md quotes this.
+"""Simulate how often the embedding probe gives noise a verdict, and how often κ's 95% interval covers the true κ.
 
 python -m numscope.benchmarks.calibration
 """
@@ -38,26 +38,33 @@ INTERVAL_ROWS = 200
 PLANTED = ((2, 16, 0), (2, 16, 1), (2, 300, 2), (5, 16, 0), (5, 16, 2))
 
 
-def passes_thresholds_and_tests(table: Table) -> tuple[bool, bool]:
-    """Whether any period is prominent, and whether any has a verdict. κ is fitted only where it could matter."""
-    tests = significance(table, PERIODS)
+def has_peak_and_verdict(table: Table) -> tuple[bool, bool]:
+    """Return whether any period has a prominent peak, and whether any gets a verdict other than "neither".
+
+    To save time, κ is fitted only at the periods where its p-value is significant.
+    """
+    p_values = significance(table, PERIODS)
     prominent = [t for t in PERIODS if max(fourier.power(table, t).prominences.values()) >= SPECTRAL_PROMINENCE]
-    readable = (t for t in PERIODS if (tests[t].kappa_p or 1) <= SIGNIFICANT_P)
-    is_spectral = any(tests[t].prominence_p <= SIGNIFICANT_P for t in prominent)
+    readable = (t for t in PERIODS if (p_values[t].kappa_p or 1) <= SIGNIFICANT_P)
+    is_spectral = any(p_values[t].prominence_p <= SIGNIFICANT_P for t in prominent)
     is_geometric = any((linear.kappa(linear.features(table), t, 0) or 0) >= GEOMETRIC_KAPPA for t in readable)
     return bool(prominent), is_spectral or is_geometric
 
 
-def noise_line(name: str) -> Line:
+def false_positive_row(name: str) -> Line:
+    """Return the row that counts, for one kind of noise at each size, the tables with a peak and with a verdict."""
     counts = [
-        np.sum([passes_thresholds_and_tests(Table.of(NOISES[name](default_rng(s), n))) for s in range(NOISE_TABLES)], 0)
+        np.sum([has_peak_and_verdict(Table.of(NOISES[name](default_rng(s), n))) for s in range(NOISE_TABLES)], 0)
         for n in SIZES
     ]
     return Line([name, *map(str, np.ravel(counts))])
 
 
-def interval_line(period: int, dim: int, distance: float) -> Line:
-    """The truth is the mean κ of all the tables, which share their class means and differ in their noise."""
+def coverage_row(period: int, dim: int, distance: float) -> Line:
+    """Return the row that gives the coverage of κ's interval, counting N and N/2 independent predictions.
+
+    The tables share their class means and differ in their noise. Their mean κ is taken as the true one.
+    """
     means = distance * np.eye(period, dim)[np.arange(INTERVAL_ROWS) % period]
     tables = (Table.of(means + default_rng(seed).normal(size=means.shape)) for seed in range(INTERVAL_TABLES))
     kappas = [linear.kappa(linear.features(table), period, 0) or 0 for table in tables]
@@ -74,10 +81,10 @@ def main() -> None:
     noise, intervals = [], []
     with one_blas_thread(), progress("Simulating", len(NOISES) + len(PLANTED)) as advance:
         for name in NOISES:
-            noise.append(noise_line(name))
+            noise.append(false_positive_row(name))
             advance()
         for planted in PLANTED:
-            intervals.append(interval_line(*planted))
+            intervals.append(coverage_row(*planted))
             advance()
     titles = (f"{title}, N = {n}" for n in SIZES for title in ("prominent", "a verdict"))
     print_sheet(Sheet([f"of {NOISE_TABLES} tables", *titles], noise))

@@ -1,8 +1,8 @@
-"""A Fourier component of a table of number embeddings, random ones like it, and whether its loss hurts more.
+"""Fourier components of number embeddings, random controls for them, and a test of whether removing one hurts.
 
-A component is C = B Bᵀ E, where the columns of B are orthonormal waves over the numbers. For a period T they span
-the frequencies l/T, so that row n of C is the mean of n's class mod T less the mean of all, and ‖C‖² = Φ_T.
-Both kinds of random component have the length and the rank of C.
+A component of the [N, d] embeddings E is C = B Bᵀ E, where the columns of the basis B are orthonormal and periodic in
+n. For a period T they span the frequencies l/T, so row n of C is the mean of the class n mod T minus the overall mean,
+and ‖C‖² is the Fourier power Φ_T. Both kinds of random control have the norm and the rank of C.
 """
 
 from collections.abc import Sequence
@@ -22,71 +22,83 @@ Verdict = Literal["used", "no spike", "like random", "no harm"]
 
 
 def period_waves(n: int, period: int) -> Floats:
-    """[n, T - 1]."""
+    """Return an orthonormal [n, T - 1] basis of the zero-mean functions with period T."""
     return _orthonormal(np.arange(n)[:, None] % period == np.arange(1, period))
 
 
 def frequency_waves(n: int, frequency: float) -> Floats:
-    """[n, 2], or [n, 1] at the frequency 1/2, which has no sine."""
+    """Return an orthonormal [n, 2] basis of one frequency's cosine and sine. At 1/2 there is no sine: [n, 1]."""
     angles = 2 * np.pi * frequency * np.arange(n)
     return _orthonormal(np.column_stack([np.cos(angles), np.sin(angles)][: 1 if frequency == 0.5 else 2]))
 
 
-def component(table: Floats, waves: Floats) -> Floats:
-    return waves @ (waves.T @ table)
+def component(table: Floats, basis: Floats) -> Floats:
+    """Return C = B Bᵀ E, the [N, d] part of the embeddings that lies in the basis."""
+    return basis @ (basis.T @ table)
 
 
-def rotated(table: Floats, waves: Floats, random: np.random.Generator) -> Floats:
-    """The component, turned into random directions. It does little harm unless the model is merely fragile."""
-    left, lengths, _ = np.linalg.svd(waves.T @ table, full_matrices=False)
-    directions, triangle = np.linalg.qr(random.normal(size=(table.shape[1], len(lengths))))
-    return waves @ (left * lengths) @ (directions * np.sign(triangle.diagonal())).T  # QR alone favours some signs
+def rotated(table: Floats, basis: Floats, random: np.random.Generator) -> Floats:
+    """Return the component rotated into random directions: a control for a model that any perturbation hurts."""
+    left, lengths, _ = np.linalg.svd(basis.T @ table, full_matrices=False)
+    directions, upper = np.linalg.qr(random.normal(size=(table.shape[1], len(lengths))))
+    return basis @ (left * lengths) @ (directions * np.sign(upper.diagonal())).T  # QR alone favours some signs
 
 
-def shuffled(table: Floats, waves: Floats, random: np.random.Generator) -> Floats:
-    """The component of shuffled numbers, scaled up. It lies in the table's own directions, so it is hard to beat."""
-    mixed = random.permutation(waves)
-    real, drawn = waves.T @ table, mixed.T @ table
-    return mixed @ drawn * (np.linalg.norm(real) / (np.linalg.norm(drawn) or 1))
+def shuffled(table: Floats, basis: Floats, random: np.random.Generator) -> Floats:
+    """Return the component that shuffled numbers have, rescaled to the norm of the real one.
+
+    It lies in directions that the embeddings really use, so it is the stricter of the two controls.
+    """
+    shuffled_basis = random.permutation(basis)
+    real, drawn = basis.T @ table, shuffled_basis.T @ table
+    return shuffled_basis @ drawn * (np.linalg.norm(real) / (np.linalg.norm(drawn) or 1))
 
 
-def spike_p_values(tables_and_waves: Sequence[tuple[Floats, Floats]], seed: int) -> list[float]:
-    """Whether each component is longer than those of shuffled numbers, corrected for them all."""
-    orders = draw_orders(len(tables_and_waves[0][0]), SHUFFLES, seed)
-    lengths = [[np.linalg.norm(waves[order].T @ table) for table, waves in tables_and_waves] for order in orders]
+def spike_p_values(tables_and_bases: Sequence[tuple[Floats, Floats]], seed: int) -> list[float]:
+    """Return each component's p-value for a larger norm than with shuffled numbers, corrected for all of them."""
+    permutations = draw_orders(len(tables_and_bases[0][0]), SHUFFLES, seed)
+    lengths = [
+        [np.linalg.norm(basis[permutation].T @ table) for table, basis in tables_and_bases]
+        for permutation in permutations
+    ]
     return corrected(np.array(lengths)).tolist()
 
 
-def variance_share(table: Floats, waves: Floats) -> float:
-    """‖C‖² over ‖E - mean‖², in percent."""
-    return float(100 * np.sum((waves.T @ table) ** 2) / (np.sum((table - table.mean(axis=0)) ** 2) or 1))
+def variance_share(table: Floats, basis: Floats) -> float:
+    """Return the component's share of the embeddings' variance, ‖C‖² / ‖E - mean‖², in percent."""
+    return float(100 * np.sum((basis.T @ table) ** 2) / (np.sum((table - table.mean(axis=0)) ** 2) or 1))
 
 
 @dataclass(frozen=True)
 class Effect:
-    """What removing a component changes in a score."""
+    """How much a score changes when one component is removed, beside the changes for the random controls."""
 
     change: Estimate
-    """With an interval over the rows of the data."""
+    """The mean change, in the score's unit, with a bootstrap interval over the evaluation rows."""
     random: tuple[float, ...]
-    """The change for each random component."""
+    """The mean change for each random control."""
     p: float
-    """The share of the components, the real one among them, that do at least as much harm."""
+    """The fraction of the components, counting the real one, that do at least as much harm as the real one."""
     p_corrected: float
-    """For all the components and sides that were tried."""
+    """The p-value corrected for every test that was made."""
     verdict: Verdict
 
 
 def effects(
     changes: Floats, counts: Floats, spike_ps: Sequence[float], *, harm: Literal[1, -1], seed: int
 ) -> list[Effect]:
-    """`changes` is [tests, 1 + draws, rows]: the change in each row's summed score, with the real component first.
+    """Return the effect of each removal, with its p-values and verdict.
 
-    `counts` is how many scores each row sums, and `harm` the sign of a change for the worse.
+    Args:
+        changes: [tests, 1 + draws, rows], the change in each row's summed score. The real component is first.
+        counts: [rows], how many scores each row sums.
+        spike_ps: Each test's p-value from `spike_p_values`.
+        harm: The sign of a change for the worse: 1 for a loss, -1 for an accuracy.
+        seed: Seeds the bootstrap.
     """
     changes, counts = changes[..., counts > 0], counts[counts > 0]
     means, samples = changes.sum(axis=2) / counts.sum(), resamples(len(counts), seed)
-    found = []
+    results = []
     for by_row, mean, p_corrected, spike_p in zip(
         changes[:, 0], means, corrected(harm * means.T), spike_ps, strict=True
     ):
@@ -95,12 +107,12 @@ def effects(
         hurts = all(harm * end > 0 for end in (change.value, change.low, change.high) if end is not None)
         verdict = _verdict(hurts, p_corrected, spike_p)
         p = float(np.mean(harm * mean >= harm * mean[0]))
-        found.append(Effect(change, tuple(mean[1:].tolist()), p, float(p_corrected), verdict))
-    return found
+        results.append(Effect(change, tuple(mean[1:].tolist()), p, float(p_corrected), verdict))
+    return results
 
 
 def _verdict(hurts: bool, p: float, spike_p: float) -> Verdict:
-    """A model may rely on every part of a table of noise. That is no use of a period, so a spike must be there."""
+    """Return "used" only if there is a spike too, since a model can depend on any part of random embeddings."""
     if not hurts:
         return "no harm"
     if p > SIGNIFICANT_P:
@@ -109,5 +121,5 @@ def _verdict(hurts: bool, p: float, spike_p: float) -> Verdict:
 
 
 def _orthonormal(columns: np.ndarray) -> Floats:
-    """Without their means, so that a table's mean stays."""
+    """Centre and orthonormalise the columns. Centring means that removing a component keeps the mean embedding."""
     return np.linalg.qr(columns - columns.mean(axis=0)).Q

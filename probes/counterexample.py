@@ -1,4 +1,4 @@
-"""The paper's theorem, as a table: a Fourier spike is necessary for separable residues, and not sufficient."""
+"""Embeddings that have a Fourier peak at a period, although no linear probe can read n mod T from them."""
 
 import numpy as np
 
@@ -6,9 +6,10 @@ from .table import Floats
 
 
 def counterexample(n: int = 1000, period: int = 10, a: float = 1, b: float = 1) -> Floats:
-    """The [n, 1] table e(r + m·T) = a·r + b·m, with r the residue and T the period.
+    """Return the [n, 1] embeddings e(r + m·T) = a·r + b·m, which show that a peak does not imply separable classes.
 
-    Φ_T depends on `a` alone. With b = 0 each class is one point; with b = a they interleave, and κ is at chance.
+    Φ_T depends on `a` alone. With b = 0 each residue class r is one point. With b = a the classes interleave, and a
+    linear probe is at chance.
     """
     cycles, residues = np.divmod(np.arange(n, dtype=np.float64), period)
     return (a * residues + b * cycles)[:, None]

@@ -1,4 +1,7 @@
-"""How far apart two networks are: in their persistence diagrams, and in their phase pairs."""
+"""Distances between two networks: bottleneck distance of their persistence diagrams, and MMD of their phases.
+
+A diagram is a [bars, 2] array of (birth, death); see homology.py. Phases are [neurons, 2]; see neurons.py.
+"""
 
 from bisect import bisect_left
 from collections.abc import Sequence
@@ -10,50 +13,52 @@ from scipy.special import ive
 
 from .table import Floats
 
-# The kernel on phase pairs is exp(κ (cos Δφ₁ + cos Δφ₂ - 2)), which falls to a half at 49° in one phase.
+# The kernel on phase pairs is exp(CONCENTRATION (cos Δφ₁ + cos Δφ₂ - 2)), which halves at 49° in one phase.
 CONCENTRATION = 2.0
-# Beyond this order, its Fourier coefficients are under 1e-8.
+# Beyond this order, the kernel's Fourier coefficients are under 1e-8.
 ORDERS = np.arange(-10, 11)
 
 
 def bottleneck(first: Floats, second: Floats, at_least: float = 0.0) -> float:
-    """The least ε at which bars pair off with neither end moved by over ε, and no unpaired bar is longer than 2ε.
+    """Return the exact bottleneck distance between two diagrams, or `at_least` if that is larger.
 
-    It is exact. If each side's long bars can all find partners, then both sides' can at once (Mendelsohn and
-    Dulmage), so the sides are taken in turn. A distance under `at_least` is not worked out.
+    It is the least ε at which the bars can be paired so that no end moves by more than ε and no unpaired bar is longer
+    than 2ε, in the unit of the diagrams. If each diagram's long bars can all be paired, then both diagrams' can at once
+    (the Mendelsohn-Dulmage theorem), so the two are solved in turn.
     """
-    moves = cdist(first, second, "chebyshev")
-    return _least_to_place(second, moves.T, _least_to_place(first, moves, at_least))
+    costs = cdist(first, second, "chebyshev")
+    return _least_matching_distance(second, costs.T, _least_matching_distance(first, costs, at_least))
 
 
 def diagram_distance(first: Sequence[Floats], second: Sequence[Floats]) -> float:
-    """The largest bottleneck distance over the dimensions."""
+    """Return the largest bottleneck distance over the homology dimensions. Each network has a diagram for each."""
     distance = 0.0
     for ours, theirs in zip(first, second, strict=True):
         distance = bottleneck(ours, theirs, distance)
     return distance
 
 
-def _least_to_place(bars: Floats, moves: Floats, at_least: float) -> float:
-    """The least ε from `at_least` up at which each bar longer than 2ε has a partner of its own within ε."""
-    halves = (bars[:, 1] - bars[:, 0]) / 2
+def _least_matching_distance(bars: Floats, costs: Floats, at_least: float) -> float:
+    """Return the least ε ≥ `at_least` at which each bar longer than 2ε has its own partner within ε."""
+    half_lengths = (bars[:, 1] - bars[:, 0]) / 2
 
     def suffices(epsilon: float) -> bool:
-        too_far = moves[halves > epsilon] > epsilon
+        too_far = costs[half_lengths > epsilon] > epsilon
         return len(too_far) <= too_far.shape[1] and not too_far[linear_sum_assignment(too_far)].any()
 
-    bound = float(np.minimum(halves, moves.min(axis=1, initial=np.inf)).max(initial=at_least))
-    if suffices(bound):  # as it does unless bars compete for a partner
+    bound = float(np.minimum(half_lengths, costs.min(axis=1, initial=np.inf)).max(initial=at_least))
+    if suffices(bound):  # always, unless bars compete for a partner
         return bound
-    steps = np.append(moves[halves > bound], halves)
-    steps = np.sort(steps[(steps > bound) & (steps <= halves.max())])
-    return float(steps[bisect_left(steps, True, key=suffices)])
+    candidates = np.append(costs[half_lengths > bound], half_lengths)
+    candidates = np.sort(candidates[(candidates > bound) & (candidates <= half_lengths.max())])
+    return float(candidates[bisect_left(candidates, True, key=suffices)])
 
 
 def squared_mmds(networks: Sequence[Floats]) -> Floats:
-    """‖μᵢ - μⱼ‖², [networks, networks], where μᵢ is the mean of the kernel over a network's phase pairs.
+    """Return the squared maximum mean discrepancy between each two networks' phases, as [networks, networks].
 
-    The kernel's Fourier series gives each μ a few hundred coordinates, so no two neurons are ever compared.
+    MMD² = ‖μᵢ - μⱼ‖², from 0 to 2, where μᵢ is the kernel mean embedding of network i's phase pairs. The kernel's
+    Fourier series gives each μ a few hundred coordinates, so the cost is linear in the number of neurons.
     """
     scales = np.sqrt(ive(ORDERS, CONCENTRATION))
 

@@ -1,4 +1,4 @@
-"""Every measure of a table of number embeddings, period by period."""
+"""The embedding probe: run every measure on the number embeddings, for each period."""
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -40,18 +40,22 @@ def probe_embeddings(
     on_period: Callable[[], object] | None = None,
     on_shuffle: Callable[[], object] | None = None,
 ) -> EmbeddingProbe:
-    """Measure an [N, d] array whose row n is the embedding of the number n.
+    """Measure how periodic the number embeddings are, and how well a linear probe reads n mod T from them.
 
     Args:
-        periods: The p-values are corrected for all of these.
-        counts: How often each number occurs in the corpus. Adds what frequency alone gives.
-        seed: Draws the folds and the shuffles.
-        shuffles: How many times the numbers are shuffled for the p-values.
-        logistic_shuffles: Also test κ with the logistic probe itself, refitted this many times.
-        blocks: Also give κ with blocks of neighbouring numbers held out.
-        mlp: Also give the κ of a probe with a hidden layer.
-        on_period: Called as each period is done.
-        on_shuffle: Called as each logistic shuffle is done.
+        embeddings: [N, d], where row n is the embedding of the number n.
+        periods: The periods T to test. The p-values are corrected for testing all of them.
+        counts: How often each number occurs in the corpus. Adds a baseline that uses only these counts.
+        seed: Seeds the cross-validation folds and the shuffles.
+        shuffles: How many permutations of the numbers the p-values use.
+        logistic_shuffles: Also test κ by refitting the logistic probe on this many permutations.
+        blocks: Also compute κ with blocks of neighbouring numbers held out.
+        mlp: Also compute the κ of a probe with one hidden layer.
+        on_period: Called after each period, for a progress bar.
+        on_shuffle: Called after each logistic shuffle.
+
+    Returns:
+        The Fourier spectrum, and the measures at each period. `PeriodProbe` defines them.
     """
     table = Table.of(embeddings)
     wanted = checked_periods(periods)
@@ -59,24 +63,24 @@ def probe_embeddings(
     known_counts = None if counts is None else _checked_counts(counts, len(table))
 
     with one_blas_thread():
-        measures, tests = _Measures(table, seed), significance(table, wanted, shuffles, seed)
-        logistic = logistic_p_values(measures.features, wanted, logistic_shuffles, seed, on_shuffle)
-        figures = {}
+        measurer, p_values = _PeriodMeasurer(table, seed), significance(table, wanted, shuffles, seed)
+        logistic = logistic_p_values(measurer.features, wanted, logistic_shuffles, seed, on_shuffle)
+        by_period = {}
         for period in wanted:
-            figures[period] = replace(
-                measures.at(period, tests[period], known_counts) if period in tests else _TOO_FEW_CYCLES,
-                kappa_blocks=linear.kappa_by_blocks(measures.features, period) if blocks else None,
-                kappa_mlp=linear.mlp_kappa(measures.features, period, seed) if mlp else None,
+            by_period[period] = replace(
+                measurer.measure(period, p_values[period], known_counts) if period in p_values else _TOO_FEW_CYCLES,
+                kappa_blocks=linear.kappa_by_blocks(measurer.features, period) if blocks else None,
+                kappa_mlp=linear.mlp_kappa(measurer.features, period, seed) if mlp else None,
                 kappa_p_logistic=logistic.get(period),
             )
             if on_period:
                 on_period()
-        rank = measures.components(1).shape[1]
+        rank = measurer.components(1).shape[1]
     return EmbeddingProbe(
         n=len(table),
         dim=table.rows.shape[1],
         seed=int(seed),
-        periods=figures,
+        periods=by_period,
         spectrum=tuple(fourier.spectrum(table).tolist()),
         notes=tuple(notes.low_rank(rank)) if rank < len(table) // ROWS_PER_COMPONENT else (),
         strongest=fourier.strongest(table),
@@ -88,8 +92,8 @@ def probe_embeddings(
 _TOO_FEW_CYCLES = PeriodProbe(notes=(f"Not measured: the numbers span under {fourier.MIN_CYCLES} cycles.",))
 
 
-class _Measures:
-    """Holds what several periods share: the probe's features, a divisor's κ, the principal components."""
+class _PeriodMeasurer:
+    """Measures one period at a time, and caches what periods share: features, κ and principal components."""
 
     def __init__(self, table: Table, seed: int) -> None:
         self.table, self.seed = table, seed
@@ -97,30 +101,30 @@ class _Measures:
         self._kappas: dict[int, float | None] = {}
         self._components: dict[int, Floats] = {}
 
-    def at(self, period: int, tests: Significance, counts: tuple[float, ...] | None) -> PeriodProbe:
+    def measure(self, period: int, p_values: Significance, counts: tuple[float, ...] | None) -> PeriodProbe:
         power, kappa = fourier.power(self.table, period), self.kappa(period)
         prominence = max(power.prominences.values())
         low, high = (None, None) if kappa is None else linear.interval(kappa, len(self.table), period)
-        figures = PeriodProbe(
+        result = PeriodProbe(
             kappa=kappa,
             kappa_low=low,
             kappa_high=high,
             spike=power.spike,
             phi=power.phi,
             prominence=prominence,
-            verdict=verdict(prominence, kappa, tests.prominence_p, tests.kappa_p),
-            **asdict(tests),
-            **self._scatter(period),
+            verdict=verdict(prominence, kappa, p_values.prominence_p, p_values.kappa_p),
+            **asdict(p_values),
+            **self._fisher_fields(period),
             **(frequency_alone(counts, period, self.seed) if counts else {}),
         )
         divisors = (divisor for divisor in range(2, period + 1) if period % divisor == 0)
-        remarks = (
+        caveats = (
             *(notes.divisor_of_kappa(period, {d: self.kappa(d) for d in divisors}) if kappa else ()),
-            *(notes.divisor_of_peak(period, power.prominences) if figures.is_spectral else ()),
-            *notes.chance(figures),
-            *notes.limits(period, len(self.table), figures),
+            *(notes.divisor_of_peak(period, power.prominences) if result.is_spectral else ()),
+            *notes.chance(result),
+            *notes.limits(period, len(self.table), result),
         )
-        return replace(figures, notes=remarks)
+        return replace(result, notes=caveats)
 
     def kappa(self, period: int) -> float | None:
         if period not in self._kappas:
@@ -133,7 +137,7 @@ class _Measures:
             self._components[len(whole)] = principal_components(whole)
         return self._components[len(whole)]
 
-    def _scatter(self, period: int) -> dict[str, Any]:
+    def _fisher_fields(self, period: int) -> dict[str, Any]:
         components, rounding = self.components(period), self.table.row_rounding
         real = fisher(components, period, rounding)
         if real is None:
@@ -151,7 +155,7 @@ class _Measures:
 
 @lru_cache(maxsize=64)  # a run asks again at every probe step
 def frequency_alone(counts: tuple[float, ...], period: int, seed: int) -> dict[str, Any]:
-    """The same measures, of a table whose one column is log(1 + count)."""
+    """Return the κ and prominence that token frequency alone gives, by probing the single feature log(1 + count)."""
     table = Table.of(np.log1p(counts)[:, None])
     return {
         "frequency_kappa": linear.kappa(linear.features(table), period, seed),
@@ -161,9 +165,9 @@ def frequency_alone(counts: tuple[float, ...], period: int, seed: int) -> dict[s
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """One thread gives the same digits on any number of cores, and leaves the others to training.
+    """Limit BLAS to one thread, which makes results the same on any number of cores and leaves the rest to training.
 
-    The limit belongs to the process, so callers take turns: else the first to finish would lift it.
+    The limit is process-wide, so a lock serialises the callers. Otherwise the first to finish would lift it.
     """
     with _thread_limit_lock, _blas_libraries().limit(limits=1):
         yield
@@ -178,6 +182,7 @@ def _blas_libraries() -> Any:
 
 
 def checked_periods(periods: Iterable[int]) -> list[int]:
+    """Return the periods sorted and without duplicates. Raise UserError unless all are integers of at least 2."""
     wanted = list(periods)
     if not wanted or not all(isinstance(period, Integral) and period >= 2 for period in wanted):
         raise UserError(f"The periods are {wanted}. Give whole numbers of at least 2.")
@@ -185,13 +190,14 @@ def checked_periods(periods: Iterable[int]) -> list[int]:
 
 
 def check_draws(seed: int, shuffles: int, logistic_shuffles: int) -> None:
-    for name, value, least, most in (
+    """Raise UserError if the seed or a number of shuffles is out of range."""
+    for name, value, minimum, maximum in (
         ("seed", seed, 0, 2**32 - 1),
         ("number of shuffles", shuffles, MIN_SHUFFLES, MAX_SHUFFLES),
         ("number of logistic shuffles", logistic_shuffles, 0, MAX_SHUFFLES),
     ):
-        if not isinstance(value, Integral) or not least <= value <= most:
-            raise UserError(f"The {name} is {value!r}. Give a whole number from {least} to {most:,}.")
+        if not isinstance(value, Integral) or not minimum <= value <= maximum:
+            raise UserError(f"The {name} is {value!r}. Give a whole number from {minimum} to {maximum:,}.")
 
 
 def _checked_counts(counts: ArrayLike, n: int) -> tuple[float, ...]:

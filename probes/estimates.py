@@ -1,4 +1,4 @@
-"""A figure with its 95% interval, by the percentile bootstrap."""
+"""Estimates with 95% confidence intervals, and statistics that are vectorised over bootstrap resamples."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -9,19 +9,24 @@ from numpy.typing import NDArray
 from .table import Floats
 
 RESAMPLES = 2000
-# Resamples of fewer points are so alike that their spread says little.
+# A smaller sample gets no interval: its resamples are too alike.
 FEWEST_FOR_AN_INTERVAL = 5
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """A value and the ends of its 95% confidence interval, which are None if the sample is too small."""
+
     value: float
     low: float | None = None
     high: float | None = None
 
     @classmethod
     def of(cls, draws: Floats) -> Self | None:
-        """From a statistic of each row of `resamples`. It is None where the sample itself gives NaN."""
+        """Return the percentile interval, given a statistic of each row of `resamples`.
+
+        `draws[0]` is the statistic of the original sample. If that is NaN, return None.
+        """
         if np.isnan(draws[0]):
             return None
         others = draws[1:][~np.isnan(draws[1:])]
@@ -29,13 +34,13 @@ class Estimate:
 
 
 def resamples(size: int, seed: int) -> NDArray[np.int64]:
-    """[1 + RESAMPLES, size] indices. The first row is the sample itself, so a figure and its draws are one array."""
+    """Return [1 + RESAMPLES, size] bootstrap indices. Row 0 is the original sample, and a tiny sample has no others."""
     count = RESAMPLES if size >= FEWEST_FOR_AN_INTERVAL else 0
     return np.vstack([np.arange(size), np.random.default_rng(seed).integers(max(size, 1), size=(count, size))])
 
 
 def share(hits: int, total: int) -> Estimate | None:
-    """With Wilson's interval, which unlike a bootstrap does not shrink to a point at 0 or 1."""
+    """Return hits / total with Wilson's interval, which unlike a bootstrap does not collapse at 0 or 1."""
     from scipy.stats import binomtest
 
     if not total:
@@ -45,7 +50,7 @@ def share(hits: int, total: int) -> Estimate | None:
 
 
 def correlation(x: Floats, y: Floats) -> Floats:
-    """Pearson's, along the last axis; NaN where either side is constant."""
+    """Return Pearson's correlation along the last axis, or NaN where either input is constant."""
     varies = (np.ptp(x, axis=-1) > 0) & (np.ptp(y, axis=-1) > 0)
     x, y = x - x.mean(axis=-1, keepdims=True), y - y.mean(axis=-1, keepdims=True)
     scale = np.sqrt((x * x).sum(axis=-1) * (y * y).sum(axis=-1))
@@ -53,7 +58,7 @@ def correlation(x: Floats, y: Floats) -> Floats:
 
 
 def mean_of_defined(draws: list[Floats]) -> Floats:
-    """The mean of several statistics in each resample, over those that the sample itself defines."""
+    """Average several statistics in each resample, skipping any that is NaN on the original sample."""
     defined = [row for row in draws if not np.isnan(row[0])]
     return np.mean(defined, axis=0) if defined else np.full(1, np.nan)
 

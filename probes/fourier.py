@@ -1,6 +1,7 @@
-"""Spectral convergence: the power of the embeddings at a period.
+"""The Fourier spectrum of the number embeddings, and the size of its peaks at a period T.
 
-F(ν) = N^(-1/2) Σ e(n) exp(-2πiνn), a vector with one entry for each column.
+The transform runs over the numbers: F(ν) = N^(-1/2) Σ e(n) exp(-2πiνn), a vector with one entry per embedding
+dimension. Embeddings that repeat with period T have peaks of ‖F‖ at the harmonics ν = l/T.
 """
 
 import math
@@ -20,39 +21,40 @@ STRONGEST = 20
 
 @dataclass(frozen=True)
 class Power:
-    """The power at one period T, measured on whole cycles."""
+    """The size of the spectrum's peaks at one period T."""
 
     phi: float
-    """Φ_T = Σ ‖F(l/T)‖² over l = 1..T-1, in the embeddings' unit, squared."""
+    """The Fourier power Φ_T = Σ ‖F(l/T)‖² over l = 1..T-1, in the embeddings' unit squared."""
     spike: float
-    """‖F(1/T)‖ over the median of the spectrum."""
+    """‖F(1/T)‖ divided by the median of the whole spectrum. It is about 1 for noise."""
     prominences: dict[int, float]
-    """For each harmonic l ≤ T/2, ‖F(l/T)‖ over the median of the 20 nearest other frequencies."""
+    """For each harmonic l ≤ T/2, ‖F(l/T)‖ divided by the median of the 20 nearest other frequencies."""
 
 
 @dataclass(frozen=True)
 class Frequency:
-    """The frequency k/N, whose period N/k need not be a whole number."""
+    """One frequency k/N of the spectrum. Its period N/k need not be an integer."""
 
     k: int
     period: float
     share: float
-    """Of the embeddings' variance, in percent."""
+    """Its share of the embeddings' variance, in percent."""
     spike: float
     prominence: float
 
 
 def transform(table: Table) -> Complexes:
-    """F(k/N) for k = 1..N/2, a row each."""
+    """Return F(k/N) for k = 1..N/2, as [N/2, d]."""
     return np.fft.rfft(table.rows, axis=0, norm="ortho")[1:]
 
 
 def spectrum(table: Table) -> Floats:
-    """‖F(k/N)‖ for k = 1..N/2, in the embeddings' unit."""
+    """Return ‖F(k/N)‖ for k = 1..N/2, in the embeddings' unit."""
     return np.linalg.norm(transform(table), axis=1)
 
 
 def power(table: Table, period: int) -> Power:
+    """Return Φ_T, the spike and the prominences, with N cut to a multiple of the period."""
     table = table.whole_cycles(period)
     norms = spectrum(table)
     cycles = len(table) // period
@@ -67,9 +69,9 @@ def power(table: Table, period: int) -> Power:
 
 
 def strongest(table: Table) -> tuple[Frequency, ...]:
-    """The frequencies with the largest ‖F‖, falling. One that rounding could have raised is left out."""
+    """Return the frequencies with the largest ‖F‖, largest first, omitting any that rounding error could explain."""
     n, norms = len(table), spectrum(table)
-    variances = norms**2 * np.where(2 * np.arange(1, len(norms) + 1) == n, 1, 2)  # ν and 1 - ν, but 1/2 once
+    variances = norms**2 * np.where(2 * np.arange(1, len(norms) + 1) == n, 1, 2)  # all but 1/2 have a mirror at 1 - ν
     return tuple(
         Frequency(
             k=index + 1,
@@ -84,7 +86,7 @@ def strongest(table: Table) -> tuple[Frequency, ...]:
 
 
 def nearest_others(length: int, index: int) -> NDArray[np.intp]:
-    """The places in a spectrum that a prominence takes for its background."""
+    """Return the indices of the 20 frequencies nearest to `index`, which are the background of its prominence."""
     return np.argsort(np.abs(np.arange(length) - index), kind="stable")[1 : NEIGHBOURS + 1]
 
 
@@ -93,7 +95,10 @@ def _prominence(norms: Floats, index: int, table: Table) -> float:
 
 
 def _over_median(peak: float, background: Floats, table: Table) -> float:
-    """An exactly periodic table has no background: its peaks stand against the worst of rounding."""
+    """Return peak / median(background).
+
+    Exactly periodic embeddings have a median of 0, so the largest peak that rounding could cause replaces it.
+    """
     median = float(np.median(background))
     if median <= table.row_rounding:
         median = math.sqrt(len(table)) * table.row_rounding

@@ -1,4 +1,8 @@
-"""Geometric convergence: how well a probe reads n mod T from the embedding of n."""
+"""Linear probes: how well a classifier reads n mod T from the embedding of n.
+
+The score is Cohen's κ = (accuracy - 1/T) / (1 - 1/T) on held-out numbers, in percent. It is 100 for a perfect probe and
+0 at chance, and it can be negative.
+"""
 
 import math
 import warnings
@@ -15,14 +19,17 @@ Folds = Iterator[tuple[NDArray[np.intp], NDArray[np.intp]]]
 
 FOLDS = 10
 MIN_CLASS_SIZE = 4
-# Far more than the solver needs. At its default of 100 it can stop early, and κ would measure that.
+# Far more than the solver needs. With its default of 100 it can stop before converging, which changes κ.
 MAX_ITERATIONS = 10_000
 MLP_WIDTH = 64
 MLP_STEPS = 300
 
 
 def features(table: Table) -> Floats:
-    """The standardised rows. Very wide ones are rotated into N columns, which an L2 penalty cannot tell."""
+    """Return the probe's inputs: the embeddings with each dimension standardised.
+
+    If d > 2N they are rotated into N columns. That is faster, and does not change an L2-penalised probe.
+    """
     rows = table.standardised()
     if rows.shape[1] <= 2 * len(rows):
         return rows
@@ -30,21 +37,25 @@ def features(table: Table) -> Floats:
 
 
 def has_kappa(n: int, period: int) -> bool:
+    """Return True if `n` numbers give every residue class enough members for cross-validation."""
     return n // period >= MIN_CLASS_SIZE
 
 
 def kappa(features: Floats, period: int, seed: int) -> float | None:
-    """κ = (accuracy - 1/T) / (1 - 1/T) on held-out numbers, in percent; None where a class is too small."""
+    """Return κ, in percent, of logistic regression under stratified 10-fold cross-validation.
+
+    Classes with under 10 members get fewer folds. With under 4, return None.
+    """
     return _held_out_kappa(_logistic(), features, period, _random_folds(len(features), period, seed))
 
 
 def kappa_by_blocks(features: Floats, period: int) -> float | None:
-    """κ where each fold is an unbroken block of whole cycles, so that a number's neighbours are held out with it."""
+    """Return κ with each fold a contiguous block of cycles, so that a number's neighbours are held out with it."""
     return _held_out_kappa(_logistic(), features, period, _block_folds(len(features), period))
 
 
 def mlp_kappa(features: Floats, period: int, seed: int) -> float | None:
-    """κ of a probe with one hidden layer, on the folds of the linear one."""
+    """Return the κ of a probe with one hidden layer, on the same folds as the linear probe."""
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.neural_network import MLPClassifier
 
@@ -59,25 +70,26 @@ def mlp_kappa(features: Floats, period: int, seed: int) -> float | None:
     )
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # the number of steps is part of this probe's definition
-        warnings.filterwarnings("ignore", "Got `batch_size`")  # it is cut to a fold's training rows, as meant
+        warnings.filterwarnings("ignore", "Got `batch_size`")  # it is clipped to the fold, for a full batch
         return _held_out_kappa(probe, features.astype(np.float32), period, _random_folds(len(features), period, seed))
 
 
 def interval(kappa: float, n: int, period: int) -> tuple[float, float]:
-    """Wilson's 95% interval of the accuracy, as κ, counting the N held-out answers as N/2 independent ones.
+    """Return a 95% confidence interval for κ, in percent: Wilson's interval for the accuracy, converted to κ.
 
-    Each number helps to train the probes that judge the others, which up to doubles the variance.
+    The N held-out predictions count as N/2 independent ones. Each number is also training data for the other folds,
+    which can double the variance.
     """
     chance = 1 / period
-    accuracy, pull = chance + kappa / 100 * (1 - chance), NormalDist().inv_cdf(0.975) ** 2 / (n / 2)
-    centre = (accuracy + pull / 2) / (1 + pull)
-    reach = math.sqrt(pull * accuracy * (1 - accuracy) + pull**2 / 4) / (1 + pull)
-    low, high = (100 * (end - chance) / (1 - chance) for end in (centre - reach, centre + reach))
-    return min(low, kappa), min(max(high, kappa), 100)  # at either end of the scale, rounding could cross κ
+    accuracy, z2_over_n = chance + kappa / 100 * (1 - chance), NormalDist().inv_cdf(0.975) ** 2 / (n / 2)
+    centre = (accuracy + z2_over_n / 2) / (1 + z2_over_n)
+    half_width = math.sqrt(z2_over_n * accuracy * (1 - accuracy) + z2_over_n**2 / 4) / (1 + z2_over_n)
+    low, high = (100 * (end - chance) / (1 - chance) for end in (centre - half_width, centre + half_width))
+    return min(low, kappa), min(max(high, kappa), 100)  # rounding must not put κ outside its interval
 
 
 def kappa_from_divisor(divisor_kappa: float, divisor: int, period: int) -> float:
-    """The κ at `period` of a probe that reads n mod `divisor` with `divisor_kappa`, and guesses the rest."""
+    """Return κ_D (D - 1) / (T - 1): the κ at period T of a probe that reads only n mod D and guesses the rest."""
     return divisor_kappa * (divisor - 1) / (period - 1)
 
 
@@ -97,7 +109,7 @@ def _random_folds(n: int, period: int, seed: int) -> Folds:
 def _block_folds(n: int, period: int) -> Folds:
     cycles = n // period
     count = min(FOLDS, cycles)
-    blocks = np.minimum(np.arange(n) // period, cycles - 1) * count // cycles  # a broken cycle joins the last block
+    blocks = np.minimum(np.arange(n) // period, cycles - 1) * count // cycles  # a partial cycle joins the last block
     for block in range(count):
         yield np.flatnonzero(blocks != block), np.flatnonzero(blocks == block)
 

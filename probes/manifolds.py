@@ -1,4 +1,8 @@
-"""The manifolds of a network that adds mod n: of each group of neurons, and of the logits."""
+"""The shapes that the activations of a modular addition network form over all n² inputs (a, b).
+
+A layer's neurons are grouped by key frequency, and each group's activations are one point cloud. The logits are
+measured as a whole and one frequency at a time.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -11,22 +15,23 @@ from .neurons import TERMS, Neurons, census
 from .shapes import BETTI, RANK_SHARE, Shape, shape_of
 from .table import Floats
 
-# A few neurons can show a torus only edge on, and then it looks like a disc.
+# A smaller group gets no shape: a few neurons can see a torus edge-on, where it looks like a disc.
 FEWEST_NEURONS = 8
 MOST_PLANES = 12
 
 
 @dataclass(frozen=True, eq=False)
 class Group:
-    """The neurons of one layer that have one key frequency."""
+    """The neurons of one layer that share a key frequency."""
 
     frequency: int
     neurons: int
     share: float
-    """Of the layer's variance."""
+    """The group's fraction of the layer's variance."""
     phases: Floats
+    """[neurons, 2], in radians: (φ₁, φ₂) of each neuron that has a wave in both a and b."""
     shape: Shape | None
-    """None where the neurons are too few."""
+    """None if the group has too few neurons to show its shape."""
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -41,14 +46,16 @@ class Group:
 
 @dataclass(frozen=True, eq=False)
 class Layer:
+    """One layer's groups of neurons, and how many neurons are in no group."""
+
     name: str
     neurons: int
     dead: int
     unclear: int
     terms: dict[str, float]
-    """The share of the variance that depends on a, on b, on a + b and on a - b alone."""
+    """The fraction of the variance that depends only on a, on b, on a + b and on a - b."""
     groups: list[Group]
-    """The one with the most variance is first."""
+    """Sorted by variance, largest first."""
 
     @property
     def phases(self) -> Floats:
@@ -56,7 +63,7 @@ class Layer:
 
     @property
     def cka(self) -> dict[str, float] | None:
-        """The mean over the groups that have a cloud, weighted by their variance."""
+        """The CKA with each ideal shape, averaged over the groups that have a shape and weighted by variance."""
         weighted = [(group.share, group.shape.cka) for group in self.groups if group.shape]
         total = sum(share for share, _ in weighted)
         return {name: sum(share * cka[name] for share, cka in weighted) / total for name in BETTI} if total else None
@@ -76,21 +83,23 @@ class Layer:
 
 @dataclass(frozen=True, eq=False)
 class LogitPlane:
-    """The logits' part at one frequency of the answer c: Σ logit(a, b, c) (cos ωc, sin ωc)."""
+    """The logits at one frequency ω of the answer c: the 2-D points Σ_c logit(a, b, c) (cos ωc, sin ωc)."""
 
     frequency: int
     share: float
-    """Of the logits' variance."""
+    """This frequency's fraction of the logits' variance."""
     shape: Shape
 
 
 @dataclass(frozen=True, eq=False)
 class Logits:
+    """The shape of the logits as a whole, and at each of their strongest frequencies."""
+
     terms: dict[str, float]
     whole: Shape | None
     """None if the logits do not depend on the input."""
     planes: list[LogitPlane]
-    """The strongest first."""
+    """Sorted by variance, largest first."""
 
     def to_dict(self) -> dict[str, Any]:
         planes = [{"frequency": p.frequency, "share": p.share, "cloud": p.shape.to_dict()} for p in self.planes]
@@ -98,18 +107,21 @@ class Logits:
 
 
 def layer_manifolds(name: str, values: NDArray[np.floating], landmarks: int = LANDMARKS) -> Layer:
-    """`values` is [n, n, neurons]: the pre-activations for each pair (a, b)."""
+    """Group a layer's neurons and measure each group's shape, from pre-activations indexed [a, b, neuron]."""
     neurons = Neurons.of(values)
-    found, variances, groups = census(neurons), neurons.variances(), []
-    for frequency, members in found.groups.items():
-        own, share = neurons[members], float(variances[members].sum() / variances.sum())
-        shape = shape_of(own, {frequency: 1}, landmarks) if len(own) >= FEWEST_NEURONS else None
-        groups.append(Group(frequency, len(own), share, own.phases(frequency), shape))
-    return Layer(name, len(neurons), found.dead, found.unclear, _term_shares(neurons), groups)
+    grouping, variances, groups = census(neurons), neurons.variances(), []
+    for frequency, members in grouping.groups.items():
+        group, share = neurons[members], float(variances[members].sum() / variances.sum())
+        shape = shape_of(group, {frequency: 1}, landmarks) if len(group) >= FEWEST_NEURONS else None
+        groups.append(Group(frequency, len(group), share, group.phases(frequency), shape))
+    return Layer(name, len(neurons), grouping.dead, grouping.unclear, _term_shares(neurons), groups)
 
 
 def logit_manifolds(values: NDArray[np.floating], landmarks: int = LANDMARKS) -> Logits:
-    """`values` is [n, n, n]. Each frequency is taken by itself too, since together they wind about one another."""
+    """Measure the shape of logits indexed [a, b, answer].
+
+    Each strong frequency is also measured alone, since together they wind too fast for n answers to trace.
+    """
     logits = Neurons.of(values - values.mean(axis=2, keepdims=True, dtype=np.float64))  # the softmax ignores the mean
     n, total = logits.modulus, logits.variances().sum()
     if not total:
@@ -128,7 +140,7 @@ def logit_manifolds(values: NDArray[np.floating], landmarks: int = LANDMARKS) ->
 
 
 def alignment(phases: Floats) -> float | None:
-    """The mean of cos(φ₁ - φ₂): 1 for equal phases, and about 0 for independent ones."""
+    """Return the mean of cos(φ₁ - φ₂) over the neurons: 1 for equal phases, and about 0 for independent ones."""
     return float(np.cos(phases[:, 0] - phases[:, 1]).mean()) if len(phases) else None
 
 

@@ -1,4 +1,4 @@
-"""What a reader should know before quoting a verdict."""
+"""The caveats that are printed under a probe's table. Each function yields the sentences that apply, if any."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -7,14 +7,14 @@ from .fourier import NEIGHBOURS
 from .linear import MIN_CLASS_SIZE, kappa_from_divisor
 from .results import GEOMETRIC_KAPPA, SIGNIFICANT_P, SPECTRAL_PROMINENCE, PeriodProbe
 
-# Three standard errors of κ mod 10 near 50, at N = 1000. A κ this near another is not told from it.
+# Three standard errors of κ mod 10 near 50, at N = 1000. Two values of κ this close count as equal.
 KAPPA_MARGIN = 5
 # Below this rank, ‖F‖ averages over so few columns that noise often has a prominence of 1.5, and the p-value decides.
 STEADY_RANK = 10
 
 
 def divisor_of_kappa(period: int, kappas: Mapping[int, float | None], name: str = "κ") -> Iterator[str]:
-    """`kappas` holds the κ of `period` and of its divisors."""
+    """Say if reading n mod D alone, for a divisor D, would give about this κ. `kappas` covers T and its divisors."""
     measured = kappas[period]
     implied = {
         divisor: kappa_from_divisor(kappa, divisor, period)
@@ -29,37 +29,39 @@ def divisor_of_kappa(period: int, kappas: Mapping[int, float | None], name: str 
 
 
 def divisor_of_peak(period: int, prominences: Mapping[int, float]) -> Iterator[str]:
-    """The harmonic l/T belongs to the shorter period T / gcd(l, T) too."""
-    owners = {
+    """Say if every prominent harmonic l/T belongs to a shorter period, T / gcd(l, T), as 5/10 does to 2."""
+    source_periods = {
         period // math.gcd(harmonic, period)
         for harmonic, prominence in prominences.items()
         if prominence >= SPECTRAL_PROMINENCE
     }
-    if owners and period not in owners:
-        *others, last = map(str, sorted(owners))
+    if source_periods and period not in source_periods:
+        *others, last = map(str, sorted(source_periods))
         yield f"The prominence comes from period {', '.join(others)}{' and ' * bool(others)}{last}."
 
 
-def chance(figures: PeriodProbe) -> Iterator[str]:
-    """Why a figure above its threshold earned no verdict."""
-    for name, figure, threshold, p in (
-        ("κ", figures.kappa, GEOMETRIC_KAPPA, figures.kappa_p),
-        ("The prominence", figures.prominence, SPECTRAL_PROMINENCE, figures.prominence_p),
+def chance(result: PeriodProbe) -> Iterator[str]:
+    """Say if κ or the prominence reached its threshold but is not significant, and so gave no verdict."""
+    for name, value, threshold, p in (
+        ("κ", result.kappa, GEOMETRIC_KAPPA, result.kappa_p),
+        ("The prominence", result.prominence, SPECTRAL_PROMINENCE, result.prominence_p),
     ):
-        if figure is not None and p is not None and figure >= threshold and p > SIGNIFICANT_P:
+        if value is not None and p is not None and value >= threshold and p > SIGNIFICANT_P:
             yield f"{name} reaches {threshold}, but is not significant."
 
 
-def limits(period: int, n: int, figures: PeriodProbe) -> Iterator[str]:
-    if figures.kappa is None:
+def limits(period: int, n: int, result: PeriodProbe) -> Iterator[str]:
+    """Say why a measure is missing or unreliable at this period."""
+    if result.kappa is None:
         yield f"No κ and no verdict: a class has under {MIN_CLASS_SIZE} numbers."
-    if n // period <= NEIGHBOURS // 2 and figures.is_spectral:
+    if n // period <= NEIGHBOURS // 2 and result.is_spectral:
         yield "With so few cycles, a smooth trend raises the prominence."
-    if figures.fisher_max is None and figures.components:
+    if result.fisher_max is None and result.components:
         yield "No Fisher ratio: along some direction, the classes have no spread at all."
 
 
 def low_rank(rank: int) -> Iterator[str]:
+    """Say if the embeddings are constant, or have so few dimensions that only a tall peak can be significant."""
     if rank == 0:
         yield "Every number has the same embedding."
     elif rank < STEADY_RANK:

@@ -1,7 +1,7 @@
-"""The shape of number embeddings in the plane of one period T, which the two parts of F(1/T) span.
+"""Do the number embeddings form a circle in the plane of a period T? The cosine and sine parts of F(1/T) span it.
 
-A plane fitted to the numbers that it then shows makes a circle out of noise, given enough dimensions. So each
-number is placed in a plane that was fitted without it.
+In enough dimensions, even noise looks like a circle in a plane that was fitted to it. So each number is projected onto
+a plane that was fitted without it.
 """
 
 from dataclasses import dataclass
@@ -17,21 +17,25 @@ from .table import Floats, Table
 
 FOLDS = 10
 FEWEST_CYCLES = 3
-# A few odd numbers at the centre would fill any ring. Homology leaves out this share, the most isolated.
+# A few outliers at the centre would fill in any ring, so homology leaves out this share of the most isolated points.
 OUTLIERS = 0.1
 NEIGHBOURS = 5
 
 
 @dataclass(frozen=True, eq=False)
 class PeriodPlane:
+    """The numbers' coordinates in the plane of one period, and the shape that they form."""
+
     period: int
     points: Floats
-    """[numbers, 2]: row n is the number n, for whole cycles."""
+    """[numbers, 2], where row n is the number n. The numbers are cut to a multiple of the period."""
     is_outlier: NDArray[np.bool_]
+    """True for the most isolated points, which the rank and the homology leave out."""
     shape: Shape
 
 
 def period_plane(table: Table, period: int, landmarks: int = LANDMARKS) -> PeriodPlane:
+    """Project the embeddings onto the period's plane by cross-validation, and measure how like a circle they are."""
     if len(table) < FEWEST_CYCLES * period:
         raise UserError(
             f"{len(table)} numbers hold under {FEWEST_CYCLES} cycles of {period}. "
@@ -45,32 +49,35 @@ def period_plane(table: Table, period: int, landmarks: int = LANDMARKS) -> Perio
         raise UserError(f"The embeddings do not vary at all at period {period}. Give another --period.")
     outlier = _most_isolated(points)
     cloud = Cloud.of(points[~outlier])
-    agreeing, rest = _fit(points[:, : ideal.shape[1]], ideal)
+    circular, residuals = _regress_on_circle(points[:, : ideal.shape[1]], ideal)
     shape = Shape(
         cloud,
-        periodic=float(agreeing.var(axis=0).sum() / points.var(axis=0).sum()),
+        periodic=float(circular.var(axis=0).sum() / points.var(axis=0).sum()),
         steps=period,
-        cka={"circle": cka(agreeing + rest, ideal)},  # the only name on offer, since a blurred ring is no disc
-        homology=homology(cloud.rounded(), landmarks),
+        cka={"circle": cka(circular + residuals, ideal)},  # no "disc": a blurred ring is not one
+        homology=homology(cloud.whitened(), landmarks),
     )
     return PeriodPlane(period, points, outlier, shape)
 
 
 def _held_out_coordinates(rows: Floats, ideal: Floats, period: int) -> Floats:
-    """Whole cycles are held out. The orthonormal axes nearest to cos and sin line the folds' planes up."""
+    """Project each fold of cycles onto a plane fitted to the other folds.
+
+    A plane's axes are the orthonormal ones nearest to the cosine and sine directions, so that the folds line up.
+    """
     folds, points = np.arange(len(rows)) // period % FOLDS, np.empty_like(ideal)
     for fold in np.unique(folds):
-        held = folds == fold
-        left, _, right = np.linalg.svd(rows[~held].T @ ideal[~held], full_matrices=False)
-        points[held] = (rows[held] - rows[~held].mean(axis=0)) @ left @ right
+        held_out = folds == fold
+        left, _, right = np.linalg.svd(rows[~held_out].T @ ideal[~held_out], full_matrices=False)
+        points[held_out] = (rows[held_out] - rows[~held_out].mean(axis=0)) @ left @ right
     return points
 
 
-def _fit(points: Floats, ideal: Floats) -> tuple[Floats, Floats]:
-    """The part of the points that goes with the ideal circle, and the part that has nothing to do with it.
+def _regress_on_circle(points: Floats, ideal: Floats) -> tuple[Floats, Floats]:
+    """Regress the points on the ideal circle. Return the positively correlated part of the fit, and the residuals.
 
-    A part that goes against it is in neither. Where the numbers have some other period, the fitted plane is only the
-    gap that the held-out cycles leave, and it turns them into a ring that is upside down.
+    The negatively correlated part is an artefact, and is dropped. If the embeddings have another period, the fitted
+    plane reflects only the gap that the held-out cycles leave, and projects them onto an inverted ring.
     """
     slopes = np.linalg.lstsq(ideal, points, rcond=None)[0]
     stretches, axes = np.linalg.eigh((slopes + slopes.T) / 2)
@@ -78,8 +85,9 @@ def _fit(points: Floats, ideal: Floats) -> tuple[Floats, Floats]:
 
 
 def _most_isolated(points: Floats) -> NDArray[np.bool_]:
+    """Return True for the tenth of the points that are farthest from their fifth nearest neighbour."""
     from scipy.spatial import KDTree
 
-    reach = KDTree(points).query(points, k=1 + NEIGHBOURS)[0][:, -1]
-    # Among points that differ only by rounding, a whole cluster could go.
-    return reach > max(float(np.quantile(reach, 1 - OUTLIERS)), SAME_POINT * points.std())
+    distances = KDTree(points).query(points, k=1 + NEIGHBOURS)[0][:, -1]
+    # The floor keeps tight clusters whole, where the distances are only rounding error.
+    return distances > max(float(np.quantile(distances, 1 - OUTLIERS)), SAME_POINT * points.std())

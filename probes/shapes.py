@@ -1,4 +1,4 @@
-"""The shape of a cloud of activations: its rank, its likeness to ideal shapes, its homology, and a name or none."""
+"""Classify a point cloud of activations as a disc, a torus, a circle or none, by its rank, CKA and homology."""
 
 import math
 from collections.abc import Mapping
@@ -15,18 +15,20 @@ BETTI = {"disc": (1, 0, 0), "torus": (1, 2, 1), "circle": (1, 1, 0)}
 # A principal component counts towards the rank if it has this share of the first one's variance.
 RANK_SHARE = 0.05
 COMPONENTS = 8
-# Fewer points on a circle are a polygon, whose sides are about as long as its radius.
+# A wave with fewer steps gives separate clusters, about as far from each other as from the centre, and not a ring.
 FEWEST_STEPS = 8
-# A band and a tube have a circle's Betti numbers too. Outside a plane, a circle must have this CKA with the ideal one.
+# A band and a tube have a circle's Betti numbers too. Unless its rank is 2, a circle needs this CKA with the ideal one.
 CURVE_CKA = 0.9
 
 
 @dataclass(frozen=True, eq=False)
 class Cloud:
+    """A point cloud, in the coordinates of its principal components."""
+
     points: Floats
-    """[points, components]: the leading principal components, at least all that count towards the rank."""
+    """[points, components]: the leading principal components, including all that count towards the rank."""
     shares: Floats
-    """Each one's share of the whole cloud's variance."""
+    """Each component's fraction of the cloud's total variance."""
 
     @classmethod
     def of(cls, points: Floats) -> Self:
@@ -38,35 +40,39 @@ class Cloud:
 
     @property
     def rank(self) -> int:
+        """The number of components with more than 5% of the first one's variance."""
         return _rank(self.shares)
 
-    def rounded(self) -> Floats:
-        """The components that count, with equal variances.
+    def whitened(self) -> Floats:
+        """Return the first `rank` components, scaled to equal variances.
 
-        Stretching changes no topology, but it shortens bars: left as it is, the lopsided torus of a dozen neurons
-        passes for a circle.
+        Uneven scales do not change the topology, but they shorten the persistence bars. Without whitening, the lopsided
+        torus of a dozen neurons is mistaken for a circle.
         """
         return self.points[:, : self.rank] / np.sqrt(self.shares[: self.rank])
 
 
 @dataclass(frozen=True, eq=False)
 class Shape:
+    """The evidence for a point cloud's shape, and the name that follows from it."""
+
     cloud: Cloud
     periodic: float
-    """The share of the variance that waves at the cloud's frequency explain."""
+    """The fraction of the variance that waves at the cloud's frequency explain."""
     steps: int
-    """How many different values such a wave takes: n / gcd(n, f), or the period."""
+    """How many positions round the circle such a wave visits: n / gcd(n, f), or the period."""
     cka: dict[str, float]
-    """With the ideal of each shape that the cloud could have."""
+    """The linear CKA, from 0 to 1, with each ideal shape that the cloud could have."""
     homology: Homology
 
     @property
     def name(self) -> str | None:
+        """The shape: "disc", "torus" or "circle". If it is None, `doubt` says why."""
         return None if self.doubt else self._candidate
 
     @property
     def doubt(self) -> str | None:
-        """Why the cloud gets no name. Betti numbers alone would call any blob of noise a disc."""
+        """The reason that the cloud gets no name, or None. Betti numbers alone would call any blob of noise a disc."""
         if self.periodic < KEY_SHARE:
             return "not periodic"
         if self.steps < FEWEST_STEPS:
@@ -95,15 +101,19 @@ class Shape:
 
 
 def shape_of(neurons: Neurons, weights: Mapping[int, float], landmarks: int = LANDMARKS) -> Shape:
-    """`weights` holds the cloud's frequencies. Several set their ideals side by side, with variances in that ratio."""
+    """Measure the shape that the neurons' activations form over all inputs (a, b).
+
+    `weights` maps each of the cloud's frequencies to its relative variance. With several frequencies, an ideal shape is
+    the concatenation of each one's ideal, scaled to those variances.
+    """
     n, cloud = neurons.modulus, Cloud.of(neurons.points)
     ideals = [(math.sqrt(weight), ideal_clouds(n, frequency)) for frequency, weight in weights.items()]
     return Shape(
         cloud,
         periodic=float(neurons.powers()[:, list(weights)].sum() / neurons.variances().sum()),
         steps=n // math.gcd(n, *weights),
-        cka={name: cka(neurons.points, np.hstack([scale * own[name] for scale, own in ideals])) for name in BETTI},
-        homology=homology(cloud.rounded(), landmarks),
+        cka={name: cka(neurons.points, np.hstack([scale * ideal[name] for scale, ideal in ideals])) for name in BETTI},
+        homology=homology(cloud.whitened(), landmarks),
     )
 
 

@@ -1,4 +1,4 @@
-"""p-values against shuffled numbers, corrected for everything that was tried."""
+"""Permutation tests: p-values against shuffled numbers, corrected for multiple comparisons."""
 
 from collections.abc import Iterator
 
@@ -10,27 +10,28 @@ from .table import Floats
 Orders = NDArray[np.intp]
 
 SHUFFLES = 199
-# The shuffles are worked in batches of about this many values, which stay in a core's cache.
+# Shuffles are processed in batches of about this many array elements, which fit a core's cache.
 BATCH_VALUES = 2**18
 
 
 def draw_orders(n: int, shuffles: int, seed: int) -> Orders:
-    """[1 + shuffles, n]: the numbers in their own order, and then in random ones."""
-    orders = np.tile(np.arange(n), (1 + shuffles, 1))
-    orders[1:] = np.random.default_rng(seed).permuted(orders[1:], axis=1)
-    return orders
+    """Return [1 + shuffles, n] permutations of the numbers: the identity first, and then random ones."""
+    permutations = np.tile(np.arange(n), (1 + shuffles, 1))
+    permutations[1:] = np.random.default_rng(seed).permuted(permutations[1:], axis=1)
+    return permutations
 
 
-def in_batches(orders: Orders, values_each: int) -> Iterator[Orders]:
+def in_batches(permutations: Orders, values_each: int) -> Iterator[Orders]:
+    """Yield the permutations in batches that fit a core's cache, if each needs `values_each` array elements."""
     size = max(1, BATCH_VALUES // values_each)
-    return (orders[start : start + size] for start in range(0, len(orders), size))
+    return (permutations[start : start + size] for start in range(0, len(permutations), size))
 
 
 def corrected(statistics: Floats) -> Floats:
-    """Each test's p-value, from [1 + shuffles, tests] statistics whose first row is the observed one.
+    """Return each test's p-value, corrected for all the tests by Westfall and Young's maximum statistic.
 
-    p is the share of the orders, the true one among them, in which *any* test scores as high (Westfall and
-    Young's maximum statistic). Scores are in standard deviations, so that no test drowns out the others.
+    `statistics` is [1 + shuffles, tests], and its first row is the observed one. p is the fraction of the rows,
+    counting the first, in which *any* test scores at least as high. Scores are z-scores, so that no test dominates.
     """
     spread = statistics.std(axis=0)
     varies = np.ptp(statistics, axis=0) > 0

@@ -1,4 +1,4 @@
-"""What a number's tokens give away before any learning. If the last token is the last digit, κ mod 10 is 100."""
+"""A baseline for probes of hidden states: how well n mod T can be read from a number's token ids alone."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,15 +11,16 @@ from .table import Table
 
 
 def spelling_kappas(spellings: Sequence[Sequence[int]], periods: Sequence[int], seed: int) -> dict[int, float | None]:
-    """The κ of a table with a column for each token at each place from the end. Row n is spelt `spellings[n]`.
+    """Return, for each period, the κ of a linear probe that sees only token ids. `spellings[n]` holds those of n.
 
-    A token that only one number has tells nothing of a held-out one, so it gets no column.
+    This much needs no learning: if the last token is the last digit, κ mod 10 is 100. The features are one-hot in
+    (position from the end, token). One that a single number has says nothing of a held-out number, and is dropped.
     """
-    holders = defaultdict(list)
+    rows_with = defaultdict(list)
     for row, tokens in enumerate(spellings):
-        for place_and_token in enumerate(reversed(tokens)):
-            holders[place_and_token].append(row)
-    shared = [rows for rows in holders.values() if 1 < len(rows) < len(spellings)]
+        for position_and_token in enumerate(reversed(tokens)):
+            rows_with[position_and_token].append(row)
+    shared = [rows for rows in rows_with.values() if 1 < len(rows) < len(spellings)]
     if not shared:
         return {period: 0.0 if linear.has_kappa(len(spellings), period) else None for period in periods}
     table = np.zeros((len(spellings), len(shared)))

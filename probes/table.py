@@ -1,4 +1,4 @@
-"""A checked table of embeddings, which knows how much of itself could be rounding error."""
+"""Validated number embeddings, with a bound on their rounding error so that no measure mistakes it for structure."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -13,22 +13,25 @@ Floats = NDArray[np.float64]
 MIN_ROWS = 20
 # Squares, and sums of them, must stay finite.
 LARGEST_VALUE = 1e100
-# What arithmetic in float64 leaves behind, against the widest column: sin(πn) is 1e-13, not 0.
+# The error of float64 arithmetic, relative to the widest column: sin(πn) is 1e-13, not 0.
 ARITHMETIC_ERROR = 1e-10
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """`rows` is [N, d] and centred; `rounding` is [d], a bound on each column's root-mean-square error."""
+    """The embeddings of the numbers 0..N-1, centred and in float64."""
 
     rows: Floats
+    """[N, d], with each column's mean subtracted."""
     rounding: Floats
+    """[d]: a bound on each column's root-mean-square rounding error."""
 
     @classmethod
     def of(cls, embeddings: ArrayLike) -> Self:
+        """Validate and centre an [N, d] array. Raise UserError if it cannot be probed."""
         array = _checked(embeddings)
         values = np.ascontiguousarray(array, dtype=np.float64)
-        rows = values - values[0]  # a constant column becomes exactly 0, which its mean would not make it
+        rows = values - values[0]  # makes a constant column exactly 0, as subtracting the mean may not
         rows -= rows.mean(axis=0)
         stored = _unit_roundoff(array) * np.sqrt(np.mean(values**2, axis=0))
         return cls(rows, np.maximum(stored, ARITHMETIC_ERROR * rows.std(axis=0).max()))
@@ -38,16 +41,16 @@ class Table:
 
     @property
     def row_rounding(self) -> float:
-        """A bound on the root-mean-square length of a row's error."""
+        """A bound on the root-mean-square norm of a row's rounding error."""
         return float(np.linalg.norm(self.rounding))
 
     def whole_cycles(self, period: int) -> Self:
-        """The first rows, as many as the largest multiple of `period`."""
+        """Return the table cut to the largest multiple of `period` rows, and centred again."""
         rows = self.rows[: len(self) - len(self) % period]
         return type(self)(rows - rows.mean(axis=0), self.rounding)
 
     def standardised(self) -> Floats:
-        """Columns of variance 1. One that varies only by rounding becomes 0, and is not magnified."""
+        """Return the rows with each column scaled to variance 1. A column that varies only by rounding becomes 0."""
         spread = self.rows.std(axis=0)
         return self.rows / np.where(spread > self.rounding, spread, np.inf)
 
@@ -67,10 +70,10 @@ def _checked(embeddings: ArrayLike) -> NDArray[np.floating]:
         )
     if len(array) < MIN_ROWS:
         raise UserError(f"The embeddings have too few rows: {len(array)}. Give at least {MIN_ROWS} numbers.")
-    for fault, found in (("NaN", np.isnan(array)), ("an infinite value", np.isinf(array))):
+    for problem, found in (("NaN", np.isnan(array)), ("an infinite value", np.isinf(array))):
         if (bad := np.flatnonzero(found.any(axis=1))).size:
             raise UserError(
-                f"The embeddings hold {fault} in {bad.size} of {len(array)} rows, first in row {bad[0]}. "
+                f"The embeddings hold {problem} in {bad.size} of {len(array)} rows, first in row {bad[0]}. "
                 "If training diverged, probe an earlier step."
             )
     if float(np.abs(array).max()) > LARGEST_VALUE:
@@ -79,7 +82,7 @@ def _checked(embeddings: ArrayLike) -> NDArray[np.floating]:
 
 
 def _unit_roundoff(array: NDArray[np.floating]) -> float:
-    """Widening float32 to float64 adds no precision, so the values decide, and not the type alone."""
+    """Return the relative rounding error of the values. float64 values that all fit float32 count as float32."""
     if array.dtype.itemsize <= 4:
         return float(np.finfo(array.dtype).eps) / 2
     with np.errstate(over="ignore"):

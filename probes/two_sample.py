@@ -1,7 +1,7 @@
-"""Whether two families of networks differ, from the distances among their networks.
+"""Two-sample tests of whether two families of networks differ, given the distance between each two networks.
 
-Distances that share a network are not independent. So a test permutes whole networks, and an interval comes from
-leaving out whole networks.
+Distances that share a network are not independent. So the tests permute whole networks, and the confidence interval
+comes from leaving out whole networks.
 """
 
 import math
@@ -17,20 +17,22 @@ from .estimates import Estimate
 from .table import Floats
 
 LEVEL = 0.05
-# With one left out, a family still has a distance within it.
+# The jackknife leaves one network out, and a within-family distance needs two.
 FEWEST_NETWORKS = 3
-CELLS_AT_ONCE = 2**21
+BATCH_VALUES = 2**21
 
 Splits = NDArray[np.bool_]
-"""[splits, networks]: true for the networks of the first family."""
+"""[splits, networks]: ways to divide the networks into two families. True marks the first family."""
 
 
 @dataclass(frozen=True, eq=False)
 class TwoFamilies:
+    """The distances among the networks of two families, with statistics that compare between and within."""
+
     distances: Floats
-    """[networks, networks], with NaN for each pair that is not to count, such as a network and itself."""
+    """[networks, networks], with NaN for each pair to ignore, such as a network and itself."""
     size: int
-    """The first family is the first so many networks."""
+    """The number of networks in the first family, which come first in `distances`."""
 
     @property
     def sizes(self) -> tuple[int, int]:
@@ -38,29 +40,29 @@ class TwoFamilies:
 
     @property
     def smallest_p(self) -> float:
-        """What the true split gets if it stands out from all others. With equal sizes, its mirror image ties."""
+        """The smallest exact p-value at these sizes: 1 / splits, or twice that if swapping the families ties."""
         return (1 + (self.sizes[0] == self.sizes[1])) / math.comb(len(self.distances), self.size)
 
     def means(self) -> list[float]:
-        """The mean distance within the first family, within the second, and between them."""
+        """Return the mean distance within the first family, within the second, and between the two."""
         return self._means(self._true_split, ~self._true_split)[:, 0].tolist()
 
     def excess(self) -> Estimate:
-        """The mean distance between the families less the mean of the two within; in expectation 0 if they are one.
+        """Return between - (within first + within second) / 2 of the mean distances, in the distances' unit.
 
-        Of the distances ‖μᵢ - μⱼ‖², it is the unbiased estimate of MMD². The interval is the jackknife's, with
-        Welch's degrees of freedom.
+        Its expectation is 0 if both families come from one distribution. For the distances ‖μᵢ - μⱼ‖², it is the
+        unbiased estimate of MMD². The 95% interval is the jackknife's, with Welch's degrees of freedom.
         """
         split, kept = self._true_split, ~np.eye(len(self.distances), dtype=bool)
-        value, without_one = float(self._excess(split)[0]), self._excess(split & kept, ~split & kept)
-        variances = np.array([(len(own) - 1) * own.var() for own in np.split(without_one, [self.size])])
+        value, jackknife = float(self._excess(split)[0]), self._excess(split & kept, ~split & kept)
+        variances = np.array([(len(family) - 1) * family.var() for family in np.split(jackknife, [self.size])])
         if not variances.any():
             return Estimate(value, value, value)
-        freedom = variances.sum() ** 2 / np.sum(variances**2 / (np.array(self.sizes) - 1))
-        return _with_interval(value, math.sqrt(variances.sum()), freedom)
+        degrees_of_freedom = variances.sum() ** 2 / np.sum(variances**2 / (np.array(self.sizes) - 1))
+        return _with_interval(value, math.sqrt(variances.sum()), degrees_of_freedom)
 
     def ks(self) -> float:
-        """Kolmogorov and Smirnov's D of the distances between the families against those within, from 0 to 1."""
+        """Return the Kolmogorov-Smirnov statistic of the between- against the within-family distances, from 0 to 1."""
         return float(self._ks(self._true_split)[0])
 
     def excess_p(self, permutations: int) -> float:
@@ -74,7 +76,10 @@ class TwoFamilies:
         return np.arange(len(self.distances))[None] < self.size
 
     def _p(self, statistic: Callable[[Splits], Floats], permutations: int) -> float:
-        """The share of the splits that score as high as the true one: of all, or of itself and some at random."""
+        """Return the fraction of the splits whose statistic is at least that of the true split.
+
+        All splits are tried if there are at most `permutations`. Otherwise that many are drawn at random.
+        """
         count = len(self.distances)
         if math.comb(count, self.size) <= permutations:
             splits = np.array([np.isin(range(count), first) for first in combinations(range(count), self.size)])
@@ -97,32 +102,32 @@ class TwoFamilies:
         rows, columns = np.nonzero(np.triu(np.isfinite(self.distances)))
         order = self.distances[rows, columns].argsort()
         rows, columns = rows[order], columns[order]
-        ends = np.flatnonzero(np.diff(self.distances[rows, columns], append=np.inf))  # of each run of ties
+        ends = np.flatnonzero(np.diff(self.distances[rows, columns], append=np.inf))  # the end of each run of ties
 
-        def largest_gap(some: Splits) -> Floats:
-            between = np.cumsum(some[:, rows] != some[:, columns], axis=1, dtype=np.int32)[:, ends]
+        def largest_gap(chunk: Splits) -> Floats:
+            between = np.cumsum(chunk[:, rows] != chunk[:, columns], axis=1, dtype=np.int32)[:, ends]
             total = between[:, -1:].astype(float)
             gaps = np.abs(between * float(len(rows)) - total * (ends + 1)).max(axis=1, keepdims=True)
             return (gaps / (total * (len(rows) - total)))[:, 0]
 
-        chunks = np.array_split(splits, min(len(splits), 1 + len(splits) * len(rows) // CELLS_AT_ONCE))
+        chunks = np.array_split(splits, min(len(splits), 1 + len(splits) * len(rows) // BATCH_VALUES))
         return np.concatenate([largest_gap(chunk) for chunk in chunks])
 
 
 def mean_over_networks(values: Sequence[float]) -> Estimate:
-    """With Student's interval."""
+    """Return the mean with Student's 95% interval. A single value has no interval."""
     if len(values) < 2:
         return Estimate(values[0])
     return _with_interval(float(np.mean(values)), float(np.std(values, ddof=1) / len(values) ** 0.5), len(values) - 1)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Corrected, so that the chance of any false rejection among them all is at most the level."""
+    """Return the p-values adjusted by Holm's method, which bounds the chance of any false rejection among them."""
     order, corrected = np.argsort(p_values), np.empty(len(p_values))
     corrected[order] = np.maximum.accumulate(np.sort(p_values) * np.arange(len(order), 0, -1)).clip(max=1)
     return corrected.tolist()
 
 
-def _with_interval(value: float, error: float, freedom: float) -> Estimate:
-    reach = float(stats.t.ppf(1 - LEVEL / 2, freedom)) * error
-    return Estimate(value, value - reach, value + reach)
+def _with_interval(value: float, error: float, degrees_of_freedom: float) -> Estimate:
+    half_width = float(stats.t.ppf(1 - LEVEL / 2, degrees_of_freedom)) * error
+    return Estimate(value, value - half_width, value + half_width)

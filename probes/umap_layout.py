@@ -1,27 +1,30 @@
-"""UMAP (McInnes, Healy and Melville, arXiv 1802.03426) for a picture of a thousand points or so.
+"""A force-directed 2-D layout of a nearest-neighbour graph, for a picture of up to about a thousand points.
 
-umap-learn compiles itself for over a minute on its first use in an installation, which is far longer than a whole
-analysis. This has its graph and its forces, but moves all the points of an epoch at once.
+The graph and the forces come from UMAP (McInnes, Healy and Melville, arXiv 1802.03426), but this is not UMAP, and its
+pictures should not be called that. It starts from two principal components instead of a spectral embedding, and moves
+all points at once in each epoch instead of one edge at a time. umap-learn is not used because it compiles for over a
+minute on first use, far longer than a whole analysis takes.
 """
 
 import numpy as np
 
 from .table import Floats
 
-# More neighbours and more room than the usual 15 and 0.1, which break a surface up into threads.
+# UMAP's defaults, 15 neighbours and min_dist = 0.1, break a surface up into threads.
 NEIGHBOURS = 40
 EPOCHS = 300
 NEGATIVES = 5
-# The likeness of two points in the picture is 1 / (1 + A d^2B). These fit min_dist = 0.5 and spread = 1.
+# The similarity of two points at distance d in the layout is 1 / (1 + A d^2B). These fit min_dist = 0.5 and spread = 1.
 A, B = 0.583, 1.334
-LONGEST_STEP = 4.0
+MAX_STEP = 4.0
 EXTENT = 10.0
 
 
 def fuzzy_graph(points: Floats) -> Floats:
-    """Weights exp(-(d - ρ) / σ) to each point's neighbours, joined by fuzzy union; [points, points].
+    """Return the symmetric [points, points] edge weights of the nearest-neighbour graph, from 0 to 1.
 
-    ρ is the distance to the nearest, and σ makes a point's weights sum to log₂ of the number of neighbours.
+    A neighbour at distance d has the weight exp(-(d - ρ) / σ), where ρ is the distance to the nearest one and σ makes
+    the weights sum to log₂ of the number of neighbours. An edge's two directions combine as w + w' - w·w'.
     """
     from scipy.spatial import KDTree
 
@@ -40,25 +43,25 @@ def fuzzy_graph(points: Floats) -> Floats:
 
 
 def umap_layout(points: Floats) -> Floats:
-    """[points, 2]. `points` are principal components, and the layout starts from the first two."""
+    """Return [points, 2] positions that keep neighbours close. The columns of `points` must be principal components."""
     graph, rng = fuzzy_graph(points), np.random.default_rng(0)
     heads, tails = np.nonzero(graph)
     weights = graph[heads, tails]
-    # A place is a complex number.
-    places = points[:, :2] @ np.array([1, 1j])[: points.shape[1]]
-    places = EXTENT / 2 * places / np.abs(places).max() + 1e-3 * np.exp(2j * np.pi * rng.random(len(places)))
+    # A position in the plane is stored as a complex number.
+    positions = points[:, :2] @ np.array([1, 1j])[: points.shape[1]]
+    positions = EXTENT / 2 * positions / np.abs(positions).max() + 1e-3 * np.exp(
+        2j * np.pi * rng.random(len(positions))
+    )
     for rate in np.linspace(1, 0, EPOCHS, endpoint=False):
         drawn = rng.random(len(weights)) < weights
         pulled, pushed = heads[drawn], heads[drawn].repeat(NEGATIVES)
-        near = places[pulled] - places[tails[drawn]]
-        far = places[pushed] - places[rng.integers(len(places), size=len(pushed))]
+        near = positions[pulled] - positions[tails[drawn]]
+        far = positions[pushed] - positions[rng.integers(len(positions), size=len(pushed))]
         near2, far2 = np.abs(near) ** 2 + 1e-9, np.abs(far) ** 2
         pull = -2 * A * B * near2 ** (B - 1) / (1 + A * near2**B) * near
         push = 2 * B / ((0.001 + far2) * (1 + A * far2**B)) * far
         for moved, force, ends in ((pulled, pull, 2), (pushed, push, 1)):  # an edge moves both of its ends
-            x, y = (
-                np.bincount(moved, f.clip(-LONGEST_STEP, LONGEST_STEP), len(places)) for f in (force.real, force.imag)
-            )
-            # Steps that are taken at once add up, and at the full rate they would overshoot.
-            places += rate / NEGATIVES * ends * (x + 1j * y)
-    return np.column_stack([places.real, places.imag])
+            x, y = (np.bincount(moved, f.clip(-MAX_STEP, MAX_STEP), len(positions)) for f in (force.real, force.imag))
+            # Simultaneous steps add up, and at the full rate they would overshoot.
+            positions += rate / NEGATIVES * ends * (x + 1j * y)
+    return np.column_stack([positions.real, positions.imag])

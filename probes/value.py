@@ -1,4 +1,7 @@
-"""Value probes: how well log₂ of a number can be read from a state, and how much of that is only its length."""
+"""Value probes: how well ridge regression reads log₂ of a number from a hidden state.
+
+A number's length in digits already gives most of its logarithm, so the probes are also scored within a length.
+"""
 
 import warnings
 from dataclasses import dataclass
@@ -14,7 +17,7 @@ TRAIN, VALIDATION, TEST = range(3)
 FEWEST_IN_A_SPLIT = 5
 CLOSE = 0.01
 MLP_UNITS = 256
-# Against the mean eigenvalue of the states' scatter, so that they suit states of any size.
+# Ridge penalties relative to the mean eigenvalue of the states' scatter, so that they suit states of any scale.
 RELATIVE_PENALTIES = 10.0 ** np.arange(-8, 4)
 
 Ints = NDArray[np.int64]
@@ -23,42 +26,49 @@ States = NDArray[np.floating]
 
 @dataclass(frozen=True)
 class Labels:
-    """An entry for each prompt."""
+    """The regression targets, with one entry per prompt in each array."""
 
     log2: Floats
+    """log₂ of the number to read. It is not finite where the prompt has no such value."""
     control: Floats
-    """As `log2`, of a random problem of the same length, which this prompt tells nothing of."""
+    """The control target: the same value for a random problem of the same length, unrelated to the prompt."""
     length: Ints
+    """The operands' length in digits."""
     split: Ints
+    """TRAIN, VALIDATION or TEST."""
 
     def __getitem__(self, rows: NDArray[np.bool_] | Ints) -> Self:
         return type(self)(self.log2[rows], self.control[rows], self.length[rows], self.split[rows])
 
     @property
     def sizes(self) -> list[int]:
+        """The number of prompts in the training, validation and test splits."""
         return np.bincount(self.split, minlength=3).tolist()
 
     @property
     def usable(self) -> NDArray[np.bool_]:
-        """A prompt needs a value, and a length that the probe is trained on."""
+        """True for each prompt that has a value, and a length that occurs in the training split."""
         known = np.isfinite(self.log2)
         return known & np.isin(self.length, self.length[known & (self.split == TRAIN)])
 
     @property
     def unseen(self) -> NDArray[np.bool_]:
-        """The prompts whose value no training prompt has. Short operands recur, and can be looked up."""
+        """True for each prompt whose value is not in the training split. A probe can memorise the others."""
         return ~np.isin(self.log2, self.log2[self.split == TRAIN])
 
 
 @dataclass(frozen=True)
 class Scores:
-    """Of predictions p of y = log₂ x. ρ and R² are None where they would divide by 0."""
+    """The scores of predictions p of y = log₂ x. ρ and R² are None where they would divide by 0."""
 
     rho: float | None
+    """Pearson's correlation of p and y."""
     r2: float | None
+    """1 - mse / var(y), which can be negative."""
     mse: float
+    """The mean of (p - y)², in log₂ units squared."""
     aacc: float
-    """The share with |2^p - x| ≤ 0.01 x."""
+    """Approximate accuracy: the fraction of predictions within 1% of the number, |2^p - x| ≤ 0.01 x."""
 
     @classmethod
     def of(cls, predicted: Floats, y: Floats) -> Self:
@@ -71,22 +81,22 @@ class Scores:
 
 @dataclass(frozen=True)
 class ValueProbe:
-    """One layer's scores on the test prompts."""
+    """The scores of one layer's probes on the test prompts."""
 
     ridge: Scores
     control: Scores
-    """The same probe, of random numbers of the same length."""
+    """The same probe fitted to the control targets, which shows what the length alone scores."""
     within_length: Estimate | None
-    """1 - (squared error of a probe that is told the length) / (that of the length alone). Length scores 0."""
+    """R² within a length: 1 - (squared error of a probe that is told the length) / (that of the length alone)."""
     within_length_unseen: Estimate | None
-    """The same on the test prompts whose value is new to the probe."""
+    """The same, on the test prompts whose value is not in the training split."""
     within_length_validation: float | None
-    """The same on the validation prompts, by which a best layer is chosen."""
+    """The same, on the validation prompts. The best layer is chosen by this."""
     mlp: Scores | None
 
 
 class Ridge:
-    """Ridge regressions on raw features, with a free intercept for each group. One factorisation serves them all."""
+    """Ridge regression with an intercept for each group. One eigendecomposition serves every target and penalty."""
 
     def __init__(self, x: States, groups: Ints) -> None:
         self.groups, self.rows = groups, x.astype(np.float64)
@@ -97,17 +107,18 @@ class Ridge:
         self.values = np.maximum(values, 0)
 
     def weights(self, y: Floats, penalty: float) -> Floats:
-        """The w that minimises ‖y - Xw - intercepts‖² + penalty ‖w‖²."""
+        """Return the w that minimises ‖y - Xw - intercepts‖² + penalty ‖w‖²."""
         y = y - group_means(y, self.groups)[self.groups]
         solved = self.vectors @ (self.vectors.T @ (y if self.wide else y @ self.rows) / (self.values + penalty))
         return solved @ self.rows if self.wide else solved
 
     def predict(self, y: Floats, penalty: float, x: States, groups: Ints) -> Floats:
+        """Fit the training targets `y`, and return the predictions for the new states `x`."""
         return (x - self.means[groups]) @ self.weights(y, penalty) + group_means(y, self.groups)[groups]
 
 
 def group_means(values: Floats, groups: Ints) -> Floats:
-    """Row g is the mean of group g. Equal values give exactly that value, and so no variance from rounding."""
+    """Return an array whose row g is the mean of group g. Equal values give exactly that value, without rounding."""
     means = np.full((groups.max() + 1, *values.shape[1:]), np.nan)
     for group in np.unique(groups):
         members = values[groups == group]
@@ -116,13 +127,13 @@ def group_means(values: Floats, groups: Ints) -> Floats:
 
 
 def length_alone(labels: Labels) -> Floats:
-    """The best guess of each log₂ that needs no model: the training prompts' mean at its length."""
+    """Predict each log₂ from the length alone, as the mean over the training prompts of that length."""
     train = labels[labels.split == TRAIN]
     return group_means(train.log2, train.length)[labels.length]
 
 
 def redrawn(values: Floats, lengths: Ints, seed: int) -> Floats:
-    """For each finite value, one drawn from those of its length."""
+    """Replace each finite value by a random one of the same length, to make control targets."""
     rng, drawn = np.random.default_rng(seed), values.copy()
     for length in np.unique(lengths):
         rows = np.flatnonzero((lengths == length) & np.isfinite(values))
@@ -131,7 +142,7 @@ def redrawn(values: Floats, lengths: Ints, seed: int) -> Floats:
 
 
 def probe_value(x: States, labels: Labels, penalty: float, mlp: bool, seed: int) -> tuple[ValueProbe, Floats]:
-    """The scores of [prompts, d] states, and the ridge probe's weights."""
+    """Fit the probes to one layer's [prompts, d] states. Return their scores, and the ridge probe's [d] weights."""
     train, validation, test = (labels.split == split for split in (TRAIN, VALIDATION, TEST))
     y, one_group = labels.log2, np.zeros_like(labels.length)
     ridge = Ridge(x[train], one_group[train])
@@ -145,9 +156,9 @@ def probe_value(x: States, labels: Labels, penalty: float, mlp: bool, seed: int)
     def explained(rows: NDArray[np.bool_]) -> Estimate | None:
         if rows.sum() < FEWEST_IN_A_SPLIT:
             return None
-        picks = resamples(int(rows.sum()), seed)
-        total = baseline[rows][picks].sum(axis=1)
-        return Estimate.of(1 - errors[rows][picks].sum(axis=1) / np.where(total > 0, total, np.nan))
+        resampled = resamples(int(rows.sum()), seed)
+        total = baseline[rows][resampled].sum(axis=1)
+        return Estimate.of(1 - errors[rows][resampled].sum(axis=1) / np.where(total > 0, total, np.nan))
 
     on_validation = explained(validation)
     probe = ValueProbe(
@@ -162,7 +173,7 @@ def probe_value(x: States, labels: Labels, penalty: float, mlp: bool, seed: int)
 
 
 def _predict_within_length(x: States, labels: Labels) -> Floats:
-    """For the prompts outside training. The penalty is chosen on validation, so that few prompts do not overfit."""
+    """Predict the validation and test prompts with an intercept for each length, and the penalty best on validation."""
     train = labels.split == TRAIN
     ridge, held_out, x = Ridge(x[train], labels.length[train]), labels[~train], x[~train]
     penalties = RELATIVE_PENALTIES * (ridge.values.mean() or 1)
@@ -172,13 +183,13 @@ def _predict_within_length(x: States, labels: Labels) -> Floats:
 
 
 def _predict_by_mlp(x: States, y: Floats, new: States, seed: int) -> Floats:
-    """One hidden layer of ReLUs, by Adam, on standardised states. It stops early, by a tenth of `x`."""
+    """Fit a one-hidden-layer MLP to standardised `x`, and predict `new`. A tenth of `x` decides early stopping."""
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.neural_network import MLPRegressor
     from sklearn.preprocessing import StandardScaler
 
     scaler, spread = StandardScaler().fit(x), y.std() or 1
-    # Rows of about unit length. On longer ones the random initial function is large, and few prompts never undo it.
+    # Scale rows to about unit norm. Larger ones make the initial function too large for a few prompts to correct.
     x, new = (scaler.transform(rows) / x.shape[1] ** 0.5 for rows in (x, new))
     mlp = MLPRegressor(
         hidden_layer_sizes=(MLP_UNITS,),
@@ -188,6 +199,6 @@ def _predict_by_mlp(x: States, y: Floats, new: States, seed: int) -> Floats:
         random_state=seed,
     )
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)  # the score on new prompts says how far it got
+        warnings.simplefilter("ignore", ConvergenceWarning)  # the held-out score shows any underfitting
         mlp.fit(x, ((y - y.mean()) / spread).astype(x.dtype))
     return mlp.predict(new).astype(np.float64) * spread + y.mean()
