@@ -61,8 +61,10 @@ def _dispatch(name: str = "--help", *arguments: str) -> None:
     elif name == "--version":
         print(__version__)
     elif name in COMMANDS:
-        plugins, rest = Parser(name, None, add_help=False).parse_known_args(arguments)
-        for file in getattr(plugins, "plugin", ()):
+        parser = Parser(name, None, add_help=False)
+        parser.add_plugin_flag(default=[])
+        plugins, rest = parser.parse_known_args(arguments)
+        for file in plugins.plugin:
             load_plugin(file)
         importlib.import_module(f".commands.{name}", __package__).main(rest)
     else:

@@ -23,10 +23,10 @@ def check_range(name: str, value: int | None, least: int, most: int | None = Non
         raise UserError(f"{name} must be {wanted}, not {value}.")
 
 
-def did_you_mean(word: str, choices: Iterable[str]) -> str:
+def did_you_mean(word: str, choices: Iterable[str], prefix: str = "") -> str:
     """A sentence, with a leading space, that suggests the closest choice; empty when none is close."""
     close = difflib.get_close_matches(word, list(choices), n=1)
-    return f" Did you mean {close[0]}?" if close else ""
+    return f" Did you mean {prefix}{close[0]}?" if close else ""
 
 
 def in_a_line(error: BaseException) -> str:

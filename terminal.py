@@ -60,9 +60,11 @@ class _Notes(logging.Handler):
             stderr.print(record.getMessage(), soft_wrap=True)
 
 
-def show_notes() -> None:
-    """Print what the package's modules log."""
+def show_notes(unless_configured: bool = False) -> None:
+    """Print the package's log messages. With `unless_configured`, a handler or level of the user's is left alone."""
     logger = logging.getLogger("numscope")
+    if unless_configured and (logger.handlers or logger.level != logging.NOTSET):
+        return
     logger.handlers, logger.propagate = [_Notes()], False
     logger.setLevel(logging.INFO)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..errors import UserError
+from ..plugins import require_plugins
 
 if TYPE_CHECKING:
     import numpy as np
@@ -46,7 +47,7 @@ class Run:
         """Return a row for each logged step, with the columns of metrics.jsonl."""
         import pandas as pd
 
-        return pd.DataFrame(self._read().rows)
+        return pd.DataFrame(self._read().rows or {"step": [], "tokens": []})
 
     def embeddings(self, step: int | None = None) -> NDArray[np.floating]:
         """Return the number embeddings, [numbers, width], at one of `steps`. The default is the latest."""
@@ -55,11 +56,11 @@ class Run:
         return npy_tensor(self._read().embeddings_file(step)).whole()
 
     def model(self, step: int | None = None) -> LanguageModel:
-        """Return the torch module of a checkpoint, on the CPU. The default is the latest."""
+        """Return the torch module of a checkpoint, on the CPU in eval mode. The default is the latest."""
         from ..experiment.model_state import load_model
         from ..sources.checkpoints import open_checkpoint
 
-        return load_model(open_checkpoint(self.path, step).path)
+        return load_model(open_checkpoint(self.path, step).path).eval()
 
     def _read(self) -> SavedRun:
         from ..experiment.run import SavedRun
@@ -86,16 +87,18 @@ class Sweep:
         return {name: Run(folder) for name, folder in folders.items() if RunFolder(folder).exists()}
 
     def metrics(self) -> pd.DataFrame:
-        """Return the rows of all runs, with a column `run` and one for each swept key, such as `model.arch`."""
+        """Return the rows of all runs, with a column `run` and one for each swept key, such as `model.arch`.
+
+        An axis of named variants has a column with the variant's name, and so has each key that its variants set.
+        """
         import pandas as pd
 
-        record = self._read()
-        keys = list(dict.fromkeys([*record.axes, *(key for entry in record.runs for key in entry.values), "seed"]))
-        rows = []
+        record, rows = self._read(), []
         for name, run in self.runs.items():
             saved = run._read()
-            rows += [{"run": name, **{key: saved.config.get(key) for key in keys}, **row} for row in saved.rows]
-        return pd.DataFrame(rows, columns=None if rows else ["run", *keys, "step", "tokens"])
+            swept = record.swept_values(name, saved.config)
+            rows += [{"run": name, **swept, **row} for row in saved.rows]
+        return pd.DataFrame(rows, columns=None if rows else ["run", *record.swept_columns, "step", "tokens"])
 
     def _read(self) -> Record:
         from ..experiment.sweep_folder import SweepFolder
@@ -113,10 +116,17 @@ def train(
     `configs` are YAML files or bundled names, and `overrides` sets keys such as `model.arch`, as on the command line.
     """
     from ..experiment.config_files import load_config
-    from ..training import run
+    from ..experiment.run_folder import RunFolder
+    from ..terminal import show_notes
 
+    show_notes(unless_configured=True)
+    out = Path(out).expanduser()
+    require_plugins(RunFolder(out).plugins(), out)
     config = load_config([configs] if isinstance(configs, str | Path) else configs, overrides)
-    run.train(config, out := Path(out).expanduser())
+
+    from ..training import run  # only now, so that a mistake in the config does not wait for torch
+
+    run.train(config, out)
     return Run(out.absolute())
 
 

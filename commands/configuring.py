@@ -3,35 +3,38 @@
 import json
 import textwrap
 from argparse import Namespace
+from collections.abc import Mapping
+from typing import Any
 
-from ..errors import UserError
 from ..experiment.config import DEFAULTS, Config
 from ..experiment.config_files import key_help, load_config
 from ..flags import Parser
 
 
 class ConfigParser(Parser):
-    def __init__(self, command: str, description: str | None) -> None:
+    """A parser that takes config files, and whose --help lists the config keys."""
+
+    def __init__(self, command: str, description: str | None, keys: Mapping[str, str] | None = None) -> None:
+        """`keys` are the keys to list and their descriptions. The default is every key of a run."""
         super().__init__(command, description)
         self.add_argument("configs", nargs="+", metavar="CONFIG", help="a YAML file or a bundled name; later ones win")
+        self.keys = keys
 
     def format_help(self) -> str:
-        keys = [
-            textwrap.fill(f"  --{key:26}{meaning} [{json.dumps(DEFAULTS[key])}]", 110, subsequent_indent=" " * 30)
-            for key, meaning in key_help().items()
+        keys = self.keys or with_defaults(key_help(), DEFAULTS)
+        column = max(map(len, keys)) + len("  --  ")
+        lines = [
+            textwrap.fill(text, 110, initial_indent=f"  --{key}".ljust(column), subsequent_indent=" " * column)
+            for key, text in keys.items()
         ]
-        return "\n".join([super().format_help(), "config keys, as --key VALUE [default]:", *keys, ""])
+        return "\n".join([super().format_help(), "config keys, as --key VALUE [default]:", *lines, ""])
 
     def parse_with_config(self, arguments: list[str]) -> tuple[Namespace, Config]:
-        """Every flag that the command does not know is a key of the config."""
-        own, overrides, words = [], {}, iter(arguments)
-        for word in words:
-            flag, has_value, value = word.partition("=")
-            if not flag.startswith("--") or flag in self._option_string_actions:
-                own.append(word)
-                continue
-            if not has_value and (value := next(words, "--")).startswith("--"):
-                raise UserError(f"{flag} is no option of {self.prog}; if it is a config key, it needs a value.")
-            overrides[flag.removeprefix("--")] = value
-        options = self.parse_intermixed_args(own)
+        """Return the command's own options, and the config that its files and its other flags describe."""
+        options, overrides = self.parse_with_keys(arguments)
         return options, load_config(options.configs, overrides)
+
+
+def with_defaults(descriptions: Mapping[str, str], defaults: Mapping[str, Any]) -> dict[str, str]:
+    """Return the description of each key in `defaults`, followed by its default in brackets."""
+    return {key: f"{descriptions[key]} [{json.dumps(default)}]" for key, default in defaults.items()}

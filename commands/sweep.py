@@ -8,27 +8,34 @@ Any key of a config, or of the sweep's `prepare`, can be set with --key.sub VALU
 """
 
 import argparse
-import re
 import shlex
 from dataclasses import replace
 from pathlib import Path
 
-from ..errors import NumscopeError
+from ..errors import NumscopeError, UserError
+from ..experiment.sweep_folder import SweepFolder
 from ..flags import Parser
+from ..plugins import require_plugins
 from . import report
-
-KEY_FLAG = r"--(seed|base|\w+\.[\w.-]+)(?:=|\Z)"
 
 
 def main(arguments: list[str]) -> None:
     options, overrides = _parse(arguments)
+    out = options.out.expanduser()
+    try:
+        _sweep(options, overrides, out)
+    except UserError as error:
+        # If the error is about a name that earlier runs got from a plugin, say which plugin that was.
+        require_plugins([record for record in SweepFolder(out).plugins() if repr(record.name) in str(error)], out)
+        raise
 
+
+def _sweep(options: argparse.Namespace, overrides: dict[str, str], out: Path) -> None:
     from ..slurm.cluster import Cluster
     from ..slurm.local import run_here
     from ..slurm.submission import dry_run, submit
     from ..slurm.sweep import SweepSpec
 
-    out = options.out.expanduser()
     status = f"`numscope status {shlex.quote(str(out))}`"
     sweep = replace(SweepSpec.read(options.sweep, out, overrides), only=options.only or ())
     if options.dry_run:
@@ -56,12 +63,9 @@ def _parse(arguments: list[str]) -> tuple[argparse.Namespace, dict[str, str]]:
     add("--jobs", type=int, metavar="N", help="local runs at a time (default: one a GPU, or else one a core)")
     add("--only", action="append", metavar="PATTERN", help="start only runs with such a name, as 'gdn_*'; repeatable")
     add("--dry-run", action="store_true", help="check every config, print the script and the cost, write nothing")
-    keys = dict.fromkeys(match[1] for word in arguments if (match := re.match(KEY_FLAG, word)))
-    for key in keys:
-        add(f"--{key}", dest=key, help=argparse.SUPPRESS)
-    options = parser.parse_intermixed_args(arguments)
+    options, overrides = parser.parse_with_keys(arguments)
     if options.jobs is not None and (options.slurm or options.jobs < 1):
         parser.error("--jobs is at least 1, and for local sweeps; on SLURM, set at_once in the cluster file")
     if options.cluster and not (options.slurm or options.dry_run):
         parser.error("--cluster needs --slurm or --dry-run")
-    return options, {key: vars(options)[key] for key in keys}
+    return options, overrides

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from ..api.runs import train
 from ..slurm.requeue import requeued_if_stopped
 from .configuring import ConfigParser
 
@@ -9,9 +10,8 @@ from .configuring import ConfigParser
 def main(arguments: list[str]) -> None:
     parser = ConfigParser("train", __doc__)
     parser.add_argument("--out", required=True, type=Path, metavar="RUN", help="the run's folder")
-    options, config = parser.parse_with_config(arguments)
+    options, overrides = parser.parse_with_keys(arguments)
+    out = options.out.expanduser()
 
-    with requeued_if_stopped(options.out):
-        from ..training.run import train
-
-        train(config, options.out)
+    with requeued_if_stopped(out):
+        train(options.configs, overrides, out=out)

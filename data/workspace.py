@@ -1,14 +1,13 @@
 """The folder that a store is prepared in: one writer, enough room, and nothing of the user's overwritten."""
 
 import errno
-import fcntl
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from .. import host
 from ..errors import NumscopeError, UserError
+from ..file_lock import FileLock
 from .corpus_files import CorpusFile
 from .decoding import COMPRESSED_SUFFIXES
 from .records import format_of
@@ -43,10 +42,8 @@ def claimed(out: Path) -> Iterator[Path]:
     ours = work.exists() or (out / MANIFEST).exists()
     if existed and not ours and (not out.is_dir() or any(out.iterdir())):
         raise UserError(f"{out} exists and is not a store. It is never overwritten: choose another --out.")
-    work.mkdir(parents=True, exist_ok=True)
-    with (work / "lock").open("w") as lock:
-        if not host.take_lock(lock, fcntl.flock, out):
-            raise UserError(f"Another process is preparing {out}. Wait for it, or choose another --out.")
+    refusal = f"Another process is preparing {out}. Wait for it, or choose another --out."
+    with FileLock(work / "lock").held(lambda _: refusal):
         try:
             yield work
         except OSError as error:

@@ -2,9 +2,9 @@
 
 import json
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,8 +15,11 @@ from safetensors.numpy import save_file
 
 from .. import atomic
 from ..errors import NumscopeError, UserError
+from ..plugins import PluginRecord, require_plugins
 
 FORMAT = 1
+# Keys of the file's metadata. The plugins have their own, since earlier releases refuse a header with a new field.
+HEADER, PLUGINS = "numscope", "numscope_plugins"
 
 Arrays = Mapping[str, NDArray[Any]]
 
@@ -37,23 +40,29 @@ class Checkpoint:
     number_ids: list[int]
     number_counts: list[int] | None
     checksums: dict[str, int]
+    plugins: Sequence[PluginRecord] = ()
 
     @classmethod
     def open(cls, path: Path) -> Self:
         with _opened(path) as file:
-            header = (file.metadata() or {}).get("numscope")
-        if header is None:
+            metadata = file.metadata() or {}
+        if HEADER not in metadata:
             raise UserError(f"{path} is a safetensors file, but not a numscope checkpoint.")
         try:
-            fields = json.loads(header)
+            fields = json.loads(metadata[HEADER])
             version, checksum = fields.pop("format"), fields.pop("checksum")
-        except (ValueError, KeyError) as error:
+            plugins = [PluginRecord(**record) for record in json.loads(metadata.get(PLUGINS, "[]"))]
+        except (ValueError, KeyError, TypeError) as error:
             raise DamagedCheckpoint(path, "its header cannot be read") from error
         if version > FORMAT:
             raise UserError(f"{path} has checkpoint format {version}. Upgrade numscope to read it.")
         if checksum != zlib.crc32(json.dumps(fields).encode()):
             raise DamagedCheckpoint(path, "its header fails its checksum")
-        return cls(path, **fields)
+        return cls(path, **fields, plugins=plugins)
+
+    def require_plugins(self) -> None:
+        """Raise unless the plugins that supply this checkpoint's mixer and control are loaded."""
+        require_plugins(self.plugins, self.path)
 
     def arrays(self, prefix: str) -> dict[str, NDArray[Any]]:
         """The tensors whose names begin with `prefix`, by the rest of their names."""
@@ -78,6 +87,7 @@ def write_checkpoint(
     config: dict[str, Any],
     number_ids: list[int],
     number_counts: list[int] | None,
+    plugins: Sequence[PluginRecord] = (),
 ) -> None:
     """Write `arrays`, named `model/...` and `optimizer/...`, or leave whatever was at `path` as it was."""
     fields = {
@@ -89,10 +99,13 @@ def write_checkpoint(
         "checksums": {name: _checksum(array) for name, array in arrays.items()},
     }
     header = {"format": FORMAT, "checksum": zlib.crc32(json.dumps(fields).encode()), **fields}
+    metadata = {HEADER: json.dumps(header)}
+    if plugins:
+        metadata[PLUGINS] = json.dumps([asdict(record) for record in plugins])
     path.parent.mkdir(exist_ok=True)
     try:
         with atomic.replacing(path) as partial:
-            save_arrays(partial, arrays, {"numscope": json.dumps(header)})
+            save_arrays(partial, arrays, metadata)
     except SafetensorError as error:
         raise NumscopeError(f"Could not write {path}: {error}. The earlier checkpoints are whole.") from error
 

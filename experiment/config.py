@@ -8,6 +8,7 @@ from typing import Any, Literal
 from ..data.config import DataConfig
 from ..errors import UserError
 from ..models.config import ModelConfig
+from ..plugins import CONTROLS, MIXERS, PluginRecord
 
 # Keys, or whole sections, that change a result by rounding at most. A run may resume with other values of them.
 OPERATIONAL = (
@@ -217,6 +218,11 @@ class Config:
     @property
     def steps(self) -> int:
         return self.train.steps or -(-(self.train.tokens or 0) // self.tokens_per_step)
+
+    def plugins(self) -> list[PluginRecord]:
+        """Return the plugins that supply this run's mixer and control."""
+        records = [MIXERS.record(self.model.arch), *map(CONTROLS.record, self.data.perturbation.split("+"))]
+        return [record for record in records if record]
 
     def to_dict(self) -> dict[str, Any]:
         return {key: value for key, value in asdict(self).items() if key != "revised"}

@@ -7,11 +7,12 @@ from dataclasses import fields, is_dataclass, replace
 from functools import cache
 from pathlib import Path
 from types import UnionType
-from typing import Any, Literal, get_args, get_origin, get_type_hints
+from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
 import yaml
 
 from ..errors import UserError, did_you_mean
+from ..flags import field_help
 from .config import BUDGET_KEYS, DEFAULTS, Config, flatten
 
 BUNDLED = Path(__file__).parent.parent / "configs"
@@ -26,6 +27,8 @@ IN_WORDS = {
     list[str]: "a list of texts",
     type(None): "null",
 }
+
+T = TypeVar("T")
 
 logger = logging.getLogger(__name__)
 
@@ -80,12 +83,35 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 
 def key_help() -> dict[str, str]:
-    """What each key means, from the dataclasses' docstrings."""
-    from jsonargparse import ArgumentParser
+    """Return the description of each dotted key, from the docstrings of `Config` and its sections."""
+    return {key: text for key, text in field_help(Config).items() if key in DEFAULTS}
 
-    parser = ArgumentParser()
-    parser.add_class_arguments(Config)
-    return {action.dest: action.help or "" for action in parser._actions if action.dest in DEFAULTS}
+
+def read_section(section: type[T], given: Mapping[str, Any], prefix: str = "") -> T:
+    """Build a flat dataclass from the values of a file or of flags. A null leaves the default, and text stays text."""
+    hints, values = get_type_hints(section), dict[str, Any]()
+    for key, value in given.items():
+        if key not in hints:
+            hint = did_you_mean(key, hints, prefix) or f" There are {', '.join(hints)}."
+            raise UserError(f"There is no key {prefix}{key}.{hint}")
+        if value is None:
+            continue
+        if hints[key] == list[str]:
+            if any(isinstance(line, dict | list) for line in as_list(value)):
+                raise UserError(f"{prefix}{key} takes lines of text. Put one that holds a colon or brackets in quotes.")
+            values[key] = [str(line) for line in as_list(value)]
+        elif hints[key] in (str, str | None):
+            if isinstance(value, dict | list):
+                raise UserError(f"{prefix}{key} takes one value, not {value!r}.")
+            values[key] = str(value)  # a column may be called true, or null
+        else:
+            values[key] = parsed(prefix + key, value, hints[key])
+    return section(**values)
+
+
+def as_list(given: Any) -> list[Any]:
+    """Return a YAML value as a list: null is empty, and a single value is a list of one."""
+    return given if isinstance(given, list) else [] if given is None else [given]
 
 
 class _StrictLoader(yaml.SafeLoader):

@@ -5,10 +5,13 @@ import json
 import os
 import platform
 import subprocess
+from collections.abc import Sequence
+from dataclasses import asdict
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from ..plugins import PluginRecord
 from ..version import __version__
 
 PACKAGE = Path(__file__).parent.parent
@@ -26,7 +29,8 @@ RECORDED = (
 )
 
 
-def describe_environment() -> dict[str, Any]:
+def describe_environment(plugins: Sequence[PluginRecord] = ()) -> dict[str, Any]:
+    """Return the commit, the package versions, the hardware and any plugins, as run.json stores them."""
     packages = {"python": platform.python_version(), "numscope": __version__}
     for name in RECORDED:
         with contextlib.suppress(metadata.PackageNotFoundError):
@@ -37,7 +41,10 @@ def describe_environment() -> dict[str, Any]:
         "cpu": _processor(),
         "cores": os.cpu_count(),
     }
-    return {"commit": commit(), "packages": packages, "hardware": hardware}
+    environment: dict[str, Any] = {"commit": commit(), "packages": packages, "hardware": hardware}
+    if plugins:
+        environment["plugins"] = [asdict(record) for record in plugins]
+    return environment
 
 
 def commit() -> str | None:

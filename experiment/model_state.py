@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +10,10 @@ import torch
 from numpy.typing import NDArray
 from torch.optim import Optimizer
 
+from ..errors import UserError, in_a_line
 from ..models.config import ModelConfig
 from ..models.language_model import LanguageModel
+from ..plugins import require_plugins, warn_of_changed_plugins
 from .checkpoint import Checkpoint
 
 
@@ -24,7 +27,16 @@ def snapshot(model: LanguageModel, optimizers: Sequence[Optimizer]) -> dict[str,
 
 
 def restore(checkpoint: Checkpoint, model: LanguageModel, optimizers: Sequence[Optimizer]) -> None:
-    model.load_state_dict({name: torch.from_numpy(array) for name, array in checkpoint.arrays("model/").items()})
+    """Load a checkpoint's weights into the model, and its optimizer state into the optimizers."""
+    try:
+        model.load_state_dict({name: torch.from_numpy(array) for name, array in checkpoint.arrays("model/").items()})
+    except RuntimeError as error:
+        if not checkpoint.plugins:
+            raise
+        raise UserError(
+            f"{checkpoint.path} does not fit the model that the plugin now builds ({in_a_line(error)}). "
+            "Give the plugin as it was when the run was trained."
+        ) from error
     if not optimizers:
         return
     states: dict[torch.Tensor, dict[str, torch.Tensor]] = defaultdict(dict)
@@ -37,12 +49,19 @@ def restore(checkpoint: Checkpoint, model: LanguageModel, optimizers: Sequence[O
 
 
 def load_model(path: str | Path) -> LanguageModel:
-    """The model of a checkpoint, on the CPU in float32, whichever device and kernels trained it."""
+    """Return a checkpoint's model, on the CPU in float32, whichever device and kernels trained it."""
     checkpoint = Checkpoint.open(Path(path))
-    vocabulary = len(checkpoint.arrays("model/embedding.")["weight"])
-    with torch.device("meta"):
-        model = LanguageModel(
-            ModelConfig(**checkpoint.config["model"]), vocabulary, checkpoint.config["data"]["context"]
-        )
-    restore(checkpoint, model.to_empty(device="cpu"), [])
+    config, vocabulary = checkpoint.config, len(checkpoint.arrays("model/embedding.")["weight"])
+    build = partial(LanguageModel, ModelConfig(**config["model"]), vocabulary, config["data"]["context"])
+    if plugins := [record for record in checkpoint.plugins if record.kind == "mixer"]:
+        require_plugins(plugins, checkpoint.path)
+        warn_of_changed_plugins(plugins, checkpoint.path)
+        # Its layers may hold tensors that are not in the state dict, so they are initialised as training did it.
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(config["seed"])
+            model = build()
+    else:
+        with torch.device("meta"):
+            model = build().to_empty(device="cpu")
+    restore(checkpoint, model, [])
     return model

@@ -63,4 +63,5 @@ def _keep_weights(whole: Checkpoint, path: Path) -> None:
         config=whole.config,
         number_ids=whole.number_ids,
         number_counts=whole.number_counts,
+        plugins=whole.plugins,
     )

@@ -1,13 +1,10 @@
 """The files of a run, for those who write it and those who read it. docs/formats.md describes them."""
 
-import fcntl
 import json
-import os
 import re
 import shutil
-import socket
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -16,8 +13,10 @@ import numpy as np
 import yaml
 from numpy.typing import NDArray
 
-from .. import atomic, host
+from .. import atomic
 from ..errors import UserError
+from ..file_lock import FileLock
+from ..plugins import PluginRecord
 from ..signals import Stopped
 
 FORMAT = 1
@@ -78,6 +77,12 @@ class RunFolder:
 
     def config(self) -> dict[str, Any]:
         return _read_mapping(self.config_file)
+
+    def plugins(self) -> list[PluginRecord]:
+        """Return the plugins that the run's latest start used. A folder without a run has none."""
+        info = self.info() if self.exists() else {}
+        latest_start = (info.get("resumes") or [info])[-1]
+        return [PluginRecord(**record) for record in latest_start.get("plugins", ())]
 
     def describe(self, config: dict[str, Any], info: dict[str, Any]) -> None:
         """Write config.yaml, and then run.json, which makes the folder a run."""
@@ -151,27 +156,16 @@ class RunFolder:
         for file in [*self.path.glob(f"*/.*{atomic.PARTIAL}"), *self.checkpoints.glob(".tmp??????")]:
             file.unlink()
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Be the folder's one writer. The kernel holds the lock, so it ends with its process."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        with (self.path / ".lock").open("a+", encoding="utf-8") as file:
-            if not host.take_lock(file, fcntl.lockf, self.path):
-                file.seek(0)
-                holder = file.read().strip() or "another process"
-                raise UserError(f"{self.path} is in use by {holder}. Wait, or choose another --out.")
-            file.truncate(0)
-            print(f"process {os.getpid()} on {socket.gethostname()}", file=file, flush=True)
-            yield
+    def locked(self) -> AbstractContextManager[None]:
+        """Lock the folder for writing, or raise if another process has."""
+        return self._lock.held(lambda holder: f"{self.path} is in use by {holder}. Wait, or choose another --out.")
 
     def is_locked(self) -> bool:
-        """Asks without taking the lock, which could turn a starting trainer away."""
-        try:
-            with (self.path / ".lock").open() as file:
-                os.lockf(file.fileno(), os.F_TEST, 0)
-        except OSError as error:
-            return error.errno in host.HELD and error.filename is None
-        return False
+        return self._lock.is_held()
+
+    @property
+    def _lock(self) -> FileLock:
+        return FileLock(self.path / ".lock", posix=True)
 
 
 def files_by_step(folder: Path, suffix: str) -> dict[int, Path]:

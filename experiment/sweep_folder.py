@@ -1,15 +1,18 @@
 """The files of a sweep's folder. docs/sweeps.md describes them."""
 
-import fcntl
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
-from .. import atomic, host
+from .. import atomic
 from ..errors import UserError
+from ..file_lock import FileLock
+from ..plugins import PluginRecord
+from .config import DEFAULTS, flatten
 from .run_folder import RunFolder
 
 FORMAT = 1
@@ -69,6 +72,25 @@ class Record:
     axes: list[str] = field(default_factory=list)
     runs: list[Entry] = field(default_factory=list)
     jobs: list[Job] = field(default_factory=list)
+    choices: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """For each run, by name, its value on each axis of the sweep's file. Sweeps of the first release lack this."""
+
+    @cached_property
+    def swept_columns(self) -> dict[str, str]:
+        """The axis or config key behind each column that a table of the sweep's runs needs, by column name.
+
+        These are the axes of the sweep's file, every other key in which the runs differ, and the seed.
+        """
+        configs = [DEFAULTS | flatten(entry.config) for entry in self.runs]
+        differing = [key for key in DEFAULTS if any(config[key] != configs[0][key] for config in configs)]
+        written = [axis for choices in self.choices.values() for axis in choices]
+        keys = [key for key in (*written, *self.axes, *differing) if key != "seed" and not key.startswith("wandb.")]
+        return {f"{key}_variant" if key in ("run", "step", "tokens") else key: key for key in (*keys, "seed")}
+
+    def swept_values(self, name: str, config: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the value in each of `swept_columns` for the run of this name, which was trained with `config`."""
+        values = self.choices.get(name, {}) | DEFAULTS | flatten(config)
+        return {column: values.get(key) for column, key in self.swept_columns.items()}
 
     def new_job(self, kind: Kind, code: str, runs: list[str], slurm_name: str | None = None, pack: int = 1) -> Job:
         self.jobs.append(Job(kind, f"jobs/{len(self.jobs) + 1}-{kind}", code, runs, slurm_name, pack=pack))
@@ -95,7 +117,7 @@ class SweepFolder:
             return Record()
         with self.reading("Restore it from a copy, or choose another --out") as saved:
             runs, jobs = [Entry(**run) for run in saved["runs"]], [Job(**job) for job in saved["jobs"]]
-            return Record(saved["name"], saved["axes"], runs, jobs)
+            return Record(saved["name"], saved["axes"], runs, jobs, saved.get("choices", {}))
 
     @contextmanager
     def reading(self, remedy: str) -> Iterator[dict[str, Any]]:
@@ -109,34 +131,22 @@ class SweepFolder:
             raise UserError(f"{self.file} is damaged. {remedy}.") from None
         raise UserError(f"{self.file} has sweep format {saved['format']}. Upgrade numscope to read it.")
 
+    def plugins(self) -> list[PluginRecord]:
+        """Return the plugins that the sweep's runs have used, as far as their files can be read."""
+        records = []
+        with suppress(UserError, OSError):
+            for entry in self.read().runs:
+                records += self.run(entry).plugins()
+        return records
+
     def write(self, record: Record) -> None:
         atomic.write_json(self.file, {"format": FORMAT, **asdict(record)})
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Be the only one who decides what to start. A second command waits, and then finds it started."""
-        self.read()
-        with _locking(self.path):
-            yield
+    def locked(self) -> AbstractContextManager[None]:
+        """Lock the folder while deciding what to start. A second command waits, and then finds it started."""
+        self.read()  # raises if the folder is not a sweep's, before the lock's file is made in it
+        return FileLock(self.path / ".lock").held()
 
-    @contextmanager
-    def keeping_alive(self, job: Job) -> Iterator[None]:
-        """A local sweep has no queue: its lock says that it still means to start its runs."""
-        with _locking(self.path / job.folder):
-            yield
-
-    def is_alive(self, job: Job) -> bool:
-        try:
-            with (self.path / job.folder / ".lock").open() as file:
-                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except OSError as error:
-            return isinstance(error, BlockingIOError)
-        return False
-
-
-@contextmanager
-def _locking(folder: Path) -> Iterator[None]:
-    folder.mkdir(parents=True, exist_ok=True)
-    with (folder / ".lock").open("a") as file:
-        host.take_lock(file, fcntl.flock, folder, wait=True)
-        yield
+    def job_lock(self, job: Job) -> FileLock:
+        """Return the lock that a local sweep holds while it runs. It stands in for SLURM's queue."""
+        return FileLock(self.path / job.folder / ".lock")

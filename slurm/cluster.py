@@ -3,21 +3,19 @@
 import re
 import sys
 from collections.abc import Collection
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import yaml
 
-from ..errors import UserError, did_you_mean
+from ..errors import UserError, check_range
 from ..experiment.config import Config
-from ..experiment.config_files import read_yaml
-from .grid import as_list
+from ..experiment.config_files import read_section, read_yaml
 
 USUAL_FILE = Path("cluster.yaml")
 EXAMPLE = Path(__file__).with_name("cluster.yaml")
-COUNTS = {"gpus": 0, "nodes": 1, "cpus": 1, "warning": 1, "at_once": 1, "pack": 1}  # each with its least value
-LISTS = ("setup", "options", "cpu_options")
+LEAST = {"gpus": 0, "nodes": 1, "cpus": 1, "warning": 1, "at_once": 1, "pack": 1}
 # The scripts or the submission rely on these flags of sbatch; the training relies on the second lot too.
 RESERVED = "array clusters dependency error job-name nodes ntasks ntasks-per-node open-mode output wait"
 RESERVED_FOR_TRAINING = "cpus-per-task no-requeue signal time"
@@ -58,6 +56,11 @@ class Cluster:
     python: str = sys.executable
 
     def __post_init__(self) -> None:
+        for key, least in LEAST.items():
+            check_range(key, getattr(self, key), least)
+        for key, value in vars(self).items():
+            if isinstance(value, str) and not (value and value.isprintable()):
+                raise UserError(f"{key} takes one value on one line, not {value!r}.")
         if 2 * self.warning > (seconds := _seconds(self.time)):
             raise UserError(
                 f"time ({self.time}) leaves too little before the warning, {self.warning} seconds from its end. "
@@ -76,7 +79,7 @@ class Cluster:
         # Values are taken as they are spelt: to YAML, 12:00:00 is the number 43200, and an account 0123 is 83.
         given, spelt = read_yaml(path), yaml.load(path.read_bytes(), yaml.BaseLoader)
         try:
-            return cls(**{key: _value(key, spelt[key]) for key in spelt if given.get(key, "") is not None})
+            return read_section(cls, {key: spelt[key] for key in spelt if given.get(key, "") is not None})
         except UserError as error:
             raise UserError(f"{path}: {error}") from None
 
@@ -130,23 +133,6 @@ class Cluster:
             gpus = self.gpus  # 0 leaves the asking to the option
         pack = self.pack if train.devices * train.nodes == 1 else 1
         return Allocation(train.nodes, train.devices, gpus, max(self.cpus, train.threads or 0), pack)
-
-
-def _value(key: str, spelt: Any) -> Any:
-    keys = [f.name for f in fields(Cluster)]
-    if key not in keys:
-        raise UserError(f"There is no key {key}.{did_you_mean(key, keys) or ' There are ' + ', '.join(keys) + '.'}")
-    if key in LISTS:
-        if not all(isinstance(line, str) for line in as_list(spelt)):
-            raise UserError(f"{key} takes lines of text. Put a line that holds a colon or brackets in quotes.")
-        return as_list(spelt)
-    if not isinstance(spelt, str) or not spelt or not spelt.isprintable():
-        raise UserError(f"{key} takes one value on one line, not {spelt!r}.")
-    if key in COUNTS:
-        if not spelt.isdecimal() or int(spelt) < COUNTS[key]:
-            raise UserError(f"{key} takes a whole number from {COUNTS[key]}, not {spelt!r}.")
-        return int(spelt)
-    return spelt
 
 
 def _seconds(time: str) -> int:

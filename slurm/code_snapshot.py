@@ -1,4 +1,4 @@
-"""A copy of the package for jobs to import, so that editing the checkout changes no job."""
+"""A copy of the package and the plugin files for a sweep's jobs, so that later edits change no job."""
 
 import hashlib
 import os
@@ -7,26 +7,40 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ..experiment.environment import PACKAGE, commit
+from ..plugins import LOADED
 
 # A checkout is also a working folder, and a corpus may have been put down in data/.
 LARGEST_ASSET = 1 << 20
 
 
 def freeze(sweep_folder: Path) -> str:
-    """Return the folder for PYTHONPATH, relative to the sweep's. It is named by its content, and never changes."""
-    files = {str(file.relative_to(PACKAGE)): file.read_bytes() for file in _package_files()}
+    """Copy the code into the sweep's folder, and return the copy's relative path, for PYTHONPATH.
+
+    The copy is named after a hash of its content, and never changes.
+    """
+    files = {f"numscope/{file.relative_to(PACKAGE)}": file.read_bytes() for file in _package_files()} | _plugin_files()
     if made_from := commit():
-        files["COMMIT"] = f"{made_from}\n".encode()
+        files["numscope/COMMIT"] = f"{made_from}\n".encode()
     code = f"code/{hashlib.sha256(repr(sorted(files.items())).encode()).hexdigest()[:12]}"
     if not (sweep_folder / code).exists():
         partial = sweep_folder / "code" / ".partial"
         shutil.rmtree(partial, ignore_errors=True)
         for name, content in files.items():
-            target = partial / "numscope" / name
+            target = partial / name
             target.parent.mkdir(parents=True, exist_ok=True)
             target.write_bytes(content)
         partial.rename(sweep_folder / code)
     return code
+
+
+def plugin_flags(code: str) -> list[str]:
+    """Return the `--plugin` flags that load the copies which `freeze` put into the folder `code`."""
+    return [f"--plugin={code}/{name}" for name in _plugin_files()]
+
+
+def _plugin_files() -> dict[str, bytes]:
+    """Return each loaded plugin's source by its path in the copy. Two plugins may have the same file name."""
+    return {f"plugin-{index}/{file.path.name}": file.source for index, file in enumerate(LOADED.values())}
 
 
 def _package_files() -> Iterator[Path]:

@@ -1,6 +1,7 @@
 """Training one run after another, each in a fork of a process that has paid for the imports once.
 
 That process never computes, so a fork inherits no CUDA context and no OpenMP threads, and nothing of an earlier run.
+For the same reason plugins are loaded only in the fork.
 """
 
 import contextlib
@@ -14,10 +15,10 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from types import FrameType
-from typing import NoReturn
+from typing import Any, NoReturn
 
-from ..experiment.config import Config
-from ..experiment.config_files import load_config
+from ..experiment.config import DEFAULTS, flatten
+from ..experiment.config_files import read_yaml
 from ..signals import SIGNALS
 from .scheduler import outside_any_job
 
@@ -37,7 +38,7 @@ class Forker:
         for number in SIGNALS:
             signal.signal(number, self._pass_on)
 
-    def train(self, config: str, out: str, log: str) -> int:
+    def train(self, config: str, out: str, log: str, *flags: str) -> int:
         """The run's exit status, or minus the signal that ended it.
 
         The fork leaves through this call as SystemExit, to end as a program does. So call it in no `try` or `with`.
@@ -46,7 +47,7 @@ class Forker:
         signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)  # until it is known who is to get them
         child = None if self.stopped_by else _fork()
         if child == 0:
-            self._become_the_run(["train", config, "--out", out], log)
+            self._become_the_run(["train", config, "--out", out, *flags], log)
         self._child = child
         signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
         if child is None:
@@ -89,7 +90,7 @@ def _preload(config_file: str) -> bool:
     # Some libraries ask on import whether there is a GPU. Asked in the usual way, CUDA would start.
     os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
     try:
-        config = load_config([config_file])
+        config = DEFAULTS | flatten(read_yaml(Path(config_file)))  # not as a Config, whose checks may need a plugin
         for name in ALWAYS_NEEDED:
             importlib.import_module(name)
         for name in _also_needed(config):
@@ -101,11 +102,11 @@ def _preload(config_file: str) -> bool:
     return True
 
 
-def _also_needed(config: Config) -> Iterator[str]:
+def _also_needed(config: dict[str, Any]) -> Iterator[str]:
     """What the package imports only where it is used."""
-    if config.wandb.mode != "disabled":
+    if config["wandb.mode"] != "disabled":
         yield "wandb"
-    for name in (line.partition(" ")[0] for line in config.log.analyses):
+    for name in (line.partition(" ")[0] for line in config["log.analyses"]):
         yield from ("numscope.training.live_analyses", f"numscope.analyses.{name}.analysis", *LIBRARIES.get(name, ()))
 
 

@@ -4,11 +4,13 @@ import contextlib
 import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import date
 from pathlib import Path
 from typing import Any, Self
 
 from ..errors import UserError, did_you_mean
 from ..experiment.config import flatten
+from ..experiment.config_files import as_list
 
 
 @dataclass(frozen=True)
@@ -60,10 +62,6 @@ def combinations(axes: Any, exclusions: Any, pinned: Mapping[str, Any]) -> list[
     return cells
 
 
-def as_list(given: Any) -> list[Any]:
-    return given if isinstance(given, list) else [] if given is None else [given]
-
-
 def _choices(axis: str, values: Any) -> list[Choice]:
     if axis == "seed":
         raise UserError("seed is no axis. Write `seeds: [0, 1, 2]`, or `seeds: 3`.")
@@ -95,6 +93,8 @@ def _rule(rule: Any, choices: Mapping[str, list[Choice]]) -> dict[str, list[Any]
 
 def _canonical(value: Any) -> Any:
     """YAML reads 1e-3 as text and 0.001 as a number, and a flag's value is always text."""
+    if isinstance(value, date):  # YAML reads 2024-01-31 as a date, which JSON cannot hold
+        return str(value)
     if isinstance(value, str) and any(char.isdigit() for char in value):
         for number in (int, float):
             with contextlib.suppress(ValueError):

@@ -14,6 +14,7 @@ from ..experiment.sweep_folder import Job, SweepFolder
 from ..formatting import printable
 from ..signals import SIGNALS
 from ..terminal import progress
+from .code_snapshot import plugin_flags
 from .estimate import agenda_that_fits, warn_of_a_full_disk
 from .job_errors import ending, note_signal
 from .machine import Machine
@@ -51,7 +52,7 @@ def run_here(sweep: SweepSpec, out: Path, at_once: int | None = None) -> list[Ru
             warn_of_a_full_disk(agenda, machine.at_once)
             works = [machine.fit(work) for work in agenda.todo]
             job = agenda.add_job("local", agenda.freeze(), works)
-            stack.enter_context(folder.keeping_alive(job))
+            stack.enter_context(folder.job_lock(job).held())
         if sweep.preparation and not sweep.preparation.is_done:
             sweep.preparation.run()
         logger.info("%s Their logs are in %s.", machine, out / job.folder)
@@ -103,7 +104,7 @@ class _Pool:
             self.workers.pop(slot).dismiss()
         if slot not in self.workers:
             self.workers[slot] = Worker(self.folder.path, environment, log)
-        self.workers[slot].start(self.job.config(index), work.entry.folder, log)
+        self.workers[slot].start(self.job.config(index), work.entry.folder, log, *plugin_flags(self.job.code))
         self.running[slot] = index
         if self.stopped_by:
             self.workers[slot].process.terminate()

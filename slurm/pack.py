@@ -1,6 +1,6 @@
 """An array element that trains several runs, one after another.
 
-python -m numscope.slurm.pack JOB_FOLDER FIRST_INDEX RUN...
+python -m numscope.slurm.pack JOB_FOLDER FIRST_INDEX RUN... [--plugin=FILE]...
 """
 
 import platform
@@ -17,7 +17,7 @@ from .job_errors import START_MARK, note_signal
 from .requeue import requeue
 
 
-def train_pack(job: Job, first: int, runs: list[str]) -> int:
+def train_pack(job: Job, first: int, runs: list[str], flags: list[str]) -> int:
     """Go on past a failure, and requeue the element if a signal stops it. Returns its exit status."""
     forker, has_failed = Forker(), False
     for index, run in enumerate(runs, first):
@@ -26,7 +26,7 @@ def train_pack(job: Job, first: int, runs: list[str]) -> int:
             continue
         with log.open("a", encoding="utf-8") as file:
             print(f"{START_MARK} {platform.node()}, {time.ctime()}", file=file)
-        status = forker.train(job.config(index), run, str(log))
+        status = forker.train(job.config(index), run, str(log), *flags)
         stopped_by = next((number for number in SIGNALS if status in (-number, 128 + number)), 0)
         note_signal(log, status, was_asked=bool(stopped_by))
         if stopped_by:
@@ -41,5 +41,6 @@ def train_pack(job: Job, first: int, runs: list[str]) -> int:
 
 if __name__ == "__main__":
     show_notes()
-    folder, first, *runs = sys.argv[1:]
-    sys.exit(train_pack(Job("train", folder, code="", runs=[]), int(first), runs))
+    folder, first, *words = sys.argv[1:]
+    runs, flags = [w for w in words if not w.startswith("--")], [w for w in words if w.startswith("--")]
+    sys.exit(train_pack(Job("train", folder, code="", runs=[]), int(first), runs, flags))

@@ -96,7 +96,9 @@ class LaunchPlan:
                 listed(map(printable, dropped)),
             )
         axes = list(dict.fromkeys([*(survey.record.axes if dropped else []), *sweep.axes]))
-        record = Record(sweep.name, axes, [*entries, *dropped.values()], [*survey.record.jobs])
+        choices = {name: chosen for name, chosen in survey.record.choices.items() if name in dropped}
+        choices |= {entry.name: run.choices for entry, run in zip(entries, sweep.runs, strict=True)}
+        record = Record(sweep.name, axes, [*entries, *dropped.values()], [*survey.record.jobs], choices)
         return cls(survey, record, todo, under_way, others, asked, deferred)
 
     @property

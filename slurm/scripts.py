@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ..experiment.sweep_folder import Job, Kind
 from .cluster import Allocation, Cluster
+from .code_snapshot import plugin_flags
 from .job_errors import START_MARK
 
 TEMPLATE = Path(__file__).with_name("job.sbatch.jinja")
@@ -37,6 +38,7 @@ def script(
         cpus=allocation.cpus,
         directives=_directives(job, cluster, allocation),
         arguments=arguments,
+        plugin_flags=plugin_flags(job.code),
         here=Path.cwd(),
         sweep_folder=sweep_folder.absolute(),
         start_mark=START_MARK,

@@ -122,7 +122,7 @@ class SweepStatus:
             return None
         has_begun = index is None or (self.folder.path / job.log(index)).exists()
         if job.kind == "local":
-            return ("running" if has_begun else "queued", "") if self.folder.is_alive(job) else None
+            return ("running" if has_begun else "queued", "") if self.folder.job_lock(job).is_held() else None
         if self.tasks is None:
             return "unknown", ""
         for task in self.tasks_of(job):

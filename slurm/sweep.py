@@ -5,19 +5,20 @@ import logging
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
 from ..errors import UserError, did_you_mean
 from ..experiment.config import BUDGET_KEYS, Config, flatten, is_operational
-from ..experiment.config_files import BUNDLED, find_config, load_config, read_yaml
+from ..experiment.config_files import BUNDLED, as_list, find_config, load_config, read_yaml
 from ..experiment.former_configs import as_begun
 from ..experiment.sweep_folder import SweepFolder
-from .grid import Choice, as_list, combinations
+from ..plugins import load_plugin
+from .grid import Choice, combinations
 from .preparation import Preparation
 
-KEYS = ("name", "base", "set", "axes", "exclude", "seeds", "prepare")
+KEYS = ("name", "base", "set", "axes", "exclude", "seeds", "prepare", "plugins")
 LONGEST_TAG, LONGEST_GROUP = 64, 128  # W&B's limits
 LONGEST_FOLDER = 160  # bytes, which leaves room under the usual 255
 
@@ -30,6 +31,8 @@ class PlannedRun:
     """Its settings along the sweep's axes, by dotted key."""
     given: frozenset[str] = frozenset()
     """The keys that the sweep's `set`, its axes or a flag gave, as opposed to a base config."""
+    choices: dict[str, Any] = field(default_factory=dict)
+    """Its value on each axis as the sweep's file spells it, such as a variant's name."""
 
     @property
     def folder(self) -> str:
@@ -62,6 +65,8 @@ class SweepSpec:
         path = find_config(source)
         file, overrides = read_yaml(path), dict(overrides or {})
         _check_keys(file, source)
+        for plugin in as_list(file.get("plugins")):
+            load_plugin(path.parent / Path(str(plugin)).expanduser())
         preparing = {key: overrides.pop(key) for key in list(overrides) if key.startswith("prepare.")}
         if preparing and "data.store" in overrides:
             raise UserError("--data.store names a store that is made already. To place a new one, give --prepare.out.")
@@ -126,6 +131,11 @@ def _config(
         if BUDGET_KEYS & layer.keys():  # the budget given last counts, as between configs
             settings = {key: value for key, value in settings.items() if key not in BUDGET_KEYS}
         settings |= {key: value for key, value in layer.items() if key != "base"}
+    if misplaced := [key for key in settings if key.startswith("prepare.")]:
+        raise UserError(
+            f"{misplaced[0]} belongs in the section `prepare`, and cannot be swept: a sweep prepares one store. "
+            "To compare stores, prepare each one and make data.store an axis."
+        )
     sources = [_beside(path, str(base)) for base in bases]
     store = settings.pop("data.store", None)
     try:
@@ -177,9 +187,9 @@ def _runs_of(
         name = f"{label}_seed{seed}" if cell else f"seed{seed}"
         tags = [*config.wandb.tags, sweep, *(f"{choice.axis}={choice.value}" for choice in cell), f"seed={seed}"]
         wandb = replace(config.wandb, group=group, name=name, tags=list(dict.fromkeys(map(_tag, tags))))
-        yield PlannedRun(
-            name, replace(config, seed=seed, wandb=wandb), {key: flat[key] for key in axes} | {"seed": seed}
-        )
+        values = {key: flat[key] for key in axes} | {"seed": seed}
+        choices = {choice.axis: choice.value for choice in cell}
+        yield PlannedRun(name, replace(config, seed=seed, wandb=wandb), values, choices=choices)
 
 
 def _label(cell: Sequence[Choice]) -> str:

@@ -40,9 +40,9 @@ class Worker:
         """One that has had a signal starts no other run."""
         return environment == self._environment and self.process.poll() is None and not self._was_stopped
 
-    def start(self, config: str, out: str, log: str) -> None:
+    def start(self, config: str, out: str, log: str, *flags: str) -> None:
         with contextlib.suppress(BrokenPipeError):  # `status` will tell
-            self._orders.write(f"{json.dumps([config, out, log])}\n".encode())
+            self._orders.write(f"{json.dumps([config, out, log, *flags])}\n".encode())
 
     def status(self) -> int | None:
         """That of the run, once, when it has ended."""

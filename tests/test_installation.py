@@ -1,4 +1,3 @@
-import ast
 import os
 import shutil
 import subprocess
@@ -7,10 +6,14 @@ from pathlib import Path
 
 import pytest
 
+import numscope
 from numscope.cli import COMMANDS
+from numscope.experiment.run_folder import RunFolder
+from support.plugin_files import CONTROL, MIXER, sha256
+from support.sweeps import write_yaml
+from support.training import TINY, tiny_store
 
 ROOT = Path(__file__).parent.parent
-LEAVES = {"models", "data", "probes"}
 
 
 def run(*command, **options):
@@ -19,28 +22,63 @@ def run(*command, **options):
     return done.stdout
 
 
-@pytest.mark.slow
-def test_the_wheel_holds_one_whole_package_that_trains_outside_the_checkout(tmp_path):
-    source, site = tmp_path / "source", tmp_path / "site"
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    """A folder into which pip has built and installed the wheel."""
+    source, site = tmp_path_factory.mktemp("wheel") / "source", tmp_path_factory.mktemp("site")
     shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "runs", "stores", "build", "__pycache__"))
     run(sys.executable, "-m", "pip", "install", "--no-deps", "--no-build-isolation", "--target", site, source)
+    return site
+
+
+@pytest.fixture
+def elsewhere(site, tmp_path):
+    return {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
+
+
+@pytest.mark.slow
+def test_the_wheel_holds_one_whole_package_that_trains_outside_the_checkout(site, elsewhere, tmp_path):
     assert {path.name for path in site.iterdir() if path.suffix != ".dist-info"} == {"numscope", "bin"}
-    for folder in (path.parent.name for path in ROOT.glob("*/__init__.py")):
-        wanted = {path.relative_to(source) for path in (source / folder).rglob("*.*")}
+    for folder in (path.parent for path in ROOT.glob("*/__init__.py")):
+        wanted = {path.relative_to(ROOT) for path in folder.rglob("[!.]*.*") if "__pycache__" not in path.parts}
         assert [path for path in wanted if not (site / "numscope" / path).exists()] == []
 
-    elsewhere = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
     assert str(site) in run(sys.executable, "-c", "import numscope; print(numscope.__file__)", **elsewhere)
     run(site / "bin" / "numscope", "train", "laptop/addition-9digit", "--train.steps=2", "--out=run", **elsewhere)
     assert (tmp_path / "run" / "report.html").exists()
 
 
-@pytest.mark.parametrize("leaf", sorted(LEAVES))
-def test_a_leaf_imports_no_other_part(leaf):
-    nodes = [node for file in (ROOT / leaf).glob("*.py") for node in ast.walk(ast.parse(file.read_text()))]
-    upward = [node for node in nodes if isinstance(node, ast.ImportFrom) and node.level == 2]
-    imported = {node.module or node.names[0].name for node in upward}
-    assert imported and imported <= {"__version__", "errors", "atomic", "host", "terminal"}
+@pytest.mark.slow
+def test_a_plugin_outside_the_checkout_trains_through_a_sweep_from_the_wheel(site, elsewhere, tmp_path):
+    (project := tmp_path / "project").mkdir()
+    (project / "mine.py").write_text(MIXER)
+    (tmp_path / "mine.py").write_text(CONTROL)  # the same file name, given by a flag
+    settings = TINY | {"train.steps": 2, "data.store": str(tiny_store(tmp_path / "store", numbers=20))}
+    axes = {"model.arch": ["pooling"], "data.perturbation": ["none", "mirror"]}
+    write_yaml(project / "sweep.yaml", plugins=["mine.py"], set=settings, axes=axes)
+
+    command = (site / "bin" / "numscope", "sweep", "project/sweep.yaml", "--out=out", "--jobs=1")
+    assert "mirror" in run(*command, "--plugin", "mine.py", **elsewhere)
+    runs = numscope.open_sweep(tmp_path / "out").runs
+    assert [run.finished for run in runs.values()] == [True, True]
+    recorded = RunFolder(runs["pooling_mirror_seed0"].path).plugins()
+    assert [(record.name, record.sha256) for record in recorded] == [
+        ("pooling", sha256(MIXER)),
+        ("mirror", sha256(CONTROL)),
+    ]
+
+    again = subprocess.run(command, capture_output=True, text=True, **elsewhere)
+    assert again.returncode == 2 and "needs the control 'mirror' from the plugin 'mine.py'" in again.stderr
+
+
+def test_importing_numscope_loads_no_heavy_package():
+    loaded = run(sys.executable, "-c", "import sys, numscope; print(*sys.modules)").split()
+    assert not {"numpy", "pandas", "torch", "rich", "yaml", "matplotlib"} & set(loaded)
+
+
+def test_importing_the_scripts_does_not_hide_the_functions_of_their_names():
+    code = "import numscope.train, numscope.probe; from numscope import train, probe; print(train, probe)"
+    assert run(sys.executable, "-c", code).count("<function") == 2
 
 
 @pytest.mark.parametrize("script", ["train.py", "probe.py"])

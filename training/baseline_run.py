@@ -2,23 +2,23 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from ..data.baselines import BaselineConfig, embed
 from ..data.tasks import open_task
 from ..data.text import TextTask
-from ..errors import UserError, did_you_mean
+from ..errors import UserError
 from ..experiment.config import BUDGET_KEYS, Config, flatten
-from ..experiment.config_files import find_config, load_config, parsed, read_yaml
+from ..experiment.config_files import find_config, load_config, read_section, read_yaml
 from ..experiment.environment import describe_environment
 from ..experiment.resumable import check_resumable
 from ..experiment.run_folder import Row, RunFolder, Status
+from ..plugins import PluginRecord
 from ..probes import probe_embeddings
 
 STEP = 1
-OWN_KEYS = tuple(f"baseline.{field.name}" for field in fields(BaselineConfig))
 DATA_KEYS = ("task", "store", "perturbation", "context")
 
 logger = logging.getLogger(__name__)
@@ -29,15 +29,13 @@ def load_baseline(sources: Sequence[str | Path], overrides: Mapping[str, Any]) -
     values: dict[str, Any] = {}
     for layer in [*(read_yaml(find_config(source)) for source in sources), overrides]:
         values |= flatten(layer)
-    own = {key: values.pop(key) for key in list(values) if key.partition(".")[0] == "baseline"}
-    if unknown := [key for key in own if key not in OWN_KEYS]:
-        raise UserError(f"There is no key {unknown[0]}.{did_you_mean(unknown[0], OWN_KEYS)}")
-    if (method := own.pop("baseline.method", None)) is None:
+    own = {key.removeprefix("baseline."): values.pop(key) for key in list(values) if key.startswith("baseline.")}
+    if own.get("method") is None:
         raise UserError("Choose a baseline with --method: frequency, ppmi or word2vec.")
-    sizes = {key.partition(".")[2]: parsed(key, value, int) for key, value in own.items() if value is not None}
+    baseline = read_section(BaselineConfig, own, "baseline.")
     unused = {*BUDGET_KEYS, "model.kv_heads"}  # a baseline must not be refused over them
     config = load_config([], {key: value for key, value in values.items() if key not in unused})
-    return config, BaselineConfig(method, **sizes)
+    return config, baseline
 
 
 def run_baseline(config: Config, baseline: BaselineConfig, out: str | Path) -> Row:
@@ -60,13 +58,16 @@ def run_baseline(config: Config, baseline: BaselineConfig, out: str | Path) -> R
         if folder.status() == Status("finished") and folder.metrics() and folder.embeddings():
             logger.info("%s is finished already.", folder.path)
         else:
-            _write(folder, settings, task, baseline)
+            controls = [record for record in config.plugins() if record.kind == "control"]
+            _write(folder, settings, task, baseline, controls)
         if not folder.report_file.exists():
             logger.info("Finished. The report is %s", write_run_report(folder))
     return folder.metrics()[-1]
 
 
-def _write(folder: RunFolder, settings: dict[str, Any], task: TextTask, baseline: BaselineConfig) -> None:
+def _write(
+    folder: RunFolder, settings: dict[str, Any], task: TextTask, baseline: BaselineConfig, plugins: list[PluginRecord]
+) -> None:
     info = {
         "kind": "baseline",
         "method": baseline.method,
@@ -76,7 +77,7 @@ def _write(folder: RunFolder, settings: dict[str, Any], task: TextTask, baseline
         "planted": task.planted,
         "number_counts": task.number_counts,
     }
-    folder.describe(settings, describe_environment() | info)
+    folder.describe(settings, describe_environment(plugins) | info)
     folder.rewind(STEP - 1)
     folder.report_file.unlink(missing_ok=True)
     folder.set_status(Status("running"))

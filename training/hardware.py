@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 import warnings
 from dataclasses import dataclass
 from datetime import timedelta
@@ -115,6 +116,8 @@ def _launcher(config: TrainConfig) -> ClusterEnvironment:
         raise UserError(
             f"train.nodes is {config.nodes}: start the run with srun or torchrun, one task for each device."
         )
+    elif ranks > 1 and hasattr(sys, "ps1"):
+        raise UserError(f"train.devices is {ranks}, and a notebook cannot start several ranks. Use `numscope train`.")
     else:
         return LightningEnvironment()
     if environment.world_size() != ranks:

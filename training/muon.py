@@ -48,7 +48,8 @@ class Muon(torch.optim.Optimizer):
         for group in self.param_groups:
             by_shape = defaultdict(list)
             for W in group["params"]:
-                by_shape[W.shape].append(W)
+                if W.grad is not None:
+                    by_shape[W.shape].append(W)
             for Ws in by_shape.values():
                 self._update(Ws, group["lr"], group["momentum"], group["weight_decay"])
         return loss

@@ -40,6 +40,7 @@ class Recorder:
         """The latest probe, in a few words."""
         self.last_probe: EmbeddingProbe | None = None
         """That of the last step, with what frequency alone gives, so that the report need not repeat it."""
+        self._plugins = config.plugins()
         self._saver = ThreadPoolExecutor(1, thread_name_prefix="saver")
         self._logger = ThreadPoolExecutor(1, thread_name_prefix="logger")
         self._failures: dict[ThreadPoolExecutor, Exception] = {}
@@ -155,6 +156,7 @@ class Recorder:
             config=self.config.to_dict(),
             number_ids=list(self.task.vocabulary.number_ids),
             number_counts=self.task.number_counts,
+            plugins=self._plugins,
         )
         prune(self.folder, self.config.checkpoint)
 

@@ -22,6 +22,7 @@ from ..experiment.run_folder import RunFolder, Status
 from ..models import kernels
 from ..models.architectures import TOLERANCE, size_error
 from ..models.language_model import LanguageModel
+from ..plugins import warn_of_changed_plugins
 from ..probes.results import EmbeddingProbe
 from ..probes.table import MIN_ROWS
 from ..signals import noting_signals
@@ -106,7 +107,7 @@ def _describe(
     resume: Checkpoint | None,
 ) -> dict[str, Any]:
     """Say what is about to run, to the user and in run.json, and forget what came after the checkpoint."""
-    start = describe_environment() | {"kernels": kernels_in_use}
+    start = describe_environment(config.plugins()) | {"kernels": kernels_in_use}
     start["hardware"] |= hardware.describe()
     parameters = model.parameter_count()
     if folder.exists():
@@ -138,6 +139,7 @@ def _describe(
         logger.warning(f"Only {numbers} numbers are single tokens, and a probe needs {MIN_ROWS}: none will be made.")
     if resume:
         logger.info(f"Resuming from step {resume.step:,}.")
+        warn_of_changed_plugins(resume.plugins, resume.path)
     if isinstance(task, TextTask) and (epochs := config.steps / task.steps_per_epoch) > 1:
         logger.warning(f"This budget repeats the data: it reads the store's training text {epochs:.3g} times.")
     return info

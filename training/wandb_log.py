@@ -19,11 +19,14 @@ from urllib.parse import urlsplit
 import numpy as np
 
 from ..errors import in_a_line
-from ..experiment.config import Config
+from ..experiment.config import Config, base_of
+from ..experiment.run import headline_periods
 from ..experiment.run_folder import Row, RunFolder
 from ..probes import EmbeddingProbe, PeriodProbe, fourier
+from ..probes.results import metric_key
 from ..probes.table import Table
 
+HEADLINE = "0_headline"  # W&B sorts a run's sections by name
 PATIENCE_SECONDS = 60
 HURRIED_SECONDS = 10  # SLURM kills a job 30 after its SIGTERM, and it must requeue itself before that
 
@@ -35,6 +38,7 @@ class WandbLog:
         """`run_id` stays the same over resumes, which makes them one run in W&B."""
         self._folder, self._run, self._patience = folder, None, PATIENCE_SECONDS
         self._periods, self._sent_step = periods, -1
+        self._headline_keys = _headline_keys(config)
         mode = config.wandb.mode if config.wandb.mode != "auto" else os.environ.get("WANDB_MODE", "auto")
         if mode != "disabled":
             self._attempt("start", lambda: self._start(config, run_id, mode))
@@ -60,9 +64,16 @@ class WandbLog:
         self._patience = HURRIED_SECONDS
 
     def finish(self, succeeded: bool) -> None:
+        """Close the run in W&B. One that succeeded also gets its final values, as `final/...` in the summary."""
         if run := self._run:
             offline = run.offline
-            if self._attempt("finish", lambda: run.finish(exit_code=0 if succeeded else 1)) and offline:
+
+            def close() -> None:
+                if succeeded:
+                    run.summary.update(self._headline(self._folder.metrics()[-1], "final"))
+                run.finish(exit_code=0 if succeeded else 1)
+
+            if self._attempt("finish", close) and offline:
                 folder = shlex.quote(str(self._folder.path / "wandb"))
                 logger.info("To see this run in W&B: wandb login && wandb sync %s/offline-run-*", folder)
 
@@ -107,7 +118,11 @@ class WandbLog:
         file = self._folder.embeddings_at(row["step"])
         if self._periods and any(key.startswith("probe/") for key in row) and file.exists():
             row = row | {"probe/spectrum": _spectrum_picture(file, self._periods)}
-        self._run.log(row)
+        self._run.log(row | self._headline(row, HEADLINE))
+
+    def _headline(self, row: Row, section: str) -> Row:
+        """Return a copy of the row's main metrics, under shorter names in this section."""
+        return {f"{section}/{name}": row[key] for name, key in self._headline_keys.items() if key in row}
 
     def _attempt(self, what: str, action: Callable[[], None]) -> bool:
         """Give up on an action that raises or hangs, as W&B's do when its helper process or the network dies."""
@@ -128,6 +143,14 @@ class WandbLog:
         if failures:
             logger.warning("W&B could not %s (%s). %s has every row.", what, failures[0], self._folder.metrics_file)
         return not failures
+
+
+def _headline_keys(config: Config) -> dict[str, str]:
+    """Return the key in metrics.jsonl of each main metric, by its name in W&B's first section."""
+    keys = {"train_loss": "train/loss", "held_out_loss": "held_out/loss", "exact_match": "held_out/exact_match"}
+    for period in headline_periods(base_of(config.to_dict())):
+        keys |= {f"kappa_mod{period}": metric_key("kappa", period), f"spike_T{period}": metric_key("spike", period)}
+    return keys
 
 
 def _spectrum_picture(file: Path, periods: Sequence[int]) -> Any:

@@ -1,9 +1,11 @@
 import json
+import re
 
 import pytest
 
 from numscope.cli import main
 from numscope.errors import UserError
+from numscope.experiment.config import DEFAULTS
 from numscope.experiment.config_files import BUNDLED, load_config
 
 TEXT = "# résumé\nmodel:\n  arch: gdn\noptim:\n  lr: 3e-4\ntrain:\n  tokens: 1e6\nwandb:\n  # name: x\n"
@@ -82,6 +84,14 @@ def test_a_bad_file_is_named_with_its_fault(tmp_path, content, message):
     (tmp_path / "c.yaml").write_bytes(content)
     with pytest.raises(UserError, match=message):
         load_config([tmp_path / "c.yaml"])
+
+
+@pytest.mark.parametrize("command", ["train", "baseline"])
+def test_help_sets_every_key_apart_from_its_description(command, capsys):
+    with pytest.raises(SystemExit):
+        main([command, "--help"])
+    listed = re.findall(r"^  --(\S+) {2,}[A-Za-z]", capsys.readouterr().out.partition("config keys")[2], re.MULTILINE)
+    assert listed == list(DEFAULTS) if command == "train" else "baseline.vocabulary" in listed
 
 
 def test_every_bundled_config_loads():

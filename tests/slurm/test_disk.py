@@ -102,7 +102,7 @@ def test_runs_that_are_under_way_count_and_those_left_for_later_do_not(leave_fre
     first = agenda()
     first.folder.path.mkdir()
     command = [*COMMAND, "--slurm", "--only", "seed1"]
-    with first.folder.keeping_alive(first.add_job("local", "code/abc", first.todo[:1])):
+    with first.folder.job_lock(first.add_job("local", "code/abc", first.todo[:1])).held():
         assert main(command) == 2
     assert main(command) == 0
 

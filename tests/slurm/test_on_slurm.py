@@ -11,6 +11,7 @@ from numscope.experiment.run_folder import RunFolder
 from numscope.slurm.cluster import EXAMPLE
 from numscope.slurm.code_snapshot import freeze
 from numscope.slurm.job_errors import START_MARK
+from support.plugin_files import CONTROL, MIXER, sha256
 from support.private_slurm import private_slurm
 from support.stores import sample_texts, write_jsonl
 from support.sweeps import ADDITION, HOSTILE, NUMSCOPE, TINY, finish, wait_for, write_yaml
@@ -131,6 +132,38 @@ def test_a_signalled_run_is_requeued_while_a_cancelled_and_a_failed_one_wait_for
     assert len(runs["signalled"].info()["resumes"]) == 1
     assert "3 of 3 runs finished" in (out / "report" / "report.html").read_text()
     assert "Nothing to submit" in slurm.run(*sweep_command(out), cwd=tmp_path)
+
+
+def test_frozen_plugins_reach_every_job_rank_and_pack_and_survive_a_requeue(slurm, tmp_path):
+    out, steps = tmp_path / "out", 300
+    (mixer := tmp_path / "my $(touch pwned) mixer.py").write_text(MIXER)
+    (control := tmp_path / "control.py").write_text(CONTROL)
+    write_jsonl(tmp_path / "text.jsonl", sample_texts(300))
+    write_yaml(
+        tmp_path / "sweep.yaml",
+        plugins=mixer.name,
+        prepare={"inputs": "text.jsonl", "vocab": 1200},
+        set=TINY | {"model.arch": "pooling", "data.perturbation": "mirror"},
+        axes={"job": {"packed": {"train.steps": steps}, "ranks": {"train.steps": 2, "train.devices": 2}}},
+    )
+    setup = ["export MASTER_ADDR=127.0.0.1 GLOO_SOCKET_IFNAME=lo", "until [ -e edited ]; do sleep 0.2; done"]
+    write_yaml(tmp_path / "cluster.yaml", **SMALL_JOBS, pack=2, setup=setup)
+    slurm.run(*sweep_command(out), "--plugin", control, cwd=tmp_path)
+    for file in (mixer, control, tmp_path / "edited"):
+        file.write_text("raise SystemExit('the original was loaded')")
+
+    packed, ranks = (RunFolder(out / "runs" / f"{name}_seed0") for name in ("packed", "ranks"))
+    pack = json.loads((out / "sweep.json").read_text())["jobs"][1]["slurm_id"]
+    wait_for(lambda: packed.status() or not slurm.run("squeue", "--noheader"))
+    slurm.run("scancel", "--signal=USR1", f"{pack}_0")
+    slurm.drain()
+
+    statuses = slurm.status(out)
+    assert [status["state"] for status in statuses.values()] == ["finished"] * 4, statuses
+    assert 0 < packed.info()["resumes"][0]["step"] < steps and ranks.info()["hardware"]["ranks"] == 2
+    for run in (packed, ranks):
+        assert [record.sha256 for record in run.plugins()] == [sha256(MIXER), sha256(CONTROL)]
+    assert not list(tmp_path.rglob("pwned"))
 
 
 def test_a_failed_preparation_leaves_nothing_waiting_and_says_why(slurm, tmp_path):

@@ -114,7 +114,7 @@ def test_a_run_that_left_the_sweep_is_kept_and_not_started(plan, caplog):
 
 def test_runs_of_a_live_local_sweep_are_not_started_twice_and_a_dead_one_blocks_nothing(plan):
     begin(first := plan(seeds=2))
-    with first.folder.keeping_alive(first.add_job("local", "code/abc", first.todo[:1])):
+    with first.folder.job_lock(first.add_job("local", "code/abc", first.todo[:1])).held():
         assert names(plan(seeds=2)) == ["seed1"]
     assert names(plan(seeds=2)) == ["seed0", "seed1"]
 

@@ -1,5 +1,6 @@
 """What a sweep's jobs ask of SLURM. Nothing here reaches it: sbatch is a stand-in that accepts every script."""
 
+import re
 import subprocess
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import yaml
 
 from numscope.cli import main
 from numscope.slurm import submission
+from support.plugin_files import CONTROL, MIXER, unload_plugin_files
 from support.sweeps import ADDITION, TINY, write_yaml
 
 FOUR_GPUS = {"gpus": 4, "gpu_type": "h100"}
@@ -87,3 +89,17 @@ def test_an_option_that_asks_for_other_gpus_than_a_run_uses_is_refused(capsys):
     assert sweep({"gpus": 4, "options": ["--gres=gpu:4"]}, "--slurm", "--train.devices", "8") == 2
     assert "uses 8 GPU(s) a node, and the cluster file's option --gres=gpu:4" in capsys.readouterr().err
     assert not Path("out").exists()
+
+
+def test_every_job_loads_the_frozen_copy_of_each_plugin(request):
+    request.addfinalizer(unload_plugin_files)
+    Path("mixer.py").write_text(MIXER)
+    Path("control.py").write_text(CONTROL)
+    Path("text.txt").write_text("1 2 3")
+    keys = {"plugins": ["mixer.py"], "prepare": {"inputs": "text.txt"}, "set": TINY | {"model.arch": "pooling"}}
+    assert sweep({"pack": 2}, "--slurm", "--plugin", "control.py", axes={"train.devices": [1, 2]}, **keys) == 0
+    scripts = sorted(Path("out/jobs").glob("*/job.sbatch"))
+    assert [script.parent.name for script in scripts] == ["1-prepare", "2-train", "3-train", "4-report"]
+    for text in map(Path.read_text, scripts):
+        assert text.startswith("#!/bin/bash\n")
+        assert [Path("out", file).read_text() for file in re.findall(r"--plugin=(\S+)", text)] == [CONTROL, MIXER]

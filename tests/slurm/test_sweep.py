@@ -100,7 +100,9 @@ def test_no_name_leads_out_of_the_runs_folder(read, tmp_path):
         ({"axes": {"model.arch": ["gdn"]}, "exclude": [{"model.arch": "gdn"}]}, "leaves no run"),
         ({"seeds": [1, 1]}, "given twice"),
         ({"seeds": 0}, "count above 0"),
-        ({"prepare": {"inputs": "a.txt", "vocabs": 5}}, "Did you mean vocab"),
+        ({"prepare": {"inputs": "a.txt", "vocabs": 5}}, "Did you mean prepare.vocab"),
+        ({"axes": {"prepare.vocab": [2000, 4000]}}, "cannot be swept"),
+        ({"plugins": ["absent.py"]}, r"absent\.py does not exist"),
         ({"prepare": {"vocab": 5}}, "needs `inputs`"),
     ],
 )

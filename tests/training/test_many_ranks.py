@@ -10,6 +10,7 @@ import pytest
 from numscope.cli import main
 from numscope.experiment.run_folder import RunFolder
 from support import faults
+from support.plugin_files import MIXER
 from support.training import NUMBERS, command, exit_status, figures, start, wait_for_step, weights
 
 pytestmark = pytest.mark.slow
@@ -55,6 +56,15 @@ def test_two_ranks_match_one(store, one_rank, out, launcher):
     assert done.returncode == 0, done.stderr.decode()
     assert RunFolder(out).info()["hardware"]["ranks"] == 2
     assert_matches_to_rounding(out, one_rank)
+
+
+def test_the_ranks_that_lightning_starts_load_the_plugin_and_only_the_first_prints(store, out, tmp_path):
+    (plugin := tmp_path / "mine.py").write_text(MIXER)
+    arguments = [*command(store, out, train__devices=2, model__arch="pooling"), "--plugin", plugin]
+    done = subprocess.run([sys.executable, "-m", "numscope", *arguments], capture_output=True, text=True, timeout=400)
+    assert done.returncode == 0, done.stderr
+    assert RunFolder(out).info()["hardware"]["ranks"] == 2
+    assert done.stdout.count("report.html") == 1
 
 
 def test_a_signal_to_one_rank_stops_both_and_the_run_resumes_on_one(store, one_rank, out, tmp_path):

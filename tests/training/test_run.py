@@ -64,6 +64,14 @@ def test_wandb_gets_every_row_against_tokens_and_probe_py_repeats_the_last(out, 
     rows = RunFolder(out).metrics()
     assert config["model"]["width"] == 32 and [row["step"] for row in rows] == [0, 1, 2, 3]
     assert [{key: got[key] for key in row} for got, row in zip(sent, rows, strict=True)] == rows
+    headline = {key.removeprefix("0_headline/"): value for key, value in sent[-1].items() if key.startswith("0_")}
+    expected = {f"kappa_mod{T}": rows[-1][f"probe/kappa/mod{T}"] for T in (2, 5, 10)}
+    expected |= {f"spike_T{T}": rows[-1][f"probe/spike/T{T}"] for T in (2, 5, 10)}
+    expected |= {"train_loss": rows[-1]["train/loss"], "held_out_loss": rows[-1]["held_out/loss"]}
+    assert headline == expected | {"exact_match": rows[-1]["held_out/exact_match"]}
+    summary = wandb_offline.as_dict(item for r in wandb_offline.records(log) for item in r.summary.update)
+    assert summary.items() >= {f"final/{name}": value for name, value in headline.items()}.items()
+    assert not any("headline" in key for row in rows for key in row)
     assert any(r.metric.glob_name == "*" and r.metric.step_metric == "tokens" for r in wandb_offline.records(log))
     assert (log.parent / "files" / sent[-1]["probe/spectrum.path"]).read_bytes().startswith(b"\x89PNG")
 

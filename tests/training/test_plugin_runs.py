@@ -1,0 +1,155 @@
+"""A run whose mixer and control come from plugins: what it records, and what works without them."""
+
+import json
+import shutil
+import sys
+
+import pytest
+import torch
+
+import numscope
+from numscope import plugins
+from numscope.cli import main
+from numscope.data.config import DataConfig
+from numscope.data.tasks import open_task
+from numscope.errors import UserError
+from numscope.experiment.checkpoint import Checkpoint
+from numscope.experiment.run_folder import RunFolder, Status
+from numscope.training.update import as_tensors
+from support.plugin_files import CONTROL, MIXER, sha256, unload_plugin_files
+from support.training import assert_identical, command, figures, tiny_store
+
+KEYS = {"model__arch": "pooling", "data__perturbation": "mirror+context-8", "log__probe_every_steps": 12}
+
+
+@pytest.fixture(autouse=True)
+def _forget_plugins():
+    yield
+    unload_plugin_files()
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    return tiny_store(tmp_path_factory.mktemp("stores") / "probed", numbers=20)
+
+
+@pytest.fixture(scope="module")
+def plugin(tmp_path_factory):
+    (file := tmp_path_factory.mktemp("plugin") / "mine.py").write_text(MIXER + CONTROL)
+    return file
+
+
+@pytest.fixture(scope="module")
+def finished(store, plugin, tmp_path_factory):
+    out = tmp_path_factory.mktemp("finished") / "run"
+    assert main([*command(store, out, **KEYS), "--plugin", str(plugin)]) == 0
+    unload_plugin_files()
+    return out
+
+
+@pytest.fixture
+def stopped(finished, out):
+    run = RunFolder(shutil.copytree(finished, out))
+    (run.checkpoints / "step-12.safetensors").unlink()
+    run.set_status(Status("stopped"))
+    return out
+
+
+def test_the_run_and_each_of_its_checkpoints_record_the_plugin(finished):
+    origin = {"file": "mine.py", "sha256": sha256(MIXER + CONTROL), "module": None}
+    expected = [{"kind": "mixer", "name": "pooling", **origin}, {"kind": "control", "name": "mirror", **origin}]
+    assert RunFolder(finished).info()["plugins"] == expected
+    for name in ("step-12.safetensors", "step-0.weights.safetensors"):
+        assert list(map(vars, Checkpoint.open(finished / "checkpoints" / name).plugins)) == expected
+
+
+def test_a_run_of_built_in_parts_records_no_plugin_though_one_is_loaded(store, plugin, out):
+    arguments = command(store, out, train__steps=1, data__perturbation="unigram")
+    assert main([*arguments, "--plugin", str(plugin)]) == 0
+    assert "plugins" not in RunFolder(out).info()
+
+
+def test_metrics_embeddings_probes_and_reports_need_no_plugin(finished, tmp_path, capsys):
+    run = numscope.open_run(finished)
+    assert run.metrics()["step"].max() == 12 and run.embeddings().shape == (20, 32)
+    for source in (finished, finished / "checkpoints" / "step-12.safetensors"):
+        assert main(["probe", str(source), "--json", "--out", str(tmp_path / source.stem)]) == 0
+        assert json.loads(capsys.readouterr().out)["periods"]["2"]["kappa"] == figures(finished)[-1]["probe/kappa/mod2"]
+    assert main(["report", str(finished), "--out", str(tmp_path / "report")]) == 0
+    assert "pooling" in capsys.readouterr().out and "pooling" not in plugins.MIXERS
+
+
+def test_resuming_without_the_plugin_names_it_and_never_loads_a_file_of_that_name(store, stopped, monkeypatch, capsys):
+    (stopped / "mine.py").write_text(MIXER + CONTROL)
+    monkeypatch.chdir(stopped)
+    assert main(command(store, stopped, **KEYS)) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "needs the mixer 'pooling' from the plugin 'mine.py'" in line and "--plugin FILE" in line
+
+
+def test_a_moved_plugin_resumes_the_run_exactly_and_without_a_warning(store, plugin, finished, stopped, capsys):
+    moved = shutil.copy(plugin, stopped.with_name("renamed.py"))
+    assert main([*command(store, stopped, **KEYS), f"--plugin={moved}"]) == 0
+    assert "has changed" not in capsys.readouterr().err
+    assert_identical(stopped, finished)
+
+
+def test_resuming_with_an_edited_plugin_warns_and_records_both_versions(store, stopped, capsys):
+    (edited := stopped.with_name("mine.py")).write_text(source := MIXER + CONTROL.replace("[::-1]", ""))
+    assert main([*command(store, stopped, **KEYS), f"--plugin={edited}"]) == 0
+    assert "WARNING: The code of the control 'mirror' has changed" in capsys.readouterr().err
+    info = RunFolder(stopped).info()
+    hashes = [start["plugins"][0]["sha256"] for start in (info, *info["resumes"])]
+    assert hashes == [sha256(MIXER + CONTROL), sha256(source)]
+
+
+def test_the_model_needs_its_mixer_and_then_gives_the_logged_loss(store, plugin, finished):
+    run = numscope.open_run(finished)
+    with pytest.raises(UserError, match=r"needs the mixer 'pooling'.*numscope\.load_plugin"):
+        run.model()
+    numscope.load_plugin(plugin)
+    task = open_task(DataConfig(store=str(store), context=16, perturbation=KEYS["data__perturbation"]), rows=1, seed=0)
+    state, model = torch.get_rng_state(), run.model()
+    losses, _ = model.scores(*as_tensors(task.held_out(8)["held_out"]))
+    assert losses.mean().item() == pytest.approx(figures(finished)[-1]["held_out/loss"], rel=1e-6)
+    assert torch.equal(state, torch.get_rng_state())
+
+
+def test_a_plugin_that_builds_other_layers_now_is_blamed(finished, tmp_path):
+    (edited := tmp_path / "mine.py").write_text(MIXER.replace("self.v", "self.value"))
+    numscope.load_plugin(edited)
+    with pytest.raises(UserError, match="does not fit the model that the plugin now builds"):
+        numscope.open_run(finished).model()
+
+
+def test_an_installed_plugin_needs_no_flag_and_is_recorded_by_its_module(store, out, tmp_path, monkeypatch, request):
+    (metadata := tmp_path / "lab-1.0.dist-info").mkdir()
+    (metadata / "METADATA").write_text("Name: lab\nVersion: 1.0\n")
+    (metadata / "entry_points.txt").write_text("[numscope.plugins]\nlab = lab_mixers\n")
+    (tmp_path / "lab_mixers.py").write_text(MIXER + CONTROL)
+    monkeypatch.syspath_prepend(tmp_path)
+    plugins.load_installed.cache_clear()
+    request.addfinalizer(lambda: (plugins.unload("lab_mixers"), sys.modules.pop("lab_mixers", None)))
+
+    assert main(command(store, out, train__steps=1, **KEYS)) == 0
+    assert {(r.module, r.sha256) for r in RunFolder(out).plugins()} == {("lab_mixers", sha256(MIXER + CONTROL))}
+    plugins.unload("lab_mixers")
+    with pytest.raises(UserError, match=r"from the module 'lab_mixers'\. Install its package"):
+        numscope.open_run(out).model()
+
+
+def test_a_plugin_that_fails_registers_nothing_and_loads_once_it_is_mended(tmp_path):
+    (file := tmp_path / "mine.py").write_text(CONTROL + "1 / 0\n")
+    with pytest.raises(UserError, match="line 8, failed: ZeroDivisionError"):
+        numscope.load_plugin(file)
+    assert "mirror" not in plugins.CONTROLS and not plugins.LOADED
+    file.write_text(CONTROL)
+    numscope.load_plugin(file)
+    assert plugins.CONTROLS.record("mirror").sha256 == sha256(CONTROL)
+
+
+def test_a_plugin_that_gives_a_built_in_function_a_new_name_is_still_a_plugin(tmp_path):
+    source = "import numscope\nfrom numscope.models import lstm\nnumscope.mixer('alias')(lstm.blocks)\n"
+    (file := tmp_path / "mine.py").write_text(source)
+    numscope.load_plugin(file)
+    assert plugins.MIXERS.record("alias").file == "mine.py" and plugins.MIXERS.record("lstm") is None
