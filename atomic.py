@@ -1,4 +1,4 @@
-"""Writing a file so that a reader, or a crash, meets the whole old one or the whole new one."""
+"""Atomic file writes: a reader or a crash finds the old file or the new one, and never a part."""
 
 import json
 import os
@@ -12,7 +12,7 @@ PARTIAL = ".partial"
 
 @contextmanager
 def replacing(target: Path) -> Iterator[Path]:
-    """Yield a path to write. It lies beside `target`, since a rename is atomic only within a file system."""
+    """Yield a temporary path beside `target`, and rename it to `target` if the block succeeds."""
     partial = target.with_name(f".{target.name}.{os.getpid()}{PARTIAL}")
     try:
         yield partial
@@ -33,6 +33,7 @@ def write_json(target: Path, document: Any) -> None:
 
 
 def sync(path: Path) -> None:
+    """Flush a file or a folder to the disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

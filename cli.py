@@ -1,4 +1,4 @@
-"""The `numscope` command: finds the subcommand, and turns failures into messages and exit statuses."""
+"""The `numscope` command. It loads plugins, calls a subcommand, and turns errors into messages and exit statuses."""
 
 import importlib
 import io

@@ -73,7 +73,8 @@ def add_flags(parser: ArgumentParser, options: type[Any], title: str) -> None:
 def field_help(options: type[Any], prefix: str = "") -> dict[str, str]:
     """Return each field's description from a dataclass's docstring. Nested dataclasses give dotted keys."""
     params = parse(options.__doc__ or "", DocstringStyle.GOOGLE).params
-    described, found = {param.arg_name: " ".join((param.description or "").split()) for param in params}, {}
+    described = {param.arg_name: " ".join((param.description or "").split()) for param in params}
+    found: dict[str, str] = {}
     for name, hint in get_type_hints(options).items():
         is_section = isinstance(hint, type) and is_dataclass(hint)
         found |= field_help(hint, f"{prefix}{name}.") if is_section else {prefix + name: described.get(name, "")}
@@ -93,6 +94,7 @@ def departures(options: Any) -> dict[str, Any]:
 
 
 def flag_of(name: str) -> str:
+    """Return the flag for a field's name: `skip_bad` becomes `--skip-bad`."""
     return "--" + name.replace("_", "-")
 
 

@@ -1,4 +1,4 @@
-"""Signals that ask a run to stop. A handler only takes note; the step ends, and the ranks agree, first."""
+"""Signals that ask a run to stop. The handler only sets a flag, so that all ranks finish the step and save."""
 
 import signal
 import threading
@@ -13,7 +13,7 @@ SIGNALS = (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT)
 
 
 class Stopped(NumscopeError):
-    """The run was saved before its end. The exit status is the shell's for that signal, and never 0."""
+    """A signal stopped the run, which was saved. The exit status is the shell's for that signal."""
 
     def __init__(self, by: signal.Signals, step: int, steps: int) -> None:
         super().__init__(f"Stopped by {by.name} at step {step:,} of {steps:,}, and saved. The same command resumes.")
@@ -23,6 +23,8 @@ class Stopped(NumscopeError):
 
 @dataclass
 class StopRequest:
+    """The last stop signal that this process received, or 0."""
+
     signal_number: int = 0
 
     def note(self, number: int, frame: FrameType | None) -> None:
@@ -32,7 +34,8 @@ class StopRequest:
 
 
 @contextmanager
-def noting_signals() -> Iterator[StopRequest]:
+def catching_signals() -> Iterator[StopRequest]:
+    """Record stop signals during the block. Outside the main thread, Python allows no handlers."""
     request = StopRequest()
     allowed = SIGNALS if threading.current_thread() is threading.main_thread() else ()
     before = {number: signal.signal(number, request.note) for number in allowed}

@@ -1,4 +1,4 @@
-"""What the user sees while work goes on. All of it goes to standard error; results go to standard output."""
+"""Progress bars and log messages. They go to standard error, so that standard output holds only results."""
 
 import logging
 import time
@@ -20,12 +20,14 @@ SECONDS_BETWEEN_LINES = 15
 
 
 class Advance(Protocol):
+    """Moves a progress bar on by `amount`, and shows `note` beside it."""
+
     def __call__(self, amount: float = 1, note: str = "") -> None: ...
 
 
 @contextmanager
 def progress(title: str, total: float, done: int = 0) -> Iterator[Advance]:
-    """Yield `advance(amount, note)`. A terminal gets a bar; a log file gets a line now and then."""
+    """Yield `advance(amount, note)`. A terminal gets a bar; a log file or a notebook gets a line now and then."""
     columns = (
         TextColumn("{task.description}", markup=False),
         BarColumn(),

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from ..experiment.run import SavedRun
-    from ..experiment.sweep_folder import Record
+    from ..experiment.sweep_folder import SweepRecord
     from ..models.language_model import LanguageModel
 
 
@@ -100,7 +100,7 @@ class Sweep:
             rows += [{"run": name, **swept, **row} for row in saved.rows]
         return pd.DataFrame(rows, columns=None if rows else ["run", *record.swept_columns, "step", "tokens"])
 
-    def _read(self) -> Record:
+    def _read(self) -> SweepRecord:
         from ..experiment.sweep_folder import SweepFolder
 
         if not (folder := SweepFolder(self.path)).file.is_file():

@@ -28,25 +28,25 @@ def main(arguments: list[str]) -> None:
     from ..experiment.run import headline_periods
     from ..slurm.status import SweepStatus
 
-    survey = SweepStatus.of(options.folder)
-    runs, jobs = survey.runs(), survey.side_jobs()
+    sweep = SweepStatus.of(options.folder)
+    runs, jobs = sweep.runs(), sweep.side_jobs()
     counts = Counter(run.state for run in runs)
     if options.json:
-        standings = {"runs": [asdict(run) for run in runs], "jobs": [asdict(job) for job in jobs]}
-        print_json({"name": survey.record.name, "counts": counts, **standings})
+        statuses = {"runs": [asdict(run) for run in runs], "jobs": [asdict(job) for job in jobs]}
+        print_json({"name": sweep.record.name, "counts": counts, **statuses})
         return
-    bases = {base_of(entry.config) for entry in survey.record.runs}
+    bases = {base_of(entry.config) for entry in sweep.record.runs}
     periods = sorted({period for base in bases for period in headline_periods(base)})
     _print_table([*runs, *jobs], [*map(str, periods)])
-    print(f"\n{printable(survey.record.name)}: {', '.join(f'{count} {state}' for state, count in counts.items())}.")
+    print(f"\n{printable(sweep.record.name)}: {', '.join(f'{count} {state}' for state, count in counts.items())}.")
     if any(run.state in ("failed", "stopped", "cancelled", "not started") for run in runs):
         print("The same `numscope sweep` command starts what is neither finished nor under way.")
 
 
-def _print_table(standings: "list[RunStatus]", periods: list[str]) -> None:
-    """A cause gets a line of its own, so that it is whole and the columns stay narrow."""
+def _print_table(statuses: "list[RunStatus]", periods: list[str]) -> None:
+    """Print a row for each run. A failure's cause gets a line of its own, so that the columns stay narrow."""
     header = ["run", "state", "step", *(f"κ {period}" for period in periods), "exact match", "job"]
-    lines = [_cells(standing, periods) for standing in standings]
+    lines = [_cells(status, periods) for status in statuses]
     filled = [column for column in range(len(header)) if column < 3 or any(line[column] for line in lines)]
     rows = [[line[column] for column in filled] for line in (header, *lines)]
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
@@ -61,20 +61,20 @@ def _print_table(standings: "list[RunStatus]", periods: list[str]) -> None:
         stdout.print(line, soft_wrap=True)
 
     show(rows[0], "bold")
-    for standing, cells in zip(standings, rows[1:], strict=True):
+    for status, cells in zip(statuses, rows[1:], strict=True):
         show(cells)
-        if standing.cause and not standing.is_under_way:
-            log = f" Log: {standing.log}" if standing.log and standing.state == "failed" else ""
-            stdout.print(printable(f"    {standing.cause}{log}"), style="dim", soft_wrap=True)
+        if status.cause and not status.is_active:
+            log = f" Log: {status.log}" if status.log and status.state == "failed" else ""
+            stdout.print(printable(f"    {status.cause}{log}"), style="dim", soft_wrap=True)
 
 
-def _cells(standing: "RunStatus", periods: list[str]) -> list[str]:
-    waiting_for = f" ({standing.cause})" if standing.is_under_way and standing.cause else ""
+def _cells(status: "RunStatus", periods: list[str]) -> list[str]:
+    waiting_for = f" ({status.cause})" if status.is_active and status.cause else ""
     return [
-        printable(standing.name),
-        printable(standing.state + waiting_for),
-        f"{standing.step:,} of {standing.steps:,}" if standing.steps else "",
-        *(str(round(standing.kappa[period])) if period in standing.kappa else "" for period in periods),
-        "" if standing.exact_match is None else f"{standing.exact_match:.1%}",
-        standing.job or "",
+        printable(status.name),
+        printable(status.state + waiting_for),
+        f"{status.step:,} of {status.steps:,}" if status.steps else "",
+        *(str(round(status.kappa[period])) if period in status.kappa else "" for period in periods),
+        "" if status.exact_match is None else f"{status.exact_match:.1%}",
+        status.job or "",
     ]

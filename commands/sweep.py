@@ -32,11 +32,11 @@ def main(arguments: list[str]) -> None:
 
 def _sweep(options: argparse.Namespace, overrides: dict[str, str], out: Path) -> None:
     from ..slurm.cluster import Cluster
-    from ..slurm.local import run_here
+    from ..slurm.local import run_locally
     from ..slurm.submission import dry_run, submit
     from ..slurm.sweep import SweepSpec
 
-    status = f"`numscope status {shlex.quote(str(out))}`"
+    status_command = f"`numscope status {shlex.quote(str(out))}`"
     sweep = replace(SweepSpec.read(options.sweep, out, overrides), only=options.only or ())
     if options.dry_run:
         print(*dry_run(sweep, out, Cluster.find(options.cluster, required=False)), sep="\n")
@@ -44,13 +44,13 @@ def _sweep(options: argparse.Namespace, overrides: dict[str, str], out: Path) ->
         jobs = submit(sweep, out, Cluster.find(options.cluster, required=True))
         for job in jobs:
             print(f"Submitted job {job.slurm_id} to {job.kind}" + (f" {len(job.runs)} run(s)." if job.runs else "."))
-        print("Nothing to submit. " * (not jobs) + f"{status} shows the runs.")
+        print("Nothing to submit. " * (not jobs) + f"{status_command} shows the runs.")
     else:
-        standings = run_here(sweep, out, options.jobs)
-        if any(standing.kappa or standing.exact_match is not None for standing in standings):
+        statuses = run_locally(sweep, out, options.jobs)
+        if any(status.kappa or status.exact_match is not None for status in statuses):
             report.main([str(out.absolute())])
-        if left := sum(standing.state != "finished" for standing in standings):
-            raise NumscopeError(f"{left} of {len(standings)} runs are unfinished. {status} shows why.")
+        if left := sum(status.state != "finished" for status in statuses):
+            raise NumscopeError(f"{left} of {len(statuses)} runs are unfinished. {status_command} shows why.")
 
 
 def _parse(arguments: list[str]) -> tuple[argparse.Namespace, dict[str, str]]:

@@ -1,4 +1,4 @@
-"""The folder that a store is prepared in: one writer, enough room, and nothing of the user's overwritten."""
+"""The folder in which a store is prepared: its lock, its free space, and the clean-up after a failure."""
 
 import errno
 import shutil
@@ -18,7 +18,7 @@ BYTES_A_TOKEN = 4.5
 
 
 def check_room(out: Path, sources: list[CorpusFile], vocab: int | None, downloads: bool) -> None:
-    """Refuse if the staged tokens and the store, both guessed from the files' sizes, cannot fit."""
+    """Raise if the disk cannot hold the staged tokens and the store, both estimated from the files' sizes."""
 
     def expansion(name: str) -> float:
         return 3 if name.lower().endswith(COMPRESSED_SUFFIXES) else 1.7 if format_of(name) == "parquet" else 1
@@ -37,7 +37,7 @@ def check_room(out: Path, sources: list[CorpusFile], vocab: int | None, download
 
 @contextmanager
 def claimed(out: Path) -> Iterator[Path]:
-    """Be the one writer of `out`, and yield the folder for the work. It stays only if worth resuming."""
+    """Lock `out`, and yield a folder for temporary files. After a failure it is kept only if work can resume."""
     work, existed = out / UNFINISHED, out.exists()
     ours = work.exists() or (out / MANIFEST).exists()
     if existed and not ours and (not out.is_dir() or any(out.iterdir())):

@@ -25,13 +25,15 @@ Arrays = Mapping[str, NDArray[Any]]
 
 
 class DamagedCheckpoint(UserError):
+    """A checkpoint is truncated or fails a checksum."""
+
     def __init__(self, path: Path, why: str) -> None:
         super().__init__(f"{path} is damaged: {why}. Use an earlier checkpoint.")
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A checkpoint's header. Its tensors are read, and checked, on demand."""
+    """A checkpoint's header. Its tensors are read and verified on demand."""
 
     path: Path
     step: int
@@ -65,7 +67,7 @@ class Checkpoint:
         require_plugins(self.plugins, self.path)
 
     def arrays(self, prefix: str) -> dict[str, NDArray[Any]]:
-        """The tensors whose names begin with `prefix`, by the rest of their names."""
+        """Return the tensors whose names begin with `prefix`, keyed by the rest of the name."""
         with _opened(self.path) as file:
             found = {name: file.get_tensor(name) for name in self.checksums if name.startswith(prefix)}
         for name, array in found.items():
@@ -74,7 +76,7 @@ class Checkpoint:
         return {name.removeprefix(prefix): array for name, array in found.items()}
 
     def number_embeddings(self) -> NDArray[np.float32]:
-        """[N, width]: row n is the input embedding of the number n."""
+        """Return a [numbers, width] array whose row n is the input embedding of the number n."""
         return self.arrays("model/embedding.")["weight"][self.number_ids]
 
 
@@ -89,7 +91,7 @@ def write_checkpoint(
     number_counts: list[int] | None,
     plugins: Sequence[PluginRecord] = (),
 ) -> None:
-    """Write `arrays`, named `model/...` and `optimizer/...`, or leave whatever was at `path` as it was."""
+    """Write a checkpoint atomically. The names of `arrays` begin with `model/` or `optimizer/`."""
     fields = {
         "step": step,
         "tokens": tokens,
@@ -107,10 +109,11 @@ def write_checkpoint(
         with atomic.replacing(path) as partial:
             save_arrays(partial, arrays, metadata)
     except SafetensorError as error:
-        raise NumscopeError(f"Could not write {path}: {error}. The earlier checkpoints are whole.") from error
+        raise NumscopeError(f"Could not write {path}: {error}. The earlier checkpoints are intact.") from error
 
 
 def save_arrays(path: Path, arrays: Arrays, metadata: dict[str, str]) -> None:
+    """Write a safetensors file with the permissions that any other new file would get."""
     path.touch()
     usual_mode = path.stat().st_mode
     save_file(dict(arrays), path, metadata=metadata)

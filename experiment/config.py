@@ -1,4 +1,4 @@
-"""Every setting of a run. The docstrings here are the text of `numscope train --help`."""
+"""Every setting of a run. The docstrings here are the text of `numscope train --help` and of the manual."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -12,7 +12,7 @@ from ..plugins import CONTROLS, MIXERS, PluginRecord
 
 # Keys, or whole sections, that change a result by rounding at most. A run may resume with other values of them.
 OPERATIONAL = (
-    "data.store",  # what it holds is compared instead, by fingerprint
+    "data.store",  # the store's fingerprint is compared instead
     "data.workers",
     "train.micro_batch",
     "train.accelerator",
@@ -33,11 +33,11 @@ BUDGET_KEYS = frozenset({"train.steps", "train.tokens"})
 
 @dataclass(frozen=True)
 class InitConfig:
-    """What a run takes over from another.
+    """Initial weights taken from another run.
 
     Args:
-        embeddings: A run, a checkpoint or an .npy array, whose number embeddings this run starts from.
-        frozen: Whether training leaves those rows as they are.
+        embeddings: A finished run, a checkpoint or an .npy array, whose number embeddings this run starts with.
+        frozen: Whether the number embeddings from init.embeddings stay fixed during training.
     """
 
     embeddings: str | None = None
@@ -50,19 +50,19 @@ class InitConfig:
 
 @dataclass(frozen=True)
 class OptimConfig:
-    """The optimizer and its schedule.
+    """The optimizer and its learning-rate schedule: a linear warm-up, a plateau and a linear decay.
 
     Args:
-        name: With muon, the hidden matrices get Muon, and the rest AdamW.
+        name: adamw, or muon: Muon for the hidden matrices and AdamW for all other parameters.
         lr: The peak learning rate.
-        muon_lr: Muon's own peak rate; null is `lr`. Its updates are scaled to the size of AdamW's.
-        weight_decay: Decoupled, for the hidden matrices and the embeddings.
-        beta1: AdamW's decay of the first moment.
-        beta2: AdamW's decay of the second moment.
+        muon_lr: The peak learning rate of Muon, whose updates are scaled to the size of AdamW's; null means optim.lr.
+        weight_decay: Decoupled weight decay, applied to the hidden matrices and the embeddings.
+        beta1: The decay rate of AdamW's first moment.
+        beta2: The decay rate of AdamW's second moment.
         momentum: Muon's Nesterov momentum.
-        warmup: The share of the steps over which the rate rises from 0.
-        decay: The share of the steps, at the end, over which it falls to 0.
-        clip: The largest norm of the whole gradient; null clips nothing.
+        warmup: The fraction of all steps, at the start, over which the learning rate rises from 0.
+        decay: The fraction of all steps, at the end, over which the learning rate falls to 0.
+        clip: The global gradient norm to clip to; null turns clipping off.
     """
 
     name: Literal["adamw", "muon"] = "muon"
@@ -87,20 +87,26 @@ class OptimConfig:
 
 @dataclass(frozen=True)
 class TrainConfig:
-    """The budget and the hardware.
+    """The length of training, the batch size and the hardware.
 
     Args:
-        steps: The number of updates. Give this or `tokens`; the one given last counts.
-        tokens: The budget in tokens, rounded up to whole steps.
-        batch: The rows in the global batch, whatever the number of devices.
-        micro_batch: The rows that a device takes at a time; null is as many as fit a GPU, and all on a CPU.
-        accelerator: auto is cuda where there is one.
-        devices: The GPUs, or CPU processes, on each node.
-        nodes: The number of nodes.
-        threads: The CPU threads of each process; null leaves it to torch.
-        precision: Of matrix products. auto is bfloat16 on a GPU that has it, and otherwise float32.
-        kernels: auto uses the fused kernels that run on the GPU, fused insists on them, and plain uses none.
-        compile: Whether torch.compile takes the blocks; null is on a GPU alone.
+        steps: The number of optimizer steps. Give this or train.tokens; the one given last counts.
+        tokens: The number of tokens to train on, rounded up to whole steps.
+        batch: The number of rows in one step, summed over all devices. A row has data.context tokens.
+        micro_batch: The number of rows in one forward pass on one device; gradients accumulate over the passes.
+            null means as many rows as keep a GPU busy and fit, and all of them on a CPU. It is halved if GPU memory
+            runs out.
+        accelerator: auto, cpu or cuda. auto uses a GPU if there is one, and insists on a GPU in a SLURM job that
+            holds one.
+        devices: The number of GPUs, or of CPU processes, on each node.
+        nodes: The number of nodes. More than 1 needs srun or torchrun.
+        threads: The number of CPU threads in each process; null leaves it to torch.
+        precision: auto, bfloat16 or float32: the type of matrix products. auto is bfloat16 on a GPU that supports
+            it, and otherwise float32. The weights are always float32, and the LSTM always computes in float32.
+        kernels: auto, fused or plain. fused insists on the fused GPU kernels of Mamba-2 and Gated DeltaNet, and
+            plain uses PyTorch code instead. auto uses the fused ones where they run, and insists on them in a SLURM
+            job that holds a GPU.
+        compile: Whether to use torch.compile; null means true on a GPU and false on a CPU.
     """
 
     steps: int | None = None
@@ -127,14 +133,17 @@ class TrainConfig:
 
 @dataclass(frozen=True)
 class LogConfig:
-    """What is measured, and when. The last step is always measured.
+    """What is measured during training, and how often. The last step is always measured.
 
     Args:
-        every_steps: Between records of the training loss and the speed.
-        probe_every_steps: Between probes, which come with the held-out scores and the saved embeddings.
-        held_out_rows: The rows of held-out data that are scored, the same ones each time.
-        analyses: Analyses of probe.py, each a name and its flags, such as "layers --periods 10".
-        analyse_every_steps: Between those analyses, from the start on; null is at the last step alone.
+        every_steps: The number of steps between log entries of the training loss and the speed.
+        probe_every_steps: The number of steps between probes. Each one saves and probes the number embeddings, and
+            evaluates the model on held-out data.
+        held_out_rows: The number of held-out rows to evaluate on. They are the same rows each time.
+        analyses: The analyses of `numscope probe` to run during training, each a name and its flags, such as
+            "layers --periods 10".
+        analyse_every_steps: The number of steps between those analyses, from step 0; null runs them only at the
+            last step.
     """
 
     every_steps: int = 10
@@ -154,8 +163,9 @@ class CheckpointConfig:
     """Checkpoints. One is also written at the start, at the end, and when a signal stops the run.
 
     Args:
-        every_steps: Between checkpoints.
-        keep: How many of the latest stay whole. Of the older ones, log-spaced weights stay.
+        every_steps: The number of steps between checkpoints.
+        keep: How many of the latest checkpoints are kept with their optimizer state. Of the older ones, step 0 and
+            the 1st, 2nd, 4th, 8th... keep their weights, and the rest are deleted.
     """
 
     every_steps: int = 500
@@ -167,15 +177,16 @@ class CheckpointConfig:
 
 @dataclass(frozen=True)
 class WandbConfig:
-    """Weights & Biases.
+    """Logging to Weights & Biases.
 
     Args:
-        mode: auto follows WANDB_MODE, and otherwise is online if there is a key and offline if not.
-        project: The project's name; null is WANDB_PROJECT, or numscope.
-        entity: The team; null is your default.
-        group: The group of runs.
-        name: The run's name; null is its folder's.
-        tags: The run's tags.
+        mode: auto, online, offline or disabled. auto follows WANDB_MODE; without that it is online if there is an
+            API key, and otherwise offline.
+        project: The W&B project; null means WANDB_PROJECT, or else numscope.
+        entity: The W&B team; null means your default.
+        group: The W&B group of this run. A sweep puts the seeds of each condition in one group.
+        name: The run's name in W&B; null means the name of its folder.
+        tags: The run's tags in W&B.
     """
 
     mode: Literal["auto", "online", "offline", "disabled"] = "auto"
@@ -188,10 +199,10 @@ class WandbConfig:
 
 @dataclass(frozen=True)
 class Config:
-    """A run.
+    """All the settings of one run.
 
     Args:
-        seed: Decides the initial weights and the order of the data.
+        seed: The seed of the initial weights, the order of the data, and a control's random draws.
     """
 
     seed: int = 0
@@ -203,8 +214,8 @@ class Config:
     log: LogConfig = field(default_factory=LogConfig)
     checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
     wandb: WandbConfig = field(default_factory=WandbConfig)
-    # No setting, and never saved: the old and the new value of each key that came from a bundled config and was
-    # different in an earlier release.
+    # Not a setting, and never saved. For each key that came from a bundled config which an earlier release set
+    # differently, this holds the former and the present value.
     revised: dict[str, tuple[Any, Any]] = field(default_factory=dict, compare=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -217,6 +228,7 @@ class Config:
 
     @property
     def steps(self) -> int:
+        """The number of optimizer steps, whether the budget was given in steps or in tokens."""
         return self.train.steps or -(-(self.train.tokens or 0) // self.tokens_per_step)
 
     def plugins(self) -> list[PluginRecord]:
@@ -229,17 +241,17 @@ class Config:
 
 
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """`{"model": {"arch": "gdn"}}` to `{"model.arch": "gdn"}`."""
+    """Return a nested mapping with dotted keys: `{"model": {"arch": "gdn"}}` becomes `{"model.arch": "gdn"}`."""
     flat: dict[str, Any] = {}
     for key, value in nested.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
     return flat
 
 
-def changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
-    """The old and the new value of each key that differs, and bears on the result.
+def changed_keys(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
+    """Return the old and the new value of each key that differs and that changes the result.
 
-    A key that is newer than a saved config had its default there.
+    A key that a config lacks, because an earlier release saved it, counts as its default.
     """
     old, new = DEFAULTS | flatten(old), DEFAULTS | flatten(new)
     pairs = {key: (old.get(key), new.get(key)) for key in {**old, **new} if not is_operational(key)}
@@ -247,12 +259,13 @@ def changes(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, tuple[A
 
 
 def base_of(config: Mapping[str, Any]) -> int:
-    """That of a run's numbers, from its saved config, nested or by dotted key."""
+    """Return the base in which a run's numbers are written. `config` may be nested or have dotted keys."""
     flat = flatten(config)
     return flat.get("data.addition.base", 10) if flat.get("data.task") == "addition" else 10
 
 
 def is_operational(key: str) -> bool:
+    """Return True if the key does not change the result, other than by rounding."""
     return key in OPERATIONAL or key.partition(".")[0] in OPERATIONAL
 
 
@@ -261,6 +274,7 @@ def _is_count(value: int) -> bool:
 
 
 def _require(section: str, config: object, names: str, wanted: str, holds: Callable[[Any], bool]) -> None:
+    """Raise unless each of the space-separated fields `names` is None or passes the test `holds`."""
     for name in names.split():
         if (value := getattr(config, name)) is not None and not holds(value):
             raise UserError(f"{section}.{name} must be {wanted}, not {value}.")

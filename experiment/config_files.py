@@ -1,4 +1,4 @@
-"""Reading a `Config` from YAML files and flags, with a plain word on whatever is wrong in them."""
+"""Reading settings from YAML files and flags into dataclasses, with a clear error for each mistake."""
 
 import contextlib
 import logging
@@ -18,7 +18,7 @@ from .config import BUDGET_KEYS, DEFAULTS, Config, flatten
 BUNDLED = Path(__file__).parent.parent / "configs"
 FORMER = BUNDLED / "former.yaml"
 PATH_KEYS = ("data.store", "init.embeddings")
-SECTIONS = {key.rpartition(".")[0] for key in DEFAULTS}  # one whose keys are all commented out reads as null
+SECTIONS = {key.rpartition(".")[0] for key in DEFAULTS}  # a section with every key commented out reads as null
 IN_WORDS = {
     int: "a whole number",
     float: "a number",
@@ -34,7 +34,7 @@ logger = logging.getLogger(__name__)
 
 
 def load_config(sources: Sequence[str | Path], overrides: Mapping[str, Any] | None = None) -> Config:
-    """Each source is a YAML file, or a bundled config's name. Later ones win, and `overrides` win over all.
+    """Build a config from YAML files or bundled names. Later ones win, and `overrides` win over all.
 
     `overrides` may be nested, or have dotted keys such as `model.arch`.
     """
@@ -54,12 +54,12 @@ def load_config(sources: Sequence[str | Path], overrides: Mapping[str, Any] | No
 
 
 def build_config(values: Mapping[str, Any]) -> Config:
-    """Make a config from the value of every dotted key, each of the right type already."""
+    """Build a config from a value for every dotted key. The values must have the right types already."""
     return _build(Config, {**values, "revised": {}})
 
 
 def find_config(source: str | Path) -> Path:
-    """A file of the user's comes before a bundled one of the same name."""
+    """Return the path of a config file or a bundled name. The user's file wins over a bundled one."""
     for path in (Path(source), BUNDLED / f"{source}.yaml", BUNDLED / source):
         if path.exists() and not path.is_dir():
             return path
@@ -69,7 +69,7 @@ def find_config(source: str | Path) -> Path:
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
-    """A file's mapping, from UTF-8 or UTF-16."""
+    """Return the mapping in a YAML file, which may be UTF-8 or UTF-16."""
     try:
         content = yaml.load(path.read_bytes(), _StrictLoader)
     except yaml.MarkedYAMLError as error:
@@ -115,7 +115,7 @@ def as_list(given: Any) -> list[Any]:
 
 
 class _StrictLoader(yaml.SafeLoader):
-    """YAML lets a second `model:` replace the first in silence, and the run would not be the one meant."""
+    """A loader that refuses a repeated key. PyYAML would let a second `model:` silently replace the first."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
@@ -133,7 +133,7 @@ def _former_values(path: Path) -> dict[str, Any]:
 
 
 def _fitting_kv_heads(values: Mapping[str, Any], former: Mapping[str, Any]) -> dict[str, int]:
-    """Fall back on a bundled config's former key-value heads, where only those divide the heads asked for."""
+    """Return the bundled config's former `model.kv_heads`, if only that divides `model.heads`."""
     heads, new, old = values["model.heads"], values["model.kv_heads"], former.get("model.kv_heads")
     if not old or heads % old or not heads % new:
         return {}
@@ -142,6 +142,7 @@ def _fitting_kv_heads(values: Mapping[str, Any], former: Mapping[str, Any]) -> d
 
 
 def _checked(key: str, value: Any, where: str) -> Any:
+    """Return a config key's value as its field's type, or raise if the key or the value is wrong."""
     if key not in DEFAULTS:
         raise UserError(f"There is no key {key}{where}.{_suggestion(key)}")
     hint: Any = Config
@@ -151,7 +152,7 @@ def _checked(key: str, value: Any, where: str) -> Any:
 
 
 def parsed(key: str, value: Any, hint: Any, where: str = "") -> Any:
-    """A value from a file or a flag, as the type `hint`."""
+    """Convert a value from a file or a flag to the type `hint`. An error names `key`, and then `where`."""
     from jsonargparse import ArgumentError
 
     kinds = get_args(hint) if isinstance(hint, UnionType) else (hint,)
@@ -175,7 +176,7 @@ def parsed(key: str, value: Any, hint: Any, where: str = "") -> Any:
 
 @cache
 def _parser_of(hint: Any) -> Any:
-    """Values are parsed one by one, so that a complaint can name its key and its file."""
+    """Return a parser for one value. Values are parsed one by one, so that an error can name its file."""
     from jsonargparse import ArgumentParser
 
     parser = ArgumentParser(exit_on_error=False)
@@ -184,6 +185,7 @@ def _parser_of(hint: Any) -> Any:
 
 
 def _suggestion(key: str) -> str:
+    """Return a sentence that helps a user who gave this unknown key."""
     if inside := [known for known in DEFAULTS if known.startswith(f"{key}.")]:
         return f" It is a section: set one of its keys, such as {inside[0]}."
     elsewhere = [known for known in DEFAULTS if known.split(".")[-1] == key.split(".")[-1]]

@@ -1,4 +1,4 @@
-"""Finding the runs under some folders, and what their sweeps planned."""
+"""Finding the runs under some folders, including those that a sweep has planned and not started."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -12,7 +12,7 @@ from .run import SavedRun, distinct_names, name_of
 from .run_folder import RunFolder
 from .sweep_folder import SweepFolder
 
-# What may differ where no sweep says. A key that ends in a dot stands for its whole section.
+# The keys that may differ between runs that no one sweep planned. A final dot stands for a whole section.
 USUAL_AXES = frozenset(
     {
         "seed",
@@ -31,14 +31,14 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class MissingRun:
-    """A run that has no figures to show."""
+    """A run that has no results, because it is missing or unreadable."""
 
     name: str
     state: str
 
     @classmethod
     def unreadable(cls, name: str, error: Exception) -> Self:
-        """One damaged run must not cost a sweep its report."""
+        """Describe a damaged run, so that a report can list it and go on."""
         return cls(name, f"unreadable: {printable(error).rstrip('.')}")
 
     def __str__(self) -> str:
@@ -46,6 +46,7 @@ class MissingRun:
 
 
 def absence_warnings(absent: Sequence[MissingRun]) -> list[str]:
+    """Return a report's warnings about its missing runs."""
     missing = [absence.name for absence in absent if absence.state == "missing"]
     others = [f"{absence}." for absence in absent if absence.state != "missing"]
     return [f"Missing: {listed(missing, most=10)}.", *others] if missing else others
@@ -53,6 +54,8 @@ def absence_warnings(absent: Sequence[MissingRun]) -> list[str]:
 
 @dataclass
 class FoundRuns:
+    """The runs that `find_runs` found, and the names of the sweeps that they belong to."""
+
     title: str
     runs: list[SavedRun] = field(default_factory=list)
     absent: list[MissingRun] = field(default_factory=list)
@@ -62,7 +65,7 @@ class FoundRuns:
 
 
 def find_runs(folders: Sequence[Path]) -> FoundRuns:
-    """Each run once, however often it is named: a sweep's in the order planned, others by name."""
+    """Find each run under the folders once. A sweep's runs come in its own order, and others by name."""
     search = _Search()
     for folder in folders:
         if not folder.is_dir():
@@ -91,6 +94,8 @@ def find_runs(folders: Sequence[Path]) -> FoundRuns:
 
 
 class _Search:
+    """A walk through folders that collects runs and sweeps."""
+
     def __init__(self) -> None:
         self.paths: dict[Path, Path] = {}
         """Each run's path as it was given, by its resolved one."""
@@ -100,7 +105,7 @@ class _Search:
         self._holds_runs: dict[Path, bool] = {}
 
     def visit(self, folder: Path) -> bool:
-        """Whether there is a run, or a planned one, at or below `folder`."""
+        """Collect the runs at or below `folder`, and return True if there is one, started or planned."""
         resolved = folder.resolve()
         if resolved not in self._holds_runs:
             self._holds_runs[resolved] = False  # ends a loop of links
@@ -121,6 +126,7 @@ class _Search:
             return False
 
     def _read_sweep(self, folder: Path) -> bool:
+        """If the folder is a sweep's, collect its planned runs and return True."""
         if not (plan := SweepFolder(folder)).file.is_file():
             return False
         with plan.reading(f"Restore it, or report on {folder / 'runs'}") as sweep:

@@ -1,4 +1,4 @@
-"""What a run's curves say beyond their last point: when κ emerged, and whether it yet might."""
+"""When a run's κ emerged, and whether the run was still learning at its end."""
 
 from ..probes.results import GEOMETRIC_KAPPA, metric_key
 from .run import SavedRun
@@ -14,6 +14,7 @@ UNDECIDED = (
 
 
 def emergence(run: SavedRun) -> int | None:
+    """Return the first probed step from which κ stays at GEOMETRIC_KAPPA or more, or None if there is none."""
     if run.is_baseline:
         return None
     step = None
@@ -23,7 +24,10 @@ def emergence(run: SavedRun) -> int | None:
 
 
 def is_still_learning(run: SavedRun) -> bool:
-    """Measured from the last probe before the last quarter, so that sparse probes err towards yes."""
+    """Return True if the held-out loss fell, or κ rose, noticeably in the last quarter of the run.
+
+    The change is measured from the last probe before that quarter, so sparse probes err towards True.
+    """
     if run.is_baseline or run.step is None:
         return False
 
@@ -37,4 +41,5 @@ def is_still_learning(run: SavedRun) -> bool:
 
 
 def _curve(run: SavedRun, key: str) -> dict[int, float]:
+    """Return a metric's logged values by step, up to the run's latest probe."""
     return {row["step"]: row[key] for row in run.rows if row.get(key) is not None and row["step"] <= (run.step or 0)}

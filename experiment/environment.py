@@ -48,7 +48,7 @@ def describe_environment(plugins: Sequence[PluginRecord] = ()) -> dict[str, Any]
 
 
 def commit() -> str | None:
-    """The checkout's commit, with `-dirty` if it was edited, or the commit that pip installed."""
+    """Return the checkout's commit, with `-dirty` if it was edited, or else the commit that pip installed."""
     with contextlib.suppress(OSError, subprocess.SubprocessError, metadata.PackageNotFoundError, KeyError):
         if (PACKAGE / "COMMIT").exists():  # in a sweep's frozen copy
             return (PACKAGE / "COMMIT").read_text(encoding="utf-8").strip()

@@ -1,4 +1,4 @@
-"""A model and its optimizers as named arrays, and back."""
+"""Converting a model and its optimizers to a checkpoint's arrays, and back."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ from .checkpoint import Checkpoint
 
 
 def snapshot(model: LanguageModel, optimizers: Sequence[Optimizer]) -> dict[str, NDArray[Any]]:
-    """A copy on the host, which training does not change while it is being written."""
+    """Copy the weights and the optimizer state to the CPU, so that they can be written while training goes on."""
     tensors = {f"model/{name}": tensor for name, tensor in model.state_dict().items()}
     for name, parameter in model.named_parameters():
         for optimizer in optimizers:

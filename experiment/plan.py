@@ -1,4 +1,4 @@
-"""What a config amounts to, worked out without allocating a model."""
+"""The data, the vocabulary and the parameter count of a config, worked out without allocating a model."""
 
 import contextlib
 from dataclasses import dataclass, replace
@@ -17,6 +17,8 @@ from .config import Config
 
 @dataclass(frozen=True)
 class Plan:
+    """What a config would train."""
+
     config: Config
     task: Task | None
     """None for text without a store. The sizes are then those with Llama-3's whole vocabulary."""
@@ -31,7 +33,7 @@ class Plan:
         return cls(config, task, vocabulary, count_parameters(config, len(vocabulary)))
 
     def matched(self) -> dict[str, ParameterCount]:
-        """The size of each architecture that can be built for this task, at this width and depth."""
+        """Return the parameter count of each architecture that can be built for this task, width and depth."""
         counts, own = {}, self.config.model
         for arch in (*ARCHITECTURES, *PAIR_NETWORKS):
             with contextlib.suppress(UserError):
@@ -41,6 +43,7 @@ class Plan:
 
 
 def count_parameters(config: Config, vocabulary: int) -> ParameterCount:
+    """Count the parameters of a config's model, for a vocabulary of this size."""
     if config.model.arch in PAIR_NETWORKS and config.data.task != "modular":
         raise UserError(
             f"{config.model.arch} reads one pair of numbers, and data.task is {config.data.task}. "

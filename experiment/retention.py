@@ -8,7 +8,7 @@ from .checkpoint import Checkpoint, DamagedCheckpoint, write_checkpoint
 from .config import CheckpointConfig
 from .run_folder import RunFolder, files_by_step
 
-WHOLE, WEIGHTS = ".safetensors", ".weights.safetensors"
+WHOLE, WEIGHTS = ".safetensors", ".weights.safetensors"  # with and without the optimizer state
 
 logger = logging.getLogger(__name__)
 
@@ -17,8 +17,11 @@ def checkpoint_path(folder: RunFolder, step: int, suffix: str = WHOLE) -> Path:
     return folder.checkpoints / f"step-{step}{suffix}"
 
 
-def latest_sound(folder: RunFolder) -> Checkpoint | None:
-    """The latest checkpoint that passes its checksums; None for a run that has not trained yet."""
+def latest_valid_checkpoint(folder: RunFolder) -> Checkpoint | None:
+    """Return the latest checkpoint that passes its checksums, or None if the run has not trained yet.
+
+    Later, damaged checkpoints are renamed. Raise if the run has trained and no valid checkpoint is left.
+    """
     damaged: dict[Path, DamagedCheckpoint] = {}
     for path in reversed(files_by_step(folder.checkpoints, WHOLE).values()):
         try:
@@ -33,7 +36,7 @@ def latest_sound(folder: RunFolder) -> Checkpoint | None:
         return checkpoint
     if damaged:
         why = next(iter(damaged.values()))
-        raise UserError(f"{why} This run has no sound one: restore it from a copy, or choose another --out.")
+        raise UserError(f"{why} This run has no valid one: restore it from a copy, or choose another --out.")
     if reached := max((row["step"] for row in folder.metrics()), default=0):
         raise UserError(
             f"{folder.path} has reached step {reached}, but {folder.checkpoints} holds no checkpoint to resume "
@@ -43,7 +46,7 @@ def latest_sound(folder: RunFolder) -> Checkpoint | None:
 
 
 def prune(folder: RunFolder, config: CheckpointConfig) -> None:
-    """Keep the latest whole, and the weights of the start and of the 1st, 2nd, 4th, 8th... regular checkpoint."""
+    """Delete all but the latest `keep` checkpoints. Step 0 and the 1st, 2nd, 4th, 8th... keep their weights."""
     for step, path in list(files_by_step(folder.checkpoints, WHOLE).items())[: -config.keep]:
         ordinal, off_schedule = divmod(step, config.every_steps)
         if not off_schedule and ordinal.bit_count() <= 1:
@@ -54,14 +57,15 @@ def prune(folder: RunFolder, config: CheckpointConfig) -> None:
         path.unlink()
 
 
-def _keep_weights(whole: Checkpoint, path: Path) -> None:
+def _keep_weights(full: Checkpoint, path: Path) -> None:
+    """Write a copy of the checkpoint without its optimizer state."""
     write_checkpoint(
         path,
-        {f"model/{name}": array for name, array in whole.arrays("model/").items()},
-        step=whole.step,
-        tokens=whole.tokens,
-        config=whole.config,
-        number_ids=whole.number_ids,
-        number_counts=whole.number_counts,
-        plugins=whole.plugins,
+        {f"model/{name}": array for name, array in full.arrays("model/").items()},
+        step=full.step,
+        tokens=full.tokens,
+        config=full.config,
+        number_ids=full.number_ids,
+        number_counts=full.number_counts,
+        plugins=full.plugins,
     )

@@ -1,4 +1,4 @@
-"""A run as a report sees it: its files, read once."""
+"""A run's files, read once, and the words that describe a run in a report."""
 
 import math
 import os
@@ -25,10 +25,12 @@ OTHER_NAMES = {"adamw": "AdamW", "muon": "Muon", "ppmi": "PPMI", "frequency": "t
 
 @dataclass(frozen=True)
 class SavedRun:
+    """What a run's folder held when it was read."""
+
     name: str
     folder: RunFolder
     config: dict[str, Any]
-    """By dotted key."""
+    """The run's settings, by dotted key."""
     info: dict[str, Any]
     status: Status | None
     rows: list[Row]
@@ -60,20 +62,20 @@ class SavedRun:
 
     @property
     def step(self) -> int | None:
-        """The step of the latest state: the last saved embeddings, or without any, the last logged probe."""
+        """The step of the last saved embeddings, or without any, of the last logged probe."""
         probed = (row["step"] for row in self.rows if any(key.startswith("probe/") for key in row))
         return max(self.embeddings or probed, default=None)
 
     @property
     def finished(self) -> bool:
-        """Whether the latest state is the last one. A run whose last embeddings are lost does not count."""
+        """True if the run has ended and `step` is its last step. False if its last embeddings are lost."""
         if self.step is None or (self.status and self.status.state != "finished"):
             return False
         return self.is_baseline or self.step >= (self.info.get("steps") or 0)
 
     @property
     def state(self) -> str:
-        """In words, such as "unfinished: stopped, last probed at step 50 of 100"."""
+        """The run's state in words, such as "unfinished: stopped, last probed at step 50 of 100"."""
         if self.finished:
             return "finished"
         status = self.status or Status("running")
@@ -86,7 +88,7 @@ class SavedRun:
 
     @property
     def logged(self) -> Row:
-        """The row of the latest state's step. Earlier rows would describe another model."""
+        """The row of metrics.jsonl at `step`, or an empty row."""
         return next((row for row in reversed(self.rows) if row["step"] == self.step), {})
 
     @property
@@ -99,18 +101,18 @@ class SavedRun:
 
     @property
     def period(self) -> int:
-        """The period of a last digit: the base."""
+        """The base of the run's numbers, which is the period of their last digit."""
         return base_of(self.config)
 
     @property
     def periods(self) -> Sequence[int]:
-        """Those that were probed in training. Modular addition has none."""
+        """The periods that were probed during training. Modular addition has none."""
         task = self.config.get("data.task")
         return () if task == "modular" else addition_of(self.config).periods if task == "addition" else PERIODS
 
     @property
     def has_too_few_numbers(self) -> bool:
-        """To probe, as with one digit a token. What is wrong with a damaged file is for its reader to say."""
+        """True if too few numbers are single tokens to probe. False if the embeddings cannot be read."""
         with suppress(ValueError, EOFError, SyntaxError, TypeError):
             return len(np.load(self.embeddings[max(self.embeddings)], mmap_mode="r")) < MIN_ROWS
         return False
@@ -126,19 +128,19 @@ class SavedRun:
 
 
 def headline_periods(base: int) -> tuple[int, ...]:
-    """The base, and the prime powers that make it up: 2, 5 and 10, or 3, 4 and 12."""
+    """Return the base's coprime factors and then the base: (2, 5, 10), or (3, 4, 12)."""
     coprime = [part for part in range(2, base) if base % part == 0 and math.gcd(part, base // part) == 1]
     return (*coprime, base)
 
 
 def addition_of(config: Mapping[str, Any]) -> AdditionConfig:
-    """Of a config by dotted key. A key that is newer than the run had its default there."""
+    """Return the addition settings of a config with dotted keys. A missing key takes its default."""
     keys = {field.name: f"data.addition.{field.name}" for field in fields(AdditionConfig)}
     return AdditionConfig(**{name: config[key] for name, key in keys.items() if key in config})
 
 
 def traits(config: Mapping[str, Any], method: str | None = None) -> dict[str, str]:
-    """What a study varies, in words. A trait that does not apply is empty."""
+    """Return a run's task, model, optimizer and corpus in words. One that does not apply is empty."""
     control = config.get("data.perturbation") or "none"
     task = config.get("data.task", "")
     if task == "addition":
@@ -155,22 +157,22 @@ def traits(config: Mapping[str, Any], method: str | None = None) -> dict[str, st
 
 
 def describe(traits: Mapping[str, str]) -> str:
-    """Such as "text, Transformer, Muon, swap-numbers"."""
+    """Join a run's traits into a phrase such as "text, Transformer, Muon, swap-numbers"."""
     return ", ".join(words for words in traits.values() if words and words != "original")
 
 
 def in_common(runs: Sequence[SavedRun]) -> str:
-    """The traits that all these runs have, in words."""
+    """Describe the traits that all these runs share."""
     return describe({key: words for key, words in runs[0].traits.items() if all(r.traits[key] == words for r in runs)})
 
 
 def name_of(path: Path) -> str:
-    """The last part of a path, also of `.`, and of a link as the user named it."""
+    """Return the last part of a path. `.` gives the folder's name, and a link is not followed."""
     return Path(os.path.normpath(path.absolute())).name
 
 
 def distinct_names(paths: list[Path]) -> list[str]:
-    """The shortest ending of each path that no other path has."""
+    """Return for each path its shortest ending that no other path has."""
     parts = [Path(os.path.normpath(path.absolute())).parts for path in paths]
 
     def ending(own: tuple[str, ...]) -> str:

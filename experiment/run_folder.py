@@ -1,4 +1,4 @@
-"""The files of a run, for those who write it and those who read it. docs/formats.md describes them."""
+"""Reading and writing the files of a run. docs/formats.md describes them."""
 
 import json
 import re
@@ -26,7 +26,7 @@ Row = dict[str, Any]
 
 @dataclass(frozen=True)
 class Status:
-    """What the writer last said. A process that was killed outright leaves `running` behind."""
+    """The content of status.json. A process that was killed outright leaves `running` behind."""
 
     state: Literal["running", "stopped", "failed", "finished"]
     cause: str = ""
@@ -34,6 +34,8 @@ class Status:
 
 @dataclass(frozen=True)
 class RunFolder:
+    """The folder of one run. It need not exist yet."""
+
     path: Path
 
     @property
@@ -65,9 +67,11 @@ class RunFolder:
         return self.path / "checkpoints"
 
     def exists(self) -> bool:
+        """Return True if the folder holds a run."""
         return self.info_file.is_file()
 
     def info(self) -> dict[str, Any]:
+        """Return the content of run.json."""
         info = _read_mapping(self.info_file)
         if not isinstance(info.get("format"), int):
             raise UserError(f"{self.info_file} has no format version, so it is not a numscope run's.")
@@ -96,13 +100,13 @@ class RunFolder:
         atomic.write_json(self.status_file, asdict(status))
 
     def set_ended_by(self, error: BaseException) -> None:
-        """Say why the run ended early, if that can be written: the disk may be full."""
+        """Record why the run ended early. Write errors are ignored, since the disk may be full."""
         by_request = isinstance(error, Stopped | KeyboardInterrupt)
         with suppress(OSError):
             self.set_status(Status("stopped" if by_request else "failed", str(error) or type(error).__name__))
 
     def metrics(self) -> list[Row]:
-        """One row for each logged step."""
+        """Return the rows of metrics.jsonl, one for each logged step."""
         return _read_rows(self.metrics_file)
 
     def append_metrics(self, row: Row) -> None:
@@ -123,7 +127,7 @@ class RunFolder:
             self.pending_file.unlink(missing_ok=True)
 
     def embeddings(self) -> dict[int, Path]:
-        """The saved number embeddings by step, in rising order."""
+        """Return the files of saved number embeddings by step, in rising order."""
         return files_by_step(self.path / "embeddings", ".npy")
 
     def embeddings_at(self, step: int) -> Path:
@@ -136,14 +140,14 @@ class RunFolder:
             np.save(file, embeddings)
 
     def analyses(self) -> dict[int, Path]:
-        """The folders of saved analyses by step, in rising order."""
+        """Return the folders of saved analyses by step, in rising order."""
         return files_by_step(self.path / "analyses", "")
 
     def analyses_at(self, step: int) -> Path:
         return self.path / "analyses" / f"step-{step}"
 
     def rewind(self, step: int) -> None:
-        """Forget what was recorded after `step`, since a resumed run records it again."""
+        """Delete what was recorded after `step`, since a resumed run records it again."""
         _write_rows(self.metrics_file, [row for row in self.metrics() if row["step"] <= step])
         self.sync_metrics([row for row in self.pending() if row["step"] <= step])
         for saved_at, file in self.embeddings().items():
@@ -169,14 +173,14 @@ class RunFolder:
 
 
 def files_by_step(folder: Path, suffix: str) -> dict[int, Path]:
-    """The files `step-N<suffix>` of a folder, in rising order of N."""
+    """Return a folder's files `step-N<suffix>` by N, in rising order."""
     pattern = re.compile(rf"step-(\d+){re.escape(suffix)}")
     found = {int(match[1]): file for file in folder.glob("step-*") if (match := pattern.fullmatch(file.name))}
     return dict(sorted(found.items()))
 
 
 def _read_rows(file: Path) -> list[Row]:
-    """A last line without its newline was cut short, and is left out."""
+    """Read a file of JSON lines. A last line without its newline was cut short, and is left out."""
     if not file.exists():
         return []
     rows = []

@@ -1,4 +1,4 @@
-"""The files of a sweep's folder. docs/sweeps.md describes them."""
+"""Reading and writing the files of a sweep. docs/formats.md describes them."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -21,8 +21,8 @@ Kind = Literal["prepare", "train", "report", "local"]
 
 
 @dataclass(frozen=True)
-class Entry:
-    """A run, as it was last planned."""
+class RunEntry:
+    """One run in sweep.json, as it was last planned."""
 
     name: str
     folder: str
@@ -39,38 +39,41 @@ class Job:
     folder: str
     code: str
     runs: list[str]
-    """Their names, by their index."""
+    """The names of its runs. A run's index in this list names its config and its log."""
     slurm_name: str | None = None
     """Recorded before sbatch is called, so that the job is found even if its id never was."""
     slurm_id: str | None = None
     pack: int = 1
-    """The runs in an element of the job array."""
+    """How many runs each element of the job array trains."""
 
     def element(self, index: int) -> int:
+        """Return the element of the job array that trains the run with this index."""
         return index // self.pack
 
     def config(self, index: int | str) -> str:
+        """Return the path of a run's config file."""
         return f"{self.folder}/{index}.yaml"
 
     def log(self, index: int | str = "job") -> str:
+        """Return the path of a run's log, or by default that of a job without runs."""
         return f"{self.folder}/{index}.log"
 
     def element_log(self, element: int | str) -> str:
-        """What SLURM writes. It is the run's own log, unless the element has several."""
+        """Return the path of SLURM's log for an array element. Without packing it is the run's own log."""
         return self.log(element if self.pack == 1 else f"pack-{element}")
 
     def end(self, index: int | str = "job") -> str:
-        """An empty file, made when a local or packed run has ended, or when a preparation or a report has succeeded."""
+        """Return the path of an empty file that marks an end: of a local or packed run, or of a successful job."""
         return f"{self.folder}/{index}.end"
 
 
 @dataclass
-class Record:
-    """What sweep.json holds."""
+class SweepRecord:
+    """The content of sweep.json."""
 
     name: str = ""
     axes: list[str] = field(default_factory=list)
-    runs: list[Entry] = field(default_factory=list)
+    runs: list[RunEntry] = field(default_factory=list)
     jobs: list[Job] = field(default_factory=list)
     choices: dict[str, dict[str, Any]] = field(default_factory=dict)
     """For each run, by name, its value on each axis of the sweep's file. Sweeps of the first release lack this."""
@@ -99,29 +102,31 @@ class Record:
 
 @dataclass(frozen=True)
 class SweepFolder:
+    """The folder of one sweep. It need not exist yet."""
+
     path: Path
 
     @property
     def file(self) -> Path:
         return self.path / "sweep.json"
 
-    def run(self, entry: Entry) -> RunFolder:
+    def run(self, entry: RunEntry) -> RunFolder:
         return RunFolder(self.path / entry.folder)
 
-    def read(self) -> Record:
-        """An empty record for a folder that may become a sweep's."""
+    def read(self) -> SweepRecord:
+        """Return the content of sweep.json, or an empty record if the folder is new or empty."""
         if not self.file.exists():
             # A submission beside this one writes sweep.json before anything else.
             if (self.path.is_file() or any(self.path.glob("[!.]*"))) and not self.file.exists():
                 raise UserError(f"{self.path} exists and is not a sweep. Give --out a new or empty folder.")
-            return Record()
+            return SweepRecord()
         with self.reading("Restore it from a copy, or choose another --out") as saved:
-            runs, jobs = [Entry(**run) for run in saved["runs"]], [Job(**job) for job in saved["jobs"]]
-            return Record(saved["name"], saved["axes"], runs, jobs, saved.get("choices", {}))
+            runs, jobs = [RunEntry(**run) for run in saved["runs"]], [Job(**job) for job in saved["jobs"]]
+            return SweepRecord(saved["name"], saved["axes"], runs, jobs, saved.get("choices", {}))
 
     @contextmanager
     def reading(self, remedy: str) -> Iterator[dict[str, Any]]:
-        """Yield what sweep.json holds. Whatever the block then misses in it is damage."""
+        """Yield sweep.json as a dict. A missing key or a wrong type in the block is reported as a damaged file."""
         try:
             saved = json.loads(self.file.read_bytes())
             if saved["format"] <= FORMAT:
@@ -139,7 +144,7 @@ class SweepFolder:
                 records += self.run(entry).plugins()
         return records
 
-    def write(self, record: Record) -> None:
+    def write(self, record: SweepRecord) -> None:
         atomic.write_json(self.file, {"format": FORMAT, **asdict(record)})
 
     def locked(self) -> AbstractContextManager[None]:

@@ -16,7 +16,7 @@ from ..experiment.config_files import read_section, read_yaml
 USUAL_FILE = Path("cluster.yaml")
 EXAMPLE = Path(__file__).with_name("cluster.yaml")
 LEAST = {"gpus": 0, "nodes": 1, "cpus": 1, "warning": 1, "at_once": 1, "pack": 1}
-# The scripts or the submission rely on these flags of sbatch; the training relies on the second lot too.
+# Flags of sbatch that numscope sets itself: for every job, and for training jobs.
 RESERVED = "array clusters dependency error job-name nodes ntasks ntasks-per-node open-mode output wait"
 RESERVED_FOR_TRAINING = "cpus-per-task no-requeue signal time"
 GPU_OPTION = r"--gpus|--gres=.*gpu"
@@ -24,7 +24,7 @@ GPU_OPTION = r"--gpus|--gres=.*gpu"
 
 @dataclass(frozen=True)
 class Allocation:
-    """What each element of a training array asks for, and how many runs it trains. Tasks and GPUs are a node's."""
+    """The hardware of one element of a job array, and how many runs it trains. `tasks` and `gpus` are per node."""
 
     nodes: int
     tasks: int
@@ -38,6 +38,8 @@ class Allocation:
 
 @dataclass(frozen=True)
 class Cluster:
+    """The settings of a cluster file. slurm/cluster.yaml explains each one."""
+
     partition: str | None = None
     account: str | None = None
     gpus: int = 1
@@ -85,6 +87,7 @@ class Cluster:
 
     @classmethod
     def find(cls, path: Path | None, required: bool) -> Self:
+        """Read the given file, or else ./cluster.yaml. Without either, return the defaults unless `required`."""
         if path or USUAL_FILE.is_file():
             return cls.read(path or USUAL_FILE)
         if required:
@@ -97,13 +100,14 @@ class Cluster:
 
     @property
     def usual_allocation(self) -> Allocation:
-        """That of a run which leaves its hardware to the cluster file."""
+        """The allocation of a run whose config leaves the hardware to the cluster file."""
         return Allocation(self.nodes, self.tasks_a_node, self.gpus, self.cpus, self.pack)
 
     def fit(self, config: Config, given: Collection[str] = ()) -> Config:
-        """Fill in the hardware that a run leaves open. A count of 1 is the default, and open unless its key is `given`.
+        """Return the config with the cluster's hardware wherever the run has not chosen its own.
 
-        A node that lacks its GPU or its kernels must fail, and not crawl for days.
+        A count of 1 is the default, and counts as a choice only if its key is in `given`. On GPUs the config insists on
+        CUDA and on the fused kernels, so that a faulty node fails instead of crawling for days.
         """
         devices, nodes = config.train.devices, config.train.nodes
         accelerator = config.train.accelerator
@@ -121,7 +125,7 @@ class Cluster:
         return replace(config, train=train)
 
     def allocation(self, fitted: Config) -> Allocation:
-        """Return what a run uses once `fit` has filled it in: a task for each rank, and a CPU for each thread."""
+        """Return the allocation for a config from `fit`: a task for each rank, and a CPU for each thread."""
         train = fitted.train
         gpus = train.devices if train.accelerator == "cuda" else 0
         if option := next((option for option in self.options if re.match(GPU_OPTION, option)), None):
@@ -136,7 +140,7 @@ class Cluster:
 
 
 def _seconds(time: str) -> int:
-    """In SLURM's forms: M, M:S, H:M:S, D-H, D-H:M and D-H:M:S."""
+    """Convert a SLURM time limit to seconds. Its forms are M, M:S, H:M:S, D-H, D-H:M and D-H:M:S."""
     if not (match := re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", time)):
         raise UserError(f"time is written as 12:00:00 or 2-00:00:00, not {time!r}.")
     parts = [int(part) for part in match[2].split(":")]

@@ -44,6 +44,7 @@ def _plugin_files() -> dict[str, bytes]:
 
 
 def _package_files() -> Iterator[Path]:
+    """Yield the package's files, without the runs, sweeps and large files that a checkout may also hold."""
     yield from (file for file in PACKAGE.glob("[!.]*.py") if file.is_file())
     for marker in PACKAGE.glob("[!.]*/__init__.py"):
         for parent, folders, names in os.walk(marker.parent):

@@ -1,7 +1,7 @@
-"""Training one run after another, each in a fork of a process that has paid for the imports once.
+"""Training runs one after another, each in a fork of a process that has imported torch once.
 
-That process never computes, so a fork inherits no CUDA context and no OpenMP threads, and nothing of an earlier run.
-For the same reason plugins are loaded only in the fork.
+That process never computes, so a fork inherits no CUDA context, no OpenMP threads and nothing of an earlier run.
+For the same reason, plugins are loaded only in the fork.
 """
 
 import contextlib
@@ -27,27 +27,27 @@ ALWAYS_NEEDED = ("numscope.commands.train", "numscope.training.run", "numscope.a
 LIBRARIES = {"manifold": ("ripser",)}  # by analysis
 
 
-class Forker:
-    """Takes over the process's signals, and passes them on to the run. Its own output goes where it went before."""
+class ForkServer:
+    """Trains runs in forks of this process. It takes over the process's stop signals, and passes them to the run."""
 
     def __init__(self) -> None:
         self.stopped_by = 0
-        """The last signal. After one, no run is started."""
+        """The last stop signal, or 0. After one, no run is started."""
         self._child: int | None = None
         self._is_loaded = sys.platform == "linux"  # macOS's system libraries do not survive a fork
         for number in SIGNALS:
-            signal.signal(number, self._pass_on)
+            signal.signal(number, self._forward_signal)
 
     def train(self, config: str, out: str, log: str, *flags: str) -> int:
-        """The run's exit status, or minus the signal that ended it.
+        """Run `numscope train` in a fork, and return its exit status, or minus the signal that killed it.
 
-        The fork leaves through this call as SystemExit, to end as a program does. So call it in no `try` or `with`.
+        The fork leaves this call by raising SystemExit, so do not call it inside a `try` or a `with`.
         """
         self._is_loaded = self._is_loaded and _preload(config)
         signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)  # until it is known who is to get them
         child = None if self.stopped_by else _fork()
         if child == 0:
-            self._become_the_run(["train", config, "--out", out, *flags], log)
+            self._run_in_fork(["train", config, "--out", out, *flags], log)
         self._child = child
         signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
         if child is None:
@@ -58,7 +58,7 @@ class Forker:
         self._child = None
         return os.waitstatus_to_exitcode(status)
 
-    def _pass_on(self, number: int, frame: FrameType | None) -> None:
+    def _forward_signal(self, number: int, frame: FrameType | None) -> None:
         was_stopped, self.stopped_by = self.stopped_by, number
         if self._child:
             with contextlib.suppress(ProcessLookupError):
@@ -67,7 +67,8 @@ class Forker:
             signal.signal(number, signal.SIG_DFL)
             signal.raise_signal(number)
 
-    def _become_the_run(self, arguments: list[str], log: str) -> NoReturn:
+    def _run_in_fork(self, arguments: list[str], log: str) -> NoReturn:
+        """In the fork, reset the signals, send all output to `log`, and run the command."""
         for number in SIGNALS:
             signal.signal(number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
@@ -86,7 +87,7 @@ class Forker:
 
 
 def _preload(config_file: str) -> bool:
-    """Import what this run will need, and say whether that worked."""
+    """Import the modules that this run will need, and return True if that worked."""
     # Some libraries ask on import whether there is a GPU. Asked in the usual way, CUDA would start.
     os.environ.setdefault("PYTORCH_NVML_BASED_CUDA_CHECK", "1")
     try:
@@ -103,7 +104,7 @@ def _preload(config_file: str) -> bool:
 
 
 def _also_needed(config: dict[str, Any]) -> Iterator[str]:
-    """What the package imports only where it is used."""
+    """Yield the modules that this config makes the run import later on."""
     if config["wandb.mode"] != "disabled":
         yield "wandb"
     for name in (line.partition(" ")[0] for line in config["log.analyses"]):

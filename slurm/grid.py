@@ -14,16 +14,16 @@ from ..experiment.config_files import as_list
 
 
 @dataclass(frozen=True)
-class Choice:
+class AxisValue:
     """One value of one axis."""
 
     axis: str
     value: Any
-    """As an exclusion spells it."""
+    """The value or the variant's name, which is what `exclude` refers to."""
     label: str
     """Its part of a run's name."""
     settings: dict[str, Any]
-    """By dotted key. The key `base` names configs."""
+    """The config values that it sets, by dotted key. The key `base` names config files."""
 
     @classmethod
     def of_key(cls, key: str, given: Any) -> Self:
@@ -46,15 +46,15 @@ class Choice:
         return cls(axis, _canonical(name), str(name), flatten(settings or {}))
 
 
-def combinations(axes: Any, exclusions: Any, pinned: Mapping[str, Any]) -> list[tuple[Choice, ...]]:
-    """In the order written, the last axis changing fastest. An axis that is `pinned` has that value alone."""
+def combinations(axes: Any, exclusions: Any, pinned: Mapping[str, Any]) -> list[tuple[AxisValue, ...]]:
+    """Return the cells of the grid, with the last axis changing fastest. An axis in `pinned` has only that value."""
     if not isinstance(axes, dict):
         raise UserError("axes takes lines such as `model.arch: [transformer, gdn]`.")
     choices = {str(axis): _choices(str(axis), values) for axis, values in axes.items()}
     rules = [_rule(rule, choices) for rule in as_list(exclusions)]
-    choices |= {axis: [Choice.of_key(axis, pinned[axis])] for axis in choices if axis in pinned}
+    choices |= {axis: [AxisValue.of_key(axis, pinned[axis])] for axis in choices if axis in pinned}
 
-    def is_excluded(cell: tuple[Choice, ...]) -> bool:
+    def is_excluded(cell: tuple[AxisValue, ...]) -> bool:
         return any(all(c.value in rule[c.axis] for c in cell if c.axis in rule) for rule in rules)
 
     if not (cells := [cell for cell in itertools.product(*choices.values()) if not is_excluded(cell)]):
@@ -62,18 +62,18 @@ def combinations(axes: Any, exclusions: Any, pinned: Mapping[str, Any]) -> list[
     return cells
 
 
-def _choices(axis: str, values: Any) -> list[Choice]:
+def _choices(axis: str, values: Any) -> list[AxisValue]:
     if axis == "seed":
         raise UserError("seed is no axis. Write `seeds: [0, 1, 2]`, or `seeds: 3`.")
     if not values or not isinstance(values, list | dict):
         raise UserError(f"The axis {axis} needs a list of values, in brackets.")
     if isinstance(values, dict):
-        return [Choice.of_variant(axis, name, settings) for name, settings in values.items()]
-    return [Choice.of_key(axis, value) for value in values]
+        return [AxisValue.of_variant(axis, name, settings) for name, settings in values.items()]
+    return [AxisValue.of_key(axis, value) for value in values]
 
 
-def _rule(rule: Any, choices: Mapping[str, list[Choice]]) -> dict[str, list[Any]]:
-    """A misspelt exclusion would exclude nothing, and its runs would be paid for."""
+def _rule(rule: Any, choices: Mapping[str, list[AxisValue]]) -> dict[str, list[Any]]:
+    """Check an exclusion against the axes, and return its values by axis. A misspelt one would exclude nothing."""
     if not isinstance(rule, dict) or not rule:
         raise UserError("exclude takes a list, with items such as {model.arch: lstm, optim.name: muon}.")
     wanted = {
@@ -92,7 +92,7 @@ def _rule(rule: Any, choices: Mapping[str, list[Choice]]) -> dict[str, list[Any]
 
 
 def _canonical(value: Any) -> Any:
-    """YAML reads 1e-3 as text and 0.001 as a number, and a flag's value is always text."""
+    """Return text that spells a number as that number, so that 1e-3 (text, to YAML) equals 0.001."""
     if isinstance(value, date):  # YAML reads 2024-01-31 as a date, which JSON cannot hold
         return str(value)
     if isinstance(value, str) and any(char.isdigit() for char in value):

@@ -8,7 +8,7 @@ START_MARK = "== Starting on"
 TAIL = 1 << 18  # bytes
 
 # The first pattern that matches anywhere decides, since a cause is followed by its consequences. `{}` is the match.
-SIGNS = (
+PATTERNS = (
     (r"oom[-_]kill|Out Of Memory", "failed", "SLURM killed it for want of memory. Raise `memory` in the cluster file."),
     (r"was not requeued: (.+)", "failed", "Not requeued: {}"),
     (r"DUE TO NODE FAILURE", "failed", "Its node failed."),
@@ -24,21 +24,21 @@ SIGNS = (
 )
 
 
-def note_signal(log: Path, status: int, was_asked: bool) -> None:
-    """A process that a signal has ended, which its negative status tells, could not say so itself."""
+def log_signal(log: Path, status: int, was_asked: bool) -> None:
+    """If a signal killed the process, which a negative status means, say so at the end of its log."""
     if status < 0:
         how, hint = "Stopped" if was_asked else "Killed", ", perhaps for want of memory" * (status == -signal.SIGKILL)
         with log.open("a", encoding="utf-8") as file:
             print(f"\nnumscope: {how} by {signal.Signals(-status).name}{hint}.", file=file)
 
 
-def ending(log: Path) -> tuple[str, str]:
-    """The state and the cause, of the last start in this log."""
+def read_ending(log: Path) -> tuple[str, str]:
+    """Return the state in which the log's last start ended, and the cause."""
     with log.open("rb") as file:
         file.seek(max(0, log.stat().st_size - TAIL))
         text = file.read().decode(errors="replace")
     text = text[max(0, text.rfind(START_MARK)) :]
-    for pattern, state, cause in SIGNS:
+    for pattern, state, cause in PATTERNS:
         if match := re.search(pattern, text, re.MULTILINE):
             return state, cause.format(*match.groups())
     return "failed", "It ended without a word in its log."

@@ -1,80 +1,139 @@
-"""A sweep on this machine, several runs at a time."""
+"""Running a sweep on this machine, several runs at a time."""
 
 import contextlib
 import logging
 import os
 import signal
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import FrameType
+from typing import Self
 
+from .. import host
 from ..errors import NumscopeError, UserError
 from ..experiment.sweep_folder import Job, SweepFolder
 from ..formatting import printable
 from ..signals import SIGNALS
 from ..terminal import progress
 from .code_snapshot import plugin_flags
-from .estimate import agenda_that_fits, warn_of_a_full_disk
-from .job_errors import ending, note_signal
-from .machine import Machine
-from .planning import Work
+from .estimate import plan_that_fits, warn_of_a_full_disk
+from .job_errors import log_signal, read_ending
+from .planning import PendingRun
 from .scheduler import outside_any_job
-from .status import RunStatus, SweepStatus, progress_of
+from .status import RunStatus, SweepStatus, read_run_status
 from .sweep import SweepSpec
 from .worker import Worker, wait_for_any
 
 POLL = 0.5  # seconds
+BYTES_A_PROCESS = 1 << 30  # torch and the rest, before any model
 
 logger = logging.getLogger(__name__)
 
 
 class Interrupted(NumscopeError):
+    """A signal stopped the sweep."""
+
     def __init__(self, by: int) -> None:
         super().__init__(f"Stopped by {signal.Signals(by).name}. The same command resumes the sweep.")
         self.exit_status = 128 + by
 
 
-def run_here(sweep: SweepSpec, out: Path, at_once: int | None = None) -> list[RunStatus]:
-    """Train what is neither finished nor under way, and go on past a failure. Returns how the runs asked for stand."""
+def run_locally(sweep: SweepSpec, out: Path, at_once: int | None = None) -> list[RunStatus]:
+    """Train the runs that are neither finished nor active, going on past failures, and return their statuses."""
     folder = SweepFolder(out)
     if any(run.config.train.nodes > 1 for run in sweep.runs):
         raise UserError("train.nodes is above 1, which needs --slurm.")
     if sweep.preparation:
         sweep.preparation.check()
     with contextlib.ExitStack() as stack:
-        with agenda_that_fits(sweep, folder) as agenda:
-            logger.info("%s", agenda.summary())
-            folder.write(agenda.record)
-            if not agenda.todo:
-                return [standing for standing in agenda.others if standing.name in agenda.asked]
-            machine = Machine.sharing(agenda.todo, at_once)
-            warn_of_a_full_disk(agenda, machine.at_once)
-            works = [machine.fit(work) for work in agenda.todo]
-            job = agenda.add_job("local", agenda.freeze(), works)
+        with plan_that_fits(sweep, folder) as plan:
+            logger.info("%s", plan.summary())
+            folder.write(plan.record)
+            if not plan.todo:
+                return [status for status in plan.others if status.name in plan.asked]
+            machine = Machine.for_runs(plan.todo, at_once)
+            warn_of_a_full_disk(plan, machine.at_once)
+            runs = [machine.fit(run) for run in plan.todo]
+            job = plan.add_job("local", plan.freeze(), runs)
             stack.enter_context(folder.job_lock(job).held())
         if sweep.preparation and not sweep.preparation.is_done:
             sweep.preparation.run()
         logger.info("%s Their logs are in %s.", machine, out / job.folder)
-        _Pool(folder, job, works, machine).run(printable(sweep.name))
-    return [standing for standing in SweepStatus.of(out).runs() if standing.name in agenda.asked]
+        _WorkerPool(folder, job, runs, machine).run(printable(sweep.name))
+    return [status for status in SweepStatus.of(out).runs() if status.name in plan.asked]
+
+
+@dataclass(frozen=True)
+class Machine:
+    """How the runs of a local sweep share this machine's cores and GPUs."""
+
+    at_once: int
+    cores: int
+    gpus: list[str]
+    """The GPUs' names in CUDA_VISIBLE_DEVICES. Empty if no run uses one."""
+    devices: int
+    """The most devices that any one run uses."""
+
+    @classmethod
+    def for_runs(cls, runs: list[PendingRun], at_once: int | None) -> Self:
+        """Divide the machine. By default `at_once` is as many runs as the GPUs hold, or else the cores and memory."""
+        import torch
+
+        from ..training.gpu import require_gpus, was_given_gpus
+
+        cores = host.cores()
+        may_use_gpus = any(run.config.train.accelerator != "cpu" for run in runs)
+        if may_use_gpus and was_given_gpus():  # its runs will not know that they are in a job
+            require_gpus(1)
+        count = torch.cuda.device_count() if may_use_gpus else 0
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        gpus = visible.split(",")[:count] if visible else [str(index) for index in range(count)]
+        devices = max(run.config.train.devices for run in runs)
+        if at_once is None and gpus:
+            at_once = len(gpus) // devices
+        elif at_once is None:
+            a_rank = BYTES_A_PROCESS + host.BYTES_A_PARAMETER * max(run.size.parameters for run in runs)
+            threads = max(run.config.train.threads or 1 for run in runs)
+            at_once = min(cores // threads, host.memory() // a_rank) // devices
+        return cls(max(1, min(at_once, len(runs))), cores, gpus, devices)
+
+    @property
+    def threads(self) -> int:
+        """The CPU threads that each rank gets."""
+        return max(1, self.cores // (self.at_once * self.devices))
+
+    def fit(self, run: PendingRun) -> PendingRun:
+        """Return the run with its share of the threads, unless it sets train.threads itself."""
+        train = replace(run.config.train, threads=run.config.train.threads or self.threads)
+        return replace(run, config=replace(run.config, train=train))
+
+    def gpus_of(self, slot: int) -> str:
+        """Return CUDA_VISIBLE_DEVICES for a worker. If there are more workers than GPUs, they share them."""
+        first = slot % max(1, len(self.gpus) // self.devices) * self.devices
+        return ",".join(self.gpus[first : first + self.devices])
+
+    def __str__(self) -> str:
+        return f"{self.at_once} at a time, on {f'{len(self.gpus)} GPU(s)' if self.gpus else f'{self.cores} core(s)'}."
 
 
 @dataclass
-class _Pool:
+class _WorkerPool:
+    """Gives each run of a job to the next free worker, and shows their progress."""
+
     folder: SweepFolder
     job: Job
-    works: list[Work]
+    runs: list[PendingRun]
     machine: Machine
     workers: dict[int, Worker] = field(default_factory=dict)
-    """By slot."""
+    """The worker in each slot."""
     running: dict[int, int] = field(default_factory=dict)
-    """By slot: the run's index."""
+    """The index of the run that each busy slot is training."""
     stopped_by: int = 0
 
     def run(self, title: str) -> None:
-        waiting, steps = list(range(len(self.works))), [work.step for work in self.works]
-        total, ended = sum(work.config.steps for work in self.works), 0
+        waiting, steps = list(range(len(self.runs))), [run.step for run in self.runs]
+        total, ended = sum(run.config.steps for run in self.runs), 0
         with self._forwarding_signals(), progress(title, total, sum(steps)) as advance:
             while self.running or (waiting and not self.stopped_by):
                 for slot in range(self.machine.at_once):
@@ -88,46 +147,50 @@ class _Pool:
                     else:
                         del self.running[slot]
                         self._end(index, status)
-                        steps[index], ended = self.works[index].config.steps, ended + 1
-                advance(sum(steps) - before, f"{ended} of {len(self.works)} runs ended")
+                        steps[index], ended = self.runs[index].config.steps, ended + 1
+                advance(sum(steps) - before, f"{ended} of {len(self.runs)} runs ended")
         if self.stopped_by:
             raise Interrupted(self.stopped_by)
 
     def _start(self, slot: int, index: int) -> None:
-        work, log = self.works[index], self.job.log(index)
-        environment = outside_any_job() | {"OMP_NUM_THREADS": str(work.config.train.threads)}
+        run, log = self.runs[index], self.job.log(index)
+        environment = outside_any_job() | {"OMP_NUM_THREADS": str(run.config.train.threads)}
         environment["PYTHONPATH"] = os.pathsep.join([self.job.code, *_inherited_path()])
         if self.machine.gpus:
             environment["CUDA_VISIBLE_DEVICES"] = self.machine.gpus_of(slot)
         (self.folder.path / log).touch()
-        if slot in self.workers and not self.workers[slot].serves(environment):
-            self.workers.pop(slot).dismiss()
+        if slot in self.workers and not self.workers[slot].can_run(environment):
+            self.workers.pop(slot).close()
         if slot not in self.workers:
             self.workers[slot] = Worker(self.folder.path, environment, log)
-        self.workers[slot].start(self.job.config(index), work.entry.folder, log, *plugin_flags(self.job.code))
+        self.workers[slot].start(self.job.config(index), run.entry.folder, log, *plugin_flags(self.job.code))
         self.running[slot] = index
         if self.stopped_by:
             self.workers[slot].process.terminate()
 
     def _step(self, index: int) -> int:
-        entry = self.works[index].entry
+        """Return the last step that a run has logged."""
+        entry = self.runs[index].entry
         with contextlib.suppress(UserError, OSError):
-            return progress_of(self.folder.run(entry), entry.name, entry.steps).step
+            return read_run_status(self.folder.run(entry), entry.name, entry.steps).step
         return 0
 
     def _end(self, index: int, status: int) -> None:
-        log, name = self.folder.path / self.job.log(index), printable(self.works[index].entry.name)
+        """Mark a run as ended with this exit status, and tell the user."""
+        log, name = self.folder.path / self.job.log(index), printable(self.runs[index].entry.name)
         with contextlib.suppress(OSError):  # the disk may be full
-            note_signal(log, status, was_asked=bool(self.stopped_by))
+            log_signal(log, status, was_asked=bool(self.stopped_by))
             (self.folder.path / self.job.end(index)).touch()
         if status == 0:
             logger.info("%s finished.", name)
         else:
-            state, cause = ending(log)
+            state, cause = read_ending(log)
             logger.log(logging.INFO if self.stopped_by else logging.WARNING, "%s %s: %s", name, state, printable(cause))
 
     @contextlib.contextmanager
     def _forwarding_signals(self) -> Iterator[None]:
+        """Pass stop signals on to the workers during the block, and close the workers after it."""
+
         def forward(number: int, frame: FrameType | None) -> None:
             self.stopped_by = number
             for worker in list(self.workers.values()):
@@ -142,11 +205,11 @@ class _Pool:
             for slot in self.running:  # none, unless we have failed ourselves
                 self.workers[slot].process.terminate()
             for worker in self.workers.values():
-                worker.dismiss()
+                worker.close()
             for number, handler in before.items():
                 signal.signal(number, handler)
 
 
 def _inherited_path() -> list[str]:
-    """Absolute, since a run starts in the sweep's folder."""
+    """Return the entries of PYTHONPATH as absolute paths, since a run starts in the sweep's folder."""
     return [str(Path(entry).absolute()) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]

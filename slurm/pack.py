@@ -1,4 +1,4 @@
-"""An array element that trains several runs, one after another.
+"""The program of a job array's element that trains several runs, one after another.
 
 python -m numscope.slurm.pack JOB_FOLDER FIRST_INDEX RUN... [--plugin=FILE]...
 """
@@ -12,23 +12,23 @@ from pathlib import Path
 from ..experiment.sweep_folder import Job
 from ..signals import SIGNALS
 from ..terminal import show_notes
-from .forking import Forker
-from .job_errors import START_MARK, note_signal
+from .forking import ForkServer
+from .job_errors import START_MARK, log_signal
 from .requeue import requeue
 
 
 def train_pack(job: Job, first: int, runs: list[str], flags: list[str]) -> int:
-    """Go on past a failure, and requeue the element if a signal stops it. Returns its exit status."""
-    forker, has_failed = Forker(), False
+    """Train the runs, going on past failures, and return an exit status. A stop signal requeues the element."""
+    server, has_failed = ForkServer(), False
     for index, run in enumerate(runs, first):
         log, end = Path(job.log(index)), Path(job.end(index))
         if end.exists():  # before the element was requeued
             continue
         with log.open("a", encoding="utf-8") as file:
             print(f"{START_MARK} {platform.node()}, {time.ctime()}", file=file)
-        status = forker.train(job.config(index), run, str(log), *flags)
+        status = server.train(job.config(index), run, str(log), *flags)
         stopped_by = next((number for number in SIGNALS if status in (-number, 128 + number)), 0)
-        note_signal(log, status, was_asked=bool(stopped_by))
+        log_signal(log, status, was_asked=bool(stopped_by))
         if stopped_by:
             for number in SIGNALS:
                 signal.signal(number, signal.SIG_IGN)  # requeueing sends SIGTERM, to us too

@@ -1,4 +1,4 @@
-"""What a command has to start: the sweep's file, checked, against what its folder holds already."""
+"""Deciding which runs to start, by comparing a sweep's file with what its folder already holds."""
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,8 +13,8 @@ from .. import atomic
 from ..analyses.catalogue import Request
 from ..data.store import MANIFEST
 from ..errors import UserError
-from ..experiment.config import Config, changes
-from ..experiment.sweep_folder import Entry, Job, Kind, Record, SweepFolder
+from ..experiment.config import Config, changed_keys
+from ..experiment.sweep_folder import Job, Kind, RunEntry, SweepFolder, SweepRecord
 from ..formatting import listed, printable
 from .code_snapshot import freeze
 from .status import RunStatus, SweepStatus
@@ -24,89 +24,94 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Size:
+class RunSize:
+    """The size of a run's model, and the fingerprint of its data."""
+
     parameters: int
     numbers: int
-    """The rows of the embeddings that are saved at each probe."""
+    """How many number embeddings are saved at each probe."""
     fingerprint: str | None
     """None while the store is still to be made."""
-    in_layers: int = 0
+    non_embedding: int = 0
     """The parameters outside the embeddings."""
 
 
 @dataclass(frozen=True)
-class Work:
-    """A run that is not finished."""
+class PendingRun:
+    """A run that is not finished, and the step that it has reached."""
 
-    entry: Entry
+    entry: RunEntry
     config: Config
-    size: Size
+    size: RunSize
     step: int
 
 
 @dataclass(frozen=True)
 class LaunchPlan:
-    survey: SweepStatus
-    record: Record
-    """As it will be written."""
-    todo: list[Work]
-    under_way: list[Work]
+    """What one `numscope sweep` command will start, and what it leaves alone."""
+
+    sweep_status: SweepStatus
+    record: SweepRecord
+    """The new content of sweep.json."""
+    todo: list[PendingRun]
+    active: list[PendingRun]
     """The runs that an earlier command has queued or started."""
     others: list[RunStatus]
-    """The sweep's runs that are finished or under way."""
+    """The sweep's runs that are finished, queued or running."""
     asked: set[str]
-    """The names of the runs that this command answers for: all, unless --only is given."""
+    """The names of the runs that --only selects, or of all runs."""
     deferred: int
     """How many more would be in `todo` without --only."""
 
     @classmethod
-    def of(cls, sweep: SweepSpec, sizes: Mapping[str, Size], folder: SweepFolder) -> Self:
-        """Changes nothing, and raises if the sweep would give a name in use to another run."""
-        survey = SweepStatus.take(folder, folder.read())
-        standings = {standing.name: standing for standing in survey.runs()}
-        begun = {e.name: e for e in survey.record.runs if standings[e.name].is_under_way or folder.run(e).exists()}
-        _refuse_changes(sweep, sizes, begun, folder)
+    def of(cls, sweep: SweepSpec, sizes: Mapping[str, RunSize], folder: SweepFolder) -> Self:
+        """Plan the sweep without writing anything. Raise if it would change a run that has started."""
+        sweep_status = SweepStatus.query(folder, folder.read())
+        statuses = {status.name: status for status in sweep_status.runs()}
+        started = {e.name: e for e in sweep_status.record.runs if statuses[e.name].is_active or folder.run(e).exists()}
+        _refuse_changes(sweep, sizes, started, folder)
 
         planned = {run.name for run in sweep.runs}
-        dropped = {name: entry for name, entry in begun.items() if name not in planned}
-        entries, todo, under_way, others = [], [], [], []
+        dropped = {name: entry for name, entry in started.items() if name not in planned}
+        entries, todo, active, others = [], [], [], []
         for run in sweep.runs:
             size = sizes[run.name]
             # A new axis renames every run, and those that have begun are still the same runs.
-            alike = (e for e in dropped.values() if run.name not in begun and e.config["seed"] == run.config.seed)
+            alike = (e for e in dropped.values() if run.name not in started and e.config["seed"] == run.config.seed)
             if old := next((e for e in alike if not any(_changes(run, size, e, folder))), None):
                 del dropped[old.name]
-            name, place = (old.name, old.folder) if old else (run.name, run.folder)
-            entries.append(Entry(name, place, run.values, run.config.to_dict(), run.config.steps))
-            standing = standings[name] if name in begun else RunStatus(name, "not started")
-            work = Work(entries[-1], run.config, size, standing.step)
-            if standing.is_under_way:
-                under_way.append(work)
-            if standing.state == "finished" or standing.is_under_way:
-                others.append(standing)
+            name, run_folder = (old.name, old.folder) if old else (run.name, run.folder)
+            entries.append(RunEntry(name, run_folder, run.values, run.config.to_dict(), run.config.steps))
+            status = statuses[name] if name in started else RunStatus(name, "not started")
+            pending = PendingRun(entries[-1], run.config, size, status.step)
+            if status.is_active:
+                active.append(pending)
+            if status.state == "finished" or status.is_active:
+                others.append(status)
             else:
-                todo.append(work)
+                todo.append(pending)
         asked = _matching([entry.name for entry in entries], sweep.only)
-        deferred = sum(work.entry.name not in asked for work in todo)
-        todo = [work for work in todo if work.entry.name in asked]
+        deferred = sum(run.entry.name not in asked for run in todo)
+        todo = [run for run in todo if run.entry.name in asked]
         _refuse_missing_embeddings(todo, folder)
         if dropped:
             logger.warning(
                 "Not in this sweep any more, and left as they are: %s. The report shows them until their folders go.",
                 listed(map(printable, dropped)),
             )
-        axes = list(dict.fromkeys([*(survey.record.axes if dropped else []), *sweep.axes]))
-        choices = {name: chosen for name, chosen in survey.record.choices.items() if name in dropped}
+        axes = list(dict.fromkeys([*(sweep_status.record.axes if dropped else []), *sweep.axes]))
+        choices = {name: chosen for name, chosen in sweep_status.record.choices.items() if name in dropped}
         choices |= {entry.name: run.choices for entry, run in zip(entries, sweep.runs, strict=True)}
-        record = Record(sweep.name, axes, [*entries, *dropped.values()], [*survey.record.jobs], choices)
-        return cls(survey, record, todo, under_way, others, asked, deferred)
+        record = SweepRecord(sweep.name, axes, [*entries, *dropped.values()], [*sweep_status.record.jobs], choices)
+        return cls(sweep_status, record, todo, active, others, asked, deferred)
 
     @property
     def folder(self) -> SweepFolder:
-        return self.survey.folder
+        return self.sweep_status.folder
 
     def summary(self) -> str:
-        finished = sum(standing.state == "finished" for standing in self.others)
+        """Return a line that counts the runs by state."""
+        finished = sum(status.state == "finished" for status in self.others)
         counts = {
             "finished": finished,
             "queued or running": len(self.others) - finished,
@@ -118,7 +123,7 @@ class LaunchPlan:
         return f"{printable(self.record.name)}: {total} run{'s' * (total != 1)}; {parts}."
 
     def freeze(self) -> str:
-        """Write the plan and the code, and return the code's folder."""
+        """Write sweep.json and a copy of the code, and return the copy's folder."""
         self.folder.write(self.record)
         code = freeze(self.folder.path)
         earlier = [job.code for job in self.record.jobs if job.runs]
@@ -126,24 +131,26 @@ class LaunchPlan:
             logger.warning("The code has changed. Runs that start now use %s; earlier ones had %s.", code, earlier[-1])
         return code
 
-    def add_job(self, kind: Kind, code: str, works: list[Work], slurm_name: str | None = None, pack: int = 1) -> Job:
-        """Write a job's configs, and then its record. It is not started."""
-        job = self.record.new_job(kind, code, [work.entry.name for work in works], slurm_name, pack)
+    def add_job(
+        self, kind: Kind, code: str, runs: list[PendingRun], slurm_name: str | None = None, pack: int = 1
+    ) -> Job:
+        """Write a job's configs, and record the job in sweep.json. This does not start it."""
+        job = self.record.new_job(kind, code, [run.entry.name for run in runs], slurm_name, pack)
         (self.folder.path / job.folder).mkdir(parents=True, exist_ok=True)
-        for index, work in enumerate(works):
-            text = yaml.safe_dump(work.config.to_dict(), sort_keys=False, allow_unicode=True)
+        for index, run in enumerate(runs):
+            text = yaml.safe_dump(run.config.to_dict(), sort_keys=False, allow_unicode=True)
             atomic.write_text(self.folder.path / job.config(index), text)
         self.folder.write(self.record)
         return job
 
 
-def measure(sweep: SweepSpec, dry: bool) -> dict[str, Size]:
-    """Build each run's model and data without allocating them, so that no fault waits for the queue to find it."""
+def measure_runs(sweep: SweepSpec, dry: bool) -> dict[str, RunSize]:
+    """Return each run's size by name. This builds its model and data, so that mistakes show before any job starts."""
     from ..experiment.plan import Plan, count_parameters
 
-    known: dict[object, Size] = {}
+    known: dict[object, RunSize] = {}
 
-    def size_of(config: Config) -> Size:
+    def size_of(config: Config) -> RunSize:
         store, preparation = config.data.store, sweep.preparation
         is_coming = preparation is not None and store == str(preparation.store) and not preparation.is_done
         if config.data.task == "text" and not (dry or store):
@@ -154,7 +161,7 @@ def measure(sweep: SweepSpec, dry: bool) -> dict[str, Size]:
         vocabulary = (is_coming and preparation and preparation.recipe.vocab) or len(plan.vocabulary)
         parameters = plan.parameters if vocabulary == len(plan.vocabulary) else count_parameters(config, vocabulary)
         fingerprint = plan.task.fingerprint if plan.task else None
-        return Size(parameters.total, len(plan.vocabulary.number_ids), fingerprint, parameters.non_embedding)
+        return RunSize(parameters.total, len(plan.vocabulary.number_ids), fingerprint, parameters.non_embedding)
 
     sizes = {}
     for run in sweep.runs:
@@ -169,6 +176,7 @@ def measure(sweep: SweepSpec, dry: bool) -> dict[str, Size]:
 
 
 def _matching(names: list[str], patterns: Sequence[str]) -> set[str]:
+    """Return the names that match a pattern of --only, or all names if there is no pattern."""
     found = set()
     for pattern in patterns or ["*"]:
         if not (matches := {name for name in names if name == pattern or fnmatchcase(name, pattern)}):
@@ -178,10 +186,11 @@ def _matching(names: list[str], patterns: Sequence[str]) -> set[str]:
 
 
 def _refuse_changes(
-    sweep: SweepSpec, sizes: Mapping[str, Size], begun: Mapping[str, Entry], folder: SweepFolder
+    sweep: SweepSpec, sizes: Mapping[str, RunSize], started: Mapping[str, RunEntry], folder: SweepFolder
 ) -> None:
-    again = [run for run in sweep.runs if run.name in begun]
-    found = {printable(run.name): [*_changes(run, sizes[run.name], begun[run.name], folder)] for run in again}
+    """Raise if a run that has started would now get other settings or other data."""
+    again = [run for run in sweep.runs if run.name in started]
+    found = {printable(run.name): [*_changes(run, sizes[run.name], started[run.name], folder)] for run in again}
     if changed := [name for name in found if found[name]]:
         raise UserError(
             f"{folder.path} holds other runs under these names: {listed(changed, most=5)}. "
@@ -190,18 +199,19 @@ def _refuse_changes(
         )
 
 
-def _refuse_missing_embeddings(todo: list[Work], folder: SweepFolder) -> None:
-    """A run that has begun has them already, and a run of this very sweep may be yet to make them."""
-    for work in todo:
-        if not work.config.init.embeddings or folder.run(work.entry).exists():
+def _refuse_missing_embeddings(todo: list[PendingRun], folder: SweepFolder) -> None:
+    """Raise if a new run's init.embeddings does not exist, unless this sweep may yet make it."""
+    for run in todo:
+        if not run.config.init.embeddings or folder.run(run.entry).exists():
             continue
-        source = Path(work.config.init.embeddings).resolve()
+        source = Path(run.config.init.embeddings).resolve()
         if not (source.exists() or source.is_relative_to(folder.path.resolve())):
-            raise UserError(f"{printable(work.entry.name)}: init.embeddings is {source}, which does not exist.")
+            raise UserError(f"{printable(run.entry.name)}: init.embeddings is {source}, which does not exist.")
 
 
-def _changes(run: PlannedRun, size: Size, entry: Entry, folder: SweepFolder) -> Iterator[str]:
-    for key, (old, new) in changes(entry.config, run.config.to_dict()).items():
+def _changes(run: PlannedRun, size: RunSize, entry: RunEntry, folder: SweepFolder) -> Iterator[str]:
+    """Yield a phrase for each way in which a planned run differs from the recorded `entry`."""
+    for key, (old, new) in changed_keys(entry.config, run.config.to_dict()).items():
         yield f"{key} was {old} and is {new}"
     if size.fingerprint and (made := folder.run(entry)).exists():
         try:

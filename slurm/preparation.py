@@ -15,12 +15,14 @@ from ..flags import flag_of
 
 @dataclass(frozen=True)
 class Preparation:
+    """How to make a sweep's store, and where."""
+
     recipe: Recipe
     store: Path
 
     @classmethod
     def read(cls, section: Mapping[str, Any], sweep_folder: Path) -> Self:
-        """Paths are made absolute, since a job starts in the sweep's folder."""
+        """Read the section. Paths are made absolute, since a job starts in the sweep's folder."""
         given = {key.removeprefix("prepare.").replace("-", "_"): value for key, value in section.items()}
         store = _absolute(str(given.pop("out", None) or sweep_folder / "store"))
         if not given.get("inputs"):
@@ -36,7 +38,7 @@ class Preparation:
         return (self.store / MANIFEST).exists()
 
     def check(self) -> None:
-        """Raise now, and not after hours in the queue, if the text is missing or the store is of other text."""
+        """Raise if the inputs are missing or the store holds other text, before any job waits in the queue."""
         if self.is_done:
             self.run()
         elif not self.recipe.from_hub:

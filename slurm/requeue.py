@@ -29,7 +29,7 @@ logger = logging.getLogger(__package__)  # __name__ may be __main__
 
 @contextlib.contextmanager
 def requeued_if_stopped(run: Path) -> Iterator[None]:
-    """Wrap the training, and the imports before it. Outside a job, or at a terminal, this does nothing."""
+    """Requeue the SLURM job if a signal stops the block. Outside a job, or at a terminal, do nothing."""
     if "SLURM_JOB_ID" not in os.environ or os.isatty(0):
         yield
         return
@@ -40,7 +40,7 @@ def requeued_if_stopped(run: Path) -> Iterator[None]:
         requeue(run)
 
     def leave_at_once(number: int, frame: FrameType | None) -> None:
-        """The training has its own handlers, so there is nothing to save."""
+        """Handle a signal before training has set its own handlers, when there is nothing to save."""
         logger.info("Stopped by %s before the training began.", signal.Signals(number).name)
         leave()
         os._exit(128 + number)  # an exception could be swallowed by the import that it interrupts
@@ -57,12 +57,12 @@ def requeued_if_stopped(run: Path) -> Iterator[None]:
 
 
 def requeue(*runs: Path) -> None:
-    """`runs` are all that the job trains. Never raises: the run's own exit status and message matter more."""
+    """Requeue the job that trains these runs, unless it was cancelled or makes no progress. Errors only warn."""
     # The last element of an array has the array's id for its own, and that id would requeue every element.
     in_array = "SLURM_ARRAY_TASK_ID" in os.environ
     job = ("{SLURM_ARRAY_JOB_ID}_{SLURM_ARRAY_TASK_ID}" if in_array else "{SLURM_JOB_ID}").format_map(os.environ)
     try:
-        if not _should_go_on(job):
+        if not _should_requeue(job):
             return
         if _idle_starts([RunFolder(run) for run in runs], job) >= IDLE_STARTS:
             raise NumscopeError(f"it was stopped {IDLE_STARTS} times in a row without progress. Give it more time.")
@@ -72,15 +72,18 @@ def requeue(*runs: Path) -> None:
         logger.warning("Job %s was not requeued: %s", job, error)
 
 
-def _should_go_on(job: str) -> bool:
-    """scancel and the time limit both send SIGTERM, and leave the job completing. Only the reason differs."""
+def _should_requeue(job: str) -> bool:
+    """Return True for a batch job that is running or has hit its time limit, and False after scancel.
+
+    Both scancel and the time limit send SIGTERM and leave the job completing. Only SLURM's reason differs.
+    """
     answer = call("squeue", "--noheader", "--all", f"--jobs={job}", "--Format=BatchFlag:4,State:32,Reason:32")
     is_batch, state, reason, *_ = [*answer.split(), "", "", ""]
     return is_batch == "1" and (state == "RUNNING" or (state == "COMPLETING" and reason == "TimeLimit"))
 
 
 def _idle_starts(runs: list[RunFolder], job: str) -> int:
-    """How many starts of this job in a row, up to this one, gained nothing."""
+    """Record the job's progress, and return how many of its starts in a row have made none."""
     file, start = runs[0].path / ".requeues.json", int(os.environ.get("SLURM_RESTART_COUNT", 0))
     step = sum(max(files_by_step(run.checkpoints, ".safetensors"), default=0) for run in runs)
     earlier: dict[str, Any] = {"job": job, "step": 0, "last_gain": -1}

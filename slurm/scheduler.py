@@ -1,4 +1,4 @@
-"""SLURM's commands. None of them needs its accounting database."""
+"""Calls to SLURM's commands. None of them needs its accounting database."""
 
 import os
 import subprocess
@@ -8,13 +8,13 @@ from pathlib import Path
 
 from ..errors import NumscopeError, UserError
 
-PATIENCE = 120  # seconds; a busy controller is slow to answer
+TIMEOUT_SECONDS = 120  # seconds; a busy controller is slow to answer
 # These say where the cluster is. The other SLURM_ variables describe the job that we may be in.
 CONNECTION = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_CLUSTERS")
 
 
 @dataclass(frozen=True)
-class Task:
+class SlurmTask:
     """A job, or one element of a job array, that has not ended."""
 
     name: str
@@ -24,29 +24,36 @@ class Task:
     reason: str
 
 
-def queue(names: Collection[str]) -> list[Task]:
-    """By name, since SLURM gives an old id to a new job in time, and refuses an id that it has forgotten."""
+def queue(names: Collection[str]) -> list[SlurmTask]:
+    """Return the tasks of the jobs with these names. Ids would not do: SLURM reuses them, and refuses old ones."""
     listing = call("squeue", "--noheader", "--all", "--array", f"--name={','.join(names)}", "--format=%j|%F|%K|%T|%r")
     rows = [line.split("|", 4) for line in listing.splitlines() if line.count("|") >= 4]
-    return [Task(name, job, int(index) if index.isdigit() else None, *rest) for name, job, index, *rest in rows]
+    return [SlurmTask(name, job, int(index) if index.isdigit() else None, *rest) for name, job, index, *rest in rows]
 
 
 def sbatch(script: Path, flags: list[str]) -> str:
-    """Submit, and return the job's id."""
+    """Submit a script, and return the job's id."""
     return call("sbatch", "--parsable", *flags, str(script)).split()[-1].partition(";")[0]
 
 
 def call(*command: str) -> str:
+    """Run a SLURM command, and return its output."""
     # SQUEUE_STATES and its like would hide jobs from us, and we would submit them again.
     environment = {key: value for key, value in outside_any_job().items() if not key.startswith("SQUEUE_")}
     try:
         done = subprocess.run(
-            command, env=environment, capture_output=True, text=True, errors="replace", timeout=PATIENCE, check=False
+            command,
+            env=environment,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=TIMEOUT_SECONDS,
+            check=False,
         )
     except FileNotFoundError:
         raise UserError(f"{command[0]} is not installed here. Give this command on the cluster.") from None
     except subprocess.TimeoutExpired:
-        raise NumscopeError(f"{command[0]} gave no answer in {PATIENCE} seconds. Try again.") from None
+        raise NumscopeError(f"{command[0]} gave no answer in {TIMEOUT_SECONDS} seconds. Try again.") from None
     if done.returncode:
         said = "; ".join(line.removeprefix(f"{command[0]}: error: ") for line in done.stderr.strip().splitlines())
         raise NumscopeError(f"{command[0]} failed: {said.rstrip('.') or done.returncode}.")
@@ -54,7 +61,7 @@ def call(*command: str) -> str:
 
 
 def outside_any_job() -> dict[str, str]:
-    """Our environment, without the allocation that it may describe."""
+    """Return the environment without the variables that describe the SLURM job we may be in."""
     in_job = "SLURM_JOB_ID" in os.environ
     return {
         key: value

@@ -1,4 +1,4 @@
-"""The sbatch scripts. Users' text enters only through `quote`, and never a directive."""
+"""Writing the sbatch scripts. Every name and path from a user is quoted, and none goes into a directive."""
 
 import hashlib
 import re
@@ -17,7 +17,7 @@ TEMPLATE = Path(__file__).with_name("job.sbatch.jinja")
 
 
 def job_name(sweep: str, kind: Kind, store: Path | None = None) -> str:
-    """Unique, except that jobs which prepare one store share a name, so that SLURM runs them one at a time."""
+    """Return a unique job name. Jobs that prepare the same store share one, so that SLURM runs them in turn."""
     if store:
         return f"numscope-prepare-{hashlib.sha256(bytes(store.resolve())).hexdigest()[:8]}"
     return f"{re.sub(r'[^A-Za-z0-9]+', '-', sweep).strip('-')[:32] or 'sweep'}-{kind}-{secrets.token_hex(4)}"
@@ -26,7 +26,7 @@ def job_name(sweep: str, kind: Kind, store: Path | None = None) -> str:
 def script(
     job: Job, cluster: Cluster, sweep_folder: Path, arguments: Sequence[str], allocation: Allocation | None = None
 ) -> str:
-    """`arguments` are a training array's run folders, or else those of `numscope`."""
+    """Return a job's script. `arguments` are the run folders for a training job, and else those of `numscope`."""
     import jinja2
 
     allocation = allocation or cluster.usual_allocation
@@ -46,14 +46,18 @@ def script(
     )
 
 
-def identity(job: Job, sweep_folder: Path) -> list[str]:
-    """Flags for sbatch's command line, where a path may hold anything and no SBATCH_ variable overrules them."""
+def name_and_log_flags(job: Job, sweep_folder: Path) -> list[str]:
+    """Return the flags for the job's name and log.
+
+    They go on sbatch's command line, where a path may hold any character and no SBATCH_ variable overrules them.
+    """
     literal = str(sweep_folder.absolute()).replace("%", "%%")  # SLURM expands %j and its like
     log = f"{literal}/{job.element_log('%a') if job.kind == 'train' else job.log()}"
     return [f"--job-name={job.slurm_name}", f"--output={log}", f"--error={log}"]
 
 
 def _directives(job: Job, cluster: Cluster, allocation: Allocation) -> list[str]:
+    """Return the job's #SBATCH options."""
     flags: dict[str, object] = {"account": cluster.account, "time": cluster.time, "cpus-per-task": allocation.cpus}
     if job.kind == "train":
         flags |= {
@@ -70,10 +74,10 @@ def _directives(job: Job, cluster: Cluster, allocation: Allocation) -> list[str]
         flags |= {"partition": cluster.cpu_partition or cluster.partition, "ntasks": 1, "mem": cluster.memory}
         extra = cluster.cpu_options
     given = [f"--{flag}={value}" for flag, value in flags.items() if value]
-    return [_spelt(option) for option in (*given, "--open-mode=append", *extra)]
+    return [_quoted(option) for option in (*given, "--open-mode=append", *extra)]
 
 
-def _spelt(option: str) -> str:
-    """sbatch splits a directive as a shell would, and expands nothing."""
+def _quoted(option: str) -> str:
+    """Quote an option's value. sbatch splits a directive as a shell would, and expands nothing."""
     flag, equals, value = option.partition("=")
     return flag + equals + (shlex.quote(value) if equals else "")

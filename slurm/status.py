@@ -1,4 +1,4 @@
-"""Where each run of a sweep stands, from its own files, the queue, and its job's log."""
+"""The state of each run of a sweep, from the run's files, SLURM's queue and the job's log."""
 
 import contextlib
 import logging
@@ -8,12 +8,12 @@ from typing import Self
 
 from ..errors import NumscopeError, UserError
 from ..experiment.run_folder import RunFolder
-from ..experiment.sweep_folder import Entry, Job, Record, SweepFolder
-from .job_errors import ending
-from .scheduler import Task, queue
+from ..experiment.sweep_folder import Job, RunEntry, SweepFolder, SweepRecord
+from .job_errors import read_ending
+from .scheduler import SlurmTask, queue
 
 KAPPA, EXACT_MATCH = "probe/kappa/mod", "held_out/exact_match"
-# Where SLURM's own word would puzzle. Other reasons are shown as SLURM gives them.
+# Plainer words for some of SLURM's reasons for waiting. Others are shown as SLURM gives them.
 REASONS = {"Dependency": "waits for another job", "BeginTime": "requeued", "JobArrayTaskLimit": "at_once", "None": ""}
 
 logger = logging.getLogger(__name__)
@@ -21,7 +21,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class RunStatus:
-    """Of a run, or of the job that prepares or reports."""
+    """The state and progress of a run, or of the job that prepares the store or writes the report."""
 
     name: str
     state: str
@@ -29,7 +29,7 @@ class RunStatus:
     step: int = 0
     steps: int | None = None
     kappa: dict[str, float] = field(default_factory=dict)
-    """Of the latest probe, in percent, by period."""
+    """The latest κ in percent, by period."""
     cause: str = ""
     job: str | None = None
     log: str | None = None
@@ -37,87 +37,88 @@ class RunStatus:
     """The latest share of held-out problems that were answered, for addition."""
 
     @property
-    def is_under_way(self) -> bool:
+    def is_active(self) -> bool:
         return self.state in ("running", "queued")
 
 
 @dataclass(frozen=True)
 class SweepStatus:
-    """A sweep at one moment."""
+    """A sweep's record and its tasks in SLURM's queue, at one moment."""
 
     folder: SweepFolder
-    record: Record
-    tasks: list[Task] | None
-    """None where SLURM could not be asked."""
+    record: SweepRecord
+    tasks: list[SlurmTask] | None
+    """None if SLURM could not be asked."""
 
     @classmethod
-    def take(cls, folder: SweepFolder, record: Record) -> Self:
-        """SLURM is asked only if the sweep has been there. Ask before reading any run: a job may end meanwhile."""
+    def query(cls, folder: SweepFolder, record: SweepRecord) -> Self:
+        """Ask SLURM for the sweep's tasks, if it has any. Do so before reading a run, whose job may end meanwhile."""
         names = {job.slurm_name for job in record.jobs if job.slurm_name}
         return cls(folder, record, queue(sorted(names)) if names else [])
 
     @classmethod
     def of(cls, path: Path) -> Self:
-        """For a reader, who is better served by a part of the truth than by an error."""
+        """Read the sweep in a folder. If SLURM cannot be asked, warn and go on without the queue."""
         folder = SweepFolder(path)
         if not folder.file.is_file():
             raise UserError(f"{path} holds no sweep.json. Give the folder that `numscope sweep` had as --out.")
         record = folder.read()
         try:
-            return cls.take(folder, record)
+            return cls.query(folder, record)
         except NumscopeError as error:
             logger.warning("The queue is unknown: %s", error)
             return cls(folder, record, None)
 
-    def tasks_of(self, job: Job) -> list[Task]:
+    def tasks_of(self, job: Job) -> list[SlurmTask]:
         return [t for t in self.tasks or [] if t.name == job.slurm_name and job.slurm_id in (None, t.job_id)]
 
     def runs(self) -> list[RunStatus]:
-        places = {name: (job, index) for job in self.record.jobs for index, name in enumerate(job.runs)}
-        return [self._of_run(entry, *places.get(entry.name, (None, 0))) for entry in self.record.runs]
+        jobs = {name: (job, index) for job in self.record.jobs for index, name in enumerate(job.runs)}
+        return [self._of_run(entry, *jobs.get(entry.name, (None, 0))) for entry in self.record.runs]
 
     def side_jobs(self) -> list[RunStatus]:
+        """Return the status of the latest job that prepares, and of the latest that reports."""
         latest = {job.kind: job for job in self.record.jobs if job.kind in ("prepare", "report")}
         return [self._of_side_job(job) for job in latest.values()]
 
-    def _of_run(self, entry: Entry, job: Job | None, index: int) -> RunStatus:
+    def _of_run(self, entry: RunEntry, job: Job | None, index: int) -> RunStatus:
         run, live = self.folder.run(entry), job and self._live(job, index)
         try:
-            standing = progress_of(run, entry.name, entry.steps)
+            status = read_run_status(run, entry.name, entry.steps)
         except (UserError, OSError) as error:  # one damaged run must not hide the others
-            standing = RunStatus(entry.name, "failed", steps=entry.steps, cause=str(error))
+            status = RunStatus(entry.name, "failed", steps=entry.steps, cause=str(error))
         if job is None:
-            return standing
-        # What ended a pack is in SLURM's log, and is the fate of each run that had not ended by itself.
+            return status
+        # SLURM's log says what ended a pack, and so each of its runs that had not ended by itself.
         log = self.folder.path / (
             job.log(index) if self._has_ended(job, index) else job.element_log(job.element(index))
         )
         if live and (own := self.folder.path / job.log(index)).exists():
             log = own
         slurm_id = job.slurm_id and f"{job.slurm_id}_{job.element(index)}"
-        standing = replace(standing, job=slurm_id, log=str(log) if log.exists() else None)
-        if standing.state in ("finished", "running"):
-            return standing
+        status = replace(status, job=slurm_id, log=str(log) if log.exists() else None)
+        if status.state in ("finished", "running"):
+            return status
         if live:
-            return _in(live, standing)
-        # A log knows more than a status, unless the run was taken up by hand since.
+            return _with_state(live, status)
+        # The log says more than status.json, unless the run has been resumed by hand since.
         if log.exists() and _changed_at(log) >= _changed_at(run.status_file):
-            return _in(ending(log), standing)
-        if job.slurm_id and standing.state == "not started":
-            return _in(("cancelled", self._why_never_started()), standing)
-        return standing
+            return _with_state(read_ending(log), status)
+        if job.slurm_id and status.state == "not started":
+            return _with_state(("cancelled", self._why_never_started()), status)
+        return status
 
     def _of_side_job(self, job: Job) -> RunStatus:
         log = self.folder.path / job.log()
-        standing = RunStatus(job.kind, "not started", job=job.slurm_id, log=str(log) if log.exists() else None)
+        status = RunStatus(job.kind, "not started", job=job.slurm_id, log=str(log) if log.exists() else None)
         if (self.folder.path / job.end()).exists():
-            return replace(standing, state="finished")
-        if found := self._live(job, None) or (log.exists() and ending(log)):
-            return _in(found, standing)
-        return replace(standing, state="cancelled") if job.slurm_id else standing
+            return replace(status, state="finished")
+        if found := self._live(job, None) or (log.exists() and read_ending(log)):
+            return _with_state(found, status)
+        return replace(status, state="cancelled") if job.slurm_id else status
 
     def _live(self, job: Job, index: int | None) -> tuple[str, str] | None:
-        """The state and what it waits for, of a job that has not ended."""
+        """Return the state of a job's run and what it waits for, or None if it has ended."""
         if index is not None and self._has_ended(job, index):
             return None
         has_begun = index is None or (self.folder.path / job.log(index)).exists()
@@ -142,8 +143,8 @@ class SweepStatus:
         return "It left the queue without a log: cancelled, or its node could not start it or reach this folder."
 
 
-def progress_of(run: RunFolder, name: str, steps: int | None) -> RunStatus:
-    """What a run's own files say."""
+def read_run_status(run: RunFolder, name: str, steps: int | None) -> RunStatus:
+    """Return a run's status from its own files alone."""
     is_written = run.is_locked()  # first, since a writer sets its last status and then lets go
     status, rows = run.status(), run.metrics()
     probe = next((row for row in reversed(rows) if any(key.startswith(KAPPA) for key in row)), {})
@@ -157,8 +158,8 @@ def progress_of(run: RunFolder, name: str, steps: int | None) -> RunStatus:
     return RunStatus(name, state, rows[-1].get("step", 0) if rows else 0, steps, kappa, cause, exact_match=exact_match)
 
 
-def _in(state_and_cause: tuple[str, str], standing: RunStatus) -> RunStatus:
-    return replace(standing, state=state_and_cause[0], cause=state_and_cause[1])
+def _with_state(state_and_cause: tuple[str, str], status: RunStatus) -> RunStatus:
+    return replace(status, state=state_and_cause[0], cause=state_and_cause[1])
 
 
 def _changed_at(file: Path) -> float:

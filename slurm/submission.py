@@ -10,10 +10,10 @@ from .. import atomic
 from ..errors import NumscopeError, UserError
 from ..experiment.sweep_folder import Job, Kind, SweepFolder
 from .cluster import Allocation, Cluster
-from .estimate import agenda_that_fits, estimate, warn_of_a_full_disk
-from .planning import LaunchPlan, Work, measure
+from .estimate import estimate, plan_that_fits, warn_of_a_full_disk
+from .planning import LaunchPlan, PendingRun, measure_runs
 from .scheduler import sbatch
-from .scripts import identity, job_name, script
+from .scripts import job_name, name_and_log_flags, script
 from .sweep import SweepSpec
 
 LONGEST_ARRAY = 1000  # SLURM's default MaxArraySize is 1001
@@ -26,35 +26,36 @@ def submit(sweep: SweepSpec, out: Path, cluster: Cluster) -> list[Job]:
     sweep, folder = _fitted(sweep, out, cluster), SweepFolder(out)
     if sweep.preparation:
         sweep.preparation.check()
-    with agenda_that_fits(sweep, folder) as agenda:
-        for line in (agenda.summary(), *estimate(agenda)):
+    with plan_that_fits(sweep, folder) as plan:
+        for line in (plan.summary(), *estimate(plan)):
             logger.info("%s", line)
-        warn_of_a_full_disk(agenda, cluster.at_once)
-        earlier = len(agenda.record.jobs)
-        folder.write(agenda.record)
-        _submit(sweep, agenda, cluster)
-        return agenda.record.jobs[earlier:]
+        warn_of_a_full_disk(plan, cluster.at_once)
+        earlier = len(plan.record.jobs)
+        folder.write(plan.record)
+        _submit(sweep, plan, cluster)
+        return plan.record.jobs[earlier:]
 
 
 def dry_run(sweep: SweepSpec, out: Path, cluster: Cluster) -> Iterator[str]:
-    """The lines of a dry run, which writes nothing. All but the script are comments, so the whole is a script."""
+    """Yield the first training script, and then notes as shell comments. Nothing is written."""
     sweep = _fitted(sweep, out, cluster)
-    agenda = LaunchPlan.of(sweep, measure(sweep, dry=True), SweepFolder(out))
-    notes = [agenda.summary(), *estimate(agenda)]
-    warn_of_a_full_disk(agenda, cluster.at_once)
-    if agenda.todo:
-        (allocation, works), *others = _arrays(agenda.todo, cluster)
-        job = agenda.record.new_job("train", "code/FROZEN", [work.entry.name for work in works], pack=allocation.pack)
-        yield script(job, cluster, out, [work.entry.folder for work in works], allocation)
+    plan = LaunchPlan.of(sweep, measure_runs(sweep, dry=True), SweepFolder(out))
+    notes = [plan.summary(), *estimate(plan)]
+    warn_of_a_full_disk(plan, cluster.at_once)
+    if plan.todo:
+        (allocation, runs), *others = _arrays(plan.todo, cluster)
+        job = plan.record.new_job("train", "code/FROZEN", [run.entry.name for run in runs], pack=allocation.pack)
+        yield script(job, cluster, out, [run.entry.folder for run in runs], allocation)
         notes += [f"Another array trains {len(more)} run(s), with {other}." for other, more in others]
         if sweep.preparation and not sweep.preparation.is_done:
             notes.append(f"A job before this one prepares {str(sweep.preparation.store)!r}.")
-        elif any(work.size.fingerprint is None for work in agenda.todo):
+        elif any(run.size.fingerprint is None for run in plan.todo):
             notes.append("There is no store yet, so the sizes are those with Llama-3's whole vocabulary.")
     yield from (f"# {note}" for note in notes)
 
 
 def _fitted(sweep: SweepSpec, out: Path, cluster: Cluster) -> SweepSpec:
+    """Return the sweep with the cluster's hardware in each config, and warn of runs that choose their own."""
     if "\\" in str(out.absolute()):
         raise UserError("SLURM cannot name an array's logs in a path with a backslash. Choose another --out.")
     runs = [replace(run, config=cluster.fit(run.config, run.given)) for run in sweep.runs]
@@ -66,59 +67,62 @@ def _fitted(sweep: SweepSpec, out: Path, cluster: Cluster) -> SweepSpec:
     return replace(sweep, runs=runs)
 
 
-def _arrays(todo: list[Work], cluster: Cluster) -> Iterator[tuple[Allocation, list[Work]]]:
+def _arrays(todo: list[PendingRun], cluster: Cluster) -> Iterator[tuple[Allocation, list[PendingRun]]]:
     """Divide the runs among job arrays, since the elements of one array all get the same hardware."""
     alike = defaultdict(list)
-    for work in todo:
-        alike[cluster.allocation(work.config)].append(work)
-    for allocation, works in alike.items():
+    for run in todo:
+        alike[cluster.allocation(run.config)].append(run)
+    for allocation, runs in alike.items():
         most = LONGEST_ARRAY * allocation.pack
-        for first in range(0, len(works), most):
-            yield allocation, works[first : first + most]
+        for first in range(0, len(runs), most):
+            yield allocation, runs[first : first + most]
 
 
-def _submit(sweep: SweepSpec, agenda: LaunchPlan, cluster: Cluster) -> None:
-    survey, preparation = agenda.survey, sweep.preparation
+def _submit(sweep: SweepSpec, plan: LaunchPlan, cluster: Cluster) -> None:
+    """Submit the jobs that prepare, train and report, each depending on those before it."""
+    sweep_status, preparation = plan.sweep_status, sweep.preparation
 
     def live(*kinds: Kind) -> list[str]:
-        return sorted({t.job_id for job in survey.record.jobs if job.kind in kinds for t in survey.tasks_of(job)})
+        return sorted(
+            {t.job_id for job in sweep_status.record.jobs if job.kind in kinds for t in sweep_status.tasks_of(job)}
+        )
 
-    is_reported = live("report") or (not live("train") and _is_reported(agenda))
-    if not agenda.todo and is_reported:
+    is_reported = live("report") or (not live("train") and _is_reported(plan))
+    if not plan.todo and is_reported:
         return
-    code = agenda.freeze()
+    code = plan.freeze()
 
     def start(
-        kind: Kind, arguments: Sequence[str], works: list[Work], *flags: str, allocation: Allocation | None = None
+        kind: Kind, arguments: Sequence[str], runs: list[PendingRun], *flags: str, allocation: Allocation | None = None
     ) -> str:
         store = preparation.store if preparation and kind == "prepare" else None
-        job = agenda.add_job(kind, code, works, job_name(sweep.name, kind, store), allocation.pack if allocation else 1)
-        file = agenda.folder.path.absolute() / job.folder / "job.sbatch"
-        atomic.write_text(file, script(job, cluster, agenda.folder.path, arguments, allocation))
+        job = plan.add_job(kind, code, runs, job_name(sweep.name, kind, store), allocation.pack if allocation else 1)
+        file = plan.folder.path.absolute() / job.folder / "job.sbatch"
+        atomic.write_text(file, script(job, cluster, plan.folder.path, arguments, allocation))
         try:
-            job.slurm_id = sbatch(file, [*identity(job, agenda.folder.path), *flags])
+            job.slurm_id = sbatch(file, [*name_and_log_flags(job, plan.folder.path), *flags])
         except NumscopeError as error:
             raise type(error)(
                 f"The job to {kind} was not submitted, and the same command tries again. {error}"
             ) from None
-        agenda.folder.write(agenda.record)
+        plan.folder.write(plan.record)
         return job.slurm_id
 
     waiting = []
-    if agenda.todo and preparation and not preparation.is_done:
+    if plan.todo and preparation and not preparation.is_done:
         preparing = live("prepare") or [start("prepare", preparation.arguments(), [], "--dependency=singleton")]
         # Without the second flag, a failed preparation would leave the array in the queue for ever.
         waiting = [f"--dependency=afterok:{preparing[-1]}", "--kill-on-invalid-dep=yes"]
     before_report = live("train", "report")  # an earlier report must not overwrite this one
-    for allocation, works in _arrays(agenda.todo, cluster):
-        folders = [work.entry.folder for work in works]
-        before_report.append(start("train", folders, works, *waiting, allocation=allocation))
+    for allocation, runs in _arrays(plan.todo, cluster):
+        folders = [run.entry.folder for run in runs]
+        before_report.append(start("train", folders, runs, *waiting, allocation=allocation))
     following = [f"--dependency=afterany:{':'.join(before_report)}"] if before_report else []
     start("report", ["report", ".", "--out=report"], [], *following)
 
 
-def _is_reported(agenda: LaunchPlan) -> bool:
-    """Whether a report was written after the last run ended."""
-    page = agenda.folder.path / "report" / "report.html"
-    ends = [agenda.folder.run(entry).status_file for entry in agenda.record.runs]
+def _is_reported(plan: LaunchPlan) -> bool:
+    """Return True if the report was written after the last run ended."""
+    page = plan.folder.path / "report" / "report.html"
+    ends = [plan.folder.run(entry).status_file for entry in plan.record.runs]
     return page.exists() and all(end.stat().st_mtime <= page.stat().st_mtime for end in ends if end.exists())

@@ -1,4 +1,4 @@
-"""A sweep's file, read into the config of each run. docs/sweeps.md describes it."""
+"""Reading a sweep's YAML file into the config of each run."""
 
 import hashlib
 import logging
@@ -12,10 +12,10 @@ from typing import Any, Self
 from ..errors import UserError, did_you_mean
 from ..experiment.config import BUDGET_KEYS, Config, flatten, is_operational
 from ..experiment.config_files import BUNDLED, as_list, find_config, load_config, read_yaml
-from ..experiment.former_configs import as_begun
+from ..experiment.resumable import keep_former_values
 from ..experiment.sweep_folder import SweepFolder
 from ..plugins import load_plugin
-from .grid import Choice, combinations
+from .grid import AxisValue, combinations
 from .preparation import Preparation
 
 KEYS = ("name", "base", "set", "axes", "exclude", "seeds", "prepare", "plugins")
@@ -25,10 +25,12 @@ LONGEST_FOLDER = 160  # bytes, which leaves room under the usual 255
 
 @dataclass(frozen=True)
 class PlannedRun:
+    """One cell of a sweep's grid, with one seed."""
+
     name: str
     config: Config
     values: dict[str, Any]
-    """Its settings along the sweep's axes, by dotted key."""
+    """Its value for each key in which the sweep's runs differ."""
     given: frozenset[str] = frozenset()
     """The keys that the sweep's `set`, its axes or a flag gave, as opposed to a base config."""
     choices: dict[str, Any] = field(default_factory=dict)
@@ -36,7 +38,7 @@ class PlannedRun:
 
     @property
     def folder(self) -> str:
-        """Relative to the sweep's. The name itself, wherever a file system allows that."""
+        """The run's folder within the sweep's. It is the run's name, wherever a file system allows that."""
         safe = re.sub(r"^\.|[/\0]|^$", "_", self.name)
         if safe != self.name or len(safe.encode()) > LONGEST_FOLDER:
             digest = hashlib.sha256(self.name.encode()).hexdigest()[:8]
@@ -46,21 +48,25 @@ class PlannedRun:
 
 @dataclass(frozen=True)
 class SweepSpec:
+    """The runs that a sweep's file describes, and the store that it prepares for them."""
+
     name: str
     runs: list[PlannedRun]
     preparation: Preparation | None
     only: Sequence[str] = ()
-    """Patterns of the shell. If there are any, this command starts only the runs whose names match one."""
+    """Shell patterns. If there are any, this command starts only the runs whose names match one."""
 
     @property
     def axes(self) -> list[str]:
+        """The config keys in which the runs differ, and then `seed`."""
         return list(self.runs[0].values)
 
     @classmethod
     def read(cls, source: str | Path, out: Path, overrides: Mapping[str, Any] | None = None) -> Self:
-        """`overrides` are config keys, which win over the file and pin an axis, and keys of `prepare`.
+        """Read a sweep's file, and load the plugins that it names.
 
-        If the sweep in `out` was begun before a bundled config changed, its runs get the former values.
+        `overrides` are keys of `prepare`, or config keys, which win over the file and fix an axis at one value. If the
+        sweep in `out` was started before a bundled config changed, its runs get the former values.
         """
         path = find_config(source)
         file, overrides = read_yaml(path), dict(overrides or {})
@@ -81,7 +87,7 @@ class SweepSpec:
         if all(config.data.task != "text" for config in configs) and (preparation or overrides.get("data.store")):
             raise UserError(f"No run of {source} reads text, so it has no use for a store. Leave that out.")
         if any(config.revised for config in configs):
-            configs = as_begun(configs, [entry.config for entry in SweepFolder(out).read().runs], out)
+            configs = keep_former_values(configs, [entry.config for entry in SweepFolder(out).read().runs], out)
         axes = _differing_keys(configs)
         common = {*flatten(_section(file, "set")), *overrides}
         runs = [
@@ -109,7 +115,7 @@ def _section(file: Mapping[str, Any], key: str) -> dict[str, Any]:
 
 
 def _seeds(given: Any, overrides: Mapping[str, Any]) -> list[Any]:
-    """Empty where the configs keep their own seed."""
+    """Return the sweep's seeds, or an empty list if each config keeps its own."""
     if "seed" in overrides or given is None:
         return []
     seeds = list(range(given)) if type(given) is int else given
@@ -121,10 +127,11 @@ def _seeds(given: Any, overrides: Mapping[str, Any]) -> list[Any]:
 def _config(
     path: Path,
     file: Mapping[str, Any],
-    cell: Sequence[Choice],
+    cell: Sequence[AxisValue],
     overrides: Mapping[str, Any],
     preparation: Preparation | None,
 ) -> Config:
+    """Return the config of one cell. Its axis values win over `set`, and `overrides` win over both."""
     bases, settings = as_list(file.get("base")), dict[str, Any]()
     for layer in (flatten(_section(file, "set")), *(choice.settings for choice in cell), overrides):
         bases = bases + as_list(layer.get("base"))
@@ -164,12 +171,12 @@ def _without_repeats(logger: logging.Logger) -> Iterator[None]:
 
 
 def _beside(path: Path, base: str) -> Path | str:
-    """A config that lies beside the user's sweep comes before one in the working folder, or a bundled one."""
+    """Return the file `base` beside the user's sweep if there is one, or else `base` itself."""
     return path.parent / base if (path.parent / base).is_file() and BUNDLED not in path.parents else base
 
 
 def _differing_keys(configs: Sequence[Config]) -> list[str]:
-    """Taken from the configs themselves, so that an axis of bases or of variants counts as all that it changes."""
+    """Return the keys that differ between the configs and change the result, and then `seed`."""
     flat = [flatten(config.to_dict()) for config in configs]
     stores = {config.data.store for config in configs} - {None}
     differing = [key for key in flat[0] if any(other[key] != flat[0][key] for other in flat)]
@@ -178,9 +185,9 @@ def _differing_keys(configs: Sequence[Config]) -> list[str]:
 
 
 def _runs_of(
-    sweep: str, cell: Sequence[Choice], config: Config, seeds: Sequence[int], axes: Sequence[str]
+    sweep: str, cell: Sequence[AxisValue], config: Config, seeds: Sequence[int], axes: Sequence[str]
 ) -> Iterator[PlannedRun]:
-    """The seeds of one combination, which share a group in W&B."""
+    """Yield a cell's run for each seed. They share a group in W&B."""
     label, flat = _label(cell), flatten(config.to_dict())
     group = config.wandb.group or f"{sweep}/{label}".removesuffix("/")[:LONGEST_GROUP]
     for seed in seeds or [config.seed]:
@@ -192,18 +199,18 @@ def _runs_of(
         yield PlannedRun(name, replace(config, seed=seed, wandb=wandb), values, choices=choices)
 
 
-def _label(cell: Sequence[Choice]) -> str:
+def _label(cell: Sequence[AxisValue]) -> str:
     return "_".join(choice.label for choice in cell)
 
 
 def _tag(text: str) -> str:
-    """Shortened in the middle, since long values tend to differ at their ends."""
+    """Shorten a W&B tag in the middle, since long values tend to differ at their ends."""
     half = (LONGEST_TAG - 1) // 2
     return text if len(text) <= LONGEST_TAG else f"{text[:half]}…{text[-half:]}"
 
 
 def _check_distinct(runs: Sequence[PlannedRun]) -> None:
-    """A twin would be trained twice, and then counted as a second seed."""
+    """Raise if two runs have the same folder or the same config. A duplicate would count as a second seed."""
     by_config: dict[str, PlannedRun] = {}
     by_folder: dict[str, PlannedRun] = {}
     for run in runs:

@@ -1,6 +1,6 @@
 """The process that trains the runs of one slot of a local sweep.
 
-It takes a run as a line of JSON on its standard input, and answers with another when the run has ended.
+It reads each run as a line of JSON from standard input, and writes another line when the run has ended.
 """
 
 import contextlib
@@ -13,14 +13,14 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
-from .forking import Forker
+from .forking import ForkServer
 
 
 class Worker:
-    """The sweep's end of that process. Libraries read the threads and the GPUs on import, so `environment` is fixed."""
+    """Starts and talks to a worker process. Its environment is fixed, since libraries read it on import."""
 
     def __init__(self, folder: Path, environment: dict[str, str], log: str) -> None:
-        """Should the process itself fail, it says why in `log`."""
+        """Start the process in `folder`. If it fails outside any run, the error goes to `log`."""
         self._environment, self._was_stopped = environment, False
         with (folder / log).open("ab") as file:
             self.process = subprocess.Popen(
@@ -34,20 +34,21 @@ class Worker:
                 start_new_session=True,  # or Ctrl-C would reach it twice, and a second one does not wait for the save
             )
         assert self.process.stdin and self.process.stdout
-        self._orders, self._answers = self.process.stdin, self.process.stdout
+        self._stdin, self._stdout = self.process.stdin, self.process.stdout
 
-    def serves(self, environment: dict[str, str]) -> bool:
-        """One that has had a signal starts no other run."""
+    def can_run(self, environment: dict[str, str]) -> bool:
+        """Return True if the worker has this environment, is alive, and has had no stop signal."""
         return environment == self._environment and self.process.poll() is None and not self._was_stopped
 
     def start(self, config: str, out: str, log: str, *flags: str) -> None:
+        """Start training a run, and return at once."""
         with contextlib.suppress(BrokenPipeError):  # `status` will tell
-            self._orders.write(f"{json.dumps([config, out, log, *flags])}\n".encode())
+            self._stdin.write(f"{json.dumps([config, out, log, *flags])}\n".encode())
 
     def status(self) -> int | None:
-        """That of the run, once, when it has ended."""
+        """Return the run's exit status, once, when it has ended. Return None while it is running."""
         has_died = self.process.poll() is not None
-        if wait_for_any([self], 0) and (answer := self._answers.readline()):
+        if wait_for_any([self], 0) and (answer := self._stdout.readline()):
             status, self._was_stopped = json.loads(answer)
             return status
         if not has_died:
@@ -57,28 +58,28 @@ class Worker:
         return self.process.returncode or 1
 
     def fileno(self) -> int:
-        return self._answers.fileno()
+        return self._stdout.fileno()
 
-    def dismiss(self) -> None:
-        """It ends when its run has."""
-        self._orders.close()
+    def close(self) -> None:
+        """Tell the process to exit, and wait until its run has ended."""
+        self._stdin.close()
         self.process.wait()
-        self._answers.close()
+        self._stdout.close()
 
 
 def wait_for_any(workers: Iterable[Worker], seconds: float) -> bool:
-    """Whether one has something to say."""
+    """Wait until a worker has output to read, and return False if none had within `seconds`."""
     return bool(select.select(list(workers), [], [], seconds)[0])
 
 
 def _serve() -> None:
     answers = os.dup(1)
     os.dup2(2, 1)  # what a library prints on import is no answer
-    forker = Forker()
+    server = ForkServer()
     while order := sys.stdin.readline():
-        status = forker.train(*json.loads(order))
+        status = server.train(*json.loads(order))
         with contextlib.suppress(BrokenPipeError):  # the sweep was killed
-            os.write(answers, f"{json.dumps([status, bool(forker.stopped_by)])}\n".encode())
+            os.write(answers, f"{json.dumps([status, bool(server.stopped_by)])}\n".encode())
     os._exit(0)  # there is nothing to save, and unloading torch takes a second
 
 

@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 
 
 def load_baseline(sources: Sequence[str | Path], overrides: Mapping[str, Any]) -> tuple[Config, BaselineConfig]:
-    """Like `load_config`, for training configs that may also have a section `baseline`."""
+    """Read a training config, and the section `baseline` that its files or `overrides` may add."""
     values: dict[str, Any] = {}
     for layer in [*(read_yaml(find_config(source)) for source in sources), overrides]:
         values |= flatten(layer)
@@ -68,6 +68,7 @@ def run_baseline(config: Config, baseline: BaselineConfig, out: str | Path) -> R
 def _write(
     folder: RunFolder, settings: dict[str, Any], task: TextTask, baseline: BaselineConfig, plugins: list[PluginRecord]
 ) -> None:
+    """Compute the baseline's embeddings, and write the run's files."""
     info = {
         "kind": "baseline",
         "method": baseline.method,

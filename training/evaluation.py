@@ -1,4 +1,4 @@
-"""Scores on fixed data."""
+"""Losses and exact match on held-out data."""
 
 import numpy as np
 
@@ -9,14 +9,14 @@ from ..data.text import TextTask
 from ..models.language_model import LanguageModel
 from .update import as_tensors, micro_batches, share_of
 
-Fraction = tuple[float, float]  # a sum, and the count to divide it by once the ranks have added theirs up
+SumAndCount = tuple[float, float]  # a sum, and the count to divide it by once the ranks have added theirs up
 
 
 def evaluate(
     model: LanguageModel, task: Task, *, rows: int, micro_batch: int, rank: int = 0, ranks: int = 1
-) -> dict[str, Fraction]:
-    """This rank's part of each held-out metric. Losses are in nats a label."""
-    metrics: dict[str, Fraction] = {}
+) -> dict[str, SumAndCount]:
+    """Return this rank's sum and count for each held-out metric. Losses are in nats per label."""
+    metrics: dict[str, SumAndCount] = {}
     for name, whole in task.held_out(rows).items():
         batch = share_of(whole, rank, ranks)
         losses, correct = _scores(model, batch, micro_batch)
@@ -42,6 +42,7 @@ def evaluate(
 
 
 def _scores(model: LanguageModel, batch: Batch, micro_batch: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return each label's loss, and whether it is the model's likeliest token."""
     losses, correct = [np.zeros(0)], [np.zeros(0, dtype=bool)]
     for part in micro_batches(batch, micro_batch):
         loss, right = model.scores(*as_tensors(part))
@@ -51,20 +52,20 @@ def _scores(model: LanguageModel, batch: Batch, micro_batch: int) -> tuple[np.nd
 
 
 def _solved(batch: Batch, correct: np.ndarray) -> np.ndarray:
-    """For each problem in reading order, whether greedy decoding would answer it.
+    """Return for each problem, in reading order, whether greedy decoding would answer it correctly.
 
     It would if and only if each token of the answer, and the separator, is the likeliest after the true ones
-    before it. So one forward pass tells.
+    before it. So one forward pass is enough.
     """
     problems = _problems(batch)
     return ~np.isin(np.unique(problems), problems[~correct])
 
 
 def _problems(batch: Batch) -> np.ndarray:
-    """For each label, a number that names its problem, and rises in reading order."""
+    """Return for each label the id of its problem. The ids rise in reading order."""
     row, time = np.nonzero(batch.labels != IGNORE)
     return row * batch.segments.shape[1] + batch.segments[row, time]
 
 
-def _share(solved: np.ndarray) -> Fraction:
+def _share(solved: np.ndarray) -> SumAndCount:
     return int(solved.sum()), len(solved)

@@ -18,24 +18,28 @@ from lightning.pytorch.plugins.environments import (
     TorchElasticEnvironment,
 )
 from lightning.pytorch.strategies import DDPStrategy
+from lightning.pytorch.utilities import rank_zero_only
 
 from .. import host
 from ..errors import UserError
 from ..experiment.config import TrainConfig
 from .gpu import require_gpus, require_kernels_for, uses_gpus
 
-SILENT_RANK_LIMIT = timedelta(minutes=15)
-BUSY_RANK_LIMIT = timedelta(hours=12)
+COLLECTIVE_TIMEOUT = timedelta(minutes=15)
+FIRST_RANK_TIMEOUT = timedelta(hours=12)
 
 
 @dataclass(frozen=True)
 class Hardware:
+    """This rank's device, the type of its matrix products, and its Lightning trainer."""
+
     trainer: Trainer
     device: torch.device
     dtype: torch.dtype
 
     @classmethod
-    def claim(cls, config: TrainConfig, folder: Path) -> Self:
+    def from_config(cls, config: TrainConfig, folder: Path) -> Self:
+        """Choose this rank's device and make its trainer. Raise if the GPUs asked for cannot be used."""
         on_gpu = uses_gpus(config.accelerator)
         if on_gpu:
             require_gpus(config.devices)
@@ -49,6 +53,7 @@ class Hardware:
         return cls(trainer, device, compute_dtype(device, config.precision))
 
     def require_room(self, parameters: int) -> None:
+        """Raise if the weights, the gradients and the optimizer state exceed the device's memory."""
         on_gpu = self.device.type == "cuda"
         memory = torch.cuda.get_device_properties(self.device).total_memory if on_gpu else host.memory()
         if (needed := parameters * host.BYTES_A_PARAMETER) > memory:
@@ -58,6 +63,7 @@ class Hardware:
             )
 
     def describe(self) -> dict[str, Any]:
+        """Return the device, the number of ranks and the precision, as run.json stores them."""
         return {
             "device": torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "cpu",
             "ranks": self.trainer.world_size,
@@ -65,20 +71,28 @@ class Hardware:
         }
 
 
+def is_first_rank() -> bool:
+    """Return True unless training has made this process one of the other ranks."""
+    return rank_zero_only.rank == 0  # type: ignore[attr-defined]
+
+
 def compute_dtype(device: torch.device, precision: str = "auto") -> torch.dtype:
-    """The type of the matrix products, for a value of train.precision."""
+    """Return the type of the matrix products on this device, for a value of train.precision."""
     has_bfloat16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.bfloat16 if precision == "bfloat16" or (precision == "auto" and has_bfloat16) else torch.float32
 
 
-def wait_for_first_rank(occasion: str) -> None:
-    """Every rank calls this. In an exchange of tensors, the others would give up after SILENT_RANK_LIMIT."""
+def wait_for_first_rank(name: str) -> None:
+    """Make every rank wait for the first, under a name that is used only once.
+
+    This waits on the process group's store, since a barrier would time out after COLLECTIVE_TIMEOUT.
+    """
     if not (torch.distributed.is_initialized() and (group := torch.distributed.group.WORLD)):
         return
     if group.rank() == 0:
-        group.get_group_store().set(occasion, "done")
+        group.get_group_store().set(name, "done")
     else:
-        group.get_group_store().wait([occasion], BUSY_RANK_LIMIT)
+        group.get_group_store().wait([name], FIRST_RANK_TIMEOUT)
 
 
 def _trainer(config: TrainConfig, accelerator: str, folder: Path) -> Trainer:
@@ -90,7 +104,7 @@ def _trainer(config: TrainConfig, accelerator: str, folder: Path) -> Trainer:
         accelerator=accelerator,
         devices=config.devices,
         num_nodes=config.nodes,
-        strategy=DDPStrategy(timeout=SILENT_RANK_LIMIT, gradient_as_bucket_view=True) if many else "auto",
+        strategy=DDPStrategy(timeout=COLLECTIVE_TIMEOUT, gradient_as_bucket_view=True) if many else "auto",
         plugins=[launcher],
         default_root_dir=folder,
         max_epochs=1,
@@ -105,7 +119,7 @@ def _trainer(config: TrainConfig, accelerator: str, folder: Path) -> Trainer:
 
 
 def _launcher(config: TrainConfig) -> ClusterEnvironment:
-    """Whoever started the ranks: torchrun, srun, or else Lightning itself, on one node."""
+    """Return the Lightning environment of whatever starts the ranks: torchrun, srun, or Lightning itself."""
     ranks = config.devices * config.nodes
     environment: ClusterEnvironment
     if TorchElasticEnvironment.detect():

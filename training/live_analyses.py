@@ -1,4 +1,4 @@
-"""The analyses of probe.py, on a model in training."""
+"""Running the analyses of `numscope probe` on a model during training."""
 
 import logging
 import time
@@ -12,7 +12,7 @@ from ..errors import NumscopeError, in_a_line
 from ..experiment.run_folder import Row, RunFolder
 from ..sources.subjects.loading import live_subject
 from .module import Training
-from .recorder import Keeper
+from .recorder import SaveAnalysis
 
 # Seconds that the analyses of a step may take in spite of a signal. SLURM kills 30 after its SIGTERM.
 GRACE = 15
@@ -20,11 +20,14 @@ GRACE = 15
 logger = logging.getLogger(__name__)
 
 
-def analyse_live(requests: Sequence[Request], training: Training, folder: RunFolder) -> Iterator[Keeper]:
-    """One that fails costs a warning, and never the run. Only the last step gets pictures."""
+def analyse_live(requests: Sequence[Request], training: Training, folder: RunFolder) -> Iterator[SaveAnalysis]:
+    """Run each analysis, and yield a function that saves its result. A failure only logs a warning.
+
+    Pictures are drawn only at the last step.
+    """
     config, step, deadline = training.config, training.step, time.monotonic() + GRACE
 
-    def give_way(*_: object) -> None:
+    def stop_if_signalled(*_: object) -> None:
         if training.stop.signal_number and time.monotonic() > deadline:
             raise NumscopeError("A signal cut it short, so that the run is saved in time.")
 
@@ -32,15 +35,15 @@ def analyse_live(requests: Sequence[Request], training: Training, folder: RunFol
         try:
             subject = replace(live_subject(training.model, config, training.task, name=folder.path.name), step=step)
             wanted = replace(request, pictures=request.pictures and step == config.steps)
-            with training.model.register_forward_pre_hook(give_way):
+            with training.model.register_forward_pre_hook(stop_if_signalled):
                 analysed = Analysed.of(wanted, subject, str(folder.path.absolute()), folder, precision="float32")
-            yield partial(_keep, analysed)
+            yield partial(_save, analysed)
         except Exception as error:
             _warn(request, step, error)
 
 
-def _keep(analysed: Analysed) -> Row:
-    """Its pictures are drawn only now, and a fault in one must not cost the checkpoint that follows."""
+def _save(analysed: Analysed) -> Row:
+    """Draw and save an analysis, and return its metrics. A failure only logs a warning."""
     try:
         analysed.save_in_run()
     except Exception as error:

@@ -21,7 +21,7 @@ from ..models.language_model import LanguageModel
 from ..signals import StopRequest
 from .evaluation import evaluate
 from .micro_batch import halving
-from .optimizers import build_optimizers, rate_share, set_rates
+from .optimizers import build_optimizers, lr_factor, set_learning_rates
 from .update import accumulate, descend, share_of
 
 logger = logging.getLogger(__name__)
@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class StepResult:
-    """Of one update. It is the same on every rank."""
+    """The result of one optimizer step. It is the same on every rank."""
 
     loss: float
     grad_norm: float
@@ -43,7 +43,7 @@ class StepResult:
 
 
 class Training(LightningModule):
-    """One of Lightning's batches is one global batch and one update, so nothing is ever saved in mid-accumulation."""
+    """The Lightning module. Each of its batches is a whole global batch, so no checkpoint falls in mid-accumulation."""
 
     def __init__(
         self,
@@ -58,7 +58,7 @@ class Training(LightningModule):
         self.automatic_optimization = False
         self.config, self.task, self.model, self.resume, self.stop = config, task, model, resume, stop
         self.step = 0  # updates made so far
-        self.outcome: StepResult | None = None
+        self.result: StepResult | None = None
         self.micro_batch = micro_batch
 
     def setup(self, stage: str) -> None:
@@ -83,16 +83,17 @@ class Training(LightningModule):
         if rows < self.micro_batch:
             logger.warning("%s ran out of memory, and goes on with %d rows at a time.", self.device, rows)
             self.micro_batch = rows
-        share = rate_share(optim, self.step, self.config.steps)
-        set_rates(optimizers, share)
+        factor = lr_factor(optim, self.step, self.config.steps)
+        set_learning_rates(optimizers, factor)
         grad_norm = descend(optimizers, optim.clip)
         self.step += 1
 
         losses, norms, signals = self._gather([loss, grad_norm, self.stop.signal_number]).T
-        self.outcome = StepResult(losses.sum().item(), norms[0].item(), share * optim.lr, labels, int(signals.max()))
+        self.result = StepResult(losses.sum().item(), norms[0].item(), factor * optim.lr, labels, int(signals.max()))
 
     def _accumulate(self, batch: Batch, rows: int) -> torch.Tensor:
-        self.model.zero_grad()  # of an attempt that ran out of memory
+        """Accumulate the gradient of this rank's share of the batch, `rows` at a time, and return its loss."""
+        self.model.zero_grad()  # an attempt that ran out of memory may have left gradients
         return accumulate(
             self.model.loss,
             share_of(batch, self.global_rank, self.trainer.world_size),
@@ -114,7 +115,7 @@ class Training(LightningModule):
             raise
 
     def held_out_metrics(self) -> dict[str, float]:
-        """Every rank must call this. A metric with nothing to average, such as numbers' loss, is left out."""
+        """Return the held-out metrics. Every rank must call this. One with nothing to average is left out."""
         parts = evaluate(
             self.model,
             self.task,
@@ -127,7 +128,10 @@ class Training(LightningModule):
         return {name: total / count for name, (total, count) in zip(parts, sums, strict=True) if count}
 
     def _gather(self, values: list[Any]) -> torch.Tensor:
-        """[ranks, values], on the host. It waits for the device once: a number is filled in there, and not copied."""
+        """Gather scalars from all ranks into a [ranks, values] tensor on the CPU.
+
+        Python numbers are filled in on the device and not copied there, so the host waits for the device only once.
+        """
         own = [
             v.double() if torch.is_tensor(v) else torch.full((), v, dtype=torch.float64, device=self.device)
             for v in values

@@ -1,4 +1,4 @@
-"""What happens between steps: measuring, saving and stopping."""
+"""The Lightning callback that logs, evaluates, saves and stops between steps."""
 
 import signal
 import time
@@ -20,14 +20,14 @@ from .recorder import Recorder
 
 
 class Monitor(Callback):
-    """Runs on every rank, in step. Only the first has a recorder, and shows progress."""
+    """Runs on every rank. Only the first rank has a recorder and shows progress."""
 
     def __init__(
         self, training: Training, recorder: Recorder | None, resources: ExitStack, requests: Sequence[Request]
     ) -> None:
         self.training, self.config, self.recorder = training, training.config, recorder
         self.resources, self.requests = resources, requests
-        self.cut_short: NumscopeError | None = None
+        self.error: NumscopeError | None = None
 
     def on_train_start(self, trainer: Trainer, _: Any) -> None:
         if self.recorder:
@@ -40,37 +40,38 @@ class Monitor(Callback):
         self._restart_clock()
 
     def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
-        config, step, outcome = self.config, self.training.step, self.training.outcome
-        assert outcome is not None
-        if not outcome.is_finite:
-            self._end(trainer, self._diverged(outcome))
+        config, step, result = self.config, self.training.step, self.training.result
+        assert result is not None
+        if not result.is_finite:
+            self._end(trainer, self._diverged(result))
             return
 
         def due(every: int) -> bool:
             return step % every == 0 or step == config.steps
 
         if (probe := due(config.log.probe_every_steps) or self._analyses_are_due()) or due(config.log.every_steps):
-            self._record(self._training_metrics(outcome), probe)
+            self._record(self._training_metrics(result), probe)
             self._restart_clock()
-        if due(config.checkpoint.every_steps) or outcome.stop_signal:
+        if due(config.checkpoint.every_steps) or result.stop_signal:
             self._save(trainer)
-        if outcome.stop_signal and step < config.steps:
-            self._end(trainer, Stopped(signal.Signals(outcome.stop_signal), step, config.steps))
+        if result.stop_signal and step < config.steps:
+            self._end(trainer, Stopped(signal.Signals(result.stop_signal), step, config.steps))
         if self.recorder:
-            self.advance(note=f"step {step:,}  loss {outcome.loss:.3f}  {self.recorder.headline}")
+            self.advance(note=f"step {step:,}  loss {result.loss:.3f}  {self.recorder.headline}")
 
-    def _training_metrics(self, outcome: StepResult) -> Row:
+    def _training_metrics(self, result: StepResult) -> Row:
         since_step, since_time = self.clock
         speed = (self.training.step - since_step) * self.config.tokens_per_step / (time.perf_counter() - since_time)
         return {
-            "train/loss": outcome.loss,
-            "train/lr": outcome.lr,
-            "train/grad_norm": outcome.grad_norm,
-            "train/labels": outcome.labels,
+            "train/loss": result.loss,
+            "train/lr": result.lr,
+            "train/grad_norm": result.grad_norm,
+            "train/labels": result.labels,
             "speed/tokens_per_second": speed,
         }
 
     def _record(self, metrics: Row, probe: bool) -> None:
+        """Log a row with any analyses that are due. With `probe`, also evaluate and save the embeddings."""
         if probe:
             metrics |= self.training.held_out_metrics()
         training, analysed = self.training, []
@@ -95,11 +96,12 @@ class Monitor(Callback):
     def _restart_clock(self) -> None:
         self.clock = (self.training.step, time.perf_counter())
 
-    def _diverged(self, outcome: StepResult) -> NumscopeError:
+    def _diverged(self, result: StepResult) -> NumscopeError:
         return NumscopeError(
-            f"The loss or its gradient stopped being finite at step {self.training.step:,} (loss {outcome.loss:.4g}, "
-            f"gradient norm {outcome.grad_norm:.4g}). The last good checkpoint stays. Try a lower optim.lr."
+            f"The loss or its gradient stopped being finite at step {self.training.step:,} (loss {result.loss:.4g}, "
+            f"gradient norm {result.grad_norm:.4g}). The last good checkpoint stays. Try a lower optim.lr."
         )
 
     def _end(self, trainer: Trainer, why: NumscopeError) -> None:
-        self.cut_short, trainer.should_stop = why, True
+        """Stop training early. `train` raises `why` afterwards."""
+        self.error, trainer.should_stop = why, True

@@ -30,6 +30,8 @@ def orthogonalise(X: Tensor) -> Tensor:  # X: [matrices, rows, columns]
 
 
 class Muon(torch.optim.Optimizer):
+    """Muon for 2-D parameters. Matrices of one shape are orthogonalised as a batch, in `dtype`."""
+
     def __init__(
         self,
         matrices: Iterable[nn.Parameter],
@@ -40,7 +42,7 @@ class Muon(torch.optim.Optimizer):
         dtype: torch.dtype,
     ) -> None:
         super().__init__(matrices, {"lr": lr, "momentum": momentum, "weight_decay": weight_decay})
-        self.dtype = dtype  # of the orthogonalisation alone
+        self.dtype = dtype
 
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:

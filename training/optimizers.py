@@ -1,4 +1,4 @@
-"""Which parameter gets which optimizer, and the learning rate of each step."""
+"""The optimizers' parameter groups, and the learning-rate schedule."""
 
 from collections.abc import Sequence
 
@@ -12,6 +12,7 @@ from .muon import Muon
 
 
 def build_optimizers(model: LanguageModel, config: OptimConfig) -> list[Optimizer]:
+    """Return AdamW, and Muon if the config asks for it. Only matrices and embeddings get weight decay."""
     hidden = model.hidden_matrices()
     tables = [module.weight for module in model.children() if isinstance(module, nn.Embedding)]
     matrices = {*hidden, *tables}
@@ -26,14 +27,15 @@ def build_optimizers(model: LanguageModel, config: OptimConfig) -> list[Optimize
     return optimizers
 
 
-def rate_share(config: OptimConfig, step: int, steps: int) -> float:
-    """The share of the peak rate for update `step` (from 0): a linear rise, a plateau, a linear fall."""
+def lr_factor(config: OptimConfig, step: int, steps: int) -> float:
+    """Return the fraction of the peak learning rate at `step` (from 0): a linear rise, a plateau, a linear fall."""
     rising = (step + 1) / max(1, config.warmup * steps)
     falling = (steps - step) / max(1, config.decay * steps)
     return min(rising, 1.0, falling)
 
 
-def set_rates(optimizers: Sequence[Optimizer], share: float) -> None:
+def set_learning_rates(optimizers: Sequence[Optimizer], factor: float) -> None:
+    """Set each optimizer's learning rate to this fraction of its peak."""
     for optimizer in optimizers:
         for group in optimizer.param_groups:
-            group["lr"] = share * optimizer.defaults["lr"]
+            group["lr"] = factor * optimizer.defaults["lr"]

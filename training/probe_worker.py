@@ -1,4 +1,4 @@
-"""Probing saved embeddings in another process, where the solver's Python cannot hold up the training loop's."""
+"""Probing saved embeddings in a subprocess, so that the probe does not hold the training loop's GIL."""
 
 import json
 import pickle
@@ -16,7 +16,7 @@ import numpy as np
 
 from ..probes import EmbeddingProbe, probe_embeddings
 
-WORTH_A_PROCESS = 2**18  # values in the table; a smaller one is probed in less time than a process takes to start
+SUBPROCESS_MIN_VALUES = 2**18  # values in the table; a smaller one is probed in less time than a process takes to start
 
 
 def probe_file(
@@ -31,7 +31,7 @@ def probe_file(
     check_cancelled()
     embeddings = np.load(file)
     options: dict[str, Any] = {"periods": periods, "counts": counts}
-    if embeddings.size >= WORTH_A_PROCESS:
+    if embeddings.size >= SUBPROCESS_MIN_VALUES:
         command = [sys.executable, "-P", "-m", __name__, str(file), json.dumps(options)]
         for _ in range(2):  # SLURM's SIGTERM ends the first, as it goes to all of a job's processes
             if output := _output_of(command, check_cancelled):

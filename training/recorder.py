@@ -23,11 +23,11 @@ from .probe_worker import probe_file
 from .wandb_log import WandbLog
 
 Embeddings = NDArray[np.float32]
-Keeper = Callable[[], Row]  # saves an analysis, and returns its metrics
+SaveAnalysis = Callable[[], Row]  # saves an analysis, and returns its metrics
 
 
 class Recorder:
-    """Two threads, so that a checkpoint waits for nothing but the disk.
+    """Writes a run's files on two background threads, so that a checkpoint waits for nothing but the disk.
 
     The saver writes embeddings, analyses and checkpoints. The logger adds its probe to a row, and then gives the row
     to metrics.jsonl and W&B. Each runs its jobs in order, and none after one has failed. The rows that the logger has
@@ -39,7 +39,7 @@ class Recorder:
         self.headline = ""
         """The latest probe, in a few words."""
         self.last_probe: EmbeddingProbe | None = None
-        """That of the last step, with what frequency alone gives, so that the report need not repeat it."""
+        """The probe of the last step, with its token-frequency control, so that the report need not repeat it."""
         self._plugins = config.plugins()
         self._saver = ThreadPoolExecutor(1, thread_name_prefix="saver")
         self._logger = ThreadPoolExecutor(1, thread_name_prefix="logger")
@@ -58,31 +58,37 @@ class Recorder:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         """Finish every job, and raise if one failed. A run that was told to stop leaves its probes for later."""
         if isinstance(error, Stopped | KeyboardInterrupt):
-            self._hurry()
+            self._stop_early()
         try:
             self._saver.shutdown()
             self._logger.shutdown()
         except KeyboardInterrupt:
-            self._hurry()
+            self._stop_early()
             raise
         self._raise_failure()
         self.folder.sync_metrics(self._pending.copy())
 
-    def record(self, step: int, metrics: Row, embeddings: Embeddings | None, analysed: Sequence[Keeper] = ()) -> None:
+    def record(
+        self, step: int, metrics: Row, embeddings: Embeddings | None, analysed: Sequence[SaveAnalysis] = ()
+    ) -> None:
         """Log a row. With `embeddings`, save and probe them too."""
         self._raise_failure()
         self._submit(self._saver, self._prepare_row, step, metrics, embeddings, analysed)
 
     def save(self, step: int, snapshot: Callable[[], Arrays]) -> None:
+        """Write a checkpoint in the background, once the one before it is written."""
         wait(self._saving)  # one copy of the state at a time
         self._raise_failure()
         self._saving = [self._submit(self._saver, self._write_checkpoint, step, snapshot())]
 
-    def _hurry(self) -> None:
+    def _stop_early(self) -> None:
+        """Cancel the probes that are waiting, and shorten the wait for W&B."""
         self._stopping.set()
-        self.wandb.hurry()
+        self.wandb.shorten_timeout()
 
     def _submit(self, thread: ThreadPoolExecutor, job: Callable[..., None], step: int, *arguments: Any) -> Future[None]:
+        """Queue a job on a thread. Its error is kept for `_raise_failure`."""
+
         def guarded() -> None:
             if thread in self._failures:
                 return
@@ -91,7 +97,7 @@ class Recorder:
             except OSError as error:
                 self._failures[thread] = NumscopeError(
                     f"Could not write step {step:,} into {self.folder.path}: {error.strerror or error}. "
-                    "The earlier checkpoints are whole, and the same command resumes."
+                    "The earlier checkpoints are intact, and the same command resumes."
                 )
             except Exception as error:
                 self._failures[thread] = error
@@ -103,15 +109,18 @@ class Recorder:
             if not isinstance(failure, CancelledError):
                 raise failure
 
-    def _prepare_row(self, step: int, metrics: Row, embeddings: Embeddings | None, analysed: Sequence[Keeper]) -> None:
+    def _prepare_row(
+        self, step: int, metrics: Row, embeddings: Embeddings | None, analysed: Sequence[SaveAnalysis]
+    ) -> None:
+        """Save a step's embeddings and analyses, and pass its row on to the logger."""
         row = {"step": step, "tokens": step * self.config.tokens_per_step, **metrics}
         _require_finite(step, {**row, "embeddings": 0 if embeddings is None else embeddings})
         if embeddings is not None:
             self.folder.save_embeddings(step, embeddings)
             if not self.task.periods:
                 row |= key_frequency_metrics(embeddings)
-        for keep in analysed:
-            row |= keep()
+        for save_analysis in analysed:
+            row |= save_analysis()
         self._queue(row)
 
     def _queue(self, row: Row) -> None:
@@ -119,6 +128,7 @@ class Recorder:
         self._submit(self._logger, self._log_row, row["step"], row)
 
     def _log_row(self, step: int, row: Row) -> None:
+        """Probe the step's embeddings if they were saved, and log the row."""
         file, periods = self.folder.embeddings_at(step), self.task.periods
         if periods and len(self.task.vocabulary.number_ids) >= MIN_ROWS and file.exists():
             if step == self.config.steps:
@@ -132,7 +142,7 @@ class Recorder:
         self.wandb.log(row)
 
     def _resend(self, _: int, rows: Sequence[Row]) -> None:
-        """Give W&B the rows of the run's earlier starts."""
+        """Send W&B the rows that were logged before the run resumed."""
         for row in rows:
             if self._stopping.is_set():
                 raise CancelledError
@@ -162,7 +172,7 @@ class Recorder:
 
 
 def _require_finite(step: int, values: Arrays | Row) -> None:
-    """A finite loss can be followed by an update that overflows, which must not replace a good checkpoint."""
+    """Raise if a value is not finite. An update can overflow after a finite loss, and must not be saved."""
     for name, value in values.items():
         if not np.isfinite(value).all():
             raise NumscopeError(

@@ -14,10 +14,9 @@ from ..data.text import TextTask
 from ..experiment.checkpoint import Checkpoint, DamagedCheckpoint
 from ..experiment.config import Config
 from ..experiment.environment import describe_environment
-from ..experiment.former_configs import as_begun
 from ..experiment.plan import count_parameters
-from ..experiment.resumable import check_resumable
-from ..experiment.retention import checkpoint_path, latest_sound
+from ..experiment.resumable import check_resumable, keep_former_values
+from ..experiment.retention import checkpoint_path, latest_valid_checkpoint
 from ..experiment.run_folder import RunFolder, Status
 from ..models import kernels
 from ..models.architectures import TOLERANCE, size_error
@@ -25,30 +24,30 @@ from ..models.language_model import LanguageModel
 from ..plugins import warn_of_changed_plugins
 from ..probes.results import EmbeddingProbe
 from ..probes.table import MIN_ROWS
-from ..signals import noting_signals
+from ..signals import catching_signals
 from .hardware import Hardware
+from .init_embeddings import FreezeNumberEmbeddings, load_number_embeddings
 from .module import Training
 from .monitor import Monitor
 from .recorder import Recorder
 from .set_up import explained_failures, set_up
-from .transplant import Freezer, transplant
 from .wandb_log import WandbLog
 
 logger = logging.getLogger(__name__)
 
 
 def train(config: Config, out: str | Path) -> None:
-    """Train into the folder `out`, or resume the run that it holds. Returns only when the run is finished.
+    """Train into the folder `out`, or resume the run that it holds. Raise if the run ends unfinished.
 
-    With several ranks, each calls this. The first writes the folder, and alone raises `Stopped`.
+    With several ranks, each calls this. Only the first writes the folder, and only the first raises `Stopped`.
     """
     folder = RunFolder(Path(out))
     if config.revised and folder.config_file.is_file():
-        (config,) = as_begun([config], [folder.config()], folder.path)
-    with noting_signals() as stop, contextlib.ExitStack() as resources:
+        (config,) = keep_former_values([config], [folder.config()], folder.path)
+    with catching_signals() as stop, contextlib.ExitStack() as resources:
         requests = [Request.parse(line) for line in config.log.analyses]
         task = open_task(config.data, rows=config.train.batch, seed=config.seed)
-        hardware = Hardware.claim(config.train, folder.path)
+        hardware = Hardware.from_config(config.train, folder.path)
         hardware.require_room(count_parameters(config, len(task.vocabulary)).total)
         is_first = hardware.trainer.is_global_zero
         check_resumable(folder, config.to_dict(), task.fingerprint)
@@ -61,30 +60,33 @@ def train(config: Config, out: str | Path) -> None:
         with explained_failures():
             model, selection, micro_batch = set_up(config, task, hardware)
         if config.init.embeddings and not any(folder.checkpoints.glob("step-*")):  # a resumed run has them already
-            transplant(config.init.embeddings, model, task.vocabulary.number_ids)
+            load_number_embeddings(config.init.embeddings, model, task.vocabulary.number_ids)
         resources.enter_context(kernels.fused(selection.fused, hardware.device))
 
         resume, recorder = None, None
         if is_first:
             resources.enter_context(folder.locked())
             check_resumable(folder, config.to_dict(), task.fingerprint)  # another process may have come first
-            resume = latest_sound(folder)
-            info = _describe(folder, config, task, model, hardware, selection.in_use, resume)
+            resume = latest_valid_checkpoint(folder)
+            info = _record_start(folder, config, task, model, hardware, selection.in_use, resume)
             recorder = resources.enter_context(_recording(folder, config, task, info["wandb_id"]))
 
         training = Training(config, task, model, micro_batch, resume, stop)
         monitor = Monitor(training, recorder, resources, requests)
-        callbacks = [Freezer(training), monitor] if config.init.frozen else [monitor]
+        callbacks = [FreezeNumberEmbeddings(training), monitor] if config.init.frozen else [monitor]
         hardware.trainer.callbacks.extend(callbacks)  # type: ignore[attr-defined]
         with explained_failures():
             hardware.trainer.fit(training)
         # A launcher kills every rank as soon as one fails, and the first may still be saving.
-        if monitor.cut_short and is_first:
-            raise monitor.cut_short
+        if monitor.error and is_first:
+            raise monitor.error
 
 
 def _is_finished(folder: RunFolder, config: Config) -> bool:
-    """The last checkpoint's header and length are checked. Its tensors are read only if it has changed since."""
+    """Return True if the run has finished and its last checkpoint is not damaged.
+
+    The checkpoint's tensors are read only if the file has changed since the run ended.
+    """
     if folder.status() != Status("finished"):
         return False
     try:
@@ -97,7 +99,7 @@ def _is_finished(folder: RunFolder, config: Config) -> bool:
     return True
 
 
-def _describe(
+def _record_start(
     folder: RunFolder,
     config: Config,
     task: Task,
@@ -106,7 +108,7 @@ def _describe(
     kernels_in_use: dict[str, str],
     resume: Checkpoint | None,
 ) -> dict[str, Any]:
-    """Say what is about to run, to the user and in run.json, and forget what came after the checkpoint."""
+    """Record this start in run.json, delete what came after the checkpoint, and log what is about to run."""
     start = describe_environment(config.plugins()) | {"kernels": kernels_in_use}
     start["hardware"] |= hardware.describe()
     parameters = model.parameter_count()
@@ -152,7 +154,7 @@ def _in_words(kernels_in_use: dict[str, str]) -> str:
 
 @contextlib.contextmanager
 def _recording(folder: RunFolder, config: Config, task: Task, wandb_id: str) -> Iterator[Recorder]:
-    """However the block ends, everything is written out before W&B is told, and the status says how."""
+    """Yield the recorder. However the block ends, write the files and the status, and only then close W&B."""
     folder.set_status(Status("running"))
     wandb = WandbLog(folder, config, wandb_id, task.periods)
     try:

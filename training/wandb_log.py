@@ -1,4 +1,4 @@
-"""Weights & Biases. It never asks a question, and no failure of it ends a run: metrics.jsonl has every row.
+"""Logging to Weights & Biases. It never prompts, and no failure of it ends a run: metrics.jsonl has every row.
 
 W&B's curve is a copy of metrics.jsonl: each start of a run first sends the rows that W&B lacks. An offline start lacks
 them all, since `wandb sync` writes each folder over the run's history from the first line on.
@@ -27,16 +27,16 @@ from ..probes.results import metric_key
 from ..probes.table import Table
 
 HEADLINE = "0_headline"  # W&B sorts a run's sections by name
-PATIENCE_SECONDS = 60
-HURRIED_SECONDS = 10  # SLURM kills a job 30 after its SIGTERM, and it must requeue itself before that
+TIMEOUT_SECONDS = 60
+STOPPING_TIMEOUT_SECONDS = 10  # SLURM kills a job 30 after its SIGTERM, and it must requeue itself before that
 
 logger = logging.getLogger(__name__)
 
 
 class WandbLog:
     def __init__(self, folder: RunFolder, config: Config, run_id: str, periods: Sequence[int]) -> None:
-        """`run_id` stays the same over resumes, which makes them one run in W&B."""
-        self._folder, self._run, self._patience = folder, None, PATIENCE_SECONDS
+        """Start the run in W&B. `run_id` stays the same when a run resumes, so W&B shows one run."""
+        self._folder, self._run, self._timeout = folder, None, TIMEOUT_SECONDS
         self._periods, self._sent_step = periods, -1
         self._headline_keys = _headline_keys(config)
         mode = config.wandb.mode if config.wandb.mode != "auto" else os.environ.get("WANDB_MODE", "auto")
@@ -49,7 +49,7 @@ class WandbLog:
             self._run = None
 
     def supersede_earlier_starts(self) -> None:
-        """Mark their folders as synced, once their rows are sent again.
+        """Mark the offline folders of earlier starts as synced, once their rows have been sent again.
 
         `wandb sync` then skips them. It would stop at one that a kill has cut short, and never reach the later ones.
         """
@@ -59,9 +59,9 @@ class WandbLog:
                     if not file.parent.samefile(run.settings.sync_dir):
                         file.with_suffix(".wandb.synced").touch()
 
-    def hurry(self) -> None:
-        """Wait less long for W&B from now on, also in a call that has begun."""
-        self._patience = HURRIED_SECONDS
+    def shorten_timeout(self) -> None:
+        """Shorten the timeout of calls to W&B, including one that has begun."""
+        self._timeout = STOPPING_TIMEOUT_SECONDS
 
     def finish(self, succeeded: bool) -> None:
         """Close the run in W&B. One that succeeded also gets its final values, as `final/...` in the summary."""
@@ -93,7 +93,7 @@ class WandbLog:
                 tags=config.wandb.tags,
                 config=config.to_dict(),
                 reinit="create_new",
-                settings=wandb.Settings(silent=True, console="off", init_timeout=PATIENCE_SECONDS / 2),
+                settings=wandb.Settings(silent=True, console="off", init_timeout=TIMEOUT_SECONDS / 2),
             )
 
         run = None
@@ -125,7 +125,7 @@ class WandbLog:
         return {f"{section}/{name}": row[key] for name, key in self._headline_keys.items() if key in row}
 
     def _attempt(self, what: str, action: Callable[[], None]) -> bool:
-        """Give up on an action that raises or hangs, as W&B's do when its helper process or the network dies."""
+        """Call W&B, and return False with a warning if it raises or hangs, as it does when its helper process dies."""
         failures: list[str] = []
 
         def guarded() -> None:
@@ -136,10 +136,10 @@ class WandbLog:
 
         thread, began = threading.Thread(target=guarded, daemon=True), time.monotonic()
         thread.start()
-        while thread.is_alive() and time.monotonic() < began + self._patience:
+        while thread.is_alive() and time.monotonic() < began + self._timeout:
             thread.join(0.1)
         if thread.is_alive():
-            failures.append(f"no answer in {self._patience} s")
+            failures.append(f"no answer in {self._timeout} s")
         if failures:
             logger.warning("W&B could not %s (%s). %s has every row.", what, failures[0], self._folder.metrics_file)
         return not failures
@@ -167,6 +167,7 @@ def _spectrum_picture(file: Path, periods: Sequence[int]) -> Any:
 
 
 def _has_key(settings: Any) -> bool:
+    """Return True if W&B can log in without a prompt."""
     if settings.api_key or settings.identity_token_file:
         return True
     try:

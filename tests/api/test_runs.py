@@ -11,7 +11,7 @@ import numscope
 from numscope.errors import UserError
 from numscope.experiment.run_folder import RunFolder
 from numscope.experiment.sweep_folder import SweepFolder
-from numscope.slurm.planning import LaunchPlan, Size
+from numscope.slurm.planning import LaunchPlan, RunSize
 from numscope.slurm.sweep import SweepSpec
 from support.sweeps import write_yaml
 from support.training import NUMBERS, TINY, tiny_store
@@ -89,7 +89,7 @@ def test_several_devices_in_a_notebook_are_refused(settings, tmp_path, monkeypat
 def started_sweep(folder, **keys):
     """Plan a sweep, and give each of its runs one logged row."""
     spec = SweepSpec.read(write_yaml(folder / "grid.yaml", **keys), out := folder / "out")
-    plan = LaunchPlan.of(spec, {run.name: Size(1, 1, None) for run in spec.runs}, SweepFolder(out))
+    plan = LaunchPlan.of(spec, {run.name: RunSize(1, 1, None) for run in spec.runs}, SweepFolder(out))
     out.mkdir(exist_ok=True)
     plan.folder.write(plan.record)
     for entry in plan.record.runs:

@@ -11,7 +11,7 @@ from numscope.experiment import retention
 from numscope.experiment.sweep_folder import SweepFolder
 from numscope.slurm import submission
 from numscope.slurm.estimate import disk_bytes
-from numscope.slurm.planning import LaunchPlan, measure
+from numscope.slurm.planning import LaunchPlan, measure_runs
 from numscope.slurm.sweep import SweepSpec
 from numscope.training import recorder
 from numscope.training.run import train
@@ -40,9 +40,9 @@ def leave_free(monkeypatch):
     return lambda gigabytes: monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=gigabytes * GB))
 
 
-def agenda(**overrides):
+def launch(**overrides):
     sweep = SweepSpec.read("grid.yaml", Path("out"), overrides)
-    return LaunchPlan.of(sweep, measure(sweep, dry=True), SweepFolder(Path("out")))
+    return LaunchPlan.of(sweep, measure_runs(sweep, dry=True), SweepFolder(Path("out")))
 
 
 @pytest.mark.parametrize("flags", [[], ["--slurm"]], ids=["local", "slurm"])
@@ -71,11 +71,11 @@ def test_runs_that_fit_only_if_they_save_in_turn_start_with_a_warning(leave_free
 
 
 def test_what_stopped_runs_have_written_is_not_needed_again(leave_free, capsys):
-    begun = agenda()
-    begun.folder.path.mkdir()
-    begun.folder.write(begun.record)
-    for work in begun.todo:
-        (checkpoints := begun.folder.run(work.entry).checkpoints).mkdir(parents=True)
+    started = launch()
+    started.folder.path.mkdir()
+    started.folder.write(started.record)
+    for pending in started.todo:
+        (checkpoints := started.folder.run(pending.entry).checkpoints).mkdir(parents=True)
         with (checkpoints / "step-18669.safetensors").open("wb") as sparse:
             sparse.truncate(16 * GB)
     leave_free(5)
@@ -86,12 +86,12 @@ def test_what_stopped_runs_have_written_is_not_needed_again(leave_free, capsys):
 
 
 def test_early_weights_that_were_removed_to_make_room_are_not_asked_for_again(leave_free):
-    begun = agenda()
-    begun.folder.path.mkdir()
-    begun.folder.write(begun.record)
-    for work in begun.todo:
-        (run := begun.folder.run(work.entry)).path.mkdir(parents=True)
-        run.describe(work.entry.config, {})
+    started = launch()
+    started.folder.path.mkdir()
+    started.folder.write(started.record)
+    for pending in started.todo:
+        (run := started.folder.run(pending.entry)).path.mkdir(parents=True)
+        run.describe(pending.entry.config, {})
         run.append_metrics({"step": 19_000})
     leave_free(4)
     assert main([*COMMAND, "--slurm"]) == 0
@@ -99,7 +99,7 @@ def test_early_weights_that_were_removed_to_make_room_are_not_asked_for_again(le
 
 def test_runs_that_are_under_way_count_and_those_left_for_later_do_not(leave_free):
     leave_free(30)
-    first = agenda()
+    first = launch()
     first.folder.path.mkdir()
     command = [*COMMAND, "--slurm", "--only", "seed1"]
     with first.folder.job_lock(first.add_job("local", "code/abc", first.todo[:1])).held():
@@ -112,7 +112,7 @@ def test_runs_that_are_under_way_count_and_those_left_for_later_do_not(leave_fre
 def test_the_estimate_is_within_3_percent_of_the_most_that_a_run_holds(monkeypatch, optimizer, steps, every, keep):
     keys = {"train.steps": steps, "checkpoint.every_steps": every, "checkpoint.keep": keep, "optim.name": optimizer}
     write_yaml(Path("grid.yaml"), set=TINY | keys | {"model.width": 96, "data.store": str(tiny_store(Path("store")))})
-    (work,), held = agenda().todo, []
+    (pending,), held = launch().todo, []
 
     def write_and_weigh(*arguments, write=retention.write_checkpoint, **options):
         write(*arguments, **options)
@@ -120,5 +120,5 @@ def test_the_estimate_is_within_3_percent_of_the_most_that_a_run_holds(monkeypat
 
     for module in (recorder, retention):
         monkeypatch.setattr(module, "write_checkpoint", write_and_weigh)
-    train(work.config, "run")
-    assert disk_bytes(work) == pytest.approx(max(held), rel=0.03)
+    train(pending.config, "run")
+    assert disk_bytes(pending) == pytest.approx(max(held), rel=0.03)

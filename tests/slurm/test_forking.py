@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from numscope.experiment.run_folder import RunFolder
-from numscope.slurm.job_errors import ending
+from numscope.slurm.job_errors import read_ending
 from numscope.slurm.worker import Worker
 from support.sweeps import TINY, wait_for, write_yaml
 
@@ -42,9 +42,9 @@ def test_torch_is_imported_once_and_no_run_is_touched_by_an_earlier_one(tmp_path
     for name, settings in {"first": {}, "refused": {"model.arch": "mlp"}, "again": {}}.items():
         train(worker, tmp_path, name, **settings)
         statuses[name] = status_of(worker)
-    worker.dismiss()
+    worker.close()
     assert statuses == {"first": 0, "refused": 2, "again": 0}
-    assert "model.arch is one of" in ending(tmp_path / "refused.log")[1]
+    assert "model.arch is one of" in read_ending(tmp_path / "refused.log")[1]
     assert (tmp_path / "imports").read_text() == "imported\n"
     first, again = (RunFolder(tmp_path / name).embeddings()[3].read_bytes() for name in ("first", "again"))
     assert first == again
@@ -55,13 +55,13 @@ def test_an_import_that_fails_is_in_the_log_of_each_run(tmp_path):
     for name in ("first", "second"):
         train(worker, tmp_path, name)
         assert status_of(worker) == 1
-        assert ending(tmp_path / f"{name}.log") == ("failed", "ImportError: no libcuda")
-    worker.dismiss()
+        assert read_ending(tmp_path / f"{name}.log") == ("failed", "ImportError: no libcuda")
+    worker.close()
 
 
 def test_after_a_signal_during_the_imports_no_run_starts(tmp_path):
     worker = worker_in(tmp_path, torch="import os, signal; os.kill(os.getpid(), signal.SIGTERM); raise ImportError")
     train(worker, tmp_path, "run")
     assert status_of(worker) == -signal.SIGTERM
-    worker.dismiss()
+    worker.close()
     assert not (tmp_path / "run.log").exists()

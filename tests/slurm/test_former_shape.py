@@ -6,7 +6,7 @@ from numscope.cli import main
 from numscope.errors import UserError
 from numscope.experiment.run_folder import RunFolder
 from numscope.experiment.sweep_folder import SweepFolder
-from numscope.slurm.planning import LaunchPlan, Size
+from numscope.slurm.planning import LaunchPlan, RunSize
 from numscope.slurm.sweep import SweepSpec
 from support.sweeps import ADDITION, NUMSCOPE, TINY, finish, released_config, start, write_yaml
 
@@ -18,24 +18,26 @@ ARCHITECTURES = {"model.arch": ["transformer", "gdn"]}
 def plan(tmp_path):
     def plan(base="paper/text", flags=None, **keys):
         sweep = SweepSpec.read(write_yaml(tmp_path / "grid.yaml", base=str(base), **keys), tmp_path / "out", flags)
-        return LaunchPlan.of(sweep, {run.name: Size(1, 1, None) for run in sweep.runs}, SweepFolder(tmp_path / "out"))
+        return LaunchPlan.of(
+            sweep, {run.name: RunSize(1, 1, None) for run in sweep.runs}, SweepFolder(tmp_path / "out")
+        )
 
     return plan
 
 
-def begin(agenda, runs=1):
-    agenda.folder.path.mkdir()
-    agenda.folder.write(agenda.record)
-    for work in agenda.todo[:runs]:
-        (run := agenda.folder.run(work.entry)).path.mkdir(parents=True)
-        run.describe(work.entry.config, {})
+def begin(launch, runs=1):
+    launch.folder.path.mkdir()
+    launch.folder.write(launch.record)
+    for pending in launch.todo[:runs]:
+        (run := launch.folder.run(pending.entry)).path.mkdir(parents=True)
+        run.describe(pending.entry.config, {})
 
 
-def shapes(agenda):
-    return [(work.config.model.kv_heads, work.config.model.mlp_ratio) for work in agenda.todo]
+def shapes(launch):
+    return [(pending.config.model.kv_heads, pending.config.model.mlp_ratio) for pending in launch.todo]
 
 
-@pytest.mark.parametrize("begun", [0, 1])
+@pytest.mark.parametrize("started", [0, 1])
 @pytest.mark.parametrize(
     ("keys", "runs"),
     [
@@ -46,8 +48,8 @@ def shapes(agenda):
     ],
     ids=["the same", "more seeds", "a new axis", "other runs altogether"],
 )
-def test_every_run_of_an_old_sweep_takes_the_old_shape_with_one_warning(plan, tmp_path, caplog, begun, keys, runs):
-    begin(plan(released_config(tmp_path), axes=ARCHITECTURES), begun)
+def test_every_run_of_an_old_sweep_takes_the_old_shape_with_one_warning(plan, tmp_path, caplog, started, keys, runs):
+    begin(plan(released_config(tmp_path), axes=ARCHITECTURES), started)
     assert shapes(plan(**keys)) == [OLD] * runs
     assert caplog.text.count("keeps model.kv_heads 4 (now 8), model.mlp_ratio 3.375 (now 4.0)") == 1
 
@@ -72,7 +74,7 @@ def test_a_note_on_the_key_value_heads_is_given_once_for_all_runs(plan, caplog):
 
 
 @pytest.mark.slow
-def test_an_old_sweep_is_rehearsed_and_trained_to_its_end_in_the_old_shape(tmp_path, capsys, monkeypatch):
+def test_an_old_sweep_passes_a_dry_run_and_is_trained_to_its_end_in_the_old_shape(tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     keys = {"set": TINY | ADDITION | {"model.width": 16, "model.heads": 8, "train.steps": 2}, "seeds": 2}
     command = ["sweep", "grid.yaml", "--out", "out"]

@@ -1,6 +1,6 @@
 import pytest
 
-from numscope.slurm.job_errors import START_MARK, ending
+from numscope.slurm.job_errors import START_MARK, read_ending
 
 EXITED = "srun: error: n1: task 0: Exited with exit code 1"
 STOPPED = "numscope: Stopped by SIGTERM at step 5 of 9, and saved."
@@ -24,6 +24,6 @@ ENDED = "slurmstepd-n1: error: *** JOB 5 ON n1 CANCELLED AT 2026-01-01T11:42:37{
 )
 def test_the_cause_is_read_from_the_last_start_and_not_from_its_consequences(tmp_path, lines, state, words):
     (log := tmp_path / "0.log").write_bytes(b"\xff\n" + "\n".join([f"{START_MARK} n1", *lines, ""]).encode())
-    found, cause = ending(log)
+    found, cause = read_ending(log)
     assert found == state
     assert words in cause

@@ -8,7 +8,7 @@ import pytest
 from numscope.experiment.run_folder import RunFolder, Status
 from numscope.experiment.sweep_folder import SweepFolder
 from numscope.slurm.estimate import disk_bytes
-from numscope.slurm.planning import LaunchPlan, measure
+from numscope.slurm.planning import LaunchPlan, measure_runs
 from numscope.slurm.sweep import SweepSpec
 from support.sweeps import ADDITION, HOSTILE, NUMSCOPE, TINY, finish, start, wait_for, write_yaml
 
@@ -27,7 +27,7 @@ def test_a_local_sweep_goes_on_past_a_failure_and_ends_on_the_report(tmp_path):
     variants = {"diverges": {"optim.lr": 1e30}, HOSTILE: {}}
     file, out = write_yaml(tmp_path / "sweep.yaml", set=settings, axes={"v": variants}), tmp_path / "out"
     sweep = SweepSpec.read(file, out)
-    estimated = disk_bytes(LaunchPlan.of(sweep, measure(sweep, dry=True), SweepFolder(out)).todo[1])
+    estimated = disk_bytes(LaunchPlan.of(sweep, measure_runs(sweep, dry=True), SweepFolder(out)).todo[1])
 
     table, notes = finish(start(*COMMAND, "--jobs", "1", cwd=tmp_path), status=1)
     assert "stopped being finite" in notes

@@ -80,13 +80,13 @@ def test_a_sweep_goes_from_text_to_report_across_two_nodes_on_frozen_code(slurm,
     assert wait_for(lambda: slurm.run("squeue", "-h", "-t", "R", "-j", waiting["job"], "-o", "%N")) == "n[1-2]\n"
     slurm.drain()
 
-    standings = slurm.status(out)
-    states = {name: standing["state"] for name, standing in standings.items()}
-    assert states == {name: "finished", "prepare": "finished", "report": "finished"}, standings
+    statuses = slurm.status(out)
+    states = {name: status["state"] for name, status in statuses.items()}
+    assert states == {name: "finished", "prepare": "finished", "report": "finished"}, statuses
     info = RunFolder(out / "runs" / name).info()
     assert info["hardware"]["ranks"] == 2
     assert info["commit"] == "0123abc"
-    assert standings[name]["kappa"]["10"] == RunFolder(out / "runs" / name).metrics()[-1]["probe/kappa/mod10"]
+    assert statuses[name]["kappa"]["10"] == RunFolder(out / "runs" / name).metrics()[-1]["probe/kappa/mod10"]
     assert "1 of 1 runs finished" in (out / "report" / "report.html").read_text()
     assert not list(tmp_path.rglob("pwned"))
 
@@ -109,12 +109,12 @@ def test_a_signalled_run_is_requeued_while_a_cancelled_and_a_failed_one_wait_for
         slurm.run("scancel", *blows.pop(fate))
     slurm.drain()
 
-    standings = {name.removesuffix("_seed0"): standing for name, standing in slurm.status(out).items()}
-    states = {name: standing["state"] for name, standing in standings.items()}
+    statuses = {name.removesuffix("_seed0"): status for name, status in slurm.status(out).items()}
+    states = {name: status["state"] for name, status in statuses.items()}
     assert states == {"cancelled": "cancelled", "failed": "failed", "signalled": "finished", "report": "finished"}
-    assert standings["failed"]["cause"] == "ImportError: libcuda.so.1 is not on this node"
-    assert [Path(standings[fate]["log"]).read_text().count(START_MARK) for fate in variants] == [1, 1, 2]
-    assert "Stopped by SIGTERM" in Path(standings["cancelled"]["log"]).read_text()  # so it lived to decide
+    assert statuses["failed"]["cause"] == "ImportError: libcuda.so.1 is not on this node"
+    assert [Path(statuses[fate]["log"]).read_text().count(START_MARK) for fate in variants] == [1, 1, 2]
+    assert "Stopped by SIGTERM" in Path(statuses["cancelled"]["log"]).read_text()  # so it lived to decide
     assert 0 < runs["signalled"].info()["resumes"][0]["step"] < steps
     assert [row["step"] for row in runs["signalled"].metrics()] == list(range(0, steps + 1, 10))
 
@@ -128,7 +128,7 @@ def test_a_signalled_run_is_requeued_while_a_cancelled_and_a_failed_one_wait_for
     logs = {log.stem: log.read_text().count(START_MARK) for log in (out / pack["folder"]).glob("*.log")}
     assert logs == {"pack-0": 2, "0": 1, "1": 2}
     assert 0 < runs["failed"].info()["resumes"][0]["step"] < steps
-    assert {standing["state"] for standing in slurm.status(out).values()} == {"finished"}
+    assert {status["state"] for status in slurm.status(out).values()} == {"finished"}
     assert len(runs["signalled"].info()["resumes"]) == 1
     assert "3 of 3 runs finished" in (out / "report" / "report.html").read_text()
     assert "Nothing to submit" in slurm.run(*sweep_command(out), cwd=tmp_path)
@@ -172,10 +172,10 @@ def test_a_failed_preparation_leaves_nothing_waiting_and_says_why(slurm, tmp_pat
     write_yaml(tmp_path / "cluster.yaml", **SMALL_JOBS)
     slurm.run(*sweep_command("out"), cwd=tmp_path)
     slurm.drain()
-    standings = slurm.status(tmp_path / "out")
-    assert standings["prepare"]["state"] == "failed"
-    assert "text.jsonl" in standings["prepare"]["cause"]
-    assert standings["seed0"]["cause"] == "The store was not prepared."
+    statuses = slurm.status(tmp_path / "out")
+    assert statuses["prepare"]["state"] == "failed"
+    assert "text.jsonl" in statuses["prepare"]["cause"]
+    assert statuses["seed0"]["cause"] == "The store was not prepared."
 
 
 def test_a_signal_during_start_up_requeues_the_job_but_not_for_ever(slurm, tmp_path):

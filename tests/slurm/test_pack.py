@@ -6,9 +6,9 @@ import subprocess
 import pytest
 
 from numscope.errors import UserError
-from numscope.experiment.sweep_folder import Entry, Job, Record, SweepFolder
+from numscope.experiment.sweep_folder import Job, RunEntry, SweepFolder, SweepRecord
 from numscope.slurm.cluster import Cluster
-from numscope.slurm.scheduler import Task
+from numscope.slurm.scheduler import SlurmTask
 from numscope.slurm.scripts import script
 from numscope.slurm.status import SweepStatus
 
@@ -32,8 +32,8 @@ def test_a_run_that_has_ended_keeps_its_own_fate_and_the_others_share_their_pack
     files = {"0.log": "numscope: Diverged.", "0.end": "", "1.log": "", "pack-0.log": cancelled, "3.log": ""}
     for name, text in files.items():
         (tmp_path / "job" / name).write_text(text)
-    record = Record("sweep", [], [Entry(name, name, {}, {}, 1) for name in NAMES], [JOB])
-    tasks = [Task("name", "12", 1, "RUNNING", "None"), Task("name", "12", 2, "PENDING", "Priority")]
+    record = SweepRecord("sweep", [], [RunEntry(name, name, {}, {}, 1) for name in NAMES], [JOB])
+    tasks = [SlurmTask("name", "12", 1, "RUNNING", "None"), SlurmTask("name", "12", 2, "PENDING", "Priority")]
     assert [(run.state, run.job) for run in SweepStatus(SweepFolder(tmp_path), record, tasks).runs()] == [
         ("failed", "12_0"),
         ("cancelled", "12_0"),

@@ -10,12 +10,12 @@ from numscope.errors import UserError
 from numscope.experiment.run_folder import Status
 from numscope.experiment.sweep_folder import SweepFolder
 from numscope.slurm.estimate import estimate
-from numscope.slurm.machine import Machine
-from numscope.slurm.planning import LaunchPlan, Size
+from numscope.slurm.local import Machine
+from numscope.slurm.planning import LaunchPlan, RunSize
 from numscope.slurm.sweep import SweepSpec
 from support.sweeps import ADDITION, write_yaml
 
-SIZE = Size(parameters=10**9, numbers=1000, fingerprint="text")
+SIZE = RunSize(parameters=10**9, numbers=1000, fingerprint="text")
 
 
 @pytest.fixture(autouse=True)
@@ -34,22 +34,22 @@ def plan(tmp_path):
     return plan
 
 
-def begin(agenda, *states):
+def begin(launch, *states):
     """Leave behind what a trainer would, for the first runs."""
-    agenda.folder.path.mkdir(exist_ok=True)
-    agenda.folder.write(agenda.record)
-    for work, state in zip(agenda.todo, states, strict=False):
-        run = agenda.folder.run(work.entry)
+    launch.folder.path.mkdir(exist_ok=True)
+    launch.folder.write(launch.record)
+    for pending, state in zip(launch.todo, states, strict=False):
+        run = launch.folder.run(pending.entry)
         run.path.mkdir(parents=True)
         run.describe(
-            work.entry.config, {"fingerprint": "text", "resumes": [], "hardware": {"device": "A9", "ranks": 4}}
+            pending.entry.config, {"fingerprint": "text", "resumes": [], "hardware": {"device": "A9", "ranks": 4}}
         )
         run.append_metrics({"step": 100, "speed/tokens_per_second": 400.0, "probe/kappa/mod10": 41.6})
         run.set_status(Status(state))
 
 
-def names(agenda):
-    return [work.entry.name for work in agenda.todo]
+def names(launch):
+    return [pending.entry.name for pending in launch.todo]
 
 
 def test_only_unfinished_and_added_runs_are_started(plan):
@@ -70,8 +70,8 @@ def test_runs_that_are_not_asked_for_stay_in_the_sweep_for_later(plan, caplog):
 
 def test_only_takes_the_name_that_a_run_has_kept_and_answers_for_no_other_run(plan):
     begin(plan(seeds=3), "finished")
-    agenda = plan(only=["seed0"], axes={"optim.name": ["muon", "adamw"]}, seeds=3)
-    assert (agenda.asked, agenda.todo, agenda.deferred) == ({"seed0"}, [], 5)
+    launch = plan(only=["seed0"], axes={"optim.name": ["muon", "adamw"]}, seeds=3)
+    assert (launch.asked, launch.todo, launch.deferred) == ({"seed0"}, [], 5)
 
 
 def test_a_changed_run_is_refused_by_name_unless_it_never_began(plan):
@@ -100,15 +100,15 @@ def test_a_store_may_move_but_not_change(plan):
 
 def test_a_new_axis_does_not_train_the_old_runs_again(plan):
     begin(plan(), "finished")
-    agenda = plan(axes={"optim.name": ["muon", "adamw"]})
-    assert names(agenda) == ["adamw_seed0"]
-    assert (agenda.record.runs[0].folder, agenda.record.runs[0].values["optim.name"]) == ("runs/seed0", "muon")
+    launch = plan(axes={"optim.name": ["muon", "adamw"]})
+    assert names(launch) == ["adamw_seed0"]
+    assert (launch.record.runs[0].folder, launch.record.runs[0].values["optim.name"]) == ("runs/seed0", "muon")
 
 
 def test_a_run_that_left_the_sweep_is_kept_and_not_started(plan, caplog):
     begin(plan(seeds=3), "stopped")
-    agenda = plan(seeds=[2])
-    assert (names(agenda), [entry.name for entry in agenda.record.runs]) == (["seed2"], ["seed2", "seed0"])
+    launch = plan(seeds=[2])
+    assert (names(launch), [entry.name for entry in launch.record.runs]) == (["seed2"], ["seed2", "seed0"])
     assert "seed0" in caplog.text
 
 
@@ -136,8 +136,8 @@ def test_status_shows_progress_and_kappa_and_does_not_believe_a_dead_run(plan, c
 
 
 def test_status_shows_kappa_at_the_base(plan, capsys):
-    begin(agenda := plan(set=ADDITION | {"data.addition.base": 12}), "finished")
-    agenda.folder.run(agenda.todo[0].entry).append_metrics({"step": 200, "probe/kappa/mod12": 97})
+    begin(launch := plan(set=ADDITION | {"data.addition.base": 12}), "finished")
+    launch.folder.run(launch.todo[0].entry).append_metrics({"step": 200, "probe/kappa/mod12": 97})
     assert main(["status", "out"]) == 0
     header, line = capsys.readouterr().out.splitlines()[:2]
     assert header.endswith("κ 12") and line.endswith("97")

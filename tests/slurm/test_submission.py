@@ -57,9 +57,9 @@ def test_a_dry_run_without_a_cluster_file_asks_for_the_devices_given(capsys):
 )
 def test_a_job_asks_for_what_its_run_uses_and_warns_that_the_cluster_file_gave_way(capsys, cluster, flags, expected):
     assert sweep(cluster, "--dry-run", *flags.split()) == 0
-    rehearsed, warning = capsys.readouterr()
+    dry_run, warning = capsys.readouterr()
     assert sweep(cluster, "--slurm", *flags.split()) == 0
-    assert asked(rehearsed) == asked(Path("out/jobs/1-train/job.sbatch").read_text()) == expected
+    assert asked(dry_run) == asked(Path("out/jobs/1-train/job.sbatch").read_text()) == expected
     assert "win over the cluster file" in warning and warning in capsys.readouterr().err
     train = yaml.safe_load(Path("out/jobs/1-train/0.yaml").read_text())["train"]
     assert (train["nodes"], train["devices"]) == expected[:2]
@@ -75,9 +75,9 @@ def test_a_base_config_that_spells_out_the_defaults_leaves_the_hardware_to_the_c
 def test_runs_on_other_hardware_get_their_own_array_and_only_those_on_one_device_are_packed(capsys):
     keys = {"axes": {"train.devices": [1, 2]}, "seeds": 3}
     assert sweep({"pack": 3}, "--dry-run", **keys) == 0
-    rehearsed = capsys.readouterr().out
-    assert "# Another array trains 3 run(s), with 1 node(s), each with 2 GPU(s)" in rehearsed
-    subprocess.run(["/bin/bash", "-n"], input=rehearsed, text=True, check=True)
+    dry_run = capsys.readouterr().out
+    assert "# Another array trains 3 run(s), with 1 node(s), each with 2 GPU(s)" in dry_run
+    subprocess.run(["/bin/bash", "-n"], input=dry_run, text=True, check=True)
 
     assert sweep({"pack": 3}, "--slurm", **keys) == 0
     one, two = (Path(f"out/jobs/{job}-train/job.sbatch").read_text() for job in (1, 2))

@@ -15,7 +15,7 @@ from support.training import command
 def train_with(store, out, monkeypatch):
     def train(analyse):
         monkeypatch.setattr("numscope.analyses.layers.analysis.analyse", analyse)
-        monkeypatch.setattr("numscope.analyses.embeddings.run_report.write_run_report", lambda folder: None)
+        monkeypatch.setattr("numscope.analyses.embeddings.run_report.write_run_report", lambda *_: None)
         return main(command(store, out, log__analyses="layers", log__analyse_every_steps=6))
 
     return train

@@ -6,7 +6,7 @@ from numscope.models.architectures import ARCHITECTURES
 from numscope.models.config import ModelConfig
 from numscope.models.language_model import LanguageModel
 from numscope.training.muon import orthogonalise
-from numscope.training.optimizers import build_optimizers, rate_share
+from numscope.training.optimizers import build_optimizers, lr_factor
 from support.muon import distance_from_torchs_muon
 
 
@@ -44,6 +44,6 @@ def test_muon_gets_only_hidden_matrices_and_only_matrices_decay(arch, name):
 
 
 def test_the_rate_rises_holds_and_falls():
-    shares = [rate_share(OptimConfig(warmup=0.2, decay=0.4), step, 10) for step in range(10)]
+    shares = [lr_factor(OptimConfig(warmup=0.2, decay=0.4), step, 10) for step in range(10)]
     assert shares == [0.5, 1, 1, 1, 1, 1, 1, 0.75, 0.5, 0.25]
-    assert rate_share(OptimConfig(warmup=0, decay=0), 9, 10) == 1
+    assert lr_factor(OptimConfig(warmup=0, decay=0), 9, 10) == 1

@@ -76,7 +76,7 @@ def test_metrics_embeddings_probes_and_reports_need_no_plugin(finished, tmp_path
         assert main(["probe", str(source), "--json", "--out", str(tmp_path / source.stem)]) == 0
         assert json.loads(capsys.readouterr().out)["periods"]["2"]["kappa"] == figures(finished)[-1]["probe/kappa/mod2"]
     assert main(["report", str(finished), "--out", str(tmp_path / "report")]) == 0
-    assert "pooling" in capsys.readouterr().out and "pooling" not in plugins.MIXERS
+    assert "pooling" in (tmp_path / "report" / "runs.csv").read_text() and "pooling" not in plugins.MIXERS
 
 
 def test_resuming_without_the_plugin_names_it_and_never_loads_a_file_of_that_name(store, stopped, monkeypatch, capsys):

@@ -68,7 +68,7 @@ def test_a_stopped_run_ends_the_probes_process_and_probes_when_resumed(store, un
         return process
 
     with monkeypatch.context() as patch:
-        patch.setattr(probe_worker, "WORTH_A_PROCESS", 1)
+        patch.setattr(probe_worker, "SUBPROCESS_MIN_VALUES", 1)
         patch.setattr(subprocess, "Popen", endless_probe)
         faults.before_step(3, lambda: retried.wait(90), patch.setattr)
         assert main(command(store, out)) == 128 + signal.SIGTERM
@@ -93,7 +93,7 @@ def test_a_signal_at_the_last_step_finishes_the_run_with_its_probes(store, unbro
 
 def test_a_stopped_run_does_not_wait_for_a_call_to_wandb_that_hangs(store, out, monkeypatch, capsys):
     hanging = threading.Event()
-    monkeypatch.setattr(wandb_log, "HURRIED_SECONDS", 0)
+    monkeypatch.setattr(wandb_log, "STOPPING_TIMEOUT_SECONDS", 0)
     monkeypatch.setattr("wandb.Run.log", lambda *_: hanging.set() or time.sleep(600))
     faults.before_step(6, lambda: hanging.wait(90) and os.kill(os.getpid(), signal.SIGUSR1), monkeypatch.setattr)
     assert main(command(store, out, wandb__mode="offline")) == 128 + signal.SIGUSR1

@@ -16,7 +16,7 @@ def given(tmp_path):
 
 @pytest.fixture(autouse=True)
 def _without_pages(monkeypatch):
-    monkeypatch.setattr("numscope.analyses.embeddings.run_report.write_run_report", lambda folder: None)
+    monkeypatch.setattr("numscope.analyses.embeddings.run_report.write_run_report", lambda *_: None)
 
 
 def train(tmp_path, name, **keys):

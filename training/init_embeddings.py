@@ -1,4 +1,4 @@
-"""Starting from another run's number embeddings, and holding them still."""
+"""Starting from another run's number embeddings, and freezing them."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -18,8 +18,8 @@ from ..sources.tensors import is_npy, npy_tensor
 from .module import Training
 
 
-def transplant(name: str, model: LanguageModel, number_ids: Sequence[int]) -> None:
-    """An untied head keeps its own rows."""
+def load_number_embeddings(name: str, model: LanguageModel, number_ids: Sequence[int]) -> None:
+    """Copy number embeddings from a run, a checkpoint or an .npy file into the model. An untied head is left alone."""
     weight = model.embedding.weight.detach()
     numbers, width = len(number_ids), weight.shape[1]
     try:
@@ -36,22 +36,22 @@ def transplant(name: str, model: LanguageModel, number_ids: Sequence[int]) -> No
     weight[list(number_ids)] = torch.from_numpy(rows.astype(np.float32)).to(weight)
 
 
-def _read(place: Location) -> NDArray[Any]:
-    """Not as a probe reads its sources, since ten digits are too few for that."""
-    if place.kind == "run":
-        run = SavedRun.read(RunFolder(place.path))
+def _read(location: Location) -> NDArray[Any]:
+    """Read number embeddings. The probe's loader is not used, since it refuses as few as ten numbers."""
+    if location.kind == "run":
+        run = SavedRun.read(RunFolder(location.path))
         if not (run.finished and run.embeddings):
-            raise UserError(f"{place} has no final embeddings, and is {run.state}. Finish it, or name a checkpoint.")
+            raise UserError(f"{location} has no final embeddings, and is {run.state}. Finish it, or name a checkpoint.")
         return npy_tensor(run.embeddings[max(run.embeddings)]).whole()
-    if place.kind == "file" and is_npy(place.path):
-        return npy_tensor(place.path).whole()
-    if place.kind == "file" and place.path.suffix == ".safetensors":
-        return Checkpoint.open(place.path).number_embeddings()
-    raise UserError(f"{place} is no run, checkpoint or .npy array.")
+    if location.kind == "file" and is_npy(location.path):
+        return npy_tensor(location.path).whole()
+    if location.kind == "file" and location.path.suffix == ".safetensors":
+        return Checkpoint.open(location.path).number_embeddings()
+    raise UserError(f"{location} is no run, checkpoint or .npy array.")
 
 
-class Freezer(Callback):
-    """The rows' gradient is cleared before it is clipped, and what weight decay takes is put back."""
+class FreezeNumberEmbeddings(Callback):
+    """Keeps the number embeddings fixed: zeroes their gradient before clipping, and undoes weight decay."""
 
     def __init__(self, training: Training) -> None:
         self.model, self.ids = training.model, torch.tensor(training.task.vocabulary.number_ids)
