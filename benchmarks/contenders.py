@@ -66,7 +66,7 @@ class Contender:
 
 
 def default_device() -> torch.device:
-    """The GPU if there is one, or if this job should have one."""
+    """Return the GPU if there is one, or else the CPU. Raise if this job should have a GPU and cannot use it."""
     if not uses_gpus("auto"):
         return torch.device("cpu")
     require_gpus(1)
@@ -75,7 +75,7 @@ def default_device() -> torch.device:
 
 
 def random_store(path: Path, size: int) -> Path:
-    """Speed does not depend on what the text says."""
+    """Write a store of random tokens, since speed does not depend on what the text says."""
     random, numbers = np.random.default_rng(0), tuple(range(NUMBERS))
     is_number = random.random(2**20) < NUMBER_SHARE
     tokens = random.integers(np.where(is_number, 0, NUMBERS), np.where(is_number, NUMBERS, size - 1))
@@ -84,7 +84,7 @@ def random_store(path: Path, size: int) -> Path:
 
 
 def ours(config: Config, vocabulary: int, device: torch.device, compiled: bool) -> Contender:
-    """Our model, checked, compiled and sized as `numscope train` does it."""
+    """Build our model, checked, compiled and sized as `numscope train` does it."""
     config = replace(config, train=replace(config.train, compile=compiled))
     with device:
         model = LanguageModel(config.model, vocabulary, config.data.context)

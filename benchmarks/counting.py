@@ -32,7 +32,7 @@ class Launch:
     in_float32: bool = False
 
     def seconds_on(self, card: Card) -> float:
-        """The roofline: the time of its memory traffic or of its arithmetic, whichever is longer."""
+        """Return the roofline time: that of its memory traffic or of its arithmetic, whichever is longer."""
         rate = card.float32_flops if self.in_float32 else card.flops
         return max(self.bytes_moved / card.bandwidth, self.flops / rate)
 
@@ -43,7 +43,7 @@ class Counts:
     synchronisations: int
     bytes_moved: int
     flops: int
-    """Of torch's matrix products and attention. Those inside Triton kernels are not seen."""
+    """The FLOPs of torch's matrix products and attention. Those inside Triton kernels are not seen."""
     estimated_seconds: float | None
     """The sum of the launches' rooflines. None on an unknown card, and where cuDNN's LSTM hides the work."""
     bytes_by_kernel: dict[str, int]
@@ -94,7 +94,7 @@ class _Operators(TorchDispatchMode):
 
 
 def _arithmetic(operator: Any, args: Any, kwargs: dict[str, Any], result: Any) -> tuple[int, bool]:
-    """An operator's FLOPs by torch's own formulas, and whether they are in float32."""
+    """Return an operator's FLOPs by torch's own formulas, and whether they are in float32."""
     formula = flop_registry.get(operator.overloadpacket)
     # Its formula for a convolution's gradient ignores groups, and would charge a peer's short ones a thousandfold.
     if formula is None or operator.overloadpacket is torch.ops.aten.convolution_backward:
@@ -136,7 +136,7 @@ def _synchronisations() -> Iterator[list[warnings.WarningMessage]]:
 
 
 def _size(values: Iterable[Any]) -> int:
-    """The bytes of the distinct device tensors among nested values. A broadcast dimension takes none."""
+    """Return the bytes of the distinct device tensors among nested values. A broadcast dimension takes none."""
     tensors = [leaf for leaf in tree_leaves(values) if isinstance(leaf, Tensor) and leaf.is_cuda]
     distinct = {(t.data_ptr(), t.shape, t.stride(), t.element_size()) for t in tensors}
     return sum(

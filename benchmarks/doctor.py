@@ -32,7 +32,7 @@ class Stage:
 
 
 def stages_named(prefixes: Sequence[str]) -> list[str]:
-    """The node is always checked, and first."""
+    """Return the stages whose names start with these prefixes. `node` is always the first."""
     for prefix in prefixes:
         if not any(stage.startswith(prefix) for stage in STAGES):
             raise UserError(f"No stage's name starts with {prefix}. There are {', '.join(STAGES)}.")

@@ -29,7 +29,7 @@ Finding = tuple[str, dict[str, Any]]
 
 
 def node() -> Finding:
-    """A driver without a usable GPU is a fault. A machine without a driver is checked as a CPU."""
+    """Check the driver, the card and the compiler. A machine without a driver is checked as a CPU."""
     details: dict[str, Any] = describe_environment() | {
         "device": "cpu",
         "driver_cuda": None,
@@ -106,7 +106,7 @@ def _selected(config: Config, device: torch.device) -> Selection:
 
 @contextmanager
 def _config(device: torch.device, arch: str, keys: dict[str, Any]) -> Iterator[Config]:
-    """The bundled config for this device, on random text."""
+    """Yield the bundled config for this device, on random text."""
     name, vocabulary = SIZES[device.type]
     with tempfile.TemporaryDirectory() as folder:
         yield load_config([name], {"model.arch": arch, "data.store": random_store(Path(folder), vocabulary)} | keys)

@@ -23,7 +23,7 @@ HANDICAP = "" if HAS_CAUSAL_CONV1D or not torch.cuda.is_available() else " witho
 class Peer:
     model: nn.Module
     summed_loss: Callable[[Tensor, Tensor], Tensor]
-    """Of tokens and labels, [batch, time], on the device."""
+    """The loss as a function of tokens and labels, [batch, time], on the device."""
 
 
 def llama(config: ModelConfig, vocabulary: int) -> Peer:
@@ -61,7 +61,7 @@ def mamba2(config: ModelConfig, vocabulary: int) -> Peer:
 
 
 def qwen3_next(config: ModelConfig, vocabulary: int) -> Peer:
-    """With Gated DeltaNet and a dense MLP in every layer."""
+    """Build Qwen3-Next with Gated DeltaNet and a dense MLP in every layer."""
     from transformers import Qwen3NextConfig, Qwen3NextForCausalLM
 
     size = min(config.state, config.width)

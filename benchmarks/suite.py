@@ -58,7 +58,7 @@ class BenchmarkRow:
     ours_peak_bytes: int
     peer_peak_bytes: int
     flops: float
-    """Ours, a second."""
+    """Our FLOPs a second."""
     share_of_peak: float | None
     hours_for_10b_tokens: float
     counted: list[Counted]
@@ -67,7 +67,7 @@ class BenchmarkRow:
 
 @dataclass(frozen=True)
 class Match:
-    """Our step under `keys`, against a peer's or else against our own without them."""
+    """One row to time: our step with the config `keys`, against a peer's or else against our own without them."""
 
     name: str
     arch: str
@@ -78,7 +78,7 @@ class Match:
 def run_suite(
     only: Sequence[str], *, compile_: bool, rounds: int, profiles: Path | None
 ) -> tuple[list[BenchmarkRow], list[str]]:
-    """The results, and the names of the rows that failed. One row's failure does not lose the others."""
+    """Return the results, and the names of the rows that failed. One row's failure does not lose the others."""
     device = default_device()
     results, failed = [], []
     with tempfile.TemporaryDirectory() as folder:
@@ -153,7 +153,7 @@ class _Bench:
         return self._result(match.name, mine, theirs, flops, counted)
 
     def _both_ways(self, build: Callable[[bool], Contender]) -> list[Contender]:
-        """A model as it is, and compiled where that works. The faster counts."""
+        """Build a model uncompiled, and compiled too if that works."""
         found = [warmed_up(build(False))]
         if self.compile:
             try:

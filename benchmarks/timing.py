@@ -41,7 +41,7 @@ def hours_for_10b_tokens(tokens_per_second: float) -> float:
 
 
 def warmed_up(contender: Contender) -> Contender:
-    """Its compiling and tuning are done, and its loss is a number."""
+    """Make the first steps, which compile and tune, and check that the loss is finite."""
     for _ in range(WARM_UP_STEPS):
         loss = contender.step().item()
     if not math.isfinite(loss):
@@ -61,7 +61,7 @@ def race(contenders: Sequence[Contender], rounds: int, device: torch.device) -> 
 
 
 def save_profile(contender: Contender, stem: Path, device: torch.device) -> None:
-    """One step, as a trace for Perfetto and as a table of operations."""
+    """Save one step as a trace for Perfetto and as a table of operations."""
     with profile() as recording:
         contender.step().item()
     stem.parent.mkdir(parents=True, exist_ok=True)
@@ -79,7 +79,7 @@ def _turn(contender: Contender) -> float:
 
 
 def peak_bytes(step: Callable[[], object], device: torch.device) -> int:
-    """The most memory that a step's own tensors hold at once."""
+    """Return the most memory that a step's own tensors hold at once."""
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
         before = torch.cuda.memory_allocated(device)

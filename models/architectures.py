@@ -1,4 +1,4 @@
-"""The architectures, and the solving of one width that makes each as large as the Transformer."""
+"""Building an architecture's layers, at the width that gives it as many parameters as the Transformer."""
 
 from bisect import bisect_left
 from collections.abc import Callable
@@ -60,7 +60,7 @@ def matched_width(config: ModelConfig) -> int:
 
 
 def size_error(config: ModelConfig) -> float:
-    """The share by which the layers' parameters miss the Transformer's. Only a tiny model's is over TOLERANCE."""
+    """Return the relative difference between this model's non-embedding parameters and the Transformer's."""
     return 0.0 if config.arch in PAIR_NETWORKS else _excess(config, matched_width(config))
 
 

@@ -70,12 +70,12 @@ class Attention(Mixer):
 
 
 def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    """Pair i is coordinates i and i + d/2."""
+    """Apply RoPE. Pair i is the coordinates i and i + d/2."""
     a, b = x.chunk(2, dim=-1)
     return torch.cat([a * cos - b * sin, b * cos + a * sin], dim=-1).to(x.dtype)
 
 
 def attend(q: Tensor, k: Tensor, v: Tensor, segments: Segments) -> Tensor:  # [batch, heads, time, d]
-    """On a GPU this is the formula itself, since torch would pick the very kernel that it is to check or replace."""
+    """Compute plain attention. On a GPU it avoids the fused kernels, so that it can serve to check them."""
     with sdpa_kernel(SDPBackend.MATH) if q.is_cuda else nullcontext():
         return kernels.torch_attention(q, k, v, segments)

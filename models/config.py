@@ -18,7 +18,7 @@ FAMILIES = {
 
 
 def family(arch: str, attention_rate: float = 1.0) -> str:
-    """A kind of network in words, such as "uniform attention"."""
+    """Return an architecture's display name, such as "uniform attention"."""
     if arch != "pair-attention":
         return FAMILIES.get(arch, arch)
     ends = {0.0: "uniform attention", 1.0: "learned attention"}
@@ -89,5 +89,5 @@ class ModelConfig:
 
     @property
     def output_std(self) -> float:
-        """For projections into the residual stream, whose initial size then does not grow with depth."""
+        """The initial std of projections into the residual stream, scaled so that it does not grow with depth."""
         return self.init_std / (2 * self.depth) ** 0.5

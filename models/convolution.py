@@ -22,15 +22,15 @@ class ShortConvolution(nn.Module):
         self.bias = nn.Parameter(torch.empty(channels).uniform_(-bound, bound)) if bias else None
 
     def forward(self, x: Tensor, segments: Segments, channels: slice = slice(None)) -> Tensor:
-        """x is [batch, time, channels], and may hold only some of the channels."""
+        """Convolve x, [batch, time, channels]. If it holds only some of the channels, `channels` says which."""
         return _Convolution.apply(x, *self._taps_and_bias(channels), segments.positions)
 
     def pre_activation(self, x: Tensor, segments: Segments, channels: slice = slice(None)) -> Tensor:
-        """What the SiLU takes."""
+        """Return the SiLU's input."""
         return _weighted(_recent(x, segments.positions), *self._taps_and_bias(channels))
 
     def _taps_and_bias(self, channels: slice) -> tuple[Tensor, Tensor | None]:
-        """The taps are [lag, channels]."""
+        """Return the weights as [lag, channels], and the bias."""
         return self.weight[channels].flip(1).T.contiguous(), None if self.bias is None else self.bias[channels]
 
 
@@ -55,12 +55,12 @@ class _Convolution(torch.autograd.Function):
 
 
 def _recent(x: Tensor, positions: Tensor) -> list[Tensor]:
-    """x_{t - lag} for each lag, or 0 where that lies before t's segment."""
+    """Return x_{t - lag} for each lag, or 0 where that lies before t's segment."""
     return [x, *(x.roll(lag, 1) * (positions >= lag)[..., None] for lag in range(1, SIZE))]
 
 
 def _coming(x: Tensor, positions: Tensor) -> list[Tensor]:
-    """x_{t + lag} for each lag, or 0 where that lies after t's segment."""
+    """Return x_{t + lag} for each lag, or 0 where that lies after t's segment."""
     return [x, *(x.roll(-lag, 1) * (positions >= lag).roll(-lag, 1)[..., None] for lag in range(1, SIZE))]
 
 

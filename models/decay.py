@@ -22,12 +22,12 @@ class Decay(nn.Module):
         self.A_log = nn.Parameter(torch.empty(heads).uniform_(slowest_rate, 16).log())
 
     def forward(self, a: Tensor) -> tuple[Tensor, Tensor]:
-        """Δ, [batch, time, heads], and A, [heads]."""
+        """Return Δ, [batch, time, heads], and A, [heads]."""
         return F.softplus(a + self.dt_bias), -self.A_log.exp()
 
 
 def chunked(x: Tensor) -> Tensor:
-    """[batch, time, heads, d] to [batch, heads, chunks, CHUNK, d], padded with zeros."""
+    """Reshape [batch, time, heads, d] to [batch, heads, chunks, CHUNK, d], padded with zeros."""
     x = F.pad(x, (0, 0, 0, 0, 0, -x.shape[1] % CHUNK)) if x.shape[1] > CHUNK else x
     return rearrange(x, "b (c l) h d -> b h c l d", l=min(CHUNK, x.shape[1])).contiguous()
 
@@ -37,8 +37,8 @@ def unchunked(x: Tensor, time: int) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Survival:
-    """The share of a state that lasts from one place in a chunk to another: a product of α, or 0 over a cut."""
+class ChunkDecay:
+    """The decay between two positions of a chunk: a product of α, or 0 if they lie in different segments."""
 
     within: Tensor  # [batch, heads, chunks, i, j]: from position j to position i
     from_start: Tensor  # [batch, heads, chunks, i, 1]: from the chunk before to position i

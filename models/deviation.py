@@ -25,13 +25,13 @@ Results = dict[str, Tensor]
 
 @dataclass(frozen=True)
 class Deviation:
-    """Both figures are distances from the plain form's result in float32, over the size of that result."""
+    """Two relative errors, both measured against the plain form's result in float32."""
 
     where: str
     error: float
-    """Of the fast form."""
+    """The fast form's error."""
     rounding: float
-    """Of the plain form, at the fast form's precision."""
+    """The plain form's error when it runs at the fast form's precision."""
 
     @property
     def allowed(self) -> float:
@@ -96,7 +96,7 @@ def of_model(model: LanguageModel, tokens: Tensor, labels: Tensor, segments: Ten
 
 
 def _sample_rows(rows: int, time: int) -> list[int]:
-    """The first row and the last, and more between them if the rows are short."""
+    """Choose the first row and the last, and more between them if the rows are short."""
     return torch.linspace(0, rows - 1, max(2, SAMPLE_TOKENS // time)).round().long().unique().tolist()
 
 
@@ -108,6 +108,6 @@ def _compare(fast: Results, rounded: Results, exact: Results) -> list[Deviation]
 
 
 def _relative_error(found: Tensor, expected: Tensor) -> float:
-    """Infinite for a NaN."""
+    """Return ‖found - expected‖ / ‖expected‖, or infinity if that is NaN."""
     error = (found.float() - expected.float()).norm() / expected.float().norm().clamp(min=1e-30)
     return error.nan_to_num(torch.inf, torch.inf).item()

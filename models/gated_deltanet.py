@@ -14,7 +14,7 @@ from .. import plugins
 from . import kernels
 from .config import ModelConfig
 from .convolution import ShortConvolution
-from .decay import Decay, Survival, chunked, unchunked
+from .decay import ChunkDecay, Decay, chunked, unchunked
 from .layers import Block, Mixer, RMSNorm, linear
 from .segments import Segments
 
@@ -60,18 +60,18 @@ class GatedDeltaNet(Mixer):
 
 @kernels.in_full_precision
 def delta_rule(q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor, segments: Segments) -> Tensor:
-    """S_tᵀ q_t / √d. q, k and v: [batch, time, heads, d]; g = log α and beta: [batch, time, heads].
+    """Compute S_tᵀ q_t / √d. q, k and v: [batch, time, heads, d]; g = log α and beta: [batch, time, heads].
 
     Each u_t depends on the earlier ones of its chunk, so together they solve a triangular system:
     (I + β K Kᵀ ⊙ within, below the diagonal) U = β (V - from_start K S), with S the entering state.
     """
     _, time, _, d = q.shape
-    survival = Survival.of(g, segments)
+    decay = ChunkDecay.of(g, segments)
     q, k, v, beta = chunked(_unit(q) * d**-0.5), chunked(_unit(k)), chunked(v), chunked(beta[..., None])
-    system = (beta * k) @ k.mT * survival.within
+    system = (beta * k) @ k.mT * decay.within
     identity = torch.eye(system.shape[-1], dtype=q.dtype, device=q.device)
     solve = torch.linalg.solve_triangular(system, identity, upper=False, unitriangular=True) * beta.mT
-    read = q @ k.mT * survival.within
+    read = q @ k.mT * decay.within
     if q.shape[2] == 1:
         return unchunked(read @ (solve @ v), time)
 
@@ -80,10 +80,10 @@ def delta_rule(q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor, segment
         solve,
         read,
         v,
-        q * survival.from_start,
-        k * survival.from_start,
-        k * survival.to_end,
-        survival.across,
+        q * decay.from_start,
+        k * decay.from_start,
+        k * decay.to_end,
+        decay.across,
     )
     for solve, read, v, q_in, k_in, k_out, across in zip(*(part.unbind(2) for part in parts), strict=True):
         u = solve @ (v - k_in @ S)

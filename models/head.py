@@ -16,7 +16,7 @@ Softmax = Callable[[Tensor, Tensor, torch.dtype], tuple[Tensor, Tensor]]
 
 
 def summed_loss(hidden: Tensor, weight: Tensor, labels: Tensor, compiled: bool = False) -> Tensor:
-    """Σ -log softmax(weight · hidden)[label], in nats. hidden: [n, width]; weight: [vocabulary, width].
+    """Return Σ -log softmax(weight · hidden)[label], in nats. hidden: [n, width]; weight: [vocabulary, width].
 
     The products are taken in `hidden`'s type, and the softmax and all sums in `weight`'s.
     """
@@ -25,7 +25,7 @@ def summed_loss(hidden: Tensor, weight: Tensor, labels: Tensor, compiled: bool =
 
 @torch.no_grad()
 def scores(hidden: Tensor, weight: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    """Each position's loss, and whether its label is the likeliest token."""
+    """Return each position's loss, and whether its label is the likeliest token."""
     size, cast = _chunk_size(hidden, weight), weight.to(hidden.dtype)
     losses, correct = [], []
     for h, y in zip(hidden.split(size), labels.split(size), strict=True):
@@ -60,7 +60,7 @@ class _SummedLoss(torch.autograd.Function):
 
 
 def _chunk(softmax: Softmax, h: Tensor, weight: Tensor, labels: Tensor, d_h: Tensor, d_weight: Tensor) -> Tensor:
-    """Returns the chunk's loss, writes its gradient to `d_h`, and adds the weights' to `d_weight`."""
+    """Return the chunk's loss, write its gradient to `d_h`, and add the weights' to `d_weight`."""
     loss, d_logits = softmax(h @ weight.T, labels, d_weight.dtype)
     torch.mm(d_logits, weight, out=d_h)
     if h.is_cuda and h.dtype != d_weight.dtype:  # cuBLAS adds in float32, with no rounded product in between
@@ -71,7 +71,7 @@ def _chunk(softmax: Softmax, h: Tensor, weight: Tensor, labels: Tensor, d_h: Ten
 
 
 def _chunk_in_place(room: Tensor, h: Tensor, weight: Tensor, labels: Tensor, d_h: Tensor, d_weight: Tensor) -> Tensor:
-    """The same in the fewest passes over the logits, for a CPU: the softmax's divisor is applied to `h` instead."""
+    """Do `_chunk` on a CPU, in few passes over the logits: the softmax's divisor is applied to `h` instead."""
     logits = torch.mm(h, weight.T, out=room[: len(h)])
     at_label = logits.sub_(logits.amax(1, keepdim=True)).gather(1, labels[:, None])
     total = logits.exp_().sum(1, keepdim=True)
@@ -82,14 +82,14 @@ def _chunk_in_place(room: Tensor, h: Tensor, weight: Tensor, labels: Tensor, d_h
 
 
 def _softmax(logits: Tensor, labels: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    """The summed loss, and its gradient by the logits: the probabilities, less 1 at the label."""
+    """Return the summed loss, and its gradient by the logits: the probabilities, less 1 at the label."""
     log_p = logits.log_softmax(1, dtype=dtype)
     is_label = torch.arange(logits.shape[1], device=logits.device) == labels[:, None]  # fuses, unlike a gather
     return -log_p.where(is_label, 0).sum(1).sum(), (log_p.exp() - is_label.to(dtype)).to(logits.dtype)
 
 
 def _compiled_softmax(logits: Tensor, labels: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    """One graph serves any number of positions, which a control changes from batch to batch."""
+    """Run `_softmax` in one graph for any number of positions, which a control changes from batch to batch."""
     for tensor in (logits, labels):
         torch._dynamo.maybe_mark_dynamic(tensor, 0)
     return _compiled(_softmax)(logits, labels, dtype)
@@ -99,7 +99,7 @@ _compiled = cache(torch.compile)
 
 
 def _chunk_size(hidden: Tensor, weight: Tensor) -> int:
-    """The positions are shared evenly among as few chunks as hold them."""
+    """Return the positions in a chunk, shared evenly among as few chunks as will hold them."""
     most = max(FEWEST_POSITIONS, LOGITS_IN_A_CHUNK["cuda" if weight.is_cuda else "cpu"] // len(weight))
     positions = max(1, len(hidden))
     return math.ceil(positions / math.ceil(positions / most) / FEWEST_POSITIONS) * FEWEST_POSITIONS

@@ -46,7 +46,7 @@ def fused(operations: Iterable[str], device: torch.device) -> Iterator[None]:
 
 
 def choose(operation: str, segments: Segments, plain: Operation) -> Operation:
-    """Rows of one chunk always take the plain form: a kernel would pad them to its own, larger, chunk."""
+    """Return the fused kernel if it was selected, or else `plain`. A kernel would only pad rows of one chunk."""
     is_fused = (operation, segments.device.type) in _chosen and segments.time > CHUNK
     return KERNELS[operation].run if is_fused else plain
 
@@ -56,7 +56,7 @@ def any_fused(device: torch.device) -> bool:
 
 
 def in_full_precision(plain: Operation) -> Operation:
-    """Sums of decays, and states that are carried far, need more digits than bfloat16 has."""
+    """Run the decorated function in at least float32. Decays and long-lived states need more than bfloat16."""
 
     @wraps(plain)
     def wrapped(*arguments: Any) -> Tensor:
@@ -69,7 +69,7 @@ def in_full_precision(plain: Operation) -> Operation:
 
 
 def torch_attention(q: Tensor, k: Tensor, v: Tensor, segments: Segments) -> Tensor:
-    """Attention by whichever kernel torch picks among those that are enabled."""
+    """Compute attention by whichever kernel torch picks among those that are enabled."""
     mask = None if segments.whole_rows else segments.mask
     return F.scaled_dot_product_attention(q, k, v, mask, is_causal=mask is None, enable_gqa=True)
 
@@ -86,7 +86,7 @@ def _compiled_flex_attention() -> Callable[..., Any]:
 
 
 def _delta_rule(q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor, segments: Segments) -> Tensor:
-    """A segment starts by forgetting the state. The kernel's own way pads each one to 64 positions."""
+    """Run fla's kernel. A total decay starts each segment, since `cu_seqlens` would pad each to 64 positions."""
     # Its cache on disk does not know the batch's shape, so a small run's tuning would be used for a large one.
     os.environ.setdefault("FLA_CACHE_RESULTS", "0")
     from fla.ops.gated_delta_rule import chunk_gated_delta_rule
@@ -107,7 +107,7 @@ def _scan(x: Tensor, dt: Tensor, A: Tensor, B: Tensor, C: Tensor, D: Tensor, seg
 
 @cache
 def import_mamba_ssm() -> None:
-    """It imports Mamba-1's compiled extension, which we do not use, and which breaks with each new torch."""
+    """Import mamba-ssm, with an empty stand-in if Mamba-1's compiled extension is missing or broken."""
     try:
         import selective_scan_cuda  # noqa: F401
     except ImportError:

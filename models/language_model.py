@@ -1,4 +1,4 @@
-"""The shell that every architecture shares: an embedding, layers, a norm and a head."""
+"""The language model that every architecture shares: an embedding, layers, a norm and a head."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -18,13 +18,14 @@ from .segments import Segments, send
 class ParameterCount:
     total: int
     non_embedding: int
-    """Without the embedding, learned positions and an untied head."""
+    """The total without the embedding, learned positions and an untied head."""
 
 
 class LanguageModel(nn.Module):
-    """Its methods take [batch, time] integers, best left on the host. A negative label is ignored.
+    """A causal language model. Its methods take [batch, time] integers, best left on the host.
 
-    The weights and the residual stream stay in float32; matrix products are taken in `compute_dtype`.
+    A negative label is ignored. The weights and the residual stream stay in float32, and matrix products are
+    taken in `compute_dtype`.
     """
 
     def __init__(self, config: ModelConfig, vocabulary: int, context: int) -> None:
@@ -46,7 +47,7 @@ class LanguageModel(nn.Module):
         return (self.embedding if self.unembedding is None else self.unembedding).weight
 
     def forward(self, tokens: Tensor, segments: Tensor) -> Tensor:
-        """[batch, time, width]: the states that the head reads."""
+        """Return the states that the head reads, [batch, time, width]."""
         device = self.embedding.weight.device
         layout = Segments(segments, device)
         if not kernels.any_fused(device):  # they are at their best on long rows, whatever the segments
@@ -60,13 +61,13 @@ class LanguageModel(nn.Module):
         return self.norm(x).reshape(*tokens.shape, -1)
 
     def loss(self, tokens: Tensor, labels: Tensor, segments: Tensor) -> Tensor:
-        """The cross-entropy in nats, summed over the labels."""
+        """Return the cross-entropy in nats, summed over the labels."""
         hidden, labels = self._labelled(tokens, labels, segments)
         return head.summed_loss(hidden, self.head_weight, labels, self.compiled)
 
     @torch.no_grad()
     def scores(self, tokens: Tensor, labels: Tensor, segments: Tensor) -> tuple[Tensor, Tensor]:
-        """For each label in reading order, its loss and whether it is the likeliest token."""
+        """Return, for each label in reading order, its loss and whether it is the likeliest token."""
         hidden, labels = self._labelled(tokens, labels, segments)
         return head.scores(hidden, self.head_weight, labels)
 
@@ -80,7 +81,7 @@ class LanguageModel(nn.Module):
         return hidden, send(labels, hidden.device)
 
     def compile_blocks(self, backend: Any = "inductor") -> None:
-        """And the head's softmax, unless it runs in place."""
+        """Compile the blocks, and the head's softmax except on a CPU in float32, where it runs in place."""
         self.compiled = True
         torch._dynamo.config.optimize_ddp = False  # it would split graphs that are small already
         for layer in self.layers:
@@ -88,13 +89,13 @@ class LanguageModel(nn.Module):
                 layer.compile_halves(backend)
 
     def flops_per_token(self, time: int) -> int:
-        """Of the matrix products of a training step, in which the backward pass costs twice the forward."""
+        """Return the FLOPs of a training step's matrix products. The backward pass costs twice the forward."""
         weights = sum(matrix.numel() for matrix in (*self.hidden_matrices(), self.head_weight))
         mixing = sum(module.mixing_flops(time) for module in self.modules() if isinstance(module, Mixer))
         return 3 * (2 * weights + mixing)
 
     def hidden_matrices(self) -> list[nn.Parameter]:
-        """The layers' linear maps: no embedding, gain, bias, decay or convolution."""
+        """Return the layers' weight matrices, without embeddings, gains, biases, decays or convolutions."""
         return [
             parameter
             for module in self.layers.modules()

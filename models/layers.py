@@ -19,7 +19,7 @@ def linear(inputs: int, outputs: int, std: float) -> nn.Linear:
 
 
 class RMSNorm(nn.Module):
-    """In float32, whatever the input's type."""
+    """RMS normalisation in float32, whatever the input's type."""
 
     def __init__(self, size: int) -> None:
         super().__init__()
@@ -29,7 +29,7 @@ class RMSNorm(nn.Module):
         return F.rms_norm(x.to(self.weight.dtype), self.weight.shape, self.weight, NORM_EPSILON)
 
     def without_gain(self, x: Tensor) -> Tensor:
-        """For a caller that folds the gain into the next matrix, whose gradient then spares a sum over all tokens."""
+        """Normalise only. Folding the gain into the next matrix spares its gradient a sum over all tokens."""
         return F.rms_norm(x.to(self.weight.dtype), self.weight.shape, None, NORM_EPSILON)
 
 
@@ -45,14 +45,14 @@ class SwiGLU(nn.Module):
 
 
 class Mixer(nn.Module):
-    """What moves information between positions, in three parts, of which the first and the last are compiled.
+    """A layer that moves information between positions: `project`, `mix`, `output`. The outer two are compiled.
 
     The libraries' kernels cannot be traced, and their arguments change shape with the segments. So `mix` runs
     between two graphs, which have no break and are never recompiled.
     """
 
     def project(self, x: Tensor, segments: Segments) -> tuple[Tensor, ...]:
-        """From x, [batch, time, width], to the tensors that the other two parts take."""
+        """Map x, [batch, time, width], to the tensors that `mix` and `output` take."""
         return (x,)
 
     def mix(self, projected: tuple[Tensor, ...], segments: Segments) -> Tensor:
@@ -62,7 +62,7 @@ class Mixer(nn.Module):
         return y
 
     def mixing_flops(self, time: int) -> int:
-        """Those of `mix` for one token, forward, that are no product with a weight matrix."""
+        """Return the forward FLOPs of `mix` for one token, without its products with weight matrices."""
         return 0
 
     def forward(self, x: Tensor, segments: Segments) -> Tensor:
@@ -87,7 +87,7 @@ class Block(nn.Module):
         return leave(x, self.mixer.mix(projected, segments), projected)
 
     def compile_halves(self, backend: Any = "inductor") -> None:
-        """Blocks of one shape share the two graphs, and the parameters keep their names."""
+        """Compile what comes before `mix` and what comes after. Blocks of one shape share the two graphs."""
         compile_ = partial(torch.compile, backend=backend, fullgraph=True, dynamic=False)
         self.compiled = compile_(self._enter), compile_(self._leave)
 

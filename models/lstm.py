@@ -24,7 +24,7 @@ RECOMPUTE_ABOVE = 2**25
 
 @plugins.mixer("lstm")
 def plain_stack(config: ModelConfig, hidden: int) -> list[nn.Module]:
-    """Layer upon layer, with no residual path and no norm. The last is projected to the embedding's width."""
+    """Stack LSTM layers with no residual path and no norm. The last is projected to the embedding's width."""
     inputs = [config.width] + [hidden] * (config.depth - 1)
     last = ProjectedLSTM(inputs.pop(), hidden, config.width, config.init_std)
     return [*(LSTM(size, hidden) for size in inputs), last]
@@ -32,7 +32,7 @@ def plain_stack(config: ModelConfig, hidden: int) -> list[nn.Module]:
 
 @plugins.mixer("lstm-block")
 def blocks(config: ModelConfig, mlp_width: int) -> list[nn.Module]:
-    """The LSTM in the other architectures' residual block."""
+    """Put the LSTM in the other architectures' residual block."""
     width = config.width
     mixers = (ProjectedLSTM(width, width, width, config.output_std) for _ in range(config.depth))
     return [Block(config, mixer, mlp_width) for mixer in mixers]
@@ -48,7 +48,7 @@ class LSTM(Mixer):
         nn.init.ones_(self.b[hidden : 2 * hidden])
 
     def mix(self, projected: tuple[Tensor, ...], segments: Segments) -> Tensor:
-        """Always in float32, of which cuDNN rounds only the products' factors, to TF32.
+        """Run the LSTM in float32 under any precision. cuDNN rounds only the products' factors, to TF32.
 
         A cell state in bfloat16 loses small changes, so a long memory would stall. And autocast would choose
         float16, in which gradients underflow. Either could pass for the paper's finding that the LSTM fails.
@@ -59,7 +59,7 @@ class LSTM(Mixer):
             return run(x.to(self.W.dtype), self._flat_weights(), segments)
 
     def _flat_weights(self) -> list[Tensor]:
-        """W, U and the two biases that cuDNN wants, as views of one buffer, which spares it a copy."""
+        """Return W, U and the two biases that cuDNN wants, as views of one buffer, which spares it a copy."""
         parts = [self.W, self.U, self.b, torch.zeros_like(self.b)]
         flat = torch.cat([part.flatten() for part in parts]).split([part.numel() for part in parts])
         return [piece.view_as(part) for piece, part in zip(flat, parts, strict=True)]
@@ -75,7 +75,7 @@ class ProjectedLSTM(LSTM):
 
 
 def recur(x: Tensor, weights: list[Tensor], segments: Segments) -> Tensor:
-    """Each segment is a sequence of its own, from a zero state. On CUDA `torch.lstm` is cuDNN's."""
+    """Run each segment as a sequence of its own, from a zero state. On CUDA `torch.lstm` is cuDNN's."""
     flat = x.flatten(0, 1)
     if segments.common_length:
         h = _padded(flat.unflatten(0, (-1, segments.common_length)), weights)
@@ -101,5 +101,5 @@ def _packed(x: Tensor, weights: list[Tensor], segments: Segments) -> Tensor:  # 
 
 
 def _one_layer() -> tuple[bool, int, float, bool, bool]:
-    """`torch.lstm`'s arguments: biases, one layer, no dropout, whether it is training, and one direction."""
+    """Return `torch.lstm`'s arguments: biases, one layer, no dropout, whether it is training, and one direction."""
     return True, 1, 0.0, torch.is_grad_enabled(), False

@@ -14,20 +14,23 @@ from .. import plugins
 from . import kernels
 from .config import ModelConfig
 from .convolution import ShortConvolution
-from .decay import Decay, Survival, chunked, unchunked
+from .decay import ChunkDecay, Decay, chunked, unchunked
 from .layers import Block, Mixer, RMSNorm, linear
 from .segments import Segments
 
 
 @plugins.mixer("mamba2")
 def blocks(config: ModelConfig, inner: int) -> list[nn.Module]:
-    """Two blocks to a layer and no MLP, as in the paper."""
+    """Build two blocks for each layer and no MLP, as in the Mamba-2 paper."""
     return [Block(config, Mamba2(config, *heads_and_state(config, inner)), None) for _ in range(2 * config.depth)]
 
 
 def heads_and_state(config: ModelConfig, inner: int) -> tuple[int, int]:
-    """Whole heads are too coarse to match a small model. Channels short of a head go to the state instead,
-    where three dimensions cost about as many parameters as two channels."""
+    """Return the number of heads and the state size for an inner width.
+
+    Whole heads are too coarse to match a small model's size. So left-over channels enlarge the state, where three
+    dimensions cost about as many parameters as two channels.
+    """
     heads = max(1, inner // config.head_size)
     return heads, config.state + max(0, inner - heads * config.head_size) * 3 // 2
 
@@ -71,18 +74,18 @@ class Mamba2(Mixer):
 
 @kernels.in_full_precision
 def scan(x: Tensor, dt: Tensor, A: Tensor, B: Tensor, C: Tensor, D: Tensor, segments: Segments) -> Tensor:
-    """y_t: within a chunk as masked attention, and between chunks through the state.
+    """Compute y_t: within a chunk as masked attention, and between chunks through the state.
 
     x: [batch, time, heads, p]; dt: [batch, time, heads]; A and D: [heads]; B and C: [batch, time, state].
     """
     time, skip = x.shape[1], D[:, None] * x
-    survival = Survival.of(dt * A, segments)
+    decay = ChunkDecay.of(dt * A, segments)
     x, B, C = chunked(x * dt[..., None]), chunked(B[:, :, None]), chunked(C[:, :, None])
-    y = (C @ B.mT * survival.within) @ x
+    y = (C @ B.mT * decay.within) @ x
     if x.shape[2] > 1:
-        written = torch.einsum("bcln,bhclp->bhcnp", B[:, 0], x * survival.to_end)
+        written = torch.einsum("bcln,bhclp->bhcnp", B[:, 0], x * decay.to_end)
         entering = [torch.zeros_like(written[:, :, 0])]
-        for across, new in zip(survival.across.unbind(2)[:-1], written.unbind(2), strict=False):
+        for across, new in zip(decay.across.unbind(2)[:-1], written.unbind(2), strict=False):
             entering.append(across * entering[-1] + new)
-        y = y + survival.from_start * torch.einsum("bcln,bhcnp->bhclp", C[:, 0], torch.stack(entering, dim=2))
+        y = y + decay.from_start * torch.einsum("bcln,bhcnp->bhclp", C[:, 0], torch.stack(entering, dim=2))
     return skip + unchunked(y, time)

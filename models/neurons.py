@@ -1,4 +1,4 @@
-"""What a model's neurons receive. A neuron is a unit with a nonlinearity of its own that sees the earlier tokens.
+"""The pre-activations of a model's neurons: the units that see earlier tokens and have their own nonlinearity.
 
 MLP            of the pair networks, a ReLU's input; of a SwiGLU, the gate before its SiLU
 gates          of the plain LSTM, i, f, g and o, that is W x_t + U h_{t-1} + b
@@ -22,7 +22,7 @@ from .lstm import LSTM
 
 @torch.no_grad()
 def pre_activations(model: LanguageModel, tokens: Tensor) -> dict[str, Tensor]:
-    """Each layer of neurons, as [rows, neurons] at the last position of each row of `tokens`, in float32 on the host.
+    """Return each layer's pre-activations at the rows' last position, as [rows, neurons] in float32 on the host.
 
     They come in the order of computing, under names such as "convolution 1", "MLP 1" and "convolution 2".
     """

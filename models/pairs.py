@@ -20,7 +20,7 @@ from .segments import Segments
 
 
 class PairNetwork(nn.Module):
-    """Only b's position has a label, so only it is computed. The state of a's passes through."""
+    """A network on the pair (a, b). Only b's position has a label, so a's state passes through unchanged."""
 
     def __init__(self, config: ModelConfig, inputs: int) -> None:
         super().__init__()
@@ -30,7 +30,7 @@ class PairNetwork(nn.Module):
         self.mlp.append(_affine(config.mlp_width, config.width, config.output_std))
 
     def answer(self, pair: Tensor) -> Tensor:
-        """From [pairs, 2, width] to [pairs, width]."""
+        """Map [pairs, 2, width] to [pairs, width]."""
         raise NotImplementedError
 
     def forward(self, x: Tensor, segments: Segments) -> Tensor:  # x: [batch, time, width]

@@ -1,4 +1,4 @@
-"""Where a batch's segments lie, in each form that some kernel wants."""
+"""A batch's segments, as the masks, positions and index tables that the mixers need."""
 
 from functools import cached_property
 
@@ -34,12 +34,12 @@ class Segments:
 
     @cached_property
     def common_length(self) -> int | None:
-        """The length of every segment, if they have one."""
+        """The length of the segments if all are equally long, or else None."""
         lengths = self.host_bounds.diff()
         return int(lengths[0]) if (lengths == lengths[0]).all() else None
 
     def folded(self) -> "Segments":
-        """Segments of one length, as under context-L, in shorter rows: a segment, or as many as fill a chunk.
+        """Cut the rows shorter if all segments are equally long: to one segment, or as many as fill a chunk.
 
         No kernel then has far positions to mask, or a state to carry.
         """
@@ -78,7 +78,7 @@ class Segments:
 
     @cached_property
     def padding(self) -> tuple[list[Tensor], Tensor]:
-        """The segments in groups of like length, each a [segments, longest] table of flattened tokens' places.
+        """The segments in groups of similar length, each a [segments, longest] table of indices into the flat batch.
 
         Whatever follows a segment pads it. Also returns where each token lies in the tables, laid end to end.
         """

@@ -69,7 +69,7 @@ def compile_checked(model: LanguageModel, *batch: Tensor, backend: Any = "induct
 def _try_kernel(
     operation: str, mixer: Mixer, ids: Tensor, dtype: torch.dtype, mode: Mode
 ) -> tuple[str, Deviation] | None:
-    """The kernel's name and its worst deviation, or None if it does not run."""
+    """Return the kernel's name and its worst deviation, or None if it does not run."""
     name, device = kernels.KERNELS[operation].name, next(mixer.parameters()).device
     try:
         if isinstance(mixer, Attention):
@@ -86,7 +86,7 @@ def _try_kernel(
 
 
 def _checked(name: str, operation: str, mixer: Mixer, ids: Tensor, dtype: torch.dtype, remedy: str) -> Deviation:
-    """Whole rows are checked in every run, since the untouched held-out text is scored under a control too."""
+    """Check a kernel on these segments, and on whole rows, which every run scores. Return the worst deviation."""
     layouts = {"segments": ids} if (ids != ids[:, :1]).any() else {}
     layouts["whole rows"] = torch.zeros_like(ids)
     found = deviation.worst(

@@ -15,17 +15,17 @@ OLDEST_DRIVERS = {12: 525, 13: 580}  # by CUDA's major version
 
 
 def was_given_gpus() -> bool:
-    """Whether this process runs in a SLURM job that holds GPUs."""
+    """Return True if this process runs in a SLURM job that holds GPUs."""
     return any(os.environ.get(name) for name in ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS"))
 
 
 def uses_gpus(accelerator: str) -> bool:
-    """For a value of train.accelerator. A job that holds GPUs must use them or fail, and never crawl on its CPUs."""
+    """Return True if this train.accelerator means GPUs. A job that holds GPUs must use them or fail."""
     return accelerator == "cuda" or (accelerator == "auto" and (was_given_gpus() or torch.cuda.is_available()))
 
 
 def driver_cuda_version() -> tuple[int, int] | None:
-    """The newest CUDA that the node's driver supports. None if there is no driver."""
+    """Return the newest CUDA that the node's driver supports, or None if there is no driver."""
     version = ctypes.c_int()
     try:
         ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))

@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 
 def first_micro_batch(config: Config, rows: int, device: torch.device) -> int:
-    """The rows at a time to try first, for a rank's `rows`. On a GPU they make even parts that keep it busy."""
+    """Return the micro-batch to try first. On a GPU, a rank's `rows` are cut into even parts that keep it busy."""
     if config.train.micro_batch or device.type != "cuda":
         return min(rows, config.train.micro_batch or rows)
     enough = max(1, ENOUGH_TOKENS // config.data.context, ENOUGH_LSTM_ROWS * config.model.arch.startswith("lstm"))

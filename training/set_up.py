@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 
 def set_up(config: Config, task: Task, hardware: Hardware) -> tuple[LanguageModel, Selection, int]:
-    """The model, its kernels, and the rows that it takes at a time."""
+    """Build the model on its device. Return it, its kernels and its micro-batch."""
     torch.manual_seed(config.seed)
     model = LanguageModel(config.model, len(task.vocabulary), config.data.context)  # drawn on the host
     model.to(hardware.device).compute_dtype = hardware.dtype

@@ -15,7 +15,7 @@ SummedLoss = Callable[[Tensor, Tensor, Tensor], Tensor]  # of tokens, labels and
 
 
 def share_of(batch: Batch, rank: int, ranks: int) -> Batch:
-    """A rank's rows of a global batch."""
+    """Return a rank's rows of a global batch."""
     return batch[len(batch) * rank // ranks : len(batch) * (rank + 1) // ranks]
 
 
@@ -36,7 +36,7 @@ def accumulate(
     backward: Callable[[Tensor], object] = Tensor.backward,
     without_exchange: Callable[[], AbstractContextManager[object]] = contextlib.nullcontext,
 ) -> Tensor:
-    """Leave the gradient of the loss over `labels`, taken `rows` at a time, and return that loss."""
+    """Accumulate the gradient of the summed loss divided by `labels`, `rows` at a time, and return that loss."""
     parts, losses = list(micro_batches(batch, rows)), []
     for part in parts:
         with contextlib.nullcontext() if part is parts[-1] else without_exchange():
@@ -47,7 +47,7 @@ def accumulate(
 
 
 def descend(optimizers: Sequence[Optimizer], clip: float | None) -> Tensor:
-    """Clip the gradient, step, and clear it. Returns its norm before clipping."""
+    """Clip the gradient, step, and clear it. Return its norm before clipping."""
     parameters = [p for optimizer in optimizers for group in optimizer.param_groups for p in group["params"]]
     norm = torch.nn.utils.clip_grad_norm_(parameters, clip or math.inf)
     for optimizer in optimizers:
