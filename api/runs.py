@@ -121,7 +121,7 @@ def train(
 
     show_notes(unless_configured=True)
     out = Path(out).expanduser()
-    require_plugins(RunFolder(out).plugins(), out)
+    require_plugins(RunFolder(out).plugins(), out)  # before the config, which may name a plugin's control
     config = load_config([configs] if isinstance(configs, str | Path) else configs, overrides)
 
     from ..training import run  # only now, so that a mistake in the config does not wait for torch

@@ -26,7 +26,7 @@ def main(arguments: list[str]) -> None:
     defaults |= {f"baseline.{field.name}": field.default for field in fields(BaselineConfig) if field.name != "method"}
     keys = with_defaults(key_help() | field_help(BaselineConfig, "baseline."), defaults)
     parser = ConfigParser("baseline", __doc__, keys)
-    parser.add_argument("--method", "--baseline.method", choices=METHODS)
+    parser.add_argument("--method", "--baseline.method", choices=METHODS, help="how the embeddings are made")
     parser.add_argument("--out", required=True, type=Path, metavar="RUN", help="the run's folder")
     parser.add_argument("--json", action="store_true", help="print the run's metrics as one JSON document")
     options, overrides = parser.parse_with_keys(arguments)

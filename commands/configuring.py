@@ -4,6 +4,7 @@ import json
 import textwrap
 from argparse import Namespace
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from ..experiment.config import DEFAULTS, Config
@@ -23,10 +24,8 @@ class ConfigParser(Parser):
     def format_help(self) -> str:
         keys = self.keys or with_defaults(key_help(), DEFAULTS)
         column = max(map(len, keys)) + len("  --  ")
-        lines = [
-            textwrap.fill(text, 110, initial_indent=f"  --{key}".ljust(column), subsequent_indent=" " * column)
-            for key, text in keys.items()
-        ]
+        fill = partial(textwrap.fill, width=110, subsequent_indent=" " * column, break_on_hyphens=False)
+        lines = [fill(text, initial_indent=f"  --{key}".ljust(column)) for key, text in keys.items()]
         return "\n".join([super().format_help(), "config keys, as --key VALUE [default]:", *lines, ""])
 
     def parse_with_config(self, arguments: list[str]) -> tuple[Namespace, Config]:

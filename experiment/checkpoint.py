@@ -15,7 +15,9 @@ from safetensors.numpy import save_file
 
 from .. import atomic
 from ..errors import NumscopeError, UserError
-from ..plugins import PluginRecord, require_plugins
+from ..plugins import PluginRecord, require_plugins, warn_of_changed_plugins
+from .config import Config
+from .config_files import load_config
 
 FORMAT = 1
 # Keys of the file's metadata. The plugins have their own, since earlier releases refuse a header with a new field.
@@ -62,9 +64,12 @@ class Checkpoint:
             raise DamagedCheckpoint(path, "its header fails its checksum")
         return cls(path, **fields, plugins=plugins)
 
-    def require_plugins(self) -> None:
-        """Raise unless the plugins that supply this checkpoint's mixer and control are loaded."""
-        require_plugins(self.plugins, self.path)
+    def load_config(self) -> Config:
+        """Return the run's `Config`. If a plugin supplies its control and is not loaded, raise and name it."""
+        controls = [record for record in self.plugins if record.kind == "control"]
+        require_plugins(controls, self.path)
+        warn_of_changed_plugins(controls, self.path)
+        return load_config([], self.config)
 
     def arrays(self, prefix: str) -> dict[str, NDArray[Any]]:
         """Return the tensors whose names begin with `prefix`, keyed by the rest of the name."""

@@ -201,7 +201,7 @@ def _read_mapping(file: Path) -> dict[str, Any]:
         text = file.read_text(encoding="utf-8")
         mapping = json.loads(text) if file.suffix == ".json" else yaml.safe_load(text)
     except FileNotFoundError:
-        raise UserError(f"{file.parent} is not a whole run: it has no {file.name}.") from None
+        raise UserError(f"{file.parent} is not a complete run: it has no {file.name}.") from None
     except (ValueError, yaml.YAMLError):
         mapping = None
     if not isinstance(mapping, dict):

@@ -78,10 +78,10 @@ class Cluster:
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        # Values are taken as they are spelt: to YAML, 12:00:00 is the number 43200, and an account 0123 is 83.
-        given, spelt = read_yaml(path), yaml.load(path.read_bytes(), yaml.BaseLoader)
+        # Values are taken as they are written: to YAML, 12:00:00 is the number 43200, and an account 0123 is 83.
+        given, as_text = read_yaml(path), yaml.load(path.read_bytes(), yaml.BaseLoader)
         try:
-            return read_section(cls, {key: spelt[key] for key in spelt if given.get(key, "") is not None})
+            return read_section(cls, {key: as_text[key] for key in as_text if given.get(key, "") is not None})
         except UserError as error:
             raise UserError(f"{path}: {error}") from None
 

@@ -17,8 +17,8 @@ def evaluate(
 ) -> dict[str, SumAndCount]:
     """Return this rank's sum and count for each held-out metric. Losses are in nats per label."""
     metrics: dict[str, SumAndCount] = {}
-    for name, whole in task.held_out(rows).items():
-        batch = share_of(whole, rank, ranks)
+    for name, global_batch in task.held_out(rows).items():
+        batch = share_of(global_batch, rank, ranks)
         losses, correct = _scores(model, batch, micro_batch)
         is_number = task.vocabulary.is_digits[batch.labels[batch.labels != IGNORE]]
         for metric, part in {
@@ -32,7 +32,7 @@ def evaluate(
         solved = _solved(batch, correct)
         metrics[f"{name}/exact_match"] = _share(solved)
         if isinstance(task, AdditionTask):
-            first = sum(len(np.unique(_problems(share_of(whole, earlier, ranks)))) for earlier in range(rank))
+            first = sum(len(np.unique(_problems(share_of(global_batch, earlier, ranks)))) for earlier in range(rank))
             for kind, is_of_kind in task.kinds(rows).items():
                 metrics[f"{name}/exact_match/{kind}"] = _share(solved[is_of_kind[first : first + len(solved)]])
     if not isinstance(task, TextTask):

@@ -21,7 +21,7 @@ from ..experiment.run_folder import RunFolder, Status
 from ..models import kernels
 from ..models.architectures import TOLERANCE, size_error
 from ..models.language_model import LanguageModel
-from ..plugins import warn_of_changed_plugins
+from ..plugins import require_plugins, warn_of_changed_plugins
 from ..probes.results import EmbeddingProbe
 from ..probes.table import MIN_ROWS
 from ..signals import catching_signals
@@ -42,6 +42,7 @@ def train(config: Config, out: str | Path) -> None:
     With several ranks, each calls this. Only the first writes the folder, and only the first raises `Stopped`.
     """
     folder = RunFolder(Path(out))
+    require_plugins(folder.plugins(), folder.path)
     if config.revised and folder.config_file.is_file():
         (config,) = keep_former_values([config], [folder.config()], folder.path)
     with catching_signals() as stop, contextlib.ExitStack() as resources:

@@ -29,7 +29,7 @@ class PrivateSlurm:
     def status(self, sweep: Path) -> dict[str, dict]:
         """Of each run and each other job, by name."""
         document = json.loads(self.run(*NUMSCOPE, "status", sweep, "--json"))
-        return {standing["name"]: standing for standing in document["runs"] + document["jobs"]}
+        return {status["name"]: status for status in document["runs"] + document["jobs"]}
 
     def drain(self) -> None:
         wait_for(lambda: not self.run("squeue", "--noheader"))

@@ -115,6 +115,22 @@ def test_the_model_needs_its_mixer_and_then_gives_the_logged_loss(store, plugin,
     assert torch.equal(state, torch.get_rng_state())
 
 
+def test_a_checkpoints_config_needs_only_its_control(finished, tmp_path, capsys):
+    checkpoint = Checkpoint.open(finished / "checkpoints" / "step-12.safetensors")
+    with pytest.raises(UserError, match=r"needs the control 'mirror' from the plugin 'mine\.py'"):
+        checkpoint.load_config()
+    (control := tmp_path / "control.py").write_text(CONTROL)
+    numscope.load_plugin(control)
+    assert checkpoint.load_config().to_dict() == checkpoint.config
+    assert "The code of the control 'mirror' has changed" in capsys.readouterr().err
+
+
+def test_a_hidden_state_analysis_names_the_missing_mixer(finished, tmp_path, capsys):
+    (control := tmp_path / "control.py").write_text(CONTROL)
+    assert main(["probe", str(finished), "--analysis", "layers", "--plugin", str(control)]) == 2
+    assert "needs the mixer 'pooling' from the plugin 'mine.py'" in capsys.readouterr().err
+
+
 def test_a_plugin_that_builds_other_layers_now_is_blamed(finished, tmp_path):
     (edited := tmp_path / "mine.py").write_text(MIXER.replace("self.v", "self.value"))
     numscope.load_plugin(edited)
