@@ -6,7 +6,7 @@ import numpy as np
 
 from .batch import Ints
 from .store import Store, Tokens
-from .vocabulary import Vocabulary
+from .vocabulary import DIGIT_TOKEN, Vocabulary
 
 MOST_TOKENS = 1 << 26
 LONGEST = 18  # digits, so that a value fits in 63 bits
@@ -23,9 +23,9 @@ def whole_numbers(tokens: Tokens, vocabulary: Vocabulary) -> Ints:
     """The numbers that stand alone. So `100|0` is 1000 and no 100, and `3.5`, `1,000` and `007` hold none."""
     values, sizes, begins_word, joins = (np.zeros(len(vocabulary), kind) for kind in (np.int64, np.int64, bool, bool))
     for id_ in vocabulary.digit_ids:
-        digits = vocabulary.pieces[id_].strip().removeprefix("##").removesuffix("</w>")
+        digits = match["digits"] if (match := DIGIT_TOKEN.search(vocabulary.pieces[id_])) else ""
         sizes[id_], begins_word[id_] = len(digits), vocabulary.pieces[id_].startswith(" ")
-        values[id_] = int(digits) if digits.isdecimal() and len(digits) <= LONGEST else 0
+        values[id_] = int(digits) if 0 < len(digits) <= LONGEST else 0
     joins[:] = [piece in (".", ",") for piece in vocabulary.pieces]
 
     places = np.flatnonzero(vocabulary.is_digits[tokens])

@@ -6,7 +6,7 @@ import re
 from contextlib import suppress
 from functools import cache
 from importlib.resources import files
-from itertools import accumulate, chain, count, pairwise
+from itertools import accumulate, chain, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from ..errors import UserError
 from .batch import Ints
-from .vocabulary import Vocabulary
+from .vocabulary import DIGIT_TOKEN, Vocabulary, default_spelling, number_tokens
 
 if TYPE_CHECKING:
     import tiktoken
@@ -64,11 +64,13 @@ def llama3_encoding() -> "tiktoken.Encoding":
 @cache
 def llama3_vocabulary() -> Vocabulary:
     encoding = llama3_encoding()
-    spellings = encoding.decode_tokens_bytes(range(encoding.n_vocab))
+    tokens = encoding.decode_tokens_bytes(range(encoding.n_vocab))
+    pieces = tuple(token.decode(errors="backslashreplace") for token in tokens)
+    digit_ids = {piece: id_ for id_, piece in enumerate(pieces) if DIGIT_TOKEN.fullmatch(piece)}
     return Vocabulary(
-        pieces=tuple(spelling.decode(errors="backslashreplace") for spelling in spellings),
-        number_ids=tuple(encoding.encode_single_token(str(number)) for number in range(1000)),
-        digit_ids=tuple(token for token, spelling in enumerate(spellings) if spelling.isdigit()),
+        pieces,
+        number_ids=default_spelling(number_tokens(digit_ids)).ids,
+        digit_ids=tuple(digit_ids.values()),
         separator_id=encoding.encode_single_token(LLAMA3_SEPARATOR),
     )
 
@@ -165,18 +167,14 @@ class HuggingFace:
         for name, id_ in ids.items():
             if name.startswith("▁"):  # decoding drops a text's first space
                 pieces[id_] = name.replace("▁", " ")
-        digit_ids = {id_ for name, id_ in ids.items() if _DIGITS.fullmatch(name) or _DIGITS.fullmatch(pieces[id_])}
-        run = next(number for number in count() if str(number) not in ids)
+        digit_ids = {id_ for name, id_ in ids.items() if any(map(DIGIT_TOKEN.fullmatch, (name, pieces[id_])))}
         separator_id = next((self._specials[name] for name in _SEPARATORS if name in self._specials), None)
         if separator_id is None:
             separator_id = len(pieces)
             pieces.append(LLAMA3_SEPARATOR)
-        number_ids = tuple(ids[str(number)] for number in range(run - run % 10))
+        number_ids = default_spelling(number_tokens(self.backend, limit=None)).ids
         return Vocabulary(tuple(pieces), number_ids, tuple(sorted(digit_ids)), separator_id)
 
-
-# Digits, also behind the mark of a word's start or middle, or before that of its end.
-_DIGITS = re.compile(r"(?:[ Ġ▁]+|##)?[0-9]+(?:</w>)?")
 
 _SEPARATORS = (LLAMA3_SEPARATOR, "<|endoftext|>", "</s>", "<eos>", "<｜end▁of▁sentence｜>", "[SEP]")
 

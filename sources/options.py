@@ -3,11 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from ..data.vocabulary import FEWEST_NUMBERS, USUAL_NUMBERS
 from ..errors import UserError, check_range
-from ..probes.table import MIN_ROWS
-
-FEWEST_NUMBERS = MIN_ROWS
-USUAL_NUMBERS = 1000
 
 
 @dataclass(frozen=True)

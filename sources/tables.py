@@ -8,10 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ..data.vocabulary import USUAL_NUMBERS
 from ..errors import UserError
 from .embeddings import Embeddings
 from .files import Files, Folder, read_json, shards_of, weight_files
-from .options import USUAL_NUMBERS, SourceOptions
+from .options import SourceOptions
 from .tensor_names import find_table, is_named_as_a_vocabulary, named_table, some
 from .tensors import ARRAY, TYPE_NAMES, Tensor, Weights, is_npy, npy_tensor, safetensors_metadata
 from .vocabularies import NumberRows, has_a_readable_tokenizer, has_a_tokenizer, named_tokenizer, tokenizer_of

@@ -20,12 +20,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..data.decoding import decoded, decompressed
+from ..data.vocabulary import FEWEST_NUMBERS, cut_to_tens
 from ..errors import UserError
 from ..terminal import progress
 from . import binary_vectors
 from .embeddings import Embeddings
-from .numbers import whole_decades
-from .options import FEWEST_NUMBERS
 
 BUFFER = 1 << 18
 SAMPLE_LINES = 100
@@ -65,7 +64,7 @@ def read_vectors(path: Path, limit: int) -> Embeddings:
         )
     if run < FEWEST_NUMBERS:
         raise UserError(f"{path} lacks the number {run}. The probes need each of 0 to {FEWEST_NUMBERS - 1} at least.")
-    numbers = range(whole_decades(run, limit))
+    numbers = range(cut_to_tens(run, limit))
     tokens = f'bare, "0" to "{numbers[-1]}"' + (f" ({run} has no vector)" if run < limit else "")
     return Embeddings(np.stack([found[str(number)] for number in numbers]), kind, {"tokens": tokens})
 

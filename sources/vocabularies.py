@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from ..data.tokenizer import LLAMA3, llama3_vocabulary
+from ..data.vocabulary import FEWEST_NUMBERS, IN_WORDS, NumberTokens, default_spelling, number_tokens
 from ..errors import UserError, in_a_line
 from .files import TOKENIZER_FILES, VOCABULARIES, Files, Folder, read_json
 from .locations import locate
-from .numbers import NumberTokens, choose, number_tokens
-from .options import FEWEST_NUMBERS, SourceOptions
+from .options import SourceOptions
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
@@ -54,6 +54,28 @@ class NumberRows:
             if len(run.ids) >= FEWEST_NUMBERS and run.ids != self.chosen.ids
         ]
         return f"{self.chosen} ({', '.join(others)})" if others else str(self.chosen)
+
+
+def choose(runs: Mapping[str, NumberTokens], spelling: str, name: str) -> NumberTokens:
+    """Return the tokens that `--tokens` asks for, or raise if they are too few to probe. `name` is the model's."""
+    usable = {key: run for key, run in runs.items() if len(run.ids) >= FEWEST_NUMBERS}
+    if spelling in usable:
+        return usable[spelling]
+    if usable and spelling == "auto":
+        return default_spelling(runs)
+    if usable:
+        others = " or ".join(f"--tokens {key} ({len(run.ids)} numbers)" for key, run in usable.items())
+        lack = f"lacks some of 0 to {FEWEST_NUMBERS - 1} as tokens {IN_WORDS[spelling]}"
+        raise UserError(f"{name} {lack}. Use {others}.")
+    if any(run.ids for run in runs.values()):
+        raise UserError(
+            f"{name} splits numbers into digits: not even 0 to {FEWEST_NUMBERS - 1} are single tokens, so they have "
+            "no embeddings. Probe its hidden states with --analysis layers."
+        )
+    raise UserError(
+        f"{name} has no number tokens: its vocabulary lacks even some of 0 to 9. If it reads text, probe its "
+        "hidden states with --analysis layers."
+    )
 
 
 def has_a_tokenizer(files: Files) -> bool:

@@ -11,11 +11,11 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor, nn
 
+from ...data.vocabulary import number_tokens
 from ...errors import UserError, in_a_line
 from ...formatting import count
 from ..hub import model_folder
 from ..locations import Location
-from ..numbers import number_tokens
 from .edit import Side
 from .network import HookedModel
 from .prompt import Token

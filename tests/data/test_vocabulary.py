@@ -1,8 +1,11 @@
 import pytest
 from tokenizers import pre_tokenizers
 
+from numscope.data.tokenizer import load_tokenizer
+from numscope.data.vocabulary import FEWEST_NUMBERS, number_tokens
 from numscope.errors import UserError
-from numscope.sources.numbers import choose, number_tokens
+from numscope.probes.table import MIN_ROWS
+from numscope.sources.vocabularies import choose
 from support.pretrained import tokenizer_of
 
 
@@ -48,3 +51,26 @@ def test_a_token_that_no_text_reaches_is_no_number_unless_it_was_added():
     assert len(number_tokens(tokenizer)["bare"].ids) == 10
     tokenizer.add_tokens([str(number) for number in range(10, 30)])
     assert len(number_tokens(tokenizer)["bare"].ids) == 30
+
+
+@pytest.mark.parametrize(
+    ("runs", "splits_digits", "first", "count"),
+    [
+        ([("{}", 57), ("Ġ{}", 90)], False, "0", 50),
+        ([("{}", 10), ("▁{}", 31)], False, "▁0", 30),
+        ([("{}", 20), ("{}</w>", 30)], False, "0</w>", 30),
+        ([("{}", 2020)], False, "0", 2020),
+        ([("{}", 100)], True, "0", 10),
+    ],
+)
+def test_a_store_follows_the_same_rule_without_the_limit_of_1000(tmp_path, runs, splits_digits, first, count):
+    tokenizer = tokenizer_of(ids := vocabulary(*runs))
+    tokenizer.pre_tokenizer = pre_tokenizers.Digits(individual_digits=splits_digits)
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    stored = load_tokenizer(str(tmp_path)).vocabulary
+    assert stored.number_ids == tuple(range(ids[first], ids[first] + count))
+    assert stored.digit_ids == tuple(ids.values())
+
+
+def test_the_fewest_numbers_are_the_fewest_that_the_probes_take():
+    assert FEWEST_NUMBERS == MIN_ROWS
