@@ -1,9 +1,10 @@
-"""From a file's bytes to its text. Compression and encoding are told from the content, not the name."""
+"""Opening a file's bytes as a stream of text: decompression, and then decoding."""
 
 import bz2
 import codecs
 import gzip
 import io
+import json
 import lzma
 from typing import Any
 
@@ -11,18 +12,10 @@ COMPRESSED_SUFFIXES = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz")
 
 _BUFFER = 1 << 18
 
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
-
 
 def decompressed(raw: io.BufferedReader) -> io.BufferedReader:
-    """The content of a file, which is `raw` itself unless that is compressed."""
+    """Return a stream of the file's content, which is `raw` itself unless that is compressed."""
+    # pyarrow and smart_open choose a codec by the file's name, and files of word vectors may have any name.
     head = raw.peek(10)
     stream: Any
     if head.startswith(b"\x1f\x8b"):
@@ -42,18 +35,12 @@ def decompressed(raw: io.BufferedReader) -> io.BufferedReader:
 
 
 def decoded(content: io.BufferedReader, encoding: str) -> io.TextIOWrapper:
-    """Text whose lines end in LF. A byte that does not fit the encoding becomes a lone surrogate."""
-    encoding = _evident_encoding(content.peek(4096)[:4096]) or encoding
+    """Return a stream of text whose lines end in LF. A byte that does not fit the encoding becomes a lone surrogate.
+
+    A byte-order mark overrides `encoding`. Under "utf-8", UTF-16 and UTF-32 are also recognised without one.
+    """
+    detected = json.detect_encoding(content.peek(4)[:4])
+    if encoding == "utf-8" or detected in ("utf-8-sig", "utf-16", "utf-32"):
+        encoding = detected
     wide = codecs.lookup(encoding).name.startswith(("utf-16", "utf-32"))
     return io.TextIOWrapper(content, encoding, errors="surrogatepass" if wide else "surrogateescape")
-
-
-def _evident_encoding(head: bytes) -> str | None:
-    for mark, encoding in _MARKS.items():
-        if head.startswith(mark):
-            return encoding
-    # Without a mark, UTF-16 shows in the zero that it puts beside each ASCII character.
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if max(even, odd) > len(head) / 20 and min(even, odd) < max(even, odd) / 10:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return None

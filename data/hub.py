@@ -20,7 +20,7 @@ from .corpus_files import HUB, CorpusFile, file_sha256
 from .records import format_of
 
 WAITS = (1, 2, 4, 8, 16)
-"""Seconds between attempts. huggingface_hub retries some requests by itself, but not all."""
+"""Seconds between attempts."""
 
 _ADDRESS = re.compile(rf"{HUB}(?:datasets/)?(?P<repo>[\w.-]+/[\w.-]+)(?:@(?P<revision>[^/]+))?(?:/(?P<path>.*))?")
 _NOT_DATA = re.compile(r"(.*/)?(\..*|readme.*|licen[cs]e.*|dataset_infos?\.json)", re.IGNORECASE)
@@ -134,7 +134,11 @@ def _matching(api: HfApi, repo: str, commit: str, pattern: str) -> list[RepoFile
 
 
 def with_retries(what: str, request: Callable[[], T]) -> T:
-    """Make a request until it succeeds, is refused for good, or has failed too often."""
+    """Repeat a request until it succeeds, is refused for good, or has failed too often.
+
+    huggingface_hub's `http_backoff` retries one URL, and cannot wrap a call. The library itself does not retry
+    `dataset_info`, a download that is answered with 5xx, or an error that hf_xet raises.
+    """
     waits = list(WAITS)
     while True:
         try:

@@ -33,6 +33,8 @@ PASSAGE = 1 << 14
 _LINE_START = re.compile(r"(?<=\n)(?=[ \t]*\S)")
 _WORD_END = re.compile(r"(?<=\S)(?= \S)")
 
+_NUL = Fault("a NUL byte. If the file is UTF-16 without a byte-order mark, give --encoding utf-16-le; else remove it.")
+
 
 @dataclass(frozen=True)
 class BadRecord:
@@ -89,7 +91,7 @@ def _entries(raw: io.BufferedReader, name: str, column: str | None, encoding: st
 def _read_text(stream: TextIO) -> Iterator[Entry]:
     for line, passage in _passages(stream):
         if (at := passage.find("\0")) >= 0:
-            yield line + passage.count("\n", 0, at), Fault("a NUL byte, so this is not text. Remove it.")
+            yield line + passage.count("\n", 0, at), _NUL
         else:
             yield line, passage
 
@@ -129,5 +131,6 @@ def _undecoded(surrogate: str, encoding: str) -> Fault:
     if not "\udc80" <= surrogate <= "\udcff":
         return Fault(f"the text holds U+{ord(surrogate):X}, which is half a character. Mend the record.")
     return Fault(
-        f"the byte {ord(surrogate) & 0xFF:#x} is not {encoding}. Name the file's encoding, such as --encoding cp1252."
+        f"the byte {ord(surrogate) & 0xFF:#x} is not {encoding}. "
+        "Name the file's encoding, such as --encoding cp1252 or utf-16-le."
     )

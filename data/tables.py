@@ -1,4 +1,9 @@
-"""The text column of JSON, CSV and Parquet files, a record at a time."""
+"""Reading the text column of JSON, CSV and Parquet files, a record at a time.
+
+The json, csv and pyarrow libraries do the parsing. Two steps are ours. `json.load` and `pyarrow.json` cannot stream
+an array, so `_json_values` does. `csv.Sniffer` guesses from the counts of characters, which the commas and spaces of
+prose mislead, and it knows nothing of a title above the header, so `_find_header` looks for the text column's name.
+"""
 
 import csv
 import io

@@ -1,4 +1,7 @@
-"""The binary files of word2vec and fastText. gensim reads both, but only whole, and fastText's are 7 GB."""
+"""Streaming readers for the binary files of word2vec and fastText.
+
+gensim loads both whole, which takes 7 GB for fastText's published models, and it refuses supervised fastText models.
+"""
 
 import io
 import re

@@ -1,6 +1,8 @@
-"""The numbers' vectors in a file of GloVe, word2vec or fastText, which is read as a stream.
+"""Reading the numbers' vectors from a GloVe, word2vec or fastText file, as a stream.
 
-Reading ends when every number wanted has been met. Of a token that occurs twice the first counts, as in gensim.
+gensim's `load_word2vec_format` holds every vector in memory, and fails on a byte-order mark, tabs, and the tokens with
+spaces that GloVe's 840B file has. So this reader is ours. It stops once it has every number that is wanted. Of a token
+that occurs twice the first counts, as in gensim.
 """
 
 import io

@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+from ..data.decoding import decoded
 from ..data.tokenizer import LLAMA3, llama3_vocabulary
 from ..data.vocabulary import FEWEST_NUMBERS, IN_WORDS, NumberTokens, default_spelling, number_tokens
 from ..errors import UserError, in_a_line
@@ -149,14 +150,15 @@ def _read_file(files: Files, name: str) -> "Tokenizer | Mapping[str, int]":
     """A tokenizer.json, a JSON object of ids by token, or a token on each line."""
     from tokenizers import Tokenizer
 
-    from ..data.decoding import decoded
-
-    with files.fetch(name).open("rb") as file:
-        text = decoded(file, "utf-8").read()
-    if "\0" in text[:4096] or name.endswith(".model"):
+    try:
+        with files.fetch(name).open("rb") as file:
+            text = decoded(file, "utf-8").read()
+    except UnicodeError:
+        text = None
+    if text is None or "\0" in text[:4096] or name.endswith(".model"):
         raise UserError(f"{files.describe(name)} is no tokenizer.json or list of tokens. Give the model's folder.")
     if not name.endswith(".json"):
-        return {token: id_ for id_, token in enumerate(text.removesuffix("\n").split("\n"))}
+        return {token.rstrip(): id_ for id_, token in enumerate(text.removesuffix("\n").split("\n"))}
     if not re.search(r'"model"\s*:\s*\{', text):
         ids = read_json(files, name)
         if not all(isinstance(id_, int) and id_ >= 0 for id_ in ids.values()):

@@ -60,6 +60,7 @@ SAVINGS = {
     "UTF-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
     "UTF-16 without a mark": lambda text: text.encode("utf-16-be"),
     "UTF-32": lambda text: text.encode("utf-32"),
+    "UTF-32 without a mark": lambda text: text.encode("utf-32-le"),
     "blank lines": lambda text: f"\n \n{text}\n\n".encode(),
 }
 PACKERS = {"gz": gzip.compress, "zst": zstandard.compress, "bz2": bz2.compress, "xz": lzma.compress}
@@ -209,3 +210,15 @@ def test_a_quote_that_swallows_rows_of_a_tsv_is_pointed_out(caplog):
 def test_a_wrong_encoding_flag_is_named():
     with pytest.raises(UserError, match="not in --encoding utf-16"):
         read("a.txt", "Sales rose.", encoding="utf-16")
+
+
+def test_a_byte_order_mark_overrides_the_encoding_flag_and_the_flag_overrides_a_guess():
+    text = "一九九九年 12"  # in UTF-16-LE its first byte is zero, as in UTF-16-BE
+    assert read("a.txt", text.encode("utf-16-le"), encoding="utf-16-le") == [text]
+    assert read("a.txt", text.encode("utf-8-sig"), encoding="cp1252") == [text]
+
+
+@pytest.mark.parametrize("text", ["Цена 12", "价格 12"])
+def test_unmarked_utf_16_that_starts_outside_latin_asks_for_the_encoding(text):
+    (bad,) = read("a.txt", text.encode("utf-16-le"))
+    assert "utf-16-le" in bad.message
