@@ -2,7 +2,7 @@
 
     python benchmarks/planted.py runs/planted
 
-It calls the commands in this process, which spares each run its start-up. The same command resumes.
+Repeating the command resumes it.
 """
 
 import argparse

@@ -37,7 +37,7 @@ sys.exit(status)
 
 
 def generated_texts() -> list[str]:
-    """Documents of about 4 kB, like web pages: words by Zipf's law, some of several tokens, and numbers."""
+    """Return documents of about 4 kB, like web pages: words by Zipf's law, some of several tokens, and numbers."""
     random, pieces = np.random.default_rng(0), llama3_vocabulary().pieces[:50_000]
     words = [piece for piece in pieces if piece[0] == " " and piece.isascii() and piece[1:].isalpha()]
     words += [first + second[1:] for first, second in random.choice(words, (30_000, 2))]
@@ -93,7 +93,7 @@ def prepare(file: Path, peaks: list[float]) -> None:
 
 
 def timed(work: Callable[[], None]) -> tuple[float, float]:
-    """Seconds on the clock, and of CPU in this process and its children."""
+    """Return the work's seconds on the clock, and of CPU in this process and its children."""
 
     def cpu() -> float:
         return sum(sum(resource.getrusage(who)[:2]) for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))

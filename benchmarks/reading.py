@@ -72,7 +72,7 @@ def generated_store(path: Path, tokens: int = 40_000_000) -> Store:
 
 
 def sparse_store(path: Path) -> Store:
-    """A hole in a file reads as id 0. Calling that a number gives every control the most work it can have."""
+    """Make a store of sparse files. They read as id 0, which is made a number to give each control the most work."""
     vocabulary = replace(llama3_vocabulary(), digit_ids=(0, *llama3_vocabulary().digit_ids))
     store = write_store(path, vocabulary, [0], [0])
     for name in ("train.tokens", "train.numbers"):
@@ -98,7 +98,7 @@ def tokens_per_second(read: Callable[[int], object]) -> float:
 
 
 def first_batch(store: Store, control: str, step: int) -> tuple[float, float]:
-    """The seconds on the clock and the peak megabytes of the whole process, Python's start included."""
+    """Return the seconds and the peak megabytes of a new process that reads one batch, Python's start included."""
     command = [sys.executable, "-c", FIRST_BATCH, str(store.path), control, str(step)]
     start = time.perf_counter()
     kibibytes = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout

@@ -1,4 +1,4 @@
-"""A batch and an audit, as `numscope inspect` shows them in the terminal."""
+"""Showing a batch and an audit in the terminal, for `numscope inspect`."""
 
 from collections.abc import Callable, Mapping
 
@@ -24,7 +24,7 @@ AUDIT_NOTES = (
 
 
 def print_rows(versions: Mapping[str, Batch], vocabulary: Vocabulary, rows: int) -> None:
-    """The first rows of a batch, each in all its versions, such as before and after a control."""
+    """Print the first rows of a batch in each of its versions, such as before and after a control."""
     marks = MARKS if stdout.encoding.startswith("utf") else PLAIN_MARKS
     opening, closing, cut, arrow, more = marks
 
@@ -38,8 +38,8 @@ def print_rows(versions: Mapping[str, Batch], vocabulary: Vocabulary, rows: int)
 
     def marked(batch: Batch, row: int) -> Text:
         text, segments = Text(), batch.segments[row]
-        for place, id_ in enumerate(batch.tokens[row, :TOKENS_SHOWN]):
-            if place and segments[place] != segments[place - 1]:
+        for position, id_ in enumerate(batch.tokens[row, :TOKENS_SHOWN]):
+            if position and segments[position] != segments[position - 1]:
                 text.append(cut, "bold red")
             text.append(token(id_))
         if len(segments) > TOKENS_SHOWN:

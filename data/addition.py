@@ -1,4 +1,4 @@
-"""Problems of addition, `a+b=c`, generated as they are read."""
+"""The addition task: problems `a+b=c`, generated as they are read."""
 
 import re
 from collections.abc import Sequence
@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import UserError
-from .addition_config import AdditionConfig
 from .batch import IGNORE, Batch, Ints
+from .config import AdditionConfig
 from .notation import ABSENT, Notation
 from .operands import count_carries, draw_operands
 from .randomness import Key
@@ -26,29 +26,29 @@ class AdditionTask:
         self.fingerprint = f"addition/{config.digits}/{config.sampling}/{config.vocabulary}"
         self.notation = notation = Notation(config)
         self.vocabulary, self.sign, self.periods = notation.vocabulary, notation.sign, config.periods
-        self._longest = 2 * notation.places(config.digits) + 2 + notation.places(config.answer_digits)
+        self._longest = 2 * notation.token_count(config.digits) + 2 + notation.token_count(config.answer_digits)
         if context < self._longest:
             raise UserError(f"data.context is {context}, but a problem takes up to {self._longest} tokens.")
-        self._most_in_a_row = (context - self._longest) // SHORTEST + 1
+        self._problems_per_row = (context - self._longest) // SHORTEST + 1
 
     def batch(self, step: int) -> Batch:
-        return self._rows(self.rows, False, "batch", self.seed, step)[0]
+        return self._generate(self.rows, False, "batch", self.seed, step)[0]
 
     def held_out(self, rows: int) -> dict[str, Batch]:
-        return {"held_out": self._rows(rows, True, "held out")[0]}
+        return {"held_out": self._generate(rows, True, "held out")[0]}
 
     def trained_on(self, rows: int) -> Batch:
-        """Fixed problems of the kind that training draws, to tell memorising from adding."""
-        return self._rows(rows, False, "trained on")[0]
+        """Return fixed problems from the training split, to tell memorising from adding."""
+        return self._generate(rows, False, "trained on")[0]
 
     def kinds(self, rows: int) -> dict[str, NDArray[np.bool_]]:
-        """Masks over the problems of `held_out(rows)`, in reading order: by the longer operand, and by carries."""
-        _, (a, b) = self._rows(rows, True, "held out")
-        sorts = {"length": self.notation.lengths(np.maximum(a, b)), "carries": count_carries(self.config, a, b)}
-        return {f"{name}{value}": values == value for name, values in sorts.items() for value in np.unique(values)}
+        """Return masks over the problems of `held_out(rows)`, by the longer operand's length and by carries."""
+        _, (a, b) = self._generate(rows, True, "held out")
+        measures = {"length": self.notation.lengths(np.maximum(a, b)), "carries": count_carries(self.config, a, b)}
+        return {f"{name}{value}": values == value for name, values in measures.items() for value in np.unique(values)}
 
     def encode(self, text: str) -> list[tuple[int, int, int]]:
-        """The tokens of a problem in decimal, such as "123+45=", each with the start and end of its characters.
+        """Tokenize a decimal problem such as "123+45=". Return each token's id, start and end in the text.
 
         Where the notation is not that of the text, as in another base, each token spans its whole number.
         """
@@ -79,11 +79,11 @@ class AdditionTask:
         ends = start + np.cumsum([len(piece) for piece in pieces])
         return [(self.notation.ids[p], end - len(p), end) for p, end in zip(pieces, ends.tolist(), strict=True)]
 
-    def _rows(self, rows: int, held_out: bool, *keys: Key) -> tuple[Batch, Ints]:
-        """The batch, and the operands of its problems, [2, problems]."""
-        most = self._most_in_a_row
+    def _generate(self, rows: int, held_out: bool, *keys: Key) -> tuple[Batch, Ints]:
+        """Return the batch, and the operands of its problems, [2, problems]."""
+        most = self._problems_per_row
         operands = draw_operands(self.config, rows * most, held_out, *keys)
-        tokens, labels = self._spell(*operands)
+        tokens, labels = self._tokenize(*operands)
         present = tokens != ABSENT
 
         # A row takes a problem if the longest one would still fit. Asking whether this one fits would favour
@@ -92,17 +92,17 @@ class AdditionTask:
         starts = (lengths.cumsum(1) - lengths).ravel()
         taken = starts + self._longest <= self.context
         problem, slot = np.nonzero(present & taken[:, None])
-        place = (problem // most, starts[problem] + present.cumsum(1)[problem, slot] - 1)
+        at = (problem // most, starts[problem] + present.cumsum(1)[problem, slot] - 1)
 
         shape = (rows, self.context)
         batch = Batch(np.full(shape, self.vocabulary.separator_id), np.full(shape, IGNORE), np.zeros(shape, np.int64))
-        batch.tokens[place], batch.labels[place] = tokens[problem, slot], labels[problem, slot]
-        batch.segments[place] = problem % most
+        batch.tokens[at], batch.labels[at] = tokens[problem, slot], labels[problem, slot]
+        batch.segments[at] = problem % most
         np.maximum.accumulate(batch.segments, axis=1, out=batch.segments)  # padding trails the last problem
         return batch, operands[:, taken]
 
-    def _spell(self, a: Ints, b: Ints) -> tuple[Ints, Ints]:
-        """Tokens and labels, [problems, longest], with ABSENT in the places that a short number leaves."""
+    def _tokenize(self, a: Ints, b: Ints) -> tuple[Ints, Ints]:
+        """Return tokens and labels, [problems, longest], with ABSENT where a short number leaves a gap."""
         notation = self.notation
         sign, equals, end = (
             np.full((len(a), 1), id_)

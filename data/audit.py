@@ -1,4 +1,4 @@
-"""What a control kept and removed, measured on the rows that training reads. See docs/controls.md."""
+"""Measuring what a control kept and removed, on the rows that training reads. See docs/controls.md."""
 
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -24,7 +24,7 @@ class Information:
     """The mutual information of pairs that share a segment, in bits; None where there is no such pair.
 
     A finite sample shows information where there is none. `shuffled` is that bias: the same estimate
-    once the pairs are taken apart.
+    once the pairs are shuffled.
     """
 
     pairs: int
@@ -34,10 +34,12 @@ class Information:
 
 @dataclass(frozen=True)
 class Measures:
+    """Statistics of the text, either before or after the control."""
+
     frequency_distance: float
     """The total variation distance of the number tokens' frequencies from the store's: 0 to 1."""
     words: dict[int, Information]
-    """Between a number and the token so many places after it, where that is no number."""
+    """By offset: the information between a number and the token that far after it, if that is not a number."""
     next_number: Information
     mean_numbers_in_segment: float
     most_numbers_in_segment: int
@@ -52,7 +54,7 @@ class Audit:
     tokens: int
     number_tokens: int
     numbers_changed: float
-    """As a share. It is under 1 for a replacement, since a number may be replaced by itself."""
+    """The share of number tokens that changed. A number may be replaced by itself."""
     other_tokens_changed: float
     frequency_noise: float
     """The `frequency_distance` of as many independent draws from the store's frequencies."""
@@ -103,22 +105,22 @@ def audit(task: TextTask, tokens: int = TOKENS) -> Audit:
 def _measure(batch: Batch, is_digits: np.ndarray, counts: Ints, number_labels: np.ndarray) -> Measures:
     tokens, segments = batch.flatten()
     is_number = is_digits[tokens]
-    places = np.flatnonzero(is_number)
+    positions = np.flatnonzero(is_number)
 
     def paired(numbers: Ints, others: Ints) -> Information:
         together = segments[numbers] == segments[others]
         return information(tokens[numbers[together]], tokens[others[together]])
 
     def with_word(offset: int) -> Information:
-        inside = places[(places + offset >= 0) & (places + offset < len(tokens))]
+        inside = positions[(positions + offset >= 0) & (positions + offset < len(tokens))]
         beside_a_word = inside[~is_number[inside + offset]]
         return paired(beside_a_word, beside_a_word + offset)
 
-    numbers_in_segment = np.bincount(segments[places], minlength=segments[-1] + 1)
+    numbers_in_segment = np.bincount(segments[positions], minlength=segments[-1] + 1)
     return Measures(
         frequency_distance=_distance(batch.tokens[is_digits[batch.tokens]], counts),
         words={offset: with_word(offset) for offset in WORD_OFFSETS},
-        next_number=paired(places[:-1], places[1:]),
+        next_number=paired(positions[:-1], positions[1:]),
         mean_numbers_in_segment=float(numbers_in_segment.mean()),
         most_numbers_in_segment=int(numbers_in_segment.max()),
         mean_tokens_in_segment=len(tokens) / len(numbers_in_segment),
@@ -128,16 +130,16 @@ def _measure(batch: Batch, is_digits: np.ndarray, counts: Ints, number_labels: n
 
 
 def information(x: Ints, y: Ints) -> Information:
-    """I = H(x) + H(y) - H(x, y), from the sample's own frequencies.
+    """Estimate I = H(x) + H(y) - H(x, y) in bits, from the sample's own frequencies.
 
-    The shuffle turns `y` against `x` like a ring, and so keeps the order within each. Numbers and words
+    The shuffle rotates `y` against `x`, and so keeps the order within each. Numbers and words
     come in bursts, which add to the bias; a shuffle of single pairs would leave that part out.
     """
     if not len(x):
         return Information(0, None, None)
-    apart, base = _entropy(x) + _entropy(y), y.max() + 1
-    turns = len(y) * np.arange(SHUFFLES + 1) // (SHUFFLES + 1)
-    bits, *shuffled = (max(apart - _entropy(x * base + np.roll(y, turn)), 0.0) for turn in turns)
+    marginals, base = _entropy(x) + _entropy(y), y.max() + 1
+    shifts = len(y) * np.arange(SHUFFLES + 1) // (SHUFFLES + 1)
+    bits, *shuffled = (max(marginals - _entropy(x * base + np.roll(y, shift)), 0.0) for shift in shifts)
     return Information(len(x), bits, float(np.mean(shuffled)))
 
 

@@ -17,13 +17,11 @@ from ..terminal import progress
 from .batch import Batch
 from .text import TextTask
 
-Embeddings = NDArray[np.float32]
-
 METHODS = ("frequency", "ppmi", "word2vec")
 
-TOKENS_IN_A_CHUNK = 2**18
+CHUNK_TOKENS = 2**18
 POWER_ITERATIONS = 12
-BYTES_FOR_A_PAIR = 8 + 4  # its count and its PPMI
+BYTES_PER_PAIR = 8 + 4  # its count and its PPMI
 LONGEST_SENTENCE = 10_000  # gensim ignores the rest of a longer one, silently
 FIRST_RATE, LAST_RATE = 0.025, 0.0001
 
@@ -58,17 +56,17 @@ class BaselineConfig:
             check_range(f"baseline.{name}", getattr(self, name), 1)
 
     def resolved(self, task: TextTask, model_width: int) -> Self:
-        """With no null left, and `tokens` a whole number of rows."""
+        """Return a copy with the defaults filled in, and `tokens` rounded down to whole rows."""
         if self.method == "ppmi":
-            _require_room(len(_commonest(task, self.vocabulary)))
+            _check_memory(len(_commonest(task, self.vocabulary)))
         epochs = DEFAULT_EPOCHS[self.method] * task.windows * task.context
         tokens = self.tokens or min(epochs, DEFAULT_MOST_TOKENS[self.method])
         rows = max(tokens // task.context, 1)
         return replace(self, tokens=rows * task.context, width=self.width or model_width)
 
 
-def embed(task: TextTask, config: BaselineConfig) -> Embeddings:
-    """The number embeddings of a resolved config."""
+def embed(task: TextTask, config: BaselineConfig) -> NDArray[np.float32]:
+    """Return the number embeddings of a resolved config."""
     assert config.tokens and config.width
     if config.method == "frequency":
         return frequency(task, config.tokens)
@@ -77,16 +75,16 @@ def embed(task: TextTask, config: BaselineConfig) -> Embeddings:
     return word2vec(task, config.tokens, config.width, config.window)
 
 
-def frequency(task: TextTask, tokens: int) -> Embeddings:
-    """One column: log(1 + count)."""
+def frequency(task: TextTask, tokens: int) -> NDArray[np.float32]:
+    """Return embeddings of one column: log(1 + count)."""
     counts = np.zeros(len(task.vocabulary), dtype=np.int64)
     for batch in _chunks(task, tokens, "Counting"):
         counts += np.bincount(batch.tokens.ravel(), minlength=len(counts))
     return np.log1p(counts[list(task.vocabulary.number_ids), None]).astype(np.float32)
 
 
-def ppmi(task: TextTask, tokens: int, width: int, window: int, vocabulary: int) -> Embeddings:
-    """The numbers' rows of U √S, from the truncated SVD of max(0, log(P(i, j) / (P(i) P(j))))."""
+def ppmi(task: TextTask, tokens: int, width: int, window: int, vocabulary: int) -> NDArray[np.float32]:
+    """Return the numbers' rows of U √S, from the truncated SVD of max(0, log(P(i, j) / (P(i) P(j))))."""
     from sklearn.utils.extmath import randomized_svd
 
     kept = _commonest(task, vocabulary)
@@ -99,14 +97,14 @@ def ppmi(task: TextTask, tokens: int, width: int, window: int, vocabulary: int) 
 
 
 def _commonest(task: TextTask, others: int) -> NDArray[np.intp]:
-    """The ids, in rising order, of every number token and the commonest others."""
+    """Return the ids, in rising order, of every number token and the commonest others."""
     counts = np.where(task.vocabulary.is_digits, 0, task.store.train.counts)
     commonest = np.argsort(-counts, kind="stable")[:others]
     return np.union1d(commonest[counts[commonest] > 0], task.vocabulary.digit_ids)
 
 
-def _require_room(size: int) -> None:
-    needed, memory = BYTES_FOR_A_PAIR * size**2, host.memory()
+def _check_memory(size: int) -> None:
+    needed, memory = BYTES_PER_PAIR * size**2, host.memory()
     if needed > memory:
         raise UserError(
             f"PPMI over {size:,} tokens needs {needed / 1e9:.0f} GB, and this machine has {memory / 1e9:.0f}. "
@@ -115,7 +113,7 @@ def _require_room(size: int) -> None:
 
 
 def _cooccurrences(task: TextTask, tokens: int, kept: NDArray[np.intp], window: int) -> NDArray[np.int64]:
-    """How often kept[j] follows kept[i] within `window` places, in one segment."""
+    """Count how often kept[j] follows kept[i] within `window` tokens, in one segment."""
     size = len(kept)
     index = np.full(len(task.vocabulary), -1)
     index[kept] = np.arange(size)
@@ -131,7 +129,7 @@ def _cooccurrences(task: TextTask, tokens: int, kept: NDArray[np.intp], window: 
 
 
 def _positive_pmi(follows: NDArray[np.int64]) -> NDArray[np.float32]:
-    """Pairs count in both orders. The work is in place, since the matrix is most of the memory."""
+    """Return the PPMI matrix, counting pairs in both orders. It works in place, to save memory."""
     matrix = np.add(follows, follows.T, dtype=np.float32)
     totals = follows.sum(axis=0) + follows.sum(axis=1)
     matrix /= np.maximum(totals, 1).astype(np.float32)[:, None]
@@ -139,8 +137,8 @@ def _positive_pmi(follows: NDArray[np.int64]) -> NDArray[np.float32]:
     return np.log(np.maximum(matrix, 1, out=matrix), out=matrix)
 
 
-def word2vec(task: TextTask, tokens: int, width: int, window: int) -> Embeddings:
-    """The input vectors of gensim's skip-gram with negative sampling. A segment is a sentence."""
+def word2vec(task: TextTask, tokens: int, width: int, window: int) -> NDArray[np.float32]:
+    """Return the input vectors of gensim's skip-gram with negative sampling. A segment is a sentence."""
     from gensim.models import Word2Vec
 
     # With more than one worker the updates race, and no seed repeats a result.
@@ -158,7 +156,7 @@ def word2vec(task: TextTask, tokens: int, width: int, window: int) -> Embeddings
 
 
 def _sentences(batch: Batch) -> list[list[int]]:
-    """The segments that hold a pair of tokens."""
+    """Return the segments of two or more tokens, as lists of ids."""
     tokens, segments = batch.flatten()
     text, ends = tokens.tolist(), np.cumsum(np.bincount(segments)).tolist()
     return [
@@ -169,8 +167,8 @@ def _sentences(batch: Batch) -> list[list[int]]:
 
 
 def _chunks(task: TextTask, tokens: int, title: str) -> Iterator[Batch]:
-    """The first `tokens` of training, in pieces whose size does not depend on the batch size."""
-    rows, chunk = tokens // task.context, max(TOKENS_IN_A_CHUNK // task.context, 1)
+    """Yield the first `tokens` of training, in batches whose size does not depend on `train.batch`."""
+    rows, chunk = tokens // task.context, max(CHUNK_TOKENS // task.context, 1)
     with progress(title, rows) as advance:
         for first in range(0, rows, chunk):
             yield (batch := task.read(first, min(chunk, rows - first), task.perturbation))

@@ -1,4 +1,4 @@
-"""The files that the inputs of `numscope prepare` stand for."""
+"""Expanding the inputs of `numscope prepare` into a list of files."""
 
 import glob
 import hashlib
@@ -23,7 +23,7 @@ _KINDS = f"{', '.join(FORMATS)}, also compressed"
 
 
 class CorpusFile(Protocol):
-    """One file of text, here or on the hub."""
+    """One file of text, on the disk or on the hub."""
 
     @property
     def name(self) -> str: ...
@@ -33,9 +33,10 @@ class CorpusFile(Protocol):
 
     @property
     def stamp(self) -> str:
-        """Changes when the file does, and is known without reading it."""
+        """A string that changes when the file does, and is known without reading the file."""
 
-    def fetched(self, scratch: Path) -> AbstractContextManager[Path]: ...
+    def fetched(self, scratch: Path) -> AbstractContextManager[Path]:
+        """Provide the file on the disk for the length of a `with` block. A download goes under `scratch`."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class LocalFile:
 
 
 def local_files(inputs: list[str]) -> list[CorpusFile]:
-    """The inputs in their order, a folder or a pattern in the order of its names, and no file twice."""
+    """Return the inputs' files in order, each once. A folder's or a pattern's are sorted by name."""
     files: dict[Path, CorpusFile] = {}
     for path in (path for given in inputs for path in _expand(given)):
         if (real := path.resolve()) in files:
@@ -66,8 +67,8 @@ def file_sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def chained(digest: str, addition: str) -> str:
-    """One checksum for a sequence, which can be taken up again at any point of it."""
+def chain_checksum(digest: str, addition: str) -> str:
+    """Extend a running checksum by one item, so that a resumed command can continue it."""
     return hashlib.sha256(os.fsencode(f"{digest}\n{addition}")).hexdigest()
 
 
@@ -92,7 +93,7 @@ def _expand(given: str) -> list[Path]:
 
 
 def _walk(path: Path, above: tuple[Path, ...]) -> Iterator[Path]:
-    """The files below a path, without hidden ones, stores, or links that lead in a circle."""
+    """Yield the files below a path, skipping hidden ones, stores and circular links."""
     if not path.is_dir():
         if above or not _is_store(path.parent):
             yield path

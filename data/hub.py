@@ -1,4 +1,4 @@
-"""Datasets and tokenizers from the Hugging Face hub."""
+"""Downloading datasets and tokenizers from the Hugging Face hub, with retries."""
 
 import logging
 import re
@@ -40,7 +40,7 @@ class HubFile:
     path: str
     size: int
     sha256: str | None
-    """The hub lists it for large files only."""
+    """None for a small file: the hub lists checksums only for large ones."""
 
     @property
     def name(self) -> str:
@@ -68,7 +68,7 @@ class HubFile:
 
 
 def dataset_files(address: str, subset: str | None, commit: str | None = None) -> tuple[str, list[CorpusFile]]:
-    """The commit that an address stands for, unless it is given, and its text files in order of name."""
+    """Return the commit that an address resolves to (or `commit`, if given), and its text files by name."""
     if not (parts := _ADDRESS.fullmatch(address.rstrip("/"))):
         raise UserError(f"{address} is no dataset's address. Write {HUB}datasets/OWNER/NAME[@REVISION][/PATH].")
     repo, api = parts["repo"], HfApi()
@@ -97,25 +97,27 @@ def download_tokenizer(name: str) -> Path:
 
 
 def _subset_patterns(repo: str, configurations: list[dict[str, Any]], subset: str | None) -> list[str]:
-    """Where the dataset's card says that a subset's training files are."""
+    """Return the patterns of a subset's training files, from the dataset's card."""
     by_name = {entry.get("config_name", "default"): entry for entry in configurations}
     if subset is None:
         if len(by_name) > 1:  # the default one may be a hundred times what the user has in mind
-            raise UserError(f"{repo} has several subsets. Choose with --subset: {_some(by_name)}.")
+            raise UserError(f"{repo} has several subsets. Choose with --subset: {_first_few(by_name)}.")
         subset = next(iter(by_name), None)
     elif subset not in by_name:
-        raise UserError(f"{repo} has no subset {subset}; it has {_some(by_name)}.{did_you_mean(subset, by_name)}")
+        raise UserError(f"{repo} has no subset {subset}; it has {_first_few(by_name)}.{did_you_mean(subset, by_name)}")
     entry = by_name.get(subset, {})
     listed = _as_list(entry.get("data_files", "**"))
     splits = {item["split"]: _as_list(item["path"]) for item in listed if isinstance(item, dict)}
     if len(splits) > 1 and "train" not in splits:
-        raise UserError(f"{repo} has no train split, but {_some(splits)}. Add the path of the files to its address.")
+        raise UserError(
+            f"{repo} has no train split, but {_first_few(splits)}. Add the path of the files to its address."
+        )
     patterns = splits.get("train") or next(iter(splits.values()), listed)
     return [str(PurePosixPath(entry.get("data_dir", ""), pattern)) for pattern in patterns]
 
 
 def _matching(api: HfApi, repo: str, commit: str, pattern: str) -> list[RepoFile]:
-    """The text files that a path or a pattern names, or that lie below what it names."""
+    """Return the text files that match a path or pattern, or lie below a folder that does."""
     folder = re.split(r"[*?]", pattern)[0].rpartition("/")[0] or None
 
     def listing() -> list[Any]:
@@ -144,12 +146,12 @@ def with_retries(what: str, request: Callable[[], T]) -> T:
         try:
             return request()
         except Exception as error:
-            if refused := refusal(what, error):
+            if refused := permanent_error(what, error):
                 raise refused from None
-            if not is_of_the_hub(error):
+            if not is_request_error(error):
                 raise
             response = getattr(error, "response", None)
-            status, cause = getattr(response, "status_code", None), cause_of(error)
+            status, cause = getattr(response, "status_code", None), describe_error(error)
             final = constants.HF_HUB_OFFLINE or (status and status < 500 and status not in (408, 429))
             if final or not waits:
                 raise NumscopeError(f"Could not fetch {what} ({cause}). Repeat the command to resume.") from None
@@ -159,8 +161,8 @@ def with_retries(what: str, request: Callable[[], T]) -> T:
             time.sleep(wait)
 
 
-def refusal(what: str, error: BaseException) -> UserError | None:
-    """The hub's answer in our words, if it is one that asking again would not change."""
+def permanent_error(what: str, error: BaseException) -> UserError | None:
+    """Return a UserError if the hub refused the request for a reason that a retry would not change."""
     if isinstance(error, errors.GatedRepoError):
         return UserError(f"{what} is gated. Accept its terms on the hub, and run `hf auth login`.")
     if isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError):
@@ -170,7 +172,7 @@ def refusal(what: str, error: BaseException) -> UserError | None:
     return None
 
 
-def is_of_the_hub(error: BaseException) -> bool:
+def is_request_error(error: BaseException) -> bool:
     """Return True if a request failed, and False for a bug or a full disk."""
     if isinstance(error, RuntimeError) and _XET_REQUEST_FAILED.search(str(error)):
         return True
@@ -178,7 +180,7 @@ def is_of_the_hub(error: BaseException) -> bool:
     return type(error).__module__.startswith(("httpx", "huggingface_hub"))
 
 
-def cause_of(error: BaseException) -> str:
+def describe_error(error: BaseException) -> str:
     status = getattr(getattr(error, "response", None), "status_code", None)
     return f"HTTP {status}" if status else str(error).partition("\n")[0].rstrip(".") or type(error).__name__
 
@@ -187,5 +189,5 @@ def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _some(names: dict[str, Any]) -> str:
+def _first_few(names: dict[str, Any]) -> str:
     return ", ".join([*list(names)[:8], *["..."] * (len(names) > 8)]) or "none"

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .batch import IGNORE, Batch, Ints
-from .modular_config import ModularConfig
+from .config import ModularConfig
 from .randomness import hashed
 from .vocabulary import Vocabulary
 
@@ -19,7 +19,10 @@ NO_SEPARATOR = -1  # so that the logits are those of the n answers and no more
 
 
 def held_out_pairs(config: ModularConfig) -> NDArray[np.bool_]:
-    """[n, n], and symmetric, since a + b gives b + a away. A share above 0 leaves neither split empty."""
+    """Return an [n, n] mask of the held-out pairs. It is symmetric, since a + b gives b + a away.
+
+    A share above 0 leaves neither split empty.
+    """
     a, b = np.triu_indices(config.n)
     count = min(max(round(config.held_out * len(a)), config.held_out > 0), len(a) - 1)
     chosen = hashed("held-out pair", a, b).argsort(kind="stable")[:count]
@@ -29,7 +32,7 @@ def held_out_pairs(config: ModularConfig) -> NDArray[np.bool_]:
 
 
 class ModularTask:
-    """Each problem is a segment. Here a pair (a, b) goes by its place in the table of sums, a · n + b."""
+    """Each problem is a segment. A pair (a, b) is identified by its index a · n + b."""
 
     number_counts = planted = None
     periods: tuple[int, ...] = ()  # a residue's own residues mod 2 to 10 mean nothing
@@ -43,27 +46,27 @@ class ModularTask:
         self._training = np.flatnonzero(~self.is_held_out)
 
     def batch(self, step: int) -> Batch:
-        room, pairs = self.rows * self.context // PAIR, len(self._training)
-        if room >= pairs:
-            batch = self._problems(np.resize(self._training, room), self.context)
+        capacity, pairs = self.rows * self.context // PAIR, len(self._training)
+        if capacity >= pairs:
+            batch = self._problems(np.resize(self._training, capacity), self.context)
             batch.labels.flat[PAIR * pairs :] = IGNORE
             return batch
-        epoch, start = divmod(step * room, pairs)
-        places = _order(pairs, self.seed, epoch)[start : start + room]
-        if len(places) < room:
-            places = np.concatenate([places, _order(pairs, self.seed, epoch + 1)[: room - len(places)]])
-        return self._problems(self._training[places], self.context)
+        epoch, start = divmod(step * capacity, pairs)
+        indices = _order(pairs, self.seed, epoch)[start : start + capacity]
+        if len(indices) < capacity:
+            indices = np.concatenate([indices, _order(pairs, self.seed, epoch + 1)[: capacity - len(indices)]])
+        return self._problems(self._training[indices], self.context)
 
     def held_out(self, rows: int) -> dict[str, Batch]:
-        """The whole split, a problem to a row, whatever `rows` is."""
+        """Return every held-out problem, one in each row. `rows` is ignored."""
         return {"held_out": self._problems(np.flatnonzero(self.is_held_out))} if self.is_held_out.any() else {}
 
     def trained_on(self, rows: int) -> Batch:
-        """The whole split, likewise."""
+        """Return every training problem, one in each row. `rows` is ignored."""
         return self._problems(self._training)
 
     def all_inputs(self) -> Batch:
-        """[n², 2]: row a · n + b is the problem (a, b)."""
+        """Return a batch [n², 2] whose row a · n + b is the problem (a, b)."""
         return self._problems(np.arange(self.is_held_out.size))
 
     def _problems(self, pairs: Ints, context: int = PAIR) -> Batch:

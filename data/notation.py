@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from .addition_config import AdditionConfig
 from .batch import Ints
+from .config import AdditionConfig
 from .vocabulary import Vocabulary
 
 DIGITS = "0123456789abcdef"
@@ -27,38 +27,38 @@ class Notation:
         self._sizes = config.base ** np.arange(config.token_digits + 1)
         self._first_of_size = np.cumsum([0, 0, *self._sizes[1:-1]])  # where the groups of each size begin
 
-    def places(self, digits: int) -> int:
-        """The tokens that a number of so many digits takes."""
+    def token_count(self, digits: int) -> int:
+        """Return how many tokens a number of this many digits takes."""
         return -(-digits // self.config.token_digits)
 
     def lengths(self, numbers: Ints) -> Ints:
         return np.maximum(1, np.searchsorted(self.powers, numbers, side="right"))
 
     def operands(self, numbers: Ints) -> Ints:
-        """[numbers, places]: the tokens of each, then ABSENT."""
-        return self._split(numbers, self.places(self.config.digits), False)
+        """Return [numbers, tokens]: each number's token ids, padded with ABSENT."""
+        return self._split(numbers, self.token_count(self.config.digits), False)
 
     def answers(self, numbers: Ints) -> Ints:
-        return self._split(numbers, self.places(self.config.answer_digits), self.config.reversed)
+        return self._split(numbers, self.token_count(self.config.answer_digits), self.config.reversed)
 
     def read_answer(self, ids: Sequence[int]) -> int | None:
-        """The number in the tokens before the first that is not digits; None if there is none."""
+        """Return the number that the leading digit tokens spell, or None if there are none."""
         pieces = [self.vocabulary.pieces[i] for i in itertools.takewhile(self.vocabulary.is_digits.__getitem__, ids)]
         return int("".join(pieces[::-1] if self.config.reversed else pieces), self.config.base) if pieces else None
 
-    def _split(self, numbers: Ints, places: int, lowest_first: bool) -> Ints:
+    def _split(self, numbers: Ints, token_count: int, lowest_first: bool) -> Ints:
         group = self.config.token_digits
-        length = (np.full_like(numbers, group * places) if self.config.padded else self.lengths(numbers))[:, None]
-        count, place = -(-length // group), np.arange(places)
-        nth = count - 1 - place if lowest_first else place  # which group, counted from the highest
+        length = (np.full_like(numbers, group * token_count) if self.config.padded else self.lengths(numbers))[:, None]
+        count, position = -(-length // group), np.arange(token_count)
+        nth = count - 1 - position if lowest_first else position  # which group, counted from the highest
         extent = length if self.config.grouping == "left" else count * group
         lowest = np.clip(extent - group * (nth + 1), 0, length - 1)  # the exponent of the group's last digit
         size = np.clip(np.minimum(length, extent - group * nth) - lowest, 1, group)
         value = numbers[:, None] // self.powers[lowest] % self._sizes[size]
-        return np.where(place < count, self._group_ids[self._first_of_size[size] + value], ABSENT)
+        return np.where(position < count, self._group_ids[self._first_of_size[size] + value], ABSENT)
 
     def _vocabulary(self, groups: list[str]) -> Vocabulary:
-        """The compact one has the numbers in order, then the groups with a leading zero, then the signs."""
+        """Build the vocabulary. The compact one has the numbers, then groups with a leading zero, then the signs."""
         numbers = [group for group in groups if group == "0" or not group.startswith("0")]
         if self.config.vocabulary == "llama3":
             from .tokenizer import llama3_vocabulary

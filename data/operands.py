@@ -7,20 +7,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import UserError
-from .addition_config import AdditionConfig
 from .batch import Ints
+from .config import AdditionConfig
 from .randomness import Key, below
 
 MOST_ATTEMPTS = 5000
 
 
 def is_held_out(a: Ints, b: Ints) -> NDArray[np.bool_]:
-    """A tenth of the pairs, whatever the seed. They are unordered, since a+b gives b+a away."""
+    """Return True for a fixed tenth of the pairs, whatever the seed. Order is ignored, since a+b gives b+a away."""
     return below(10, "held-out pair", np.minimum(a, b), np.maximum(a, b)) == 0
 
 
 def draw_operands(config: AdditionConfig, count: int, held_out: bool, *keys: Key) -> Ints:
-    """[2, count]. A pair that will not do is drawn again at the same lengths, so those stay uniform."""
+    """Return operands [2, count]. A rejected pair is drawn again at the same lengths, so those stay uniform."""
     which = np.arange(2 * count).reshape(2, count)
     is_bounded = config.operation == "subtraction" or config.sampling == "bounded-sum"
     low, high = _ranges(config, which, keys)
@@ -38,13 +38,13 @@ def draw_operands(config: AdditionConfig, count: int, held_out: bool, *keys: Key
 
 
 def count_carries(config: AdditionConfig, a: Ints, b: Ints) -> Ints:
-    """The places that pass a carry on, or in subtraction a borrow."""
+    """Count the digit positions that carry, or in subtraction that borrow."""
     moduli = config.base ** np.arange(1, config.digits + 1)
     return _overflows(config, a[:, None] % moduli, b[:, None] % moduli, moduli).sum(1)
 
 
 def _ranges(config: AdditionConfig, which: Ints, keys: tuple[Key, ...]) -> tuple[Ints, Ints]:
-    """Each operand's least value, and one more than its greatest."""
+    """Return each operand's least value, and one more than its greatest."""
     if config.sampling == "bounded-sum":
         return np.zeros_like(which), np.full_like(which, config.base**config.digits)
     lengths = config.min_digits + below(config.digits - config.min_digits + 1, *keys, "length", which)
@@ -58,7 +58,7 @@ def _overflows(config: AdditionConfig, a: Ints, b: Ints, modulus: int | Ints) ->
 
 
 def _without_carries(config: AdditionConfig, draw: Callable[[int], Ints]) -> Ints:
-    """Groups are drawn again one by one, since a long pair would hardly ever be free of carries as a whole."""
+    """Draw pairs without carries. Each group of digits is redrawn alone: a long pair is hardly ever free of them."""
     places = config.carry_group or config.token_digits
     worth, modulus = config.base ** np.arange(0, config.digits, places), config.base**places
     groups, carrying = np.zeros((), np.int64), np.ones((), bool)

@@ -81,20 +81,20 @@ def plant(
 
 
 def _vocabulary(numbers: int) -> Vocabulary:
-    """A number is its own id. Then come the words, the cues, the filler and the separator."""
+    """Return a vocabulary in which a number is its own id. The words, cues, filler and separator follow."""
     pieces = (*(f" {piece}" for piece in (*range(numbers), *WORDS, *CUES, FILLER)), ".")
     return Vocabulary(pieces, tuple(range(numbers)), tuple(range(numbers)), separator_id=len(pieces) - 1)
 
 
 def _peaked(numbers: int) -> Ints:
-    """Weights that fall as 1 / √(n + 10), and double for a multiple of 5, again of 10, and again of 100."""
+    """Return weights that fall as 1 / √(n + 10), and double for a multiple of 5, again of 10, and again of 100."""
     n = np.arange(numbers)
     roundness = sum((n % base == 0).astype(np.int64) for base in (5, 10, 100))
     return np.rint(1e6 / np.sqrt(n + 10)).astype(np.int64) << roundness
 
 
 def _text(documents: Ints, channels: Collection[str], weights: Ints, seed: int) -> NDArray[np.uint16]:
-    """The documents of these indices, one after another."""
+    """Return the tokens of the documents with these indices, end to end."""
     first_word = len(weights)
     first_cue = first_word + len(WORDS)
     filler = first_cue + len(CUES)
@@ -124,7 +124,7 @@ def _text(documents: Ints, channels: Collection[str], weights: Ints, seed: int) 
 
 
 def _draw(weights: Ints, digits: Ints | None, *keys: Key) -> Ints:
-    """Numbers in proportion to their weights; where `digits` is given, among those with that last digit."""
+    """Draw numbers in proportion to their weights; if `digits` is given, among those with that last digit."""
     by_digit = np.arange(len(weights)).reshape(-1, 10).T.ravel()
     totals = np.cumsum(weights[by_digit])
     edges = np.append(0, totals.reshape(10, -1)[:, -1])

@@ -1,4 +1,4 @@
-"""Text in, a token store out: what `numscope prepare` does."""
+"""Turning text into a token store: the work of `numscope prepare`."""
 
 import json
 import logging
@@ -12,9 +12,9 @@ import numpy as np
 from .. import atomic, host
 from ..errors import UserError
 from ..version import __version__
-from .corpus_files import HUB, CorpusFile, chained, file_sha256, local_files
-from .splitting import check_size, choose_split, shrink
-from .staging import Mark, Reading, Staging, read_journal
+from .corpus_files import HUB, CorpusFile, chain_checksum, file_sha256, local_files
+from .splitting import check_vocab_size, choose_held_out, shrink_vocabulary
+from .staging import Cursor, ReadOptions, Staging, read_journal
 from .store import MANIFEST, UNFINISHED, Store, write_blocks
 from .tokenizer import LLAMA3, load_tokenizer
 from .workspace import check_room, claimed
@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Recipe:
-    """All that decides a store's content. Each field after the first is the flag of its name."""
+    """The options that decide a store's content. Each field after the first is the flag of its name."""
 
     inputs: list[str]
     subset: str | None = None
@@ -62,11 +62,11 @@ def prepare(recipe: Recipe, out: Path, workers: int | None = None, check_disk: b
         with claimed(out) as work:
             if not (out / MANIFEST).exists():
                 return _make(recipe, out, work, workers or host.cores(), check_disk)
-    return _already_made(recipe, out)
+    return _open_finished(recipe, out)
 
 
 def summary(store: Store) -> dict[str, Any]:
-    """What `numscope prepare --json` prints. Tokens are counted without separators."""
+    """Return the counts that `numscope prepare --json` prints. Tokens are counted without separators."""
     keys = ("documents", "tokens", "number_tokens", "digit_tokens")
     splits = {name: {key: tally[key] for key in keys} for name, tally in store.manifest["splits"].items()}
     totals = {key: sum(split[key] for split in splits.values()) for key in keys}
@@ -97,9 +97,9 @@ def _make(recipe: Recipe, out: Path, work: Path, workers: int, check_disk: bool)
         commit, sources = None, local_files(recipe.inputs)
     tokenizer = load_tokenizer(recipe.tokenizer)
     if recipe.vocab is not None:
-        check_size(tokenizer.vocabulary, recipe.vocab)
-    staging = Staging(work, sources, tokenizer, Reading(recipe.text_column, recipe.encoding, recipe.skip_bad))
-    if read_journal(work) and not staging.marks:
+        check_vocab_size(tokenizer.vocabulary, recipe.vocab)
+    staging = Staging(work, sources, tokenizer, ReadOptions(recipe.text_column, recipe.encoding, recipe.skip_bad))
+    if read_journal(work) and not staging.cursors:
         if not same_inputs:
             raise UserError(
                 f"{out} is an unfinished store of {' '.join(plan['inputs'][:3])}. "
@@ -120,14 +120,14 @@ def _make(recipe: Recipe, out: Path, work: Path, workers: int, check_disk: bool)
     return store
 
 
-def _finish(recipe: Recipe, out: Path, staging: Staging, end: Mark, commit: str | None) -> Store:
-    deal = choose_split(staging.tokens_file, staging.documents_file, recipe.held_out)
-    vocabulary, blocks, unknown_id = staging.tokenizer.vocabulary, deal.blocks("Writing"), None
+def _finish(recipe: Recipe, out: Path, staging: Staging, end: Cursor, commit: str | None) -> Store:
+    splitter = choose_held_out(staging.tokens_file, staging.documents_file, recipe.held_out)
+    vocabulary, blocks, unknown_id = staging.tokenizer.vocabulary, splitter.blocks("Writing"), None
     if recipe.vocab is not None and recipe.vocab < len(vocabulary):
         counts = np.zeros(len(vocabulary), np.int64)
-        for train, _ in deal.blocks("Counting"):
+        for train, _ in splitter.blocks("Counting"):
             counts += np.bincount(train, minlength=len(vocabulary))
-        vocabulary, new_ids = shrink(vocabulary, counts, recipe.vocab)
+        vocabulary, new_ids = shrink_vocabulary(vocabulary, counts, recipe.vocab)
         blocks, unknown_id = ((new_ids[train], new_ids[held]) for train, held in blocks), recipe.vocab - 1
     about = {
         "numscope": __version__,
@@ -142,7 +142,7 @@ def _finish(recipe: Recipe, out: Path, staging: Staging, end: Mark, commit: str 
             "skipped_records": end.skipped,
             "empty_records": end.empty,
         },
-        "held_out_by": "position" if deal.last_bucket is None else "document",
+        "held_out_by": "position" if splitter.last_bucket is None else "document",
         "unknown_id": unknown_id,
     }
     return write_blocks(out, vocabulary, blocks, about)
@@ -161,7 +161,7 @@ def _warn(store: Store) -> None:
         logger.warning("This tokenizer has single tokens for only %d numbers: too few to probe well.", numbers)
 
 
-def _already_made(recipe: Recipe, out: Path) -> Store:
+def _open_finished(recipe: Recipe, out: Path) -> Store:
     store = Store.open(out)
     made, asked = store.manifest.get("recipe"), asdict(recipe)
     refusal = "A store is never overwritten: choose another --out, or remove it."
@@ -182,7 +182,7 @@ def _already_made(recipe: Recipe, out: Path) -> Store:
 
 
 def _same_text(recipe: Recipe, store: Store) -> bool:
-    """By the files' names and times where that settles it, and else by their content."""
+    """Return True if the inputs are the store's text: by the files' names and times, or else by their content."""
     made, same_inputs = store.manifest["source"], store.manifest["recipe"]["inputs"] == recipe.inputs
     if recipe.from_hub:
         return same_inputs
@@ -197,8 +197,8 @@ def _same_text(recipe: Recipe, store: Store) -> bool:
         return True
     if sum(source.size for source in sources) != made["bytes"]:
         return False
-    return reduce(chained, (file_sha256(Path(source.name)) for source in sources), "") == made["checksum"]
+    return reduce(chain_checksum, (file_sha256(Path(source.name)) for source in sources), "") == made["checksum"]
 
 
 def _stamp(sources: list[CorpusFile]) -> str:
-    return reduce(chained, (source.stamp for source in sources), "")
+    return reduce(chain_checksum, (source.stamp for source in sources), "")

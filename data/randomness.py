@@ -15,7 +15,7 @@ Key = str | ArrayLike
 
 
 def hashed(*keys: Key) -> NDArray[np.uint64]:
-    """64 random bits for each combination of keys, which are names or integers, and broadcast together."""
+    """Return 64 random bits for each combination of keys. Keys are strings or integers, and broadcast together."""
     state = np.zeros(1, dtype=np.uint64)
     for key in keys:
         bits = np.asarray(zlib.crc32(key.encode()) if isinstance(key, str) else key).astype(np.uint64)
@@ -24,7 +24,7 @@ def hashed(*keys: Key) -> NDArray[np.uint64]:
 
 
 def below(bound: ArrayLike, *keys: Key) -> Ints:
-    """Integers uniform on 0..bound-1, up to a bias of bound / 2⁶⁴."""
+    """Return integers uniform on 0..bound-1 (up to a bias of bound / 2⁶⁴), as a function of the keys."""
     return (hashed(*keys) % np.asarray(bound).astype(np.uint64)).astype(np.int64)
 
 

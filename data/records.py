@@ -1,4 +1,4 @@
-"""The documents of a file, in any format that `numscope prepare` takes. No file is read whole."""
+"""Streaming the documents of a file, in any format that `numscope prepare` takes."""
 
 import io
 import lzma
@@ -11,7 +11,7 @@ from typing import TextIO
 
 from ..errors import UserError
 from .decoding import COMPRESSED_SUFFIXES, decoded, decompressed
-from .tables import RECORD_LIMIT, TOO_LONG, Entry, Fault, Unreadable, read_csv, read_json, read_parquet
+from .tables import RECORD_LIMIT, TOO_LONG, FileError, ParseFailure, Record, read_csv, read_json, read_parquet
 
 FORMATS = {
     ".txt": "text",
@@ -33,13 +33,15 @@ PASSAGE = 1 << 14
 _LINE_START = re.compile(r"(?<=\n)(?=[ \t]*\S)")
 _WORD_END = re.compile(r"(?<=\S)(?= \S)")
 
-_NUL = Fault("a NUL byte. If the file is UTF-16 without a byte-order mark, give --encoding utf-16-le; else remove it.")
+_NUL = ParseFailure(
+    "a NUL byte. If the file is UTF-16 without a byte-order mark, give --encoding utf-16-le; else remove it."
+)
 
 
 @dataclass(frozen=True)
 class BadRecord:
     message: str
-    """Names the file, the line and the cause."""
+    """A sentence that names the file, the line and the cause."""
 
 
 def format_of(name: str) -> str | None:
@@ -50,19 +52,19 @@ def format_of(name: str) -> str | None:
 def read_documents(
     raw: io.BufferedReader, name: str, column: str | None = None, encoding: str = "utf-8"
 ) -> Iterator[str | BadRecord]:
-    """Each record's text, or what is wrong with it. A fault that hides the rest of the file raises."""
+    """Yield each record's text, or a BadRecord. Raise a UserError if the rest of the file cannot be read."""
     kind = format_of(name)
     unit = "row" if kind == "parquet" else "line"
     try:
-        for place, found in _entries(raw, name, column, encoding):
+        for position, found in _records(raw, name, column, encoding):
             if isinstance(found, str) and (at := _first_undecoded(found)) is not None:
-                place += found.count("\n", 0, at) if kind == "text" else 0
+                position += found.count("\n", 0, at) if kind == "text" else 0
                 found = _undecoded(found[at], encoding)
             if isinstance(found, str) and len(found) > RECORD_LIMIT:
                 found = TOO_LONG
-            yield found if isinstance(found, str) else BadRecord(f"{name}, {unit} {place}: {found.cause}")
-    except Unreadable as error:
-        raise UserError(f"{name}{f', {unit} {error.place}' if error.place else ''}: {error.cause}") from None
+            yield found if isinstance(found, str) else BadRecord(f"{name}, {unit} {position}: {found.cause}")
+    except FileError as error:
+        raise UserError(f"{name}{f', {unit} {error.position}' if error.position else ''}: {error.cause}") from None
     except (EOFError, OSError, UnicodeError, zlib.error, lzma.LZMAError) as error:
         if isinstance(error, OSError) and error.errno:  # the system's failure, not the file's
             raise
@@ -71,10 +73,10 @@ def read_documents(
         raise UserError(f"{name} is truncated or damaged ({error}). Fetch or save it again.") from None
 
 
-def _entries(raw: io.BufferedReader, name: str, column: str | None, encoding: str) -> Iterator[Entry]:
+def _records(raw: io.BufferedReader, name: str, column: str | None, encoding: str) -> Iterator[Record]:
     content, kind = decompressed(raw), format_of(name)
     if content.peek(40).startswith(b"version https://git-lfs"):
-        raise Unreadable("this is a Git LFS pointer, not the data. Run `git lfs pull`.")
+        raise FileError("this is a Git LFS pointer, not the data. Run `git lfs pull`.")
     if kind == "parquet":
         yield from read_parquet(content, name, column, seekable=content is raw)
         return
@@ -88,7 +90,7 @@ def _entries(raw: io.BufferedReader, name: str, column: str | None, encoding: st
     stream.detach()  # or it would close the caller's file
 
 
-def _read_text(stream: TextIO) -> Iterator[Entry]:
+def _read_text(stream: TextIO) -> Iterator[Record]:
     for line, passage in _passages(stream):
         if (at := passage.find("\0")) >= 0:
             yield line + passage.count("\n", 0, at), _NUL
@@ -97,7 +99,7 @@ def _read_text(stream: TextIO) -> Iterator[Entry]:
 
 
 def _passages(stream: TextIO) -> Iterator[tuple[int, str]]:
-    """A text in pieces, each with the number of its first line. Blank lines at its two ends are dropped."""
+    """Yield a text in pieces, each with the number of its first line. Blank lines at its two ends are dropped."""
     start = stream.read(2 * PASSAGE)
     blank = start[: len(start) - len(start.lstrip())].rfind("\n") + 1
     line, rest, wanted = 1 + start.count("\n", 0, blank), start[blank:], 2 * PASSAGE
@@ -106,7 +108,7 @@ def _passages(stream: TextIO) -> Iterator[tuple[int, str]]:
             yield line, rest[: cut.start()]
             line, rest, wanted = line + rest.count("\n", 0, cut.start()), rest[cut.start() :], 2 * PASSAGE
         elif len(rest) > RECORD_LIMIT:
-            raise Unreadable(f"no space or line break within the limit of {RECORD_LIMIT:,} characters.", line)
+            raise FileError(f"no space or line break within the limit of {RECORD_LIMIT:,} characters.", line)
         else:
             wanted = min(2 * wanted, RECORD_LIMIT + 1)
     last_break = rest.find("\n", len(rest.rstrip()))
@@ -127,10 +129,10 @@ def _first_undecoded(text: str) -> int | None:
     return None
 
 
-def _undecoded(surrogate: str, encoding: str) -> Fault:
+def _undecoded(surrogate: str, encoding: str) -> ParseFailure:
     if not "\udc80" <= surrogate <= "\udcff":
-        return Fault(f"the text holds U+{ord(surrogate):X}, which is half a character. Mend the record.")
-    return Fault(
+        return ParseFailure(f"the text holds U+{ord(surrogate):X}, which is half a character. Mend the record.")
+    return ParseFailure(
         f"the byte {ord(surrogate) & 0xFF:#x} is not {encoding}. "
         "Name the file's encoding, such as --encoding cp1252 or utf-16-le."
     )

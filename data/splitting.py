@@ -1,4 +1,4 @@
-"""The short step of preparing: tokenized documents are dealt to two splits, and the vocabulary is cut."""
+"""The second step of `numscope prepare`: choosing the held-out documents, and shrinking the vocabulary."""
 
 import logging
 from collections.abc import Iterator
@@ -27,17 +27,17 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Split:
-    """Which of the staged tokens are held out."""
+class Splitter:
+    """Divides the tokenized documents into the training and the held-out split."""
 
     tokens_file: Path
     documents_file: Path
     last_bucket: int | None
-    """The documents whose hash falls in this bucket or a lower one; if None, the last `tail` tokens."""
+    """Documents whose hash falls in this bucket or a lower one are held out. If None, the last `tail` tokens are."""
     tail: int = 0
 
     def blocks(self, title: str) -> Iterator[tuple[Tokens, Tokens]]:
-        """The training and the held-out tokens, some of each at a time."""
+        """Yield pairs of training and held-out tokens, about a million at a time."""
         total = left = self.tokens_file.stat().st_size // TOKEN.itemsize
         with self.tokens_file.open("rb") as file, progress(title, total) as advance:
             for documents in _documents(self.documents_file):
@@ -53,7 +53,7 @@ class Split:
                     advance(len(tokens))
 
 
-def choose_split(tokens_file: Path, documents_file: Path, share: float | None) -> Split:
+def choose_held_out(tokens_file: Path, documents_file: Path, share: float | None) -> Splitter:
     """Hold out the documents of lowest hash, as many as come nearest to `share` of the tokens."""
     by_bucket = np.zeros(_BUCKETS, np.int64)
     for documents in _documents(documents_file):
@@ -69,13 +69,13 @@ def choose_split(tokens_file: Path, documents_file: Path, share: float | None) -
             "held out. They may repeat or continue the training text.",
             f"{wanted:,}",
         )
-        return Split(tokens_file, documents_file, None, wanted)
+        return Splitter(tokens_file, documents_file, None, wanted)
     if sums[nearest] > 2 * wanted:
         logger.warning("There are few documents, so %.0f%% of the text is held out.", 100 * sums[nearest] / total)
-    return Split(tokens_file, documents_file, int(buckets[nearest]))
+    return Splitter(tokens_file, documents_file, int(buckets[nearest]))
 
 
-def check_size(vocabulary: Vocabulary, size: int) -> None:
+def check_vocab_size(vocabulary: Vocabulary, size: int) -> None:
     if size < (least := len(vocabulary.digit_ids) + 2):
         raise UserError(
             f"--vocab {size} is too small: the {least - 2:,} digit tokens, the separator and the unknown "
@@ -83,8 +83,8 @@ def check_size(vocabulary: Vocabulary, size: int) -> None:
         )
 
 
-def shrink(vocabulary: Vocabulary, counts: Ints, size: int) -> tuple[Vocabulary, NDArray[np.uint32]]:
-    """The `size` tokens kept, in the old order with the unknown one last, and each old id's new one."""
+def shrink_vocabulary(vocabulary: Vocabulary, counts: Ints, size: int) -> tuple[Vocabulary, NDArray[np.uint32]]:
+    """Return a vocabulary of `size` tokens, in their old order with the unknown one last, and each old id's new id."""
     rank = counts.copy()
     rank[[*vocabulary.digit_ids, vocabulary.separator_id]] = counts.max() + 1
     kept = np.sort(np.argsort(-rank, kind="stable")[: size - 1])

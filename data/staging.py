@@ -1,7 +1,7 @@
-"""The long step of preparing: text becomes tokens on every core, in files that survive a kill.
+"""The first step of `numscope prepare`: tokenizing on every core, into files from which a killed command resumes.
 
 One thread reads, the others tokenize, and their results are written in the order of the reading, so the
-bytes never depend on the number of workers. Now and then a mark in a journal says how far the work has got.
+bytes never depend on the number of workers. Now and then a cursor is saved to a journal.
 """
 
 import hashlib
@@ -21,12 +21,12 @@ import numpy as np
 from .. import atomic
 from ..errors import UserError
 from ..terminal import progress
-from .corpus_files import CorpusFile, chained, file_sha256
+from .corpus_files import CorpusFile, chain_checksum, file_sha256
 from .records import BadRecord, read_documents
 from .tokenizer import Encoded, Tokenizer
 
-BATCH_CHARACTERS = 1 << 20
-TOKENS_BETWEEN_MARKS = 1 << 23
+CHUNK_CHARACTERS = 1 << 20
+TOKENS_BETWEEN_SAVES = 1 << 23
 BAD_RECORDS_SHOWN = 10
 
 TOKEN = np.dtype("<u4")
@@ -36,8 +36,8 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Reading:
-    """How records are read."""
+class ReadOptions:
+    """The flags that say how records are read."""
 
     column: str | None
     encoding: str
@@ -45,89 +45,91 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Mark:
-    """A point in the work: all sources before `source` are done, and `records` of that one."""
+class Cursor:
+    """A point to resume from: all sources before `source` are done, and `records` of that one."""
 
     source: int = 0
     records: int = 0
     stamp: str = ""
-    """Of the settings, and the sources up to this one. While it holds, so does the work."""
+    """A checksum of the settings and of the sources' stamps up to this one. If it changes, the work is redone."""
     checksum: str = ""
-    """Of the content of the sources that are done."""
+    """A checksum of the content of the finished sources."""
     empty: int = 0
     skipped: int = 0
     documents: int = 0
     tokens: int = 0
-    """With separators."""
+    """The tokens written, separators included."""
 
 
-Batch = tuple[list[str], bytes, Mark]
-"""Texts, four bytes of hash for each, and the point after them."""
+Chunk = tuple[list[str], bytes, Cursor]
+"""Texts, four bytes of hash for each, and the cursor after them."""
 
 
 class Staging:
-    def __init__(self, folder: Path, sources: list[CorpusFile], tokenizer: Tokenizer, reading: Reading) -> None:
-        self.folder, self.sources, self.tokenizer, self.reading = folder, sources, tokenizer, reading
-        self.tokens_file, self.documents_file = folder / "tokens", folder / "documents"
-        settings = json.dumps([tokenizer.sha256, reading.column, reading.encoding])
-        stamps = [source.stamp for source in sources] + ["end"]
-        self._stamps = list(accumulate(stamps, chained, initial=settings))[1:]
-        self.marks = [mark for mark in read_journal(folder) if self._holds(mark)]
+    """Tokenizes the sources into `folder`: one file of tokens, and one of each document's hash and length."""
 
-    def _holds(self, mark: Mark) -> bool:
+    def __init__(self, folder: Path, sources: list[CorpusFile], tokenizer: Tokenizer, options: ReadOptions) -> None:
+        self.folder, self.sources, self.tokenizer, self.options = folder, sources, tokenizer, options
+        self.tokens_file, self.documents_file = folder / "tokens", folder / "documents"
+        settings = json.dumps([tokenizer.sha256, options.column, options.encoding])
+        stamps = [source.stamp for source in sources] + ["end"]
+        self._stamps = list(accumulate(stamps, chain_checksum, initial=settings))[1:]
+        self.cursors = [cursor for cursor in read_journal(folder) if self._is_valid(cursor)]
+
+    def _is_valid(self, cursor: Cursor) -> bool:
         lengths = {
-            self.tokens_file: mark.tokens * TOKEN.itemsize,
-            self.documents_file: mark.documents * DOCUMENT.itemsize,
+            self.tokens_file: cursor.tokens * TOKEN.itemsize,
+            self.documents_file: cursor.documents * DOCUMENT.itemsize,
         }
         return (
-            self._stamps[mark.source : mark.source + 1] == [mark.stamp]
-            and (self.reading.skip_bad or not mark.skipped)
+            self._stamps[cursor.source : cursor.source + 1] == [cursor.stamp]
+            and (self.options.skip_bad or not cursor.skipped)
             and all(file.exists() and file.stat().st_size >= length for file, length in lengths.items())
         )
 
-    def run(self, workers: int) -> Mark:
-        """Tokenize whatever the last good mark does not cover, and return the final mark."""
-        mark = self.marks[-1] if self.marks else Mark()
-        if self.marks:
-            logger.info("Resuming after %s documents.", f"{mark.documents:,}")
-        self._write_journal()  # before the files are cut, so that no later mark outlives its tokens
+    def run(self, workers: int) -> Cursor:
+        """Tokenize everything after the last valid cursor, and return the final cursor."""
+        cursor = self.cursors[-1] if self.cursors else Cursor()
+        if self.cursors:
+            logger.info("Resuming after %s documents.", f"{cursor.documents:,}")
+        self._write_journal()  # before the files are cut, so that no later cursor outlives its tokens
         sizes = [source.size for source in self.sources]
         with (
             self.tokens_file.open("ab") as tokens_file,
             self.documents_file.open("ab") as documents_file,
-            progress("Tokenizing", sum(sizes), sum(sizes[: mark.source])) as advance,
-            closing(self._batches(mark, lambda size: advance(size, f"{mark.tokens:,} tokens"))) as batches,
-            closing(_in_order(self.tokenizer, batches, workers)) as results,
+            progress("Tokenizing", sum(sizes), sum(sizes[: cursor.source])) as advance,
+            closing(self._chunks(cursor, lambda size: advance(size, f"{cursor.tokens:,} tokens"))) as chunks,
+            closing(_encode_in_order(self.tokenizer, chunks, workers)) as results,
         ):
-            tokens_file.truncate(mark.tokens * TOKEN.itemsize)
-            documents_file.truncate(mark.documents * DOCUMENT.itemsize)
-            marked = mark.tokens
+            tokens_file.truncate(cursor.tokens * TOKEN.itemsize)
+            documents_file.truncate(cursor.documents * DOCUMENT.itemsize)
+            saved = cursor.tokens
             for (tokens, lengths), hashes, after in results:
                 tokens_file.write(tokens.astype(TOKEN, copy=False).data)
                 documents_file.write(np.rec.fromarrays([np.frombuffer(hashes, "<u4"), lengths], DOCUMENT).tobytes())
-                mark = replace(after, documents=mark.documents + len(lengths), tokens=mark.tokens + len(tokens))
-                if mark.tokens - marked >= TOKENS_BETWEEN_MARKS:
+                cursor = replace(after, documents=cursor.documents + len(lengths), tokens=cursor.tokens + len(tokens))
+                if cursor.tokens - saved >= TOKENS_BETWEEN_SAVES:
                     for file in (tokens_file, documents_file):
                         file.flush()
                         os.fsync(file.fileno())
-                    self.marks.append(mark)
+                    self.cursors.append(cursor)
                     self._write_journal()
-                    marked = mark.tokens
-        return mark
+                    saved = cursor.tokens
+        return cursor
 
     def _write_journal(self) -> None:
-        # The last mark of each source is kept: mending a later file then costs none of the earlier work.
-        self.marks = list({mark.source: mark for mark in self.marks}.values())
-        atomic.write_text(self.folder / "journal.json", json.dumps(list(map(asdict, self.marks))))
+        # The last cursor of each source is kept: mending a later file then costs none of the earlier work.
+        self.cursors = list({cursor.source: cursor for cursor in self.cursors}.values())
+        atomic.write_text(self.folder / "journal.json", json.dumps(list(map(asdict, self.cursors))))
 
-    def _batches(self, start: Mark, advance: Callable[[int], None]) -> Generator[Batch, None, None]:
+    def _chunks(self, start: Cursor, advance: Callable[[int], None]) -> Generator[Chunk, None, None]:
         texts: list[str] = []
         hashes, size = bytearray(), 0
         checksum, empty, skipped = start.checksum, start.empty, start.skipped
         for index, source in islice(enumerate(self.sources), start.source, None):
             done, shown = start.records if index == start.source else 0, 0
             with source.fetched(self.folder) as path, path.open("rb") as raw:
-                found = read_documents(raw, source.name, self.reading.column, self.reading.encoding)
+                found = read_documents(raw, source.name, self.options.column, self.options.encoding)
                 for records, text in enumerate(islice(found, done, None), done + 1):
                     if isinstance(text, BadRecord):
                         skipped += 1
@@ -138,44 +140,44 @@ class Staging:
                         texts.append(text)
                         hashes += hashlib.sha256(text.encode()).digest()[:4]
                         size += len(text)
-                    if size >= BATCH_CHARACTERS:
+                    if size >= CHUNK_CHARACTERS:
                         yield (
                             texts,
                             bytes(hashes),
-                            Mark(index, records, self._stamps[index], checksum, empty, skipped),
+                            Cursor(index, records, self._stamps[index], checksum, empty, skipped),
                         )
                         texts, hashes, size = [], bytearray(), 0
                         advance(step := max(raw.tell() - shown, 0))
                         shown += step
-                checksum = chained(checksum, file_sha256(path))
+                checksum = chain_checksum(checksum, file_sha256(path))
             advance(source.size - shown)
-        yield texts, bytes(hashes), Mark(len(self.sources), 0, self._stamps[-1], checksum, empty, skipped)
+        yield texts, bytes(hashes), Cursor(len(self.sources), 0, self._stamps[-1], checksum, empty, skipped)
 
     def _skip(self, record: BadRecord, count: int) -> None:
-        if not self.reading.skip_bad:
+        if not self.options.skip_bad:
             raise UserError(f"{record.message}\n--skip-bad leaves out such records, and counts them.")
         if count <= BAD_RECORDS_SHOWN:
             logger.warning("Skipped %s", record.message)
 
 
-def read_journal(folder: Path) -> list[Mark]:
+def read_journal(folder: Path) -> list[Cursor]:
     journal = folder / "journal.json"
-    return [Mark(**fields) for fields in json.loads(journal.read_text())] if journal.exists() else []
+    return [Cursor(**fields) for fields in json.loads(journal.read_text())] if journal.exists() else []
 
 
-def _in_order(
-    tokenizer: Tokenizer, batches: Iterator[Batch], workers: int
-) -> Generator[tuple[Encoded, bytes, Mark], None, None]:
-    """Encode batches side by side, reading only so far ahead as keeps every worker busy."""
-    pending: deque[tuple[Future[Encoded], bytes, Mark]] = deque()
+def _encode_in_order(
+    tokenizer: Tokenizer, chunks: Iterator[Chunk], workers: int
+) -> Generator[tuple[Encoded, bytes, Cursor], None, None]:
+    """Encode chunks in parallel, and yield them in order. Read only far enough ahead to keep the workers busy."""
+    pending: deque[tuple[Future[Encoded], bytes, Cursor]] = deque()
     pool = ThreadPoolExecutor(workers)
     try:
         while True:
-            for texts, hashes, mark in islice(batches, 2 * workers + 1 - len(pending)):
-                pending.append((pool.submit(tokenizer.encode, texts), hashes, mark))
+            for texts, hashes, cursor in islice(chunks, 2 * workers + 1 - len(pending)):
+                pending.append((pool.submit(tokenizer.encode, texts), hashes, cursor))
             if not pending:
                 return
-            encoded, hashes, mark = pending.popleft()
-            yield encoded.result(), hashes, mark
+            encoded, hashes, cursor = pending.popleft()
+            yield encoded.result(), hashes, cursor
     finally:
         pool.shutdown(cancel_futures=True)

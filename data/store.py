@@ -95,7 +95,7 @@ class Store:
 
     @classmethod
     def open(cls, path: Path) -> Self:
-        """Check the manifest and the files' sizes, and read no tokens: quick at any size."""
+        """Open a store, checking its manifest and its files' sizes. No tokens are read, so it is quick at any size."""
         path = Path(path)
         manifest = _read_manifest(path)
         for name in FILES:
@@ -112,7 +112,7 @@ class Store:
 
     @property
     def fingerprint(self) -> str:
-        """The same for stores of the same content, wherever they lie and however they were made."""
+        """A checksum of the content, which does not depend on where the store lies or how it was made."""
         return _sha256("".join(self.manifest["files"][name]["sha256"] for name in FILES).encode())[:16]
 
     def verify(self) -> None:
@@ -185,7 +185,7 @@ def write_blocks(
             file.flush()
             os.fsync(file.fileno())
     listing = {name: {"bytes": (path / name).stat().st_size, "sha256": digests[name].hexdigest()} for name in FILES}
-    splits = {split: _tally(counts[split], vocabulary) for split in SPLITS}
+    splits = {split: _split_counts(counts[split], vocabulary) for split in SPLITS}
     manifest = {"format": FORMAT, **about, "dtype": dtype.str, "files": listing, "splits": splits}
     atomic.write_json(path / MANIFEST, manifest)
     return Store.open(path)
@@ -201,7 +201,7 @@ def _as_json(vocabulary: Vocabulary) -> bytes:
     return json.dumps(fields).encode()
 
 
-def _tally(counts: Ints, vocabulary: Vocabulary) -> dict[str, Any]:
+def _split_counts(counts: Ints, vocabulary: Vocabulary) -> dict[str, Any]:
     documents, number_counts = int(counts[vocabulary.separator_id]), counts[list(vocabulary.number_ids)]
     return {
         "documents": documents,
@@ -227,10 +227,10 @@ def _read_manifest(path: Path) -> dict[str, Any]:
     try:
         manifest = json.loads(file.read_bytes())
         newer = manifest["format"] > FORMAT
-        sound = newer or all({"bytes", "sha256"} <= manifest["files"][name].keys() for name in FILES)
+        is_valid = newer or all({"bytes", "sha256"} <= manifest["files"][name].keys() for name in FILES)
     except (ValueError, LookupError, TypeError, AttributeError):
-        sound = False
-    if not sound:
+        is_valid = False
+    if not is_valid:
         raise UserError(f"{file} is damaged, or is not a store's manifest. {_REMEDY}")
     if newer:
         raise UserError(f"{path} has store format {manifest['format']}. Upgrade numscope to read it.")

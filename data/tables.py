@@ -28,49 +28,49 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Fault:
-    """What is wrong with one record. The next can still be read."""
+class ParseFailure:
+    """Why one record is bad. The next can still be read."""
 
     cause: str
 
 
 @dataclass
-class Unreadable(Exception):
-    """What is wrong with a file, so that no more of it can be read."""
+class FileError(Exception):
+    """Why no more of a file can be read."""
 
     cause: str
-    place: int | None = None
+    position: int | None = None
 
 
-Entry = tuple[int, str | Fault]
+Record = tuple[int, str | ParseFailure]
 """A record's first line (in Parquet, its row), counted from 1, and what it holds."""
 
-TOO_LONG = Fault(f"the record is over the limit of {RECORD_LIMIT:,} characters. Split it.")
+TOO_LONG = ParseFailure(f"the record is over the limit of {RECORD_LIMIT:,} characters. Split it.")
 
 
-def read_json(stream: TextIO, name: str, column: str | None, lines_expected: bool) -> Iterator[Entry]:
-    """One value a line, an array, or values one after another: files of either suffix come in each form."""
+def read_json(stream: TextIO, name: str, column: str | None, lines_expected: bool) -> Iterator[Record]:
+    """Yield the records of JSON lines, of an array, or of concatenated values. Either suffix comes in each form."""
     skipped, first = 0, stream.readline(RECORD_LIMIT + 1)
     while first.isspace():
         skipped, first = skipped + 1, stream.readline(RECORD_LIMIT + 1)
     if lines_expected:
         by_line = not re.match(r'\s*(\{\s*$|\[\s*(\{|"|$))', first)
     else:
-        by_line = first.lstrip().startswith("{") and not isinstance(_parse(first), Fault)
+        by_line = first.lstrip().startswith("{") and not isinstance(_parse(first), ParseFailure)
     values = _json_lines(_lines(stream, first), skipped + 1) if by_line else _json_values(stream, first, skipped + 1)
     field = None
     for line, value in values:
-        for record in [value] if field or lines_expected else _unwrapped(value, column):
+        for record in [value] if field or lines_expected else _unwrap(value, column):
             if isinstance(record, dict):
-                field = field or _announced(_text_column(record, column), name, column)
+                field = field or _log_column(_text_column(record, column), name, column)
                 yield line, _text(record[field]) if field in record else _no_column(record, field or column)
             else:
-                yield line, record if isinstance(record, Fault) else _text(record)
+                yield line, record if isinstance(record, ParseFailure) else _text(record)
 
 
-def _json_lines(lines: Iterable[str | Fault], first_line: int) -> Iterator[tuple[int, Any]]:
+def _json_lines(lines: Iterable[str | ParseFailure], first_line: int) -> Iterator[tuple[int, Any]]:
     for number, line in enumerate(lines, first_line):
-        if isinstance(line, Fault):
+        if isinstance(line, ParseFailure):
             yield number, line
         elif (line := line.lstrip("\ufeff")).strip():  # files that were joined keep their byte-order marks
             yield number, _parse(line)
@@ -80,11 +80,11 @@ def _parse(line: str) -> Any:
     try:
         return json.loads(line)
     except (ValueError, RecursionError) as error:
-        return Fault(f"this is not JSON ({getattr(error, 'msg', error)}). Mend the line.")
+        return ParseFailure(f"this is not JSON ({getattr(error, 'msg', error)}). Mend the line.")
 
 
 def _json_values(stream: TextIO, text: str, line: int) -> Iterator[tuple[int, Any]]:
-    """The values of a JSON text, with the items of an outermost array in its place."""
+    """Yield each value of a JSON text with its line. An outermost array yields its items."""
     decoder, gap, at, in_array, arrays = json.JSONDecoder(), re.compile(r"[\s,]*"), 0, False, 0
     while True:
         start = gap.match(text, at).end()  # type: ignore[union-attr]
@@ -102,17 +102,17 @@ def _json_values(stream: TextIO, text: str, line: int) -> Iterator[tuple[int, An
                 return
             failed_at, cause = getattr(error, "pos", at), getattr(error, "msg", str(error))
             if left > RECORD_LIMIT and (cause.startswith("Unterminated") or failed_at > len(text) - 16):
-                raise Unreadable(TOO_LONG.cause, line) from None
+                raise FileError(TOO_LONG.cause, line) from None
             cause = f"this is not JSON ({cause if left else 'the array never ends'}). Mend the file."
-            raise Unreadable(cause, line + text.count("\n", at, failed_at)) from None
+            raise FileError(cause, line + text.count("\n", at, failed_at)) from None
         if arrays > 1 and not isinstance(value, dict):
-            raise Unreadable("these arrays do not say which item is the text. Write objects with a text field.", line)
+            raise FileError("these arrays do not say which item is the text. Write objects with a text field.", line)
         yield line, value
         line, at = line + text.count("\n", at, end), end
 
 
-def _unwrapped(value: Any, column: str | None) -> list[Any]:
-    """The records of `{"data": [...]}`; any other value is one record."""
+def _unwrap(value: Any, column: str | None) -> list[Any]:
+    """Return the records inside `{"data": [...]}`. Any other value is one record."""
     if not isinstance(value, dict):
         return [value]
     lists = [item for item in value.values() if isinstance(item, list) and item]
@@ -121,15 +121,15 @@ def _unwrapped(value: Any, column: str | None) -> list[Any]:
     if (outer := _text_column(value, column)) is None:
         return lists[0]
     if inner := _text_column(lists[0][0], column):
-        raise Unreadable(f"the text could be {outer!r}, or {inner!r} of the records inside. Give --text-column.")
+        raise FileError(f"the text could be {outer!r}, or {inner!r} of the records inside. Give --text-column.")
     return [value]
 
 
-def read_csv(stream: TextIO, name: str, column: str | None) -> Iterator[Entry]:
+def read_csv(stream: TextIO, name: str, column: str | None) -> Iterator[Record]:
     lines = map(_within_limit, _lines(stream, stream.readline(RECORD_LIMIT + 1)))
     csv.field_size_limit(max(csv.field_size_limit(), RECORD_LIMIT))
     above, header, dialect = _find_header(lines, name, column)
-    index = header.index(_announced(_text_column(header, column), name, column) or "")
+    index = header.index(_log_column(_text_column(header, column), name, column) or "")
     rows = csv.reader(lines, strict=True, **dialect)
     while True:
         line = above + rows.line_num + 1
@@ -137,36 +137,36 @@ def read_csv(stream: TextIO, name: str, column: str | None) -> Iterator[Entry]:
             row = next(rows)
         except StopIteration:
             return
-        except Unreadable as error:
-            raise Unreadable(error.cause, line) from None
+        except FileError as error:
+            raise FileError(error.cause, line) from None
         except csv.Error as error:
             # No later row can be trusted: we cannot tell whether it starts inside quotation marks.
             cause = f"a quotation mark is unpaired ({error}). Inside a quoted cell, double each one."
-            raise Unreadable(TOO_LONG.cause if "field limit" in str(error) else cause, line) from None
+            raise FileError(TOO_LONG.cause if "field limit" in str(error) else cause, line) from None
         if not any(map(str.strip, row)) or [cell.lstrip("\ufeff") for cell in row] == header:
             continue
         if dialect["delimiter"] == "\t" and any("\n" in cell and "\t" in cell.partition("\n")[2] for cell in row):
             logger.warning(
                 "%s, line %d: a quoted cell runs over lines that look like rows. Check its quotes.", name, line
             )
-        if len(row) < _filled(header) or _filled(row) > len(header):
-            yield line, Fault(f"the row has {len(row)} cells, and the header {len(header)}. Quote the text.")
+        if len(row) < _used_width(header) or _used_width(row) > len(header):
+            yield line, ParseFailure(f"the row has {len(row)} cells, and the header {len(header)}. Quote the text.")
         else:
             yield line, row[index]
 
 
 def _find_header(lines: Iterator[str], name: str, column: str | None) -> tuple[int, list[str], dict[str, Any]]:
-    """The line that names the text column, its cells, and how they are set apart. A title may lie above."""
+    """Return the header's line number, its cells, and the options for `csv.reader`. A title may lie above it."""
     widest: list[str] = []
     above: list[str] = []
-    marks = "\t,;|" if ".tsv" in name.lower() else ",;\t|"  # where the readings tie, the first counts
+    delimiters = "\t,;|" if ".tsv" in name.lower() else ",;\t|"  # where the readings tie, the first counts
     filled = ((number, line) for number, line in enumerate(lines, 1) if line.strip(",; \t\n"))
     for number, line in islice(filled, 10):
-        dialects = [{"delimiter": mark, "skipinitialspace": f"{mark} " in line} for mark in marks]
+        dialects = [{"delimiter": delimiter, "skipinitialspace": f"{delimiter} " in line} for delimiter in delimiters]
         readings = [(_cells(line, dialect), dialect) for dialect in dialects]
         for cells, dialect in sorted(readings, key=lambda reading: -len(reading[0])):
             # A line as wide as this one is no title: it is the header, and this a row that holds the word.
-            is_row = any(_filled(_cells(other, dialect)) >= max(2, _filled(cells)) for other in above)
+            is_row = any(_used_width(_cells(other, dialect)) >= max(2, _used_width(cells)) for other in above)
             if _text_column(cells, column) and not is_row:
                 if above:
                     logger.warning("%s: the header is line %d, and what is above it is left out.", name, number)
@@ -176,20 +176,20 @@ def _find_header(lines: Iterator[str], name: str, column: str | None) -> tuple[i
         widest = widest or max((cells for cells, _ in readings), key=len)
         above.append(line)
     if widest:
-        raise Unreadable(_no_column(widest, column).cause, 1)
-    raise Unreadable("the file is empty: it has no header.")
+        raise FileError(_no_column(widest, column).cause, 1)
+    raise FileError("the file is empty: it has no header.")
 
 
 def _cells(line: str, dialect: dict[str, Any]) -> list[str]:
     return next(csv.reader([line], **dialect))
 
 
-def _filled(cells: list[str]) -> int:
-    """How many cells there are, without the empty ones that spreadsheets leave at the end."""
+def _used_width(cells: list[str]) -> int:
+    """Count the cells, without the empty ones that spreadsheets leave at the end."""
     return next((end for end in range(len(cells), 0, -1) if cells[end - 1].strip()), 0)
 
 
-def read_parquet(content: io.BufferedReader, name: str, column: str | None, seekable: bool) -> Iterator[Entry]:
+def read_parquet(content: io.BufferedReader, name: str, column: str | None, seekable: bool) -> Iterator[Record]:
     import pyarrow
     import pyarrow.parquet
 
@@ -200,17 +200,17 @@ def read_parquet(content: io.BufferedReader, name: str, column: str | None, seek
         try:
             table = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
             names = table.schema_arrow.names
-            if (field := _announced(_text_column(names, column), name, column)) is None:
-                raise Unreadable(_no_column(names, column).cause)
+            if (field := _log_column(_text_column(names, column), name, column)) is None:
+                raise FileError(_no_column(names, column).cause)
             batches = table.iter_batches(batch_size=256, columns=[field], use_threads=False)
             values = chain.from_iterable(batch.column(0).to_pylist() for batch in batches)
             yield from enumerate(map(_text, values), 1)
         except pyarrow.ArrowException as error:
-            raise Unreadable(f"this is not a whole Parquet file. Fetch it again. ({error})") from None
+            raise FileError(f"this is not a whole Parquet file. Fetch it again. ({error})") from None
 
 
-def _lines(stream: TextIO, line: str) -> Iterator[str | Fault]:
-    """`line`, which is already read, and then the rest. An overlong one is never held whole."""
+def _lines(stream: TextIO, line: str) -> Iterator[str | ParseFailure]:
+    """Yield `line`, which is already read, and then the rest. An overlong line is skipped, and yields an error."""
     while line:
         if len(line) <= RECORD_LIMIT or line.endswith("\n"):
             yield line
@@ -221,22 +221,22 @@ def _lines(stream: TextIO, line: str) -> Iterator[str | Fault]:
         line = stream.readline(RECORD_LIMIT + 1)
 
 
-def _within_limit(line: str | Fault) -> str:
-    if isinstance(line, Fault):
-        raise Unreadable(line.cause)
+def _within_limit(line: str | ParseFailure) -> str:
+    if isinstance(line, ParseFailure):
+        raise FileError(line.cause)
     return line
 
 
-def _text(value: Any) -> str | Fault:
+def _text(value: Any) -> str | ParseFailure:
     if isinstance(value, str):
         return value
     if isinstance(value, bytes):
         return value.decode(errors="surrogateescape")
-    return Fault(f"the text is {'null' if value is None else f'{value!r:.40}'}, not a string. Mend the record.")
+    return ParseFailure(f"the text is {'null' if value is None else f'{value!r:.40}'}, not a string. Mend the record.")
 
 
 def _text_column(names: Iterable[str], wanted: str | None) -> str | None:
-    """The one name that fits, with no regard to case or to spaces around it."""
+    """Return the text column's name, ignoring case and outer spaces, or None unless exactly one fits."""
     if wanted in (names := list(names)) and names.count(wanted) == 1:
         return wanted
     for fitting in [(wanted.strip().lower(),)] if wanted else [("text",), USUAL_NAMES]:
@@ -245,12 +245,12 @@ def _text_column(names: Iterable[str], wanted: str | None) -> str | None:
     return None
 
 
-def _announced(field: str | None, name: str, wanted: str | None) -> str | None:
+def _log_column(field: str | None, name: str, wanted: str | None) -> str | None:
     if field and not wanted and field.strip().lower() != "text":
         logger.info("%s: reading the column %r.", name, field)
     return field
 
 
-def _no_column(names: Iterable[str], wanted: str | None) -> Fault:
+def _no_column(names: Iterable[str], wanted: str | None) -> ParseFailure:
     listed = ", ".join(f"{name[:30]!r}" for name in islice(names, 20)) or "nothing"
-    return Fault(f"no single column {wanted or 'text'!r} among {listed}. Name the right one with --text-column.")
+    return ParseFailure(f"no single column {wanted or 'text'!r} among {listed}. Name the right one with --text-column.")

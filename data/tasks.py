@@ -1,4 +1,4 @@
-"""From a config to the source of its batches."""
+"""Opening the task that a config names, and reading its batches ahead."""
 
 from collections import deque
 from collections.abc import Iterator

@@ -24,7 +24,7 @@ CHECKED_ROWS = 64
 class TextTask:
     """Next-token prediction on a store, under a control. Its methods may be called from any thread."""
 
-    periods = tuple(range(2, 11))  # those that are probed during training
+    periods = tuple(range(2, 11))  # the periods that are probed during training
 
     def __init__(self, store: Store, *, rows: int, context: int, seed: int, perturbation: Perturbation) -> None:
         if len(store.train.tokens) <= context:

@@ -1,4 +1,4 @@
-"""Text to token ids, by Llama-3's tokenizer or one from Hugging Face."""
+"""Turning text into token ids, with Llama-3's tokenizer or one from Hugging Face."""
 
 import copy
 import hashlib
@@ -30,32 +30,32 @@ Encoded = tuple[NDArray[np.uint32], Ints]
 class Tokenizer(Protocol):
     vocabulary: Vocabulary
     sha256: str
-    """Of the file that defines it."""
+    """The checksum of the file that defines the tokenizer."""
 
     def encode(self, texts: list[str]) -> Encoded:
-        """Text that spells a special token is text. Many threads may call this at once."""
+        """Tokenize documents, treating the names of special tokens as plain text. This is thread-safe."""
 
-    def locate(self, text: str) -> list[tuple[int, int, int]]:
-        """Each token's id, and where its characters start and end. Several tokens may share one character."""
+    def encode_with_offsets(self, text: str) -> list[tuple[int, int, int]]:
+        """Return each token's id, and where its characters start and end. Tokens may share a character."""
 
 
 def load_tokenizer(name: str) -> Tokenizer:
-    """`llama3`, a tokenizer.json or its folder, or OWNER/MODEL[@REVISION] on the Hugging Face hub."""
+    """Load `llama3`, a tokenizer.json or its folder, or OWNER/MODEL[@REVISION] from the Hugging Face hub."""
     if name == LLAMA3:
-        return Llama3()
+        return Llama3Tokenizer()
     path = Path(name).expanduser()
     if path.exists():
-        return HuggingFace(path / "tokenizer.json" if path.is_dir() else path)
+        return HuggingFaceTokenizer(path / "tokenizer.json" if path.is_dir() else path)
     if name.endswith(".json") or not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*(@.+)?", name):
         raise UserError(f"There is no tokenizer at {name}. Give a tokenizer.json, or a model's name.")
     from .hub import download_tokenizer
 
-    return HuggingFace(download_tokenizer(name))
+    return HuggingFaceTokenizer(download_tokenizer(name))
 
 
 @cache
 def llama3_encoding() -> "tiktoken.Encoding":
-    """Meta's tokenizer, from the llama-models package: its licence keeps the file out of ours."""
+    """Return Meta's tokenizer, from the llama-models package. Its licence keeps the file out of ours."""
     from llama_models.llama3.tokenizer import Tokenizer
 
     return Tokenizer.get_instance().model
@@ -75,7 +75,7 @@ def llama3_vocabulary() -> Vocabulary:
     )
 
 
-class Llama3:
+class Llama3Tokenizer:
     def __init__(self) -> None:
         self.vocabulary = llama3_vocabulary()
         self.sha256 = hashlib.sha256((files("llama_models.llama3") / "tokenizer.model").read_bytes()).hexdigest()
@@ -92,7 +92,7 @@ class Llama3:
         finally:
             self._spare.append(encoding)
 
-    def locate(self, text: str) -> list[tuple[int, int, int]]:
+    def encode_with_offsets(self, text: str) -> list[tuple[int, int, int]]:
         encoding = llama3_encoding()
         ids = encoding.encode_ordinary(text)
         characters = np.repeat(np.arange(len(text)), [len(character.encode()) for character in text]).tolist()
@@ -113,7 +113,7 @@ class Llama3:
         # A text spells the separator, or has a run of blanks so long that the regular expression gives up.
         parts = map(_cut_in_long_blanks, texts)
         documents = [list(chain.from_iterable(map(encoding.encode_ordinary, part))) for part in parts]
-        return _end_to_end(documents, separator_id)
+        return _concatenate(documents, separator_id)
 
 
 def _cut_in_long_blanks(text: str) -> list[str]:
@@ -121,7 +121,7 @@ def _cut_in_long_blanks(text: str) -> list[str]:
     return [text[start:end] for start, end in pairwise([0, *cuts, len(text)])]
 
 
-class HuggingFace:
+class HuggingFaceTokenizer:
     def __init__(self, file: Path) -> None:
         import tokenizers
 
@@ -145,15 +145,15 @@ class HuggingFace:
 
     def encode(self, texts: list[str]) -> Encoded:
         encodings = self.backend.encode_batch_fast(texts, add_special_tokens=False)
-        documents = [self._as_text(text, found.ids) for text, found in zip(texts, encodings, strict=True)]
-        return _end_to_end(documents, self.vocabulary.separator_id)
+        documents = [self._without_specials(text, found.ids) for text, found in zip(texts, encodings, strict=True)]
+        return _concatenate(documents, self.vocabulary.separator_id)
 
-    def locate(self, text: str) -> list[tuple[int, int, int]]:
+    def encode_with_offsets(self, text: str) -> list[tuple[int, int, int]]:
         found = self.backend.encode(text, add_special_tokens=False)
         return [(id_, *span) for id_, span in zip(found.ids, found.offsets, strict=True)]
 
-    def _as_text(self, text: str, ids: list[int]) -> list[int]:
-        """A Unigram model holds `</s>` as an ordinary piece too, and finds it in text. Cut it in two."""
+    def _without_specials(self, text: str, ids: list[int]) -> list[int]:
+        """Re-encode a text in which a Unigram model found a special token such as `</s>`, with that token split."""
         spelt = [name for name, id_ in self._specials.items() if name in text and id_ in ids]
         if not spelt:
             return ids
@@ -179,6 +179,6 @@ class HuggingFace:
 _SEPARATORS = (LLAMA3_SEPARATOR, "<|endoftext|>", "</s>", "<eos>", "<｜end▁of▁sentence｜>", "[SEP]")
 
 
-def _end_to_end(documents: list[list[int]], separator_id: int) -> Encoded:
+def _concatenate(documents: list[list[int]], separator_id: int) -> Encoded:
     tokens = np.fromiter(chain.from_iterable([*ids, separator_id] for ids in documents), np.uint32)
     return tokens, np.array([len(ids) + 1 for ids in documents])

@@ -56,7 +56,7 @@ class NumberTokens:
 
     spelling: str
     form: str
-    """Such as `Ġ{}`."""
+    """The format of a token, such as `Ġ{}`."""
     ids: tuple[int, ...]
     """The id of 0, of 1, and so on."""
 

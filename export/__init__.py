@@ -1,1 +1,1 @@
-"""A checkpoint for other tools: plain safetensors, or a folder that transformers loads."""
+"""Exporting a checkpoint for other tools: as plain safetensors, or as a folder that transformers loads."""

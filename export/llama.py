@@ -1,4 +1,4 @@
-"""Our Transformer with RoPE is Llama's, so only the names change."""
+"""Converting our Transformer with RoPE to transformers' Llama. They are the same model, so only names change."""
 
 import re
 from typing import Any
@@ -8,8 +8,8 @@ from ..experiment.checkpoint import Arrays
 from ..experiment.config import Config
 from ..models.config import NORM_EPSILON
 
-SHELL = {"embedding": "model.embed_tokens", "unembedding": "lm_head", "norm": "model.norm"}
-BLOCK = {
+OUTER_NAMES = {"embedding": "model.embed_tokens", "unembedding": "lm_head", "norm": "model.norm"}
+BLOCK_NAMES = {
     "norm": "input_layernorm",
     "mixer.q": "self_attn.q_proj",
     "mixer.k": "self_attn.k_proj",
@@ -37,10 +37,10 @@ def check_is_llama(config: Config) -> None:
 def llama_weights(weights: Arrays) -> Arrays:
     def renamed(name: str) -> str:
         module = name.removesuffix(".weight")
-        if module in SHELL:
-            return f"{SHELL[module]}.weight"
-        if (inner := re.fullmatch(r"layers\.(\d+)\.(.+)", module)) and inner[2] in BLOCK:
-            return f"model.layers.{inner[1]}.{BLOCK[inner[2]]}.weight"
+        if module in OUTER_NAMES:
+            return f"{OUTER_NAMES[module]}.weight"
+        if (inner := re.fullmatch(r"layers\.(\d+)\.(.+)", module)) and inner[2] in BLOCK_NAMES:
+            return f"model.layers.{inner[1]}.{BLOCK_NAMES[inner[2]]}.weight"
         raise UserError(f"Llama has no place for this model's {name}. {_INSTEAD}.")
 
     return {renamed(name): array for name, array in weights.items()}

@@ -1,4 +1,4 @@
-"""A run's way from text to ids, as a tokenizer of Hugging Face's."""
+"""Building a Hugging Face tokenizer that gives the ids which a run was trained on."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,61 +6,61 @@ from dataclasses import dataclass
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, processors
 
 from ..data.addition import AdditionTask
-from ..data.addition_config import AdditionConfig
+from ..data.config import AdditionConfig
 from ..data.notation import DIGITS
 from ..data.splitting import UNKNOWN
 from ..data.store import Store
 from ..data.tasks import Task
 from ..data.text import TextTask
-from ..data.tokenizer import LLAMA3, HuggingFace, llama3_encoding, llama3_vocabulary, load_tokenizer
+from ..data.tokenizer import LLAMA3, HuggingFaceTokenizer, llama3_encoding, llama3_vocabulary, load_tokenizer
 from ..data.vocabulary import Vocabulary
 from ..errors import UserError
 
 # Byte-level BPE writes each byte as a printable character: itself, or the next free one from U+0100.
 _PRINTABLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
-_STAND_INS = {byte: 256 + place for place, byte in enumerate(sorted(set(range(256)) - set(_PRINTABLE)))}
+_STAND_INS = {byte: 256 + index for index, byte in enumerate(sorted(set(range(256)) - set(_PRINTABLE)))}
 
 
 @dataclass(frozen=True)
-class Converted:
+class ConvertedTokenizer:
     tokenizer: Tokenizer
     special: dict[str, str]
-    """Such as `eos_token`, as transformers names them."""
+    """The special tokens, by transformers' names, such as `eos_token`."""
     caveat: str = ""
-    """Where its ids are not the run's."""
+    """A warning, if its ids can differ from the run's."""
 
 
-def convert(task: Task) -> Converted:
-    """Raises a UserError that says why, if there is no such tokenizer."""
+def convert_tokenizer(task: Task) -> ConvertedTokenizer:
+    """Return the task's tokenizer, or raise a UserError that says why none can be built."""
     vocabulary = task.vocabulary
     if isinstance(task, TextTask):
-        return _of_text(task.store)
+        return _text_tokenizer(task.store)
     if isinstance(task, AdditionTask):
-        return _of_addition(task.config, vocabulary)
+        return _addition_tokenizer(task.config, vocabulary)
     tokenizer = _word_level(list(vocabulary.pieces))  # modular addition, whose two operands are all that it reads
     tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(r"[\s+=]+"), "removed")
-    return Converted(tokenizer, {})
+    return ConvertedTokenizer(tokenizer, {})
 
 
-def _of_text(store: Store) -> Converted:
+def _text_tokenizer(store: Store) -> ConvertedTokenizer:
     vocabulary, used = store.vocabulary, store.manifest.get("tokenizer")
     if not used:
         raise UserError(f"{store.path} was not made from text, so it has no tokenizer.")
     is_cut = store.manifest.get("unknown_id") is not None
     if used["name"] == LLAMA3:
-        return _cut_llama3(vocabulary) if is_cut else _ending_documents(_llama3(_llama3_words()), vocabulary)
+        return _cut_llama3(vocabulary) if is_cut else _with_separator(_llama3(_llama3_pattern()), vocabulary)
     if is_cut:
         raise UserError(f"A vocabulary cut from {used['name']} cannot be written as a tokenizer.json.")
     original = load_tokenizer(used["name"])
-    if not isinstance(original, HuggingFace) or original.sha256 != used["sha256"]:
+    if not isinstance(original, HuggingFaceTokenizer) or original.sha256 != used["sha256"]:
         raise UserError(f"{used['name']} is no longer the tokenizer that {store.path} was made with.")
     tokenizer = original.backend
     if isinstance(tokenizer.post_processor, processors.PostProcessor):  # training added no [CLS] or <s>
         tokenizer.post_processor = processors.Sequence([])
-    return _ending_documents(tokenizer, vocabulary)
+    return _with_separator(tokenizer, vocabulary)
 
 
-def _of_addition(config: AdditionConfig, vocabulary: Vocabulary) -> Converted:
+def _addition_tokenizer(config: AdditionConfig, vocabulary: Vocabulary) -> ConvertedTokenizer:
     digit, size = f"[{DIGITS[: config.base]}]", config.token_digits
     whole_groups_follow = f"(?=(?:{digit}{{{size}}})*(?!{digit}))" if config.grouping == "right" else ""
     groups = f"{digit}{{1,{size}}}{whole_groups_follow}|."
@@ -76,11 +76,14 @@ def _of_addition(config: AdditionConfig, vocabulary: Vocabulary) -> Converted:
     }
     unusual = ", ".join(words for words, holds in ways.items() if holds)
     caveat = f"The tokenizer only splits text. Write and read numbers as the run does: {unusual}." if unusual else ""
-    return _ending_documents(tokenizer, vocabulary, caveat)
+    return _with_separator(tokenizer, vocabulary, caveat)
 
 
 def _llama3(words: str) -> Tokenizer:
-    """tiktoken joins whichever two neighbours make the token of the lowest id. BPE needs each such pair listed."""
+    """Return Llama-3's tokenizer as BPE, with `words` as the pattern that splits text first.
+
+    tiktoken merges whichever two neighbours make the token of the lowest id. BPE needs each such pair listed.
+    """
     encoding = llama3_encoding()
     specials = sorted(encoding.special_tokens_set, key=encoding.encode_single_token)
     ids = {token: id_ for id_, token in enumerate(_llama3_tokens()[: -len(specials)])}
@@ -91,17 +94,17 @@ def _llama3(words: str) -> Tokenizer:
     return tokenizer
 
 
-def _cut_llama3(vocabulary: Vocabulary) -> Converted:
-    """BPE cannot pass through tokens that have no id, so this one looks up whole words."""
+def _cut_llama3(vocabulary: Vocabulary) -> ConvertedTokenizer:
+    """Return a tokenizer of whole words for a `--vocab` store. BPE cannot merge through tokens that were dropped."""
     whole: Iterator[tuple[str, str]] = zip(llama3_vocabulary().pieces, _llama3_tokens(), strict=True)
     kept = [next(token for piece, token in whole if piece == wanted) for wanted in vocabulary.pieces[:-1]]
-    tokenizer = _byte_level(_word_level([*kept, UNKNOWN]), _llama3_words())
+    tokenizer = _byte_level(_word_level([*kept, UNKNOWN]), _llama3_pattern())
     tokenizer.add_special_tokens([UNKNOWN])
     caveat = (
         f"The vocabulary is cut. A word that Llama-3 spells with several tokens becomes one {UNKNOWN}, where "
         "training saw its parts. All other words, and all numbers, get the run's ids."
     )
-    return _ending_documents(tokenizer, vocabulary, caveat, unk_token=UNKNOWN)
+    return _with_separator(tokenizer, vocabulary, caveat, unk_token=UNKNOWN)
 
 
 def _llama3_tokens() -> list[str]:
@@ -111,14 +114,14 @@ def _llama3_tokens() -> list[str]:
     ]
 
 
-def _llama3_words() -> str:
+def _llama3_pattern() -> str:
     from llama_models.llama3.tokenizer import Tokenizer
 
     return str(Tokenizer.pat_str)
 
 
 def _word_level(tokens: list[str]) -> Tokenizer:
-    """Without the unknown token among them, it fails on any other word."""
+    """Return a look-up of whole words. It fails on any other word, unless `tokens` has the unknown token."""
     return Tokenizer(models.WordLevel({token: id_ for id_, token in enumerate(tokens)}, unk_token=UNKNOWN))
 
 
@@ -129,9 +132,11 @@ def _byte_level(tokenizer: Tokenizer, words: str) -> Tokenizer:
     return tokenizer
 
 
-def _ending_documents(tokenizer: Tokenizer, vocabulary: Vocabulary, caveat: str = "", **special: str) -> Converted:
+def _with_separator(
+    tokenizer: Tokenizer, vocabulary: Vocabulary, caveat: str = "", **special: str
+) -> ConvertedTokenizer:
     separator = tokenizer.id_to_token(vocabulary.separator_id) or vocabulary.pieces[vocabulary.separator_id]
     tokenizer.add_special_tokens([separator])
-    return Converted(
+    return ConvertedTokenizer(
         tokenizer, {**dict.fromkeys(("bos_token", "eos_token", "pad_token"), separator), **special}, caveat
     )

@@ -1,4 +1,4 @@
-"""`numscope export`: write a checkpoint's model where nothing is yet."""
+"""Writing a checkpoint's model to new files: the work of `numscope export`."""
 
 import json
 import logging
@@ -17,9 +17,9 @@ from ..experiment.config import base_of
 from ..experiment.config_files import load_config
 from ..sources.checkpoints import open_checkpoint, task_of
 from ..sources.locations import locate
-from ..sources.tables import BASE, NUMBER_IDS
+from ..sources.weights import BASE, NUMBER_IDS
 from .llama import check_is_llama, llama_config, llama_weights
-from .tokenizer import convert
+from .tokenizer import convert_tokenizer
 
 SUFFIX = ".safetensors"
 
@@ -29,7 +29,7 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Exported:
+class ExportResult:
     format: str
     checkpoint: str
     step: int
@@ -39,8 +39,8 @@ class Exported:
 
 def export(
     source: str, out: Path, format: str | None = None, step: int | None = None, store: Path | None = None
-) -> Exported:
-    """Without `format`, an `out` that ends in .safetensors is plain weights, and any other a transformers folder."""
+) -> ExportResult:
+    """Export a run or checkpoint. By default the format is safetensors if `out` ends so, and else transformers."""
     is_a_file = out.suffix.lower() == SUFFIX
     format = format or ("safetensors" if is_a_file else "transformers")
     if format == "transformers" and is_a_file:
@@ -57,23 +57,23 @@ def export(
     checkpoint = open_checkpoint(Path(source).expanduser(), step)
     caveats: list[str] = []
     if format == "safetensors":
-        writers = _plain(checkpoint, out.name if is_a_file else f"model{SUFFIX}")
+        writers = _safetensors_writers(checkpoint, out.name if is_a_file else f"model{SUFFIX}")
     else:
-        writers, caveats = _for_transformers(checkpoint, store)
+        writers, caveats = _transformers_writers(checkpoint, store)
     files = _write(out.parent if is_a_file else out, writers)
     for caveat in caveats:
         logger.warning("%s", caveat)
-    return Exported(format, str(checkpoint.path), checkpoint.step, list(map(str, files)), caveats)
+    return ExportResult(format, str(checkpoint.path), checkpoint.step, list(map(str, files)), caveats)
 
 
-def _plain(checkpoint: Checkpoint, name: str) -> Writers:
-    """The model's state_dict, with what is needed to build the model and to find its numbers."""
-    notes = _notes(checkpoint) | {"numscope_config": checkpoint.config}
+def _safetensors_writers(checkpoint: Checkpoint, name: str) -> Writers:
+    """Return a writer of the model's state_dict, with its config and number ids as metadata."""
+    notes = _metadata(checkpoint) | {"numscope_config": checkpoint.config}
     metadata = {key: json.dumps(value) for key, value in notes.items()}
     return {name: partial(_write_weights, checkpoint.arrays("model/"), metadata)}
 
 
-def _for_transformers(checkpoint: Checkpoint, store: Path | None) -> tuple[Writers, list[str]]:
+def _transformers_writers(checkpoint: Checkpoint, store: Path | None) -> tuple[Writers, list[str]]:
     config = load_config([], checkpoint.config)
     check_is_llama(config)
     weights = checkpoint.arrays("model/")
@@ -84,7 +84,7 @@ def _for_transformers(checkpoint: Checkpoint, store: Path | None) -> tuple[Write
     task = separator_id = None
     try:
         task = task_of(config, checkpoint, tokens, store)
-        converted = convert(task)
+        converted = convert_tokenizer(task)
     except NumscopeError as error:
         if store is not None and task is None:
             raise
@@ -98,17 +98,17 @@ def _for_transformers(checkpoint: Checkpoint, store: Path | None) -> tuple[Write
         caveats = [converted.caveat] if converted.caveat else []
     if task is not None and config.data.task != "modular":
         separator_id = task.vocabulary.separator_id
-    writers["config.json"] = partial(_write_json, llama_config(config, tokens, separator_id) | _notes(checkpoint))
+    writers["config.json"] = partial(_write_json, llama_config(config, tokens, separator_id) | _metadata(checkpoint))
     return writers, caveats
 
 
-def _notes(checkpoint: Checkpoint) -> dict[str, Any]:
-    """From a tokenizer alone, the 10 of base 12 would be probed as ten."""
+def _metadata(checkpoint: Checkpoint) -> dict[str, Any]:
+    """Return the step, base and number ids. From a tokenizer alone, the 10 of base 12 would be probed as ten."""
     return {"numscope_step": checkpoint.step, BASE: base_of(checkpoint.config), NUMBER_IDS: checkpoint.number_ids}
 
 
 def _write(folder: Path, writers: Writers) -> list[Path]:
-    """All the files or none, so that the command can be repeated."""
+    """Write all the files or none, so that a failed command can be repeated."""
     folder.mkdir(parents=True, exist_ok=True)
     written = []
     try:

@@ -25,13 +25,13 @@ _HEADER = re.compile(rb"([0-9]+) ([0-9]+)[ \r]*\n")
 
 
 def is_word2vec(head: bytes) -> bool:
-    """Its text has the same header. But bytes of floats soon hold one that no text does."""
+    """Return True for word2vec's binary. Its text has the same header, but floats soon hold a control byte."""
     header = _HEADER.match(head)
     return header is not None and re.search(rb"[\0-\x08\x0e-\x1a]", head) is not None and not _is_text(head, header)
 
 
 def _is_text(head: bytes, header: re.Match[bytes]) -> bool:
-    """A scraped token may hold any byte, so the first line's values decide."""
+    """Return True if the first line's values are text. Its token cannot tell, since it may hold any byte."""
     values = rb"([ \t]+[-+.0-9eE]+){%d}" % min(int(header[2]), 8)
     return re.match(rb"[^ \t\n]*" + values + rb"\s", head[header.end() :]) is not None
 
@@ -39,7 +39,7 @@ def _is_text(head: bytes, header: re.Match[bytes]) -> bool:
 def word2vec(
     content: io.BufferedReader, wanted: Collection[str], tick: Callable[[], None], path: Path
 ) -> Iterator[tuple[str, NDArray[Any]]]:
-    """After the header, each token, a space and its floats. Some writers add a newline."""
+    """Yield the wanted vectors. After the header come each token, a space, its floats, and perhaps a newline."""
     count, width = map(int, content.readline().split())
     _check_width(width, path)
     for _ in range(count):
@@ -54,7 +54,7 @@ def word2vec(
 def fasttext(
     content: io.BufferedReader, wanted: Collection[str], tick: Callable[[], None], path: Path
 ) -> Iterator[tuple[str, NDArray[Any]]]:
-    """A word's vector is the mean of its own row and its character n-grams' rows, as in the model's .vec file.
+    """Yield the wanted vectors: each the mean of the word's row and its n-grams' rows, as in the .vec file.
 
     A number outside the vocabulary is not made up from n-grams: that would measure its spelling alone.
     """
@@ -98,7 +98,7 @@ def _check_width(width: int, path: Path) -> None:
 
 
 def _until(content: io.BufferedReader, end: bytes) -> str:
-    """The text before `end`, which is read too."""
+    """Read through `end`, and return the text before it."""
     token = b""
     while not token.endswith(end):
         ahead = content.read(1)

@@ -1,4 +1,4 @@
-"""A run's checkpoints, for those who only read them."""
+"""Opening a run's checkpoint for its embeddings, or for the task that it was trained on."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def open_checkpoint(path: Path, step: int | None = None) -> Checkpoint:
-    """The one at `path`; of a run's folder, that of `step`, or the latest."""
+    """Open the checkpoint at `path`. If that is a run's folder, open the one of `step`, or the latest."""
     checkpoint = Checkpoint.open(_file_of(RunFolder(path), step) if path.is_dir() else path)
     if step not in (None, checkpoint.step):
         raise UserError(f"{path} is of step {checkpoint.step}. Leave out --step, or give the run's folder.")
@@ -36,7 +36,7 @@ def read_checkpoint(checkpoint: Checkpoint, options: SourceOptions) -> Embedding
 
 
 def task_of(config: "Config", checkpoint: Checkpoint, tokens: int, store: Path | None = None) -> "Task":
-    """What the model, which has so many tokens, was trained on. `store` says where its text has moved."""
+    """Open the task that a model with `tokens` tokens was trained on. `store` says where its text has moved."""
     from ..data.tasks import open_task
 
     data = config.data

@@ -1,4 +1,4 @@
-"""What every reader returns."""
+"""Number embeddings, as every reader of a source returns them."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,4 +14,4 @@ class Embeddings:
     facts: dict[str, str] = field(default_factory=dict)
     """Which tokens and which tensor were read."""
     base: int = 10
-    """That of the numbers' digits."""
+    """The base in which the numbers are written."""

@@ -19,22 +19,22 @@ TOKENIZER_FILES = (
 )
 
 
-class Files(Protocol):
+class ModelFiles(Protocol):
     @property
     def names(self) -> Collection[str]: ...
 
     def fetch(self, name: str) -> Path:
-        """The whole file, on the disk."""
+        """Return the path of the whole file, downloading it if need be."""
 
     def read(self, name: str, spans: Sequence[Span]) -> bytes:
-        """The spans end to end, which lie in rising order. It is shorter than asked if the file is."""
+        """Return the bytes of these spans, which rise, end to end. The result is short if the file is."""
 
     def describe(self, name: str) -> str:
-        """The file's name in a message."""
+        """Return the file's name for a message."""
 
 
 @dataclass(frozen=True)
-class Folder:
+class ModelFolder:
     path: Path
 
     @property
@@ -54,7 +54,7 @@ class Folder:
 
 
 def read_spans(path: Path, spans: Sequence[Span]) -> bytes:
-    """A memory map would do, but its read-ahead counts against a job's memory."""
+    """Read these spans end to end. A memory map would do, but its read-ahead counts against a job's memory."""
     parts = []
     with path.open("rb") as file:
         for offset, length in spans:
@@ -63,7 +63,7 @@ def read_spans(path: Path, spans: Sequence[Span]) -> bytes:
     return b"".join(parts)
 
 
-def read_json(files: Files, name: str) -> dict[str, Any]:
+def read_json(files: ModelFiles, name: str) -> dict[str, Any]:
     try:
         document = json.loads(files.fetch(name).read_bytes())
     except UserError:
@@ -75,8 +75,8 @@ def read_json(files: Files, name: str) -> dict[str, Any]:
     return document
 
 
-def weight_files(files: Files) -> list[str]:
-    """The one index or file that transformers would load; failing that, shards without an index, or a lone file."""
+def weight_files(files: ModelFiles) -> list[str]:
+    """Return the index or file that transformers would load; failing that, unindexed shards or a lone file."""
     usual = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
     if found := [name for name in usual if name in files.names]:
         return found[:1]
@@ -85,8 +85,8 @@ def weight_files(files: Files) -> list[str]:
     return others if len(others) == 1 else [name for name in others if name.startswith("model-")]
 
 
-def shards_of(files: Files, index: str) -> dict[str, str]:
-    """Each tensor's file."""
+def shards_of(files: ModelFiles, index: str) -> dict[str, str]:
+    """Return each tensor's file, from a model's index."""
     shards = read_json(files, index).get("weight_map")
     if not isinstance(shards, dict) or not all(isinstance(f, str) and Path(f).name == f for f in shards.values()):
         raise UserError(f"{files.describe(index)} does not list tensors in files beside it. Download it again.")

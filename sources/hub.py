@@ -1,4 +1,4 @@
-"""A model on the Hugging Face hub, of which only the bytes that are needed are fetched, and only once."""
+"""Reading a model on the Hugging Face hub. Only the bytes that are needed are fetched, and they are cached."""
 
 import hashlib
 import json
@@ -23,7 +23,7 @@ from huggingface_hub import (
 from huggingface_hub.utils import build_hf_headers, get_session, hf_raise_for_status
 
 from .. import atomic
-from ..data.hub import cause_of, is_of_the_hub, refusal, with_retries
+from ..data.hub import describe_error, is_request_error, permanent_error, with_retries
 from ..errors import UserError
 from ..terminal import progress
 from .files import TOKENIZER_FILES, Span, read_spans, shards_of, weight_files
@@ -31,15 +31,15 @@ from .locations import Location
 
 TIMEOUT = 10
 THREADS = 8
-# Fetching this many bytes in vain is cheaper than another request, and no request holds more than the second.
-GAP, LONGEST_REQUEST = 1 << 17, 1 << 23
+GAP = 1 << 17  # fetching this many unwanted bytes is cheaper than another request
+LONGEST_REQUEST = 1 << 23
 
 _CHECK = "Check the name; if the model is private, run `hf auth login`."
 
 logger = logging.getLogger(__name__)
 
 
-class Unreachable(UserError):
+class HubUnreachable(UserError):
     """The hub gave no answer about a model, and the cache does not have it."""
 
 
@@ -56,32 +56,32 @@ def hub_failures(name: str) -> Iterator[None]:
             chain.append(cause)
         if any(type(link) is errors.RepositoryNotFoundError for link in chain):
             raise UserError(f"{name} is no path here, and the hub has no such model. {_CHECK}") from None
-        if refused := next(filter(None, (refusal(name, link) for link in chain)), None):
+        if refused := next(filter(None, (permanent_error(name, link) for link in chain)), None):
             raise refused from None
-        if not (causes := [cause_of(link) for link in chain if is_of_the_hub(link)]):
+        if not (causes := [describe_error(link) for link in chain if is_request_error(link)]):
             raise
         if causes[-1] in ("HTTP 401", "HTTP 403", "HTTP 404"):  # as a mirror answers
-            raise Unreachable(f"{name} is no path here, and the hub refuses it ({causes[-1]}). {_CHECK}") from None
+            raise HubUnreachable(f"{name} is no path here, and the hub refuses it ({causes[-1]}). {_CHECK}") from None
         why = "HF_HUB_OFFLINE is set" if constants.HF_HUB_OFFLINE else causes[-1]
-        raise Unreachable(
+        raise HubUnreachable(
             f"{name} is no path here, is not in the cache, and the hub cannot be reached ({why}). Check the name "
             "and the network, or give the model's folder."
         ) from None
 
 
-def model_folder(place: Location) -> Path:
-    """A folder with the whole model, from which transformers loads without the network. It has no code."""
-    if place.kind != "hub":
-        return place.path
-    model = HubModel.open(place)
+def model_folder(location: Location) -> Path:
+    """Return a folder from which transformers can load the model offline. No code is downloaded into it."""
+    if location.kind != "hub":
+        return location.path
+    model = HubModel.open(location)
     weights = weight_files(model)
     if not weights or "config.json" not in model.names:
-        raise UserError(f"{place} has no config.json with safetensors or PyTorch weights, so it cannot be loaded.")
+        raise UserError(f"{location} has no config.json with safetensors or PyTorch weights, so it cannot be loaded.")
     shards = shards_of(model, weights[0]).values() if weights[0].endswith(".json") else ()
     for name in sorted({*weights, *shards}):
         model.fetch(name)
     for name in {*TOKENIZER_FILES, "generation_config.json"}.intersection(model.names):
-        with suppress(Unreachable):  # no model needs them all
+        with suppress(HubUnreachable):  # no model needs them all
             model.fetch(name)
     return model.fetch("config.json").parent
 
@@ -92,32 +92,32 @@ class HubModel:
     commit: str
     names: Collection[str]
     offline: str = ""
-    """Why only the cache is used."""
+    """Why the hub cannot be reached; empty if it can."""
 
     @classmethod
-    def open(cls, place: Location) -> Self:
-        """One short request. If it fails, the model is taken as it was last seen."""
-        listing = _cache(place.name) / f"{quote(place.revision or 'main', safe='')}.json"
+    def open(cls, location: Location) -> Self:
+        """List the model's files, with one short request. If that fails, use the listing in the cache."""
+        listing = _cache_folder(location.name) / f"{quote(location.revision or 'main', safe='')}.json"
         try:
-            with hub_failures(str(place)):
-                info = HfApi().model_info(place.name, revision=place.revision, timeout=TIMEOUT)
-        except Unreachable as error:
-            if not (model := cls._last_seen(place, listing)):
+            with hub_failures(str(location)):
+                info = HfApi().model_info(location.name, revision=location.revision, timeout=TIMEOUT)
+        except HubUnreachable as error:
+            if not (model := cls._from_cache(location, listing)):
                 raise
-            logger.info("The hub is out of reach. Using %s from the cache, at commit %s.", place, model.commit[:7])
+            logger.info("The hub is out of reach. Using %s from the cache, at commit %s.", location, model.commit[:7])
             return replace(model, offline=str(error))
         commit, names = str(info.sha), [file.rfilename for file in info.siblings or ()]
-        _keep(listing, json.dumps([commit, names]).encode())
-        return cls(place.name, commit, names)
+        _save_to_cache(listing, json.dumps([commit, names]).encode())
+        return cls(location.name, commit, names)
 
     @classmethod
-    def _last_seen(cls, place: Location, listing: Path) -> Self | None:
+    def _from_cache(cls, location: Location, listing: Path) -> Self | None:
         with suppress(OSError, ValueError):
-            return cls(place.name, *json.loads(listing.read_bytes()))
+            return cls(location.name, *json.loads(listing.read_bytes()))
         for name in ("config.json", *TOKENIZER_FILES):  # transformers may have left it there
-            if isinstance(file := try_to_load_from_cache(place.name, name, revision=place.revision), str):
+            if isinstance(file := try_to_load_from_cache(location.name, name, revision=location.revision), str):
                 snapshot = Path(file).parent
-                return cls(place.name, snapshot.name, [entry.name for entry in snapshot.iterdir()])
+                return cls(location.name, snapshot.name, [entry.name for entry in snapshot.iterdir()])
         return None
 
     def describe(self, name: str) -> str:
@@ -126,7 +126,7 @@ class HubModel:
     def fetch(self, name: str) -> Path:
         if cached := self._cached(name):
             return cached
-        self._need_the_hub(name)
+        self._require_network(name)
         if name.endswith((".safetensors", ".bin")):
             logger.info("Downloading %s.", self.describe(name))
         return Path(with_retries(self.describe(name), lambda: hf_hub_download(self.repo, name, revision=self.commit)))
@@ -134,28 +134,28 @@ class HubModel:
     def read(self, name: str, spans: Sequence[Span]) -> bytes:
         if cached := self._cached(name):
             return read_spans(cached, spans)
-        kept = _cache(self.repo) / hashlib.sha256(repr((self.commit, name, list(spans))).encode()).hexdigest()
+        saved = _cache_folder(self.repo) / hashlib.sha256(repr((self.commit, name, list(spans))).encode()).hexdigest()
         length = sum(length for _, length in spans)
-        if kept.is_file() and kept.stat().st_size == length:
-            return kept.read_bytes()
-        self._need_the_hub(name)
+        if saved.is_file() and saved.stat().st_size == length:
+            return saved.read_bytes()
+        self._require_network(name)
         content = self._read_ranges(name, spans)
         if content is None:
             return read_spans(self.fetch(name), spans)
-        _keep(kept, content)
+        _save_to_cache(saved, content)
         return content
 
     def _read_ranges(self, name: str, spans: Sequence[Span]) -> bytes | None:
-        """None if the server does not serve parts of a file."""
+        """Fetch spans with HTTP range requests. Return None if the server does not support those."""
         what, url = self.describe(name), hf_hub_url(self.repo, name, revision=self.commit)
-        location = with_retries(what, lambda: get_hf_file_metadata(url, timeout=TIMEOUT)).location
+        file_url = with_retries(what, lambda: get_hf_file_metadata(url, timeout=TIMEOUT)).location
         # Large files lie on another host, behind a signed address. The user's token is not for that host.
-        headers = build_hf_headers(token=None if urlsplit(location).netloc == urlsplit(url).netloc else False)
+        headers = build_hf_headers(token=None if urlsplit(file_url).netloc == urlsplit(url).netloc else False)
 
-        def ask(group: list[Span]) -> bytes | None:
+        def fetch_group(group: list[Span]) -> bytes | None:
             start, end = group[0][0], sum(group[-1])
             wanted = {**headers, "Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "identity"}
-            with get_session().stream("GET", location, headers=wanted, follow_redirects=True, timeout=60) as response:
+            with get_session().stream("GET", file_url, headers=wanted, follow_redirects=True, timeout=60) as response:
                 if response.status_code >= 500 or response.status_code == 429:
                     hf_raise_for_status(response)
                 if not response.headers.get("Content-Range", "").startswith(f"bytes {start}-"):
@@ -167,7 +167,7 @@ class HubModel:
         pool = ThreadPoolExecutor(THREADS)
         try:
             with progress(f"Fetching rows of {what}", len(groups)) as advance:
-                for part in pool.map(lambda group: with_retries(what, lambda: ask(group)), groups):
+                for part in pool.map(lambda group: with_retries(what, lambda: fetch_group(group)), groups):
                     if part is None:
                         return None
                     parts.append(part)
@@ -180,16 +180,16 @@ class HubModel:
         found = try_to_load_from_cache(self.repo, name, revision=self.commit)
         return Path(found) if isinstance(found, str) else None
 
-    def _need_the_hub(self, name: str) -> None:
+    def _require_network(self, name: str) -> None:
         if self.offline:
-            raise Unreachable(
+            raise HubUnreachable(
                 f"The cache lacks what is needed of {self.describe(name)}, and the hub cannot be reached. "
                 "Repeat the command once with a network."
             )
 
 
 def _grouped(spans: Sequence[Span]) -> list[list[Span]]:
-    """Spans that lie close together share a request."""
+    """Group spans that lie close together, so that they share a request."""
     groups: list[list[Span]] = []
     for span in spans:
         if groups and span[0] - sum(groups[-1][-1]) <= GAP and sum(span) - groups[-1][0][0] <= LONGEST_REQUEST:
@@ -199,12 +199,12 @@ def _grouped(spans: Sequence[Span]) -> list[list[Span]]:
     return groups
 
 
-def _cache(repo: str) -> Path:
+def _cache_folder(repo: str) -> Path:
     return Path(constants.HF_ASSETS_CACHE, "numscope", repo.replace("/", "--"))
 
 
-def _keep(file: Path, content: bytes) -> None:
-    """A cache that cannot be written costs only time."""
+def _save_to_cache(file: Path, content: bytes) -> None:
+    """Save to the cache. Write errors are ignored."""
     with suppress(OSError):
         file.parent.mkdir(parents=True, exist_ok=True)
         with atomic.replacing(file) as partial:

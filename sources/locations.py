@@ -1,4 +1,4 @@
-"""What a name on the command line stands for. Nothing is read, and the network is not asked."""
+"""Deciding whether a name means a run, a model, a file, the hub or an example, without using the network."""
 
 import difflib
 import re
@@ -14,16 +14,16 @@ MODEL_FILES = ("config.json", "model*.safetensors*", "pytorch_model*.bin*")
 _HUB_PREFIX = re.compile(r"hf://(models/)?|https://(huggingface\.co|hf\.co)/")
 _HUB_NAME = re.compile(r"(?P<repo>(\w[\w.-]*/)?\w[\w.-]*)(@(?P<revision>.+))?", re.ASCII)
 _FILE_ENDING = re.compile(r"\.(np[yz]|safetensors|txt|vec|bin|ftz|gz|bz2|xz|zip|pth?|json|[ct]sv|ya?ml)$", re.I)
-_ALIKE = 0.75
+_SIMILARITY = 0.75
 
 
 @dataclass(frozen=True)
 class Location:
-    """A `model` is a Hugging Face model's folder. A `file` may be a checkpoint, an array or word vectors."""
+    """Where a source is. A `model` is a Hugging Face folder. A `file` is a checkpoint, an array or word vectors."""
 
     kind: Literal["run", "model", "file", "hub", "example"]
     name: str
-    """As it was given; of the hub, OWNER/MODEL."""
+    """The name as it was given, or OWNER/MODEL for the hub."""
     revision: str | None = None
     prefix: str = ""
     """`hf://`, if that was needed to tell the name from a path."""
@@ -41,7 +41,7 @@ class Location:
 
 
 def locate(name: str, revision: str | None = None) -> Location:
-    """What is on the disk comes first. `revision` is for a model on the hub whose name has none."""
+    """Resolve a name, preferring a path that exists. `revision` is for a model on the hub whose name has none."""
     if prefix := _HUB_PREFIX.match(name):
         if not (parts := _HUB_NAME.fullmatch(name[prefix.end() :].rstrip("/"))):
             raise UserError(f"{name} is no model's address. Write hf://OWNER/MODEL[@REVISION].")
@@ -54,7 +54,7 @@ def locate(name: str, revision: str | None = None) -> Location:
     if name.startswith(EXAMPLE):
         return Location("example", name)
     parts = None if _FILE_ENDING.search(name) else _HUB_NAME.fullmatch(name)
-    if parts and not _is_a_slip(Path(parts["repo"])):
+    if parts and not _is_mistyped_path(Path(parts["repo"])):
         return Location("hub", parts["repo"], parts["revision"] or revision)
     hub = f" For a model on the hub, write hf://{name}." if parts else ""
     raise UserError(f"There is no run, checkpoint or array at {path}.{_suggestion(path)}{hub}")
@@ -72,15 +72,15 @@ def _folder_kind(folder: Path) -> Literal["run", "model"]:
     )
 
 
-def _is_a_slip(path: Path) -> bool:
-    """Whether a name that the hub could have is more likely a mistyped path: it begins like one that exists."""
+def _is_mistyped_path(path: Path) -> bool:
+    """Return True if a name that the hub could have begins like a path that exists, and so is probably a typo."""
     first, *rest = path.parts
     here = [entry.name for entry in Path().glob("*") if entry.is_dir() or not rest]
-    alike = difflib.get_close_matches(first, here, cutoff=_ALIKE)
+    alike = difflib.get_close_matches(first, here, cutoff=_SIMILARITY)
     return first in here or any(Path(other, *rest).exists() for other in alike)
 
 
 def _suggestion(path: Path) -> str:
-    """For the first part of the path that does not exist."""
+    """Suggest a close name for the first part of the path that does not exist."""
     missing = next(part for part in (path, *path.parents) if part.parent.exists())
     return did_you_mean(missing.name, [entry.name for entry in missing.parent.glob("*")])

@@ -1,4 +1,4 @@
-"""Which of a model's tensors is its input embedding, and which its head. In doubt, the user is asked."""
+"""Finding a model's input embedding or head among its tensors. In doubt, the error asks for `--tensor`."""
 
 import logging
 import re
@@ -8,7 +8,7 @@ import numpy as np
 
 from ..errors import UserError, did_you_mean
 from .options import SourceOptions
-from .tensors import Tensor, Weights
+from .tensors import LazyTensor, Weights
 
 # A module's name, after its last dot, as the families of transformers and the well-known training codes have it.
 INPUT = (
@@ -28,8 +28,8 @@ logger = logging.getLogger(__name__)
 
 def find_table(
     weights: Weights, ids: Sequence[int], tokens: int, tied: bool | None, options: SourceOptions, name: str
-) -> tuple[Tensor, str]:
-    """The table that `options` ask for, and what it is in words.
+) -> tuple[LazyTensor, str]:
+    """Return the table that `options` ask for, and a description of it.
 
     `ids` are the rows wanted, of a vocabulary of `tokens`. `tied` is what the model's config says, if it does.
     """
@@ -39,11 +39,11 @@ def find_table(
         # Of two tied tables a file holds one, and some writers keep the head.
         only_the_head = tied and not any(map(_is_called(INPUT), weights.names))
         if only_the_head and (heads := _tables(weights, _is_called(OUTPUT), tokens)):
-            return _the_one(heads, ids, name), "input, tied to the output"
+            return _single_table(heads, ids, name), "input, tied to the output"
         return _input_table(weights, ids, tokens, name), "input"
     _refuse_packed(weights, OUTPUT, name)
     if heads := _tables(weights, _is_called(OUTPUT), tokens):
-        return _the_one(heads, ids, name), "output"
+        return _single_table(heads, ids, name), "output"
     table = _input_table(weights, ids, tokens, name)
     if tied is None:  # the default of transformers is to tie, but an unknown name may hide a head
         others = _tables(weights, lambda other: not _OTHER.search(other) and not _is_called(INPUT)(other), tokens)
@@ -55,23 +55,23 @@ def find_table(
     return table, "output, tied to the input"
 
 
-def named_table(weights: Weights, wanted: str, name: str) -> Tensor:
+def named_table(weights: Weights, wanted: str, name: str) -> LazyTensor:
     found = next((each for each in (wanted, f"{wanted}.weight") if each in weights.names), None)
     if found is None:
-        hint = did_you_mean(wanted, weights.names) or f" It has {some(weights.names)}."
+        hint = did_you_mean(wanted, weights.names) or f" It has {first_few(weights.names)}."
         raise UserError(f"{name} has no tensor {wanted}.{hint}")
     return weights[found]
 
 
-def is_named_as_a_vocabulary(tensor: str) -> bool:
-    """Plain `embeddings` may be anything, but `wte.weight` or `lm_head.weight` has a row for each token."""
+def is_token_table(tensor: str) -> bool:
+    """Return True for names like `wte.weight`, which mean a row for each token. `embeddings` may be anything."""
     return tensor.endswith(".weight") and _is_called(f"{INPUT}|{OUTPUT}")(tensor)
 
 
-def _input_table(weights: Weights, ids: Sequence[int], tokens: int, name: str) -> Tensor:
+def _input_table(weights: Weights, ids: Sequence[int], tokens: int, name: str) -> LazyTensor:
     _refuse_packed(weights, INPUT, name)
     if usual := _tables(weights, _is_called(INPUT), tokens):
-        return _the_one(usual, ids, name)
+        return _single_table(usual, ids, name)
     if misfits := _tables(weights, _is_called(INPUT), tokens=0):
         return misfits[0]  # whose misfit the caller explains
     others = _tables(weights, lambda other: not _OTHER.search(other) and not _is_called(OUTPUT)(other), tokens)
@@ -80,7 +80,7 @@ def _input_table(weights: Weights, ids: Sequence[int], tokens: int, name: str) -
     if len(others) == 1 and others[0].shape[0] < 1.1 * tokens + 128:
         logger.warning("%s has no embedding by a usual name. Only %s has a row for each token.", name, others[0].name)
         return others[0]
-    choices = _listed(others) if others else some(weights.names)
+    choices = _listed(others) if others else first_few(weights.names)
     raise UserError(f"{name} has no input embedding by a usual name. Choose with --tensor: {choices}.")
 
 
@@ -89,14 +89,14 @@ def _is_called(modules: str) -> Callable[[str], bool]:
     return lambda name: bool(pattern.fullmatch(name)) and not _OTHER.search(name)
 
 
-def _tables(weights: Weights, by_name: Callable[[str], bool], tokens: int) -> list[Tensor]:
-    """The matrices with such a name that have a row, or a column, for each token."""
+def _tables(weights: Weights, by_name: Callable[[str], bool], tokens: int) -> list[LazyTensor]:
+    """Return the matrices with such a name that have a row, or a column, for each token."""
     named = (weights[name] for name in weights.names if by_name(name))
     return [tensor for tensor in named if len(tensor.shape) == 2 and max(tensor.shape) >= tokens]
 
 
-def _the_one(tables: list[Tensor], ids: Sequence[int], name: str) -> Tensor:
-    """An encoder and a decoder often hold copies of one table."""
+def _single_table(tables: list[LazyTensor], ids: Sequence[int], name: str) -> LazyTensor:
+    """Return one of several tables if they are equal in these rows, as in an encoder and its decoder, or raise."""
     first, *others = sorted(tables, key=lambda table: len(table.name))
     comparable = "float" in first.dtype and first.shape[0] > max(ids)
     for other in others:
@@ -113,9 +113,9 @@ def _refuse_packed(weights: Weights, modules: str, name: str) -> None:
             raise UserError(f"{name} has this table quantised, as {tensor} shows. Use the unquantised model.")
 
 
-def _listed(tables: Sequence[Tensor]) -> str:
-    return some([f"{table.name} {list(table.shape)}" for table in tables])
+def _listed(tables: Sequence[LazyTensor]) -> str:
+    return first_few([f"{table.name} {list(table.shape)}" for table in tables])
 
 
-def some(names: Sequence[str]) -> str:
+def first_few(names: Sequence[str]) -> str:
     return ", ".join([*names[:6], *["..."] * (len(names) > 6)]) or "none"

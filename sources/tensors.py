@@ -1,4 +1,4 @@
-"""Some rows of a tensor in a safetensors, PyTorch or .npy file, without the rest of it.
+"""Reading some rows of a tensor in a safetensors, PyTorch or .npy file, without loading the rest.
 
 The safetensors library does not serve here: without torch it has no bfloat16, and it reads only files on a disk.
 """
@@ -15,26 +15,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import UserError, in_a_line
-from .files import Files, Folder, read_spans
+from .files import ModelFiles, ModelFolder, read_spans
 
 NPY_MAGIC = b"\x93NUMPY"
 ARRAY = "the array"
-LONGEST_HEADER = 100_000_000  # as the library
+LONGEST_HEADER = 100_000_000  # the safetensors library's own limit
 FLOATS = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2"}
 TYPE_NAMES = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16"}
 
 
 @dataclass(frozen=True)
-class Tensor:
+class LazyTensor:
     name: str
     shape: tuple[int, ...]
     dtype: str
     read: Callable[[Sequence[int]], NDArray[Any]]
-    """The rows of these ids, which rise."""
+    """Returns the rows of these ids, which must be in rising order."""
 
     def rows(self, ids: Sequence[int]) -> NDArray[Any]:
-        rising, places = np.unique(np.array(ids, dtype=np.int64), return_inverse=True)
-        return self.read(rising.tolist())[places]
+        rising, order = np.unique(np.array(ids, dtype=np.int64), return_inverse=True)
+        return self.read(rising.tolist())[order]
 
     def whole(self) -> NDArray[Any]:
         return self.rows(range(self.shape[0]))
@@ -46,8 +46,8 @@ class Tensor:
 class Weights:
     """A model's tensors by name. A shard is opened when one of its tensors is asked for, and not before."""
 
-    def __init__(self, files: Files, shards: Mapping[str, str] | Sequence[str]) -> None:
-        """`shards` is each tensor's file, or without an index, the files."""
+    def __init__(self, files: ModelFiles, shards: Mapping[str, str] | Sequence[str]) -> None:
+        """`shards` maps each tensor to its file. For a model without an index, it lists the files."""
         self._files = files
         self._tensors_in = cache(partial(_tensors_in, files))
         if not isinstance(shards, Mapping):
@@ -55,7 +55,7 @@ class Weights:
         self._shards = shards
         self.names = list(shards)
 
-    def __getitem__(self, name: str) -> Tensor:
+    def __getitem__(self, name: str) -> LazyTensor:
         shard = self._shards[name]
         if name not in self._tensors_in(shard):
             raise UserError(f"{self._files.describe(shard)} lacks {name}, which the index lists. Download both again.")
@@ -63,11 +63,11 @@ class Weights:
 
 
 def safetensors_metadata(path: Path) -> dict[str, str]:
-    return _header(Folder(path.parent), path.name)[0].get("__metadata__") or {}
+    return _header(ModelFolder(path.parent), path.name)[0].get("__metadata__") or {}
 
 
-def _header(files: Files, name: str) -> tuple[dict[str, Any], int]:
-    """The header, and where the data begin."""
+def _header(files: ModelFiles, name: str) -> tuple[dict[str, Any], int]:
+    """Return the safetensors header, and the offset at which the data begin."""
     opening = files.read(name, [(0, 8)])
     if not opening:
         raise UserError(f"{files.describe(name)} is empty. Download or save it again.")
@@ -83,11 +83,11 @@ def _header(files: Files, name: str) -> tuple[dict[str, Any], int]:
     return header, 8 + length
 
 
-def _tensors_in(files: Files, shard: str) -> dict[str, Tensor]:
+def _tensors_in(files: ModelFiles, shard: str) -> dict[str, LazyTensor]:
     return _pytorch_tensors(files.fetch(shard)) if shard.endswith(".bin") else _safetensors(files, shard)
 
 
-def _safetensors(files: Files, shard: str) -> dict[str, Tensor]:
+def _safetensors(files: ModelFiles, shard: str) -> dict[str, LazyTensor]:
     header, data = _header(files, shard)
 
     def read(shape: tuple[int, ...], code: str, start: int, end: int, ids: Sequence[int]) -> NDArray[Any]:
@@ -100,11 +100,11 @@ def _safetensors(files: Files, shard: str) -> dict[str, Tensor]:
         # A bfloat16 is the upper half of a float32.
         return (rows.astype(np.uint32) << 16).view(np.float32) if code == "BF16" else rows
 
-    def tensor(name: str, entry: dict[str, Any]) -> Tensor:
+    def tensor(name: str, entry: dict[str, Any]) -> LazyTensor:
         shape, code, (start, end) = tuple(entry["shape"]), entry["dtype"], entry["data_offsets"]
         if not all(isinstance(size, int) and size >= 0 for size in (*shape, start, end)):
             raise ValueError
-        return Tensor(name, shape, TYPE_NAMES.get(code, str(code)), partial(read, shape, code, start, end))
+        return LazyTensor(name, shape, TYPE_NAMES.get(code, str(code)), partial(read, shape, code, start, end))
 
     try:
         tensors = {name: tensor(name, entry) for name, entry in header.items() if name != "__metadata__"}
@@ -117,8 +117,8 @@ def _safetensors(files: Files, shard: str) -> dict[str, Tensor]:
     return tensors
 
 
-def _pytorch_tensors(path: Path) -> dict[str, Tensor]:
-    """Only tensors are unpickled, and their data stay on the disk. The format before 2020 cannot be mapped."""
+def _pytorch_tensors(path: Path) -> dict[str, LazyTensor]:
+    """Open a .bin file, unpickling only tensors. Their data stay on the disk, except in the format before 2020."""
     import zipfile
 
     import torch
@@ -134,7 +134,7 @@ def _pytorch_tensors(path: Path) -> dict[str, Tensor]:
         return (rows.float() if rows.dtype == torch.bfloat16 else rows).numpy()
 
     return {
-        name: Tensor(name, tuple(tensor.shape), str(tensor.dtype).removeprefix("torch."), partial(read, tensor))
+        name: LazyTensor(name, tuple(tensor.shape), str(tensor.dtype).removeprefix("torch."), partial(read, tensor))
         for name, tensor in (state.items() if isinstance(state, dict) else ())
         if isinstance(tensor, torch.Tensor)
     }
@@ -144,8 +144,8 @@ def is_npy(path: Path) -> bool:
     return path.suffix.lower() == ".npy" or read_spans(path, [(0, len(NPY_MAGIC))]) == NPY_MAGIC
 
 
-def npy_tensor(path: Path) -> Tensor:
-    """Nothing is unpickled, and a header that promises more than the file holds allocates nothing."""
+def npy_tensor(path: Path) -> LazyTensor:
+    """Open an .npy matrix. Nothing is unpickled, and a header that overstates the size allocates nothing."""
     opening = read_spans(path, [(0, len(NPY_MAGIC))])
     if opening != NPY_MAGIC:
         fault = "is not an .npy file" if opening else "is empty"
@@ -167,7 +167,7 @@ def npy_tensor(path: Path) -> Tensor:
         content = read_spans(path, [(mapped.offset + id_ * row, row) for id_ in ids])
         return np.frombuffer(content, mapped.dtype).reshape(len(ids), mapped.shape[1])
 
-    return Tensor(ARRAY, mapped.shape, mapped.dtype.name, read)
+    return LazyTensor(ARRAY, mapped.shape, mapped.dtype.name, read)
 
 
 def _damaged(file: str) -> UserError:

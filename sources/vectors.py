@@ -44,7 +44,7 @@ logger = logging.getLogger(__name__)
 
 
 def read_vectors(path: Path, limit: int) -> Embeddings:
-    """Of the numbers below `limit`."""
+    """Return the vectors of the numbers below `limit`, as far as they run unbroken from 0."""
     wanted = {str(number) for number in range(limit)}
     found: dict[str, NDArray[Any]] = {}
     repeated = []
@@ -73,7 +73,7 @@ def read_vectors(path: Path, limit: int) -> Embeddings:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[tuple[io.BufferedReader, Callable[[], None]]]:
-    """The file's content, and a function to call for each token, which moves the progress bar."""
+    """Open the file's content. Also provide a function to call for each token, which moves the progress bar."""
     with ExitStack() as stack:
         raw: io.BufferedReader = io.BufferedReader(stack.enter_context(io.FileIO(path)), BUFFER)
         advance = stack.enter_context(progress(f"Reading {path.name}", path.stat().st_size))
@@ -108,7 +108,7 @@ def _unzipped(raw: io.BufferedReader, path: Path) -> io.BufferedReader:
 def _reader(
     content: io.BufferedReader, wanted: Collection[str], tick: Callable[[], None], path: Path
 ) -> tuple[str, Vectors]:
-    """The format is told from the content, since `.bin` and `.txt` each stand for two."""
+    """Return the format's name and its vectors. The content decides, since `.bin` and `.txt` each mean two formats."""
     head = content.peek(4096)
     if head.startswith(binary_vectors.FASTTEXT_MAGIC):
         return "fastText vectors", binary_vectors.fasttext(content, wanted, tick, path)
@@ -118,7 +118,7 @@ def _reader(
 
 
 def _text(text: io.TextIOWrapper, wanted: Collection[str], tick: Callable[[], None], path: Path) -> Vectors:
-    """A token and its values on each line, perhaps after a line with the count of tokens and of values."""
+    """Yield the wanted vectors of a text file: a token and its values on each line, perhaps after a header."""
     lines: Iterator[tuple[int, str]] = enumerate(iter(lambda: text.readline(LONGEST_LINE), ""), start=1)
     lines = ((number, line) for number, line in lines if not line.isspace())
     sample = list(islice(lines, SAMPLE_LINES))

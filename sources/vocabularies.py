@@ -1,4 +1,4 @@
-"""A tokenizer, wherever it lies, reduced to the rows of its numbers."""
+"""Loading a tokenizer from a file, a folder or the hub, to find which of a table's rows are numbers."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -11,7 +11,7 @@ from ..data.decoding import decoded
 from ..data.tokenizer import LLAMA3, llama3_vocabulary
 from ..data.vocabulary import FEWEST_NUMBERS, IN_WORDS, NumberTokens, default_spelling, number_tokens
 from ..errors import UserError, in_a_line
-from .files import TOKENIZER_FILES, VOCABULARIES, Files, Folder, read_json
+from .files import TOKENIZER_FILES, VOCABULARIES, ModelFiles, ModelFolder, read_json
 from .locations import locate
 from .options import SourceOptions
 
@@ -37,16 +37,16 @@ class NumberRows:
 
     @classmethod
     def recorded(cls, ids: Sequence[int], options: SourceOptions) -> Self:
-        """What `numscope export` noted. A task's own numbers need not be decimal, and are never cut."""
+        """Use the ids that `numscope export` saved. They need not be decimal, and are not cut to a multiple of 10."""
         return cls(NumberTokens("bare", "{}", tuple(ids[: options.max_numbers])), {}, tokens=None)
 
     @property
-    def least_rows(self) -> int:
+    def min_rows(self) -> int:
         return max(self.tokens or 0, max(self.chosen.ids) + 1)
 
     @property
     def in_words(self) -> str:
-        """Such as: bare, "0" to "519" (--tokens space has 360)."""
+        """A description such as: bare, "0" to "519" (--tokens space has 360)."""
         if not self.spellings:
             return f"the {len(self.chosen.ids)} numbers of the exported run"
         others = [
@@ -79,11 +79,11 @@ def choose(runs: Mapping[str, NumberTokens], spelling: str, name: str) -> Number
     )
 
 
-def has_a_tokenizer(files: Files) -> bool:
+def has_tokenizer(files: ModelFiles) -> bool:
     return any(name in files.names for name in ("tokenizer.json", *VOCABULARIES))
 
 
-def has_a_readable_tokenizer(files: Files) -> bool:
+def has_readable_tokenizer(files: ModelFiles) -> bool:
     try:
         tokenizer_of(files)
     except UserError:
@@ -92,27 +92,27 @@ def has_a_readable_tokenizer(files: Files) -> bool:
 
 
 def named_tokenizer(name: str) -> "Tokenizer | Mapping[str, int]":
-    """What `--tokenizer` gives."""
+    """Load the tokenizer that `--tokenizer` names."""
     if name == LLAMA3:
         return {piece: id_ for id_, piece in enumerate(llama3_vocabulary().pieces)}
     path = Path(name).expanduser()
     if path.is_file():
-        return _read_file(Folder(path.parent), path.name)
+        return _read_file(ModelFolder(path.parent), path.name)
     if path.is_dir():
-        return tokenizer_of(Folder(path))
+        return tokenizer_of(ModelFolder(path))
     try:
-        place = locate(name)
+        location = locate(name)
     except UserError:
-        place = None
-    if place is None or place.kind != "hub":
+        location = None
+    if location is None or location.kind != "hub":
         raise UserError(f"There is no tokenizer at {name}. Give its file, or a model's folder or name.")
     from .hub import HubModel
 
-    return tokenizer_of(HubModel.open(place))
+    return tokenizer_of(HubModel.open(location))
 
 
-def tokenizer_of(files: Files) -> "Tokenizer | Mapping[str, int]":
-    if not has_a_tokenizer(files):
+def tokenizer_of(files: ModelFiles) -> "Tokenizer | Mapping[str, int]":
+    if not has_tokenizer(files):
         raise UserError(
             f"{files.describe('')} has no tokenizer, so nothing says which rows are numbers. If the model reads "
             "text, name one with --tokenizer."
@@ -125,11 +125,11 @@ def tokenizer_of(files: Files) -> "Tokenizer | Mapping[str, int]":
         vocabulary = _read_file(files, listed[0])
         assert isinstance(vocabulary, Mapping)
         return {**vocabulary, **{token: id_ for token, id_ in added.items() if token.strip().isdigit()}}
-    return _converted(fetched[0].parent, files.describe(""))
+    return _from_sentencepiece(fetched[0].parent, files.describe(""))
 
 
-def _converted(folder: Path, name: str) -> "Tokenizer":
-    """Some families shift the ids of their SentencePiece model, and only transformers knows which."""
+def _from_sentencepiece(folder: Path, name: str) -> "Tokenizer":
+    """Convert a SentencePiece model with transformers, which alone knows the families that shift its ids."""
     if not find_spec("sentencepiece"):  # transformers would go on to read it as tiktoken's, and blame the file
         raise UserError(
             f"{name} has its tokenizer only as a SentencePiece model. Run `pip install sentencepiece`, or name a "
@@ -146,8 +146,8 @@ def _converted(folder: Path, name: str) -> "Tokenizer":
         ) from None
 
 
-def _read_file(files: Files, name: str) -> "Tokenizer | Mapping[str, int]":
-    """A tokenizer.json, a JSON object of ids by token, or a token on each line."""
+def _read_file(files: ModelFiles, name: str) -> "Tokenizer | Mapping[str, int]":
+    """Read a tokenizer.json, a JSON object of ids by token, or a file with a token on each line."""
     from tokenizers import Tokenizer
 
     try:

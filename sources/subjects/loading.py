@@ -26,31 +26,31 @@ def open_subject(
     store: Path | None = None,
     precision: Precision = "float32",
 ) -> Subject:
-    """A run, a checkpoint, or a causal Hugging Face model by folder or by NAME[@REVISION].
+    """Open a run, a checkpoint, or a causal Hugging Face model by folder or by NAME[@REVISION].
 
     `untrained` gives the same architecture and tokenizer with seeded fresh weights. `step` chooses among a run's
     checkpoints, and `store` says where its text has moved. `precision` is that of a Hugging Face model.
     """
-    place = locate(str(name))
-    if place.kind == "example":
+    location = locate(str(name))
+    if location.kind == "example":
         raise UserError(f"{name} is a table of embeddings, and has no hidden states. Leave out --analysis.")
 
     from . import ours, pretrained
     from .network import choose_device
 
-    if place.kind in ("run", "file"):
-        subject = ours.open_run(place.path, choose_device(device), untrained=untrained, step=step, store=store)
+    if location.kind in ("run", "file"):
+        subject = ours.open_run(location.path, choose_device(device), untrained=untrained, step=step, store=store)
     elif step is not None or store is not None:
         raise UserError(f"--step and --store are for a run, and {name} is none. A hub model takes NAME@REVISION.")
     else:
-        subject = pretrained.open_model(place, choose_device(device), untrained=untrained, precision=precision)
+        subject = pretrained.open_model(location, choose_device(device), untrained=untrained, precision=precision)
     return replace(subject, batch=batch)
 
 
 def live_subject(
     model: LanguageModel, config: Config, task: Task, *, name: str = "the model", batch: int = BATCH
 ) -> Subject:
-    """A model in training. It is run in float32 with plain kernels, as its checkpoint would be, and left as it was."""
+    """Wrap a model in training. It runs in float32 with plain kernels, as its checkpoint would, and is not changed."""
     from . import ours
 
     return replace(ours.subject_of(name, model, config, task), batch=batch)

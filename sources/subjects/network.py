@@ -1,4 +1,4 @@
-"""Reading and editing the states of any stack of blocks, by hooks that last for one batch."""
+"""Reading and editing the hidden states of any stack of blocks, with forward hooks."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -17,7 +17,7 @@ from .edit import Edit, Floats, Ids, Side
 
 LOGITS_AT_ONCE = 2**25
 
-Visit = Callable[[int, Tensor], Tensor]
+Hook = Callable[[int, Tensor], Tensor]
 """Takes a layer's number and its states, [batch, time, width], and returns the states to go on with."""
 
 
@@ -26,7 +26,7 @@ def unchanged(layer: int, states: Tensor) -> Tensor:
 
 
 class HookedModel:
-    """A causal model, from arrays to arrays. A subclass says how to run it.
+    """A causal model with NumPy inputs and outputs. A subclass says how to run it.
 
     Layer 0 is the first argument of `entry`, and layer L the output of `exits[L - 1]`.
     """
@@ -37,19 +37,19 @@ class HookedModel:
         self.module, self.entry, self.exits, self.context = module, entry, exits, context
 
     def table(self, side: Side) -> Tensor:
-        """[vocabulary, width]: the embedding, or the head's weights."""
+        """Return the input embedding or the head's weights, [vocabulary, width]."""
         raise NotImplementedError
 
     def hidden(self, tokens: Tensor, segments: Tensor | None = None) -> Tensor:
-        """[batch, time, width]: what the head reads."""
+        """Run the model, and return the head's input, [batch, time, width]."""
         raise NotImplementedError
 
     def logits(self, hidden: Tensor) -> Tensor:
-        """From [positions, width] to [positions, vocabulary]."""
+        """Apply the head: [positions, width] to [positions, vocabulary]."""
         return hidden @ self.table("output").T
 
     def next_logits(self, tokens: Tensor, cache: Any) -> tuple[Tensor, Any]:
-        """[batch, vocabulary] after all of `tokens`, and a cache of them. With one, only the last token is new."""
+        """Return the next token's logits, [batch, vocabulary], and a cache. Given one, only the last token is new."""
         return self.logits(self.hidden(tokens)[:, -1]), None
 
     @property
@@ -62,6 +62,7 @@ class HookedModel:
 
     @property
     def rounding(self) -> float:
+        """The machine epsilon of the weights' dtype."""
         return torch.finfo(self.table("input").dtype).eps
 
     @cached_property
@@ -72,12 +73,12 @@ class HookedModel:
         return self.table(side).detach()[list(ids)].float().cpu().numpy()
 
     def states(self, tokens: Ints, places: Ints, edits: Sequence[Edit] = ()) -> Floats:
-        """[batch, places, layers, width]."""
+        """Return the hidden states at these positions, [batch, places, layers, width]."""
         found = [F.pad(state, (0, max(self.widths) - state.shape[-1])) for state in self._read(tokens, places, edits)]
         return torch.stack(found, dim=2).cpu().numpy()
 
     def complete(
-        self, tokens: Ints, edits: Sequence[Edit], max_tokens: int, is_whole: Callable[[list[int]], bool]
+        self, tokens: Ints, edits: Sequence[Edit], max_tokens: int, is_finished: Callable[[list[int]], bool]
     ) -> list[Ids]:
         text, cache = torch.from_numpy(tokens), None
         answers: list[list[int]] = [[] for _ in tokens]
@@ -85,24 +86,24 @@ class HookedModel:
         room = max_tokens if self.context is None else self.context + 1 - tokens.shape[1]
         for _ in range(min(max_tokens, room)):
             # A cache already holds what the edits did to the prompt.
-            with self.running(partial(_edited, edits if cache is None else ())):
+            with self.running(partial(_apply_edits, edits if cache is None else ())):
                 logits, cache = self.next_logits(text, cache)
             chosen = logits.argmax(-1).cpu()
             for row in unfinished:
                 answers[row].append(int(chosen[row]))
-            if not (unfinished := [row for row in unfinished if not is_whole(answers[row])]):
+            if not (unfinished := [row for row in unfinished if not is_finished(answers[row])]):
                 break
             text = torch.column_stack([text, chosen])
         return [tuple(answer) for answer in answers]
 
     def before_labels(self, batch: Batch) -> Tensor:
-        """[labels, width]: what the head reads at each label, in reading order."""
+        """Return the head's input at each label in reading order, [labels, width]."""
         with self.running():
             hidden = self.hidden(torch.from_numpy(batch.tokens), torch.from_numpy(batch.segments))
         return hidden[torch.from_numpy(batch.labels != IGNORE)]
 
     def scores(self, hidden: Tensor, labels: Ints) -> tuple[Floats, NDArray[np.bool_]]:
-        """Each label's loss in nats, and whether it is the likeliest token."""
+        """Return each label's loss in nats, and whether it is the likeliest token."""
         losses, correct, size = [], [], max(1, LOGITS_AT_ONCE // len(self.table("output")))
         with self.running():
             for part, wanted in zip(hidden.split(size), torch.from_numpy(labels).split(size), strict=True):
@@ -113,10 +114,10 @@ class HookedModel:
 
     @contextmanager
     def replacing(self, side: Side, ids: Sequence[int], rows: NDArray[np.floating]) -> Iterator[None]:
-        """Other rows in a table, for a while.
+        """Replace rows of a table for the length of a `with` block.
 
         `before_labels` reads only the input table and `scores` only the output one. So a block around just one of
-        them changes just that side, though the tables be tied.
+        them changes just that side, even if the tables are tied.
         """
         table, at = self.table(side).data, list(ids)
         before = table[at]
@@ -127,16 +128,16 @@ class HookedModel:
             table[at] = before
 
     @contextmanager
-    def running(self, visit: Visit = unchanged) -> Iterator[None]:
-        """With no gradients, and `visit` at each layer."""
+    def running(self, hook: Hook = unchanged) -> Iterator[None]:
+        """Turn gradients off and call `hook` on each layer's states, for the length of a `with` block."""
 
         def before(_: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             if args:
-                return (visit(0, args[0]), *args[1:]), kwargs
-            return args, kwargs | {"hidden_states": visit(0, kwargs["hidden_states"])}
+                return (hook(0, args[0]), *args[1:]), kwargs
+            return args, kwargs | {"hidden_states": hook(0, kwargs["hidden_states"])}
 
         def after(layer: int, _: nn.Module, args: Any, output: Any) -> Any:
-            return visit(layer, output) if isinstance(output, Tensor) else (visit(layer, output[0]), *output[1:])
+            return hook(layer, output) if isinstance(output, Tensor) else (hook(layer, output[0]), *output[1:])
 
         with torch.no_grad(), ExitStack() as hooks:
             hooks.enter_context(self.entry.register_forward_pre_hook(before, with_kwargs=True))
@@ -150,17 +151,17 @@ class HookedModel:
     def _read(self, tokens: Ints, places: Ints, edits: Sequence[Edit] = ()) -> list[Tensor]:
         found, at = [], (torch.arange(len(tokens))[:, None], torch.from_numpy(places))
 
-        def visit(layer: int, states: Tensor) -> Tensor:
-            states = _edited(edits, layer, states)
+        def hook(layer: int, states: Tensor) -> Tensor:
+            states = _apply_edits(edits, layer, states)
             found.append(states[at].float())
             return states
 
-        with self.running(visit):
+        with self.running(hook):
             self.hidden(torch.from_numpy(tokens))
         return found
 
 
-def _edited(edits: Sequence[Edit], layer: int, states: Tensor) -> Tensor:
+def _apply_edits(edits: Sequence[Edit], layer: int, states: Tensor) -> Tensor:
     for edit in edits:
         if edit.layer == layer:
             at = torch.arange(len(states)), torch.as_tensor(edit.places)

@@ -1,4 +1,4 @@
-"""A run of ours, one of its checkpoints, or its model while it trains."""
+"""Opening a numscope model as a `Subject`: from a run, a checkpoint, or the training loop."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,8 +19,8 @@ from ...models import kernels
 from ...models.language_model import LanguageModel
 from ..checkpoints import open_checkpoint, task_of
 from .edit import Side
-from .network import HookedModel, Visit, unchanged
-from .spelling import speller_of
+from .network import Hook, HookedModel, unchanged
+from .prompt import tokenizer_for
 from .subject import Subject
 
 
@@ -40,11 +40,11 @@ class HookedLanguageModel(HookedModel):
         return self.model(tokens, torch.zeros_like(tokens) if segments is None else segments)
 
     @contextmanager
-    def running(self, visit: Visit = unchanged) -> Iterator[None]:
-        """In float32 and with plain kernels, however it is being trained."""
+    def running(self, hook: Hook = unchanged) -> Iterator[None]:
+        """Also switch to float32 and plain kernels, whatever training uses."""
         in_training, self.model.compute_dtype = self.model.compute_dtype, torch.float32
         try:
-            with kernels.fused((), self.device), super().running(visit):
+            with kernels.fused((), self.device), super().running(hook):
                 yield
         finally:
             self.model.compute_dtype = in_training
@@ -54,7 +54,7 @@ def subject_of(name: str, model: LanguageModel, config: Config, task: Task) -> S
     return Subject(
         name,
         HookedLanguageModel(model, config),
-        speller_of(task),
+        tokenizer_for(task),
         task.vocabulary.number_ids,
         description=describe(traits(flatten(config.to_dict()))),
         config=config,

@@ -1,4 +1,4 @@
-"""A causal language model of Hugging Face's. No code of a repository's own is ever run."""
+"""Opening a causal Hugging Face model as a `Subject`. No code from the model's repository is ever run."""
 
 import inspect
 from collections.abc import Iterator, Sequence
@@ -25,7 +25,7 @@ CAUSAL_ONLY = "Hidden states are read from causal language models, such as gpt2.
 CACHE_NAMES = ("cache", "past_key_values")  # transformers is changing from the second to the first
 
 
-class PretrainedNetwork(HookedModel):
+class HookedPretrainedModel(HookedModel):
     def __init__(self, model: Any, name: str) -> None:
         config = model.config.get_text_config()
         stacks = [
@@ -57,7 +57,7 @@ class PretrainedNetwork(HookedModel):
         return found[0]
 
     def logits(self, hidden: Tensor) -> Tensor:
-        """Some models scale or cap the head's output. So the model runs on a token, and its head on `hidden`."""
+        """Run the model on one token, with `hidden` as its head's input, since some models scale or cap the logits."""
         with self.model.get_output_embeddings().register_forward_pre_hook(lambda *_: hidden[None]):
             return self.model(**self._inputs(torch.zeros(1, 1, dtype=torch.int64)), use_cache=False).logits[0]
 
@@ -74,7 +74,7 @@ class PretrainedNetwork(HookedModel):
         return {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}
 
 
-class PretrainedSpeller:
+class TransformersTokenizer:
     """A prompt begins with whatever the tokenizer puts first, such as Llama's BOS, and nothing is put after it."""
 
     def __init__(self, tokenizer: Any, generation_config: Any) -> None:
@@ -97,8 +97,8 @@ class PretrainedSpeller:
         return self.tokenizer.decode(list(ids))
 
 
-def open_model(place: Location, device: torch.device, *, untrained: bool, precision: Precision) -> Subject:
-    name, folder, dtype = str(place), model_folder(place), getattr(torch, precision)
+def open_model(location: Location, device: torch.device, *, untrained: bool, precision: Precision) -> Subject:
+    name, folder, dtype = str(location), model_folder(location), getattr(torch, precision)
 
     from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
@@ -122,20 +122,20 @@ def open_model(place: Location, device: torch.device, *, untrained: bool, precis
         subject = subject_of(name, model.to(device), tokenizer, untrained=untrained)
     except torch.OutOfMemoryError:
         raise UserError(f"{name} does not fit on {device}. Try --precision bfloat16, or --device cpu.") from None
-    return replace(subject, commit=folder.name if place.kind == "hub" else None)
+    return replace(subject, commit=folder.name if location.kind == "hub" else None)
 
 
 def subject_of(name: str, model: Any, tokenizer: Any, *, untrained: bool = False) -> Subject:
     if not tokenizer.is_fast or not tokenizer("1", add_special_tokens=False)["input_ids"]:
         raise UserError(f"{name} has no tokenizer that says where its tokens lie. Save a tokenizer.json beside it.")
-    network = PretrainedNetwork(model.eval(), name)
+    network = HookedPretrainedModel(model.eval(), name)
     _check_causal(network, name)
     runs = number_tokens(tokenizer.backend_tokenizer)
     bare, spaced = runs["bare"].ids, runs["space"].ids
     return Subject(
         name,
         network,
-        PretrainedSpeller(tokenizer, getattr(model, "generation_config", None)),
+        TransformersTokenizer(tokenizer, getattr(model, "generation_config", None)),
         number_ids=bare or spaced,
         spaced_ids=spaced if bare and spaced != bare else (),
         description=f"{model.config.model_type}, {count(model.num_parameters())} parameters",
@@ -144,7 +144,7 @@ def subject_of(name: str, model: Any, tokenizer: Any, *, untrained: bool = False
 
 
 def _check_causal(network: HookedModel, name: str) -> None:
-    """transformers also loads encoders as causal models, and they go on reading the tokens ahead."""
+    """Refuse a model that reads later tokens. transformers loads some encoders as if they were causal."""
     try:
         first, second = network.states(np.array([[1, 2, 3], [1, 2, 4]]), np.array([[1], [1]]))
     except (RuntimeError, LookupError, TypeError, ValueError) as error:
@@ -155,7 +155,7 @@ def _check_causal(network: HookedModel, name: str) -> None:
 
 @contextmanager
 def _loading(name: str) -> Iterator[None]:
-    """With no bar of transformers' own, and its failures in a line."""
+    """Hide transformers' progress bar, and turn its errors into one-line UserErrors."""
     from transformers.utils import logging
 
     had_bar = logging.is_progress_bar_enabled()

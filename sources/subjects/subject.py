@@ -18,7 +18,7 @@ from numpy.typing import ArrayLike, NDArray
 from ... import terminal
 from ...errors import UserError, check_range
 from .edit import Edit, Floats, Ids
-from .prompt import Prompt, Speller
+from .prompt import Prompt, PromptTokenizer
 
 if TYPE_CHECKING:
     from ...data.store import Store
@@ -35,17 +35,17 @@ Precision = Literal["float32", "bfloat16"]
 class Subject:
     name: str
     network: HookedModel
-    speller: Speller
+    speller: PromptTokenizer
     number_ids: Ids = ()
     """The id of 0, of 1, and so on, as far as each is one token."""
     spaced_ids: Ids = ()
-    """The same after a space, where the tokenizer has other tokens for that."""
+    """The ids of the same numbers after a space, if the tokenizer has other tokens for that."""
     batch: int = BATCH
     description: str = ""
     untrained: bool = False
     step: int | None = None
     commit: str | None = None
-    """Of a model on the hub."""
+    """The commit of a model on the hub."""
     config: Config | None = None
     """This and `task` are None unless the model is ours."""
     task: Task | None = None
@@ -60,7 +60,7 @@ class Subject:
 
     @property
     def widths(self) -> tuple[int, ...]:
-        """Of each layer. They differ only in the plain LSTM, whose narrower states are filled up with zeros."""
+        """Each layer's width. They differ only in the plain LSTM, whose narrower states are padded with zeros."""
         return self.network.widths
 
     @property
@@ -93,7 +93,7 @@ class Subject:
 
     @property
     def periods(self) -> tuple[int, ...]:
-        """Those that the last digit of a number decides: 2, 5 and 10, or the divisors of a run's own base."""
+        """The periods that a number's last digit decides: 2, 5 and 10, or the divisors of a run's own base."""
         if self.config and self.config.data.task == "modular":
             return ()
         base = self.config.data.addition.base if self.config and self.config.data.task == "addition" else 10
@@ -115,13 +115,16 @@ class Subject:
         return self.speller.decode([id_ for id_ in ids if id_ not in self.speller.stop_ids])
 
     def states(self, prompts: Sequence[Prompt], places: ArrayLike = -1, edits: Sequence[Edit] = ()) -> Floats:
-        """[prompts, places, depth + 1, width]. `places` is one position, [prompts] or [prompts, places]."""
-        wanted, edits = _positions(prompts, places), self._spread(prompts, edits)
+        """Return the hidden states, [prompts, places, depth + 1, width].
+
+        `places` are token positions: one for all prompts, or [prompts], or [prompts, places].
+        """
+        wanted, edits = _positions(prompts, places), self._broadcast(prompts, edits)
         found = np.zeros((*wanted.shape, self.depth + 1, self.width), np.float32)
-        # What follows the last place cannot reach it, so it is not run. But a pair network needs its pair.
+        # What follows the last position cannot affect it, so it is not run. But a pair network needs its pair.
         ends = np.column_stack([wanted, *(edit.places for edit in edits)]).max(1, initial=1) + 1
         for rows, tokens in self._batches([prompt.ids[:end] for prompt, end in zip(prompts, ends, strict=True)]):
-            found[rows] = self.network.states(tokens, wanted[rows], _of_rows(edits, rows))
+            found[rows] = self.network.states(tokens, wanted[rows], _select_rows(edits, rows))
         if not np.isfinite(found).all():
             raise UserError(f"The states of {self.name} are not finite. Its training may have diverged.")
         return found
@@ -134,21 +137,21 @@ class Subject:
         max_tokens: int = 16,
         until: Callable[[str], bool] | None = None,
     ) -> list[Ids]:
-        """Each prompt's greedy continuation, up to and with a token that ends it or makes `until(its text)` true."""
+        """Return each prompt's greedy continuation, through a stop token or until `until(its text)` is true."""
 
-        def is_whole(answer: list[int]) -> bool:
+        def is_finished(answer: list[int]) -> bool:
             return answer[-1] in self.speller.stop_ids or (until is not None and until(self.decode(answer)))
 
-        edits = self._spread(prompts, edits)
+        edits = self._broadcast(prompts, edits)
         answers: dict[int, Ids] = {}
         for rows, tokens in self._batches([prompt.ids for prompt in prompts]):
-            found = self.network.complete(tokens, _of_rows(edits, rows), max_tokens, is_whole)
+            found = self.network.complete(tokens, _select_rows(edits, rows), max_tokens, is_finished)
             answers.update(zip(rows, found, strict=True))
         return [answers[row] for row in range(len(prompts))]
 
     @contextmanager
     def progress(self, title: str, prompts: int) -> Iterator[terminal.Advance]:
-        """One bar for all the calls within, which take this many prompts in all."""
+        """Show one progress bar for all the calls in a `with` block, which run this many prompts in all."""
         if self._advance:
             yield self._advance
             return
@@ -171,8 +174,8 @@ class Subject:
                     yield rows, np.array([sequences[row] for row in rows])
                     advance(len(rows))
 
-    def _spread(self, prompts: Sequence[Prompt], edits: Sequence[Edit]) -> list[Edit]:
-        """With a position and a vector for each prompt."""
+    def _broadcast(self, prompts: Sequence[Prompt], edits: Sequence[Edit]) -> list[Edit]:
+        """Return the edits with one position and one vector for each prompt."""
         if any(not 0 <= edit.layer <= self.depth for edit in edits):
             raise UserError(f"{self.name} has the layers 0 to {self.depth}, and no other can be edited.")
         return [
@@ -186,7 +189,7 @@ class Subject:
 
 
 def _positions(prompts: Sequence[Prompt], places: ArrayLike) -> NDArray[np.int64]:
-    """[prompts, places], counted from the start."""
+    """Return non-negative token positions, [prompts, places]."""
     lengths, given = np.array([len(prompt) for prompt in prompts], np.int64)[:, None], np.asarray(places, np.int64)
     given = given if given.ndim == 2 else given.reshape(-1, 1)
     if ((given < -lengths) | (given >= lengths)).any():
@@ -194,7 +197,7 @@ def _positions(prompts: Sequence[Prompt], places: ArrayLike) -> NDArray[np.int64
     return given % lengths
 
 
-def _of_rows(edits: Sequence[Edit], rows: list[int]) -> list[Edit]:
+def _select_rows(edits: Sequence[Edit], rows: list[int]) -> list[Edit]:
     return [
         replace(edit, places=np.asarray(edit.places)[rows], vectors=np.asarray(edit.vectors)[rows]) for edit in edits
     ]

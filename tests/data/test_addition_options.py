@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from scipy.stats import chisquare
 
 from numscope.data.addition import AdditionTask
-from numscope.data.addition_config import AdditionConfig
 from numscope.data.batch import IGNORE
+from numscope.data.config import AdditionConfig
 from numscope.errors import UserError
 
 

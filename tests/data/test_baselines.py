@@ -52,7 +52,7 @@ def test_frequency_is_the_log_count_of_what_training_reads(small, control):
 
 @pytest.mark.parametrize("control", ["none", "context-3", "swap-numbers+isolate-1"])
 def test_ppmi_matches_a_naive_count_and_an_exact_svd(small, control, monkeypatch):
-    monkeypatch.setattr(baselines, "TOKENS_IN_A_CHUNK", 100)
+    monkeypatch.setattr(baselines, "CHUNK_TOKENS", 100)
     task = task_of(small, control, rows=20)
     kept = [*range(12), *range(first_word(small.vocabulary), first_word(small.vocabulary) + 8)]
     counts = np.zeros((len(kept), len(kept)))

@@ -127,8 +127,8 @@ def test_a_bug_or_a_full_disk_under_an_older_hf_xet_is_not_retried(waits, messag
 
 
 def test_an_outage_is_resumed_at_the_first_commit_without_fetching_again(hub, make, expected, monkeypatch):
-    monkeypatch.setattr(staging, "BATCH_CHARACTERS", 1000)
-    monkeypatch.setattr(staging, "TOKENS_BETWEEN_MARKS", 1000)
+    monkeypatch.setattr(staging, "CHUNK_CHARACTERS", 1000)
+    monkeypatch.setattr(staging, "TOKENS_BETWEEN_SAVES", 1000)
     hub.faults = [("003_", 503)] * 100
     with pytest.raises(NumscopeError, match="Repeat the command to resume"):
         make()

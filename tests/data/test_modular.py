@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 from numscope.data.batch import IGNORE
-from numscope.data.config import DataConfig
+from numscope.data.config import DataConfig, ModularConfig
 from numscope.data.modular import ModularTask
-from numscope.data.modular_config import ModularConfig
 from numscope.errors import UserError
 
 

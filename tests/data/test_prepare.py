@@ -14,7 +14,7 @@ import pytest
 from numscope.data import splitting, staging
 from numscope.data.prepare import Recipe, prepare, summary
 from numscope.data.store import FILES, MANIFEST, UNFINISHED, Store
-from numscope.data.tokenizer import Llama3, llama3_encoding
+from numscope.data.tokenizer import Llama3Tokenizer, llama3_encoding
 from numscope.data.workspace import claimed
 from numscope.errors import NumscopeError, UserError
 from support.stores import documents, sample_texts, write_jsonl
@@ -25,8 +25,8 @@ TEXTS = sample_texts(600)
 @pytest.fixture(autouse=True)
 def _small_steps(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(staging, "BATCH_CHARACTERS", 5000)
-    monkeypatch.setattr(staging, "TOKENS_BETWEEN_MARKS", 4000)
+    monkeypatch.setattr(staging, "CHUNK_CHARACTERS", 5000)
+    monkeypatch.setattr(staging, "TOKENS_BETWEEN_SAVES", 4000)
     monkeypatch.setattr(splitting, "_BLOCK", 9000)
 
 
@@ -46,8 +46,8 @@ def make(tmp_path):
 @pytest.fixture
 def encoded(monkeypatch):
     """The texts that reach the tokenizer."""
-    seen, encode = [], Llama3.encode
-    monkeypatch.setattr(Llama3, "encode", lambda self, texts: seen.extend(texts) or encode(self, texts))
+    seen, encode = [], Llama3Tokenizer.encode
+    monkeypatch.setattr(Llama3Tokenizer, "encode", lambda self, texts: seen.extend(texts) or encode(self, texts))
     return seen
 
 
@@ -149,10 +149,10 @@ def test_folders_patterns_and_lists_give_the_same_store(make, recipe, tmp_path, 
 KILLED = """
 import os, pathlib, signal
 from numscope.data import prepare, staging
-staging.BATCH_CHARACTERS, staging.TOKENS_BETWEEN_MARKS = 5000, 8000
+staging.CHUNK_CHARACTERS, staging.TOKENS_BETWEEN_SAVES = 5000, 8000
 write = staging.Staging._write_journal
 def write_or_die(self):
-    if self.marks and self.marks[-1].documents > 350:
+    if self.cursors and self.cursors[-1].documents > 350:
         os.kill(os.getpid(), signal.SIGKILL)
     write(self)
 staging.Staging._write_journal = write_or_die

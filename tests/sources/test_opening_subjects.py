@@ -10,8 +10,7 @@ from numscope.data.prepare import Recipe, prepare
 from numscope.data.tokenizer import load_tokenizer
 from numscope.errors import UserError
 from numscope.sources.subjects.loading import open_subject
-from numscope.sources.subjects.prompt import Prompt
-from numscope.sources.subjects.spelling import StoreSpeller
+from numscope.sources.subjects.prompt import Prompt, StoreTokenizer
 from support.hub import REPO, serving
 from support.stores import sample_texts, small_tokenizer, write_jsonl
 from support.subjects import tiny_model, tiny_tokenizer
@@ -61,7 +60,7 @@ def test_a_prompt_is_spelt_as_its_store_was_and_an_unknown_piece_is_named(tmp_pa
     texts, tokenizer = sample_texts(30), str(small_tokenizer(tmp_path / "tokenizer.json"))
     recipe = Recipe([str(write_jsonl(tmp_path / "texts.jsonl", texts))], tokenizer=tokenizer, vocab=160)
     store = prepare(recipe, tmp_path / "store", workers=1)
-    speller, separator = StoreSpeller(store), store.vocabulary.separator_id
+    speller, separator = StoreTokenizer(store), store.vocabulary.separator_id
     text = "the price rose by 1234"
     prompt = Prompt(text, tuple(speller.encode(text)))
     assert prompt.ids[0] == separator and speller.decode(prompt.ids[1:]) == text
@@ -74,7 +73,7 @@ def test_a_prompt_is_spelt_as_its_store_was_and_an_unknown_piece_is_named(tmp_pa
 def test_llama_s_tokens_are_located_though_they_split_a_character():
     text = "é 1234567 ꧓𑁨."
     tokenizer = load_tokenizer("llama3")
-    prompt = Prompt(text, tuple(tokenizer.locate(text)))
+    prompt = Prompt(text, tuple(tokenizer.encode_with_offsets(text)))
     assert list(prompt.ids) == tokenizer.encode([text])[0][:-1].tolist()
     assert [text[slice(*prompt.tokens[place][1:])] for place in prompt.places(2, 9)] == ["123", "456", "7"]
     assert len(prompt.places(11, 12)) > 1 and prompt.last_token(11, 12) == len(prompt) - 2

@@ -14,7 +14,7 @@ from numscope.models.language_model import LanguageModel
 from numscope.sources.subjects import pretrained
 from numscope.sources.subjects.loading import live_subject
 from numscope.sources.subjects.network import HookedModel
-from numscope.sources.subjects.spelling import PieceSpeller
+from numscope.sources.subjects.prompt import GreedyTokenizer
 from numscope.sources.subjects.subject import Subject
 
 
@@ -56,7 +56,7 @@ def planted_subject(embedding, layers, *, head=None, vocabulary=None, **fields):
     [batch, time, width], and the tokens, [batch, time]. Text is spelt by the longest pieces that fit."""
     vocabulary = vocabulary or planted_vocabulary()
     network = PlantedNetwork(embedding, layers, head)
-    return Subject("planted", network, PieceSpeller(vocabulary), vocabulary.number_ids, **fields)
+    return Subject("planted", network, GreedyTokenizer(vocabulary), vocabulary.number_ids, **fields)
 
 
 def our_subject(arch="transformer", *, data=None, batch=64, **model):

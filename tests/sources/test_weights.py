@@ -147,7 +147,7 @@ def test_a_whole_vocabulary_is_read_with_the_tokenizer_given(file, tokenizer):
     save_file({"anything": WANTED}, "table.safetensors")
     tokenizer_of().save("tokenizer.json")
     Path("vocab.json").write_text(json.dumps(IDS), encoding="utf-8-sig")
-    Path("vocab.txt").write_text("\r\n".join(sorted(IDS, key=IDS.get)), encoding="utf-8")
+    Path("vocab.txt").write_text(" \r\n".join(sorted(IDS, key=IDS.get)), encoding="utf-8")
     assert_array_equal(read(file, tokenizer=tokenizer).embeddings, WANTED[BARE])
 
 
