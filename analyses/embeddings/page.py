@@ -7,6 +7,8 @@ import numpy as np
 
 from ... import formatting
 from ...experiment.emergence import is_still_learning
+from ...experiment.run import SavedRun
+from ...probes.results import Verdict
 from ...reports.curves import Curve, Panel, curves_figure
 from ...reports.page import Page, Section
 from ...reports.style import svg
@@ -43,15 +45,31 @@ def probe_page(probed: Sequence[ProbedSource]) -> Page:
 
 
 def warnings_about(probed: ProbedSource) -> list[str]:
-    name, run = probed.source.name, probed.source.run
-    if run is None:
+    if (run := probed.source.run) is None:
         return []
-    if not run.finished:
-        return [f"{name} is {run.state}."]
     at_base = probed.result.periods.get(run.period)
-    if run.periods and at_base and at_base.verdict in ("spectral", "neither") and is_still_learning(run):
-        return [f"{name} was still learning when it ended, so n mod {run.period} is undecided: κ can jump late."]
+    return run_warnings(run, at_base.verdict if at_base else None)
+
+
+def run_warnings(run: SavedRun, verdict_at_base: Verdict | None) -> list[str]:
+    """Return why the run's verdict may not be final: it is unfinished, or it was still learning."""
+    if not run.finished:
+        return [f"{run.name} is {run.state}."]
+    if run.periods and verdict_at_base in ("spectral", "neither") and is_still_learning(run):
+        return [f"{run.name} was still learning when it ended, so n mod {run.period} is undecided: κ can jump late."]
     return []
+
+
+def held_out_scores(run: SavedRun) -> dict[str, str]:
+    """Return the run's last held-out loss and exact match, formatted, by name."""
+    scores = {}
+    if "held_out/loss" in run.logged:
+        scores["held-out loss"] = formatting.fixed(run.logged["held_out/loss"], 3)
+    if run.logged.get("held_out/exact_match") is not None:
+        scores["held-out exact match"] = f"{run.logged['held_out/exact_match']:.1%}"
+    elif run.logged.get("train/exact_match") is not None:
+        scores["exact match in training"] = f"{run.logged['train/exact_match']:.1%}"
+    return scores
 
 
 def _single_page(probed: ProbedSource) -> Page:
@@ -139,8 +157,4 @@ def _facts(probed: ProbedSource) -> dict[str, str]:
         facts["tokens trained on"] = formatting.count(run.logged["tokens"])
     if run.parameters.get("total"):
         facts["parameters"] = formatting.count(run.parameters["total"])
-    if "held_out/loss" in run.logged:
-        facts["held-out loss"] = formatting.fixed(run.logged["held_out/loss"], 3)
-    if run.logged.get("held_out/exact_match") is not None:
-        facts["exact match"] = f"{run.logged['held_out/exact_match']:.1%}"
-    return facts | {"seed": formatting.printable(run.config.get("seed", formatting.MISSING))}
+    return facts | held_out_scores(run) | {"seed": formatting.printable(run.config.get("seed", formatting.MISSING))}

@@ -1,0 +1,52 @@
+"""Verdicts in tables and pages, and a run's final result."""
+
+import numpy as np
+import pytest
+
+from numscope.analyses.embeddings.run_report import print_final_result
+from numscope.analyses.embeddings.verdicts import ExplainedVerdict
+from numscope.probes import probe_embeddings
+from numscope.probes.table import Table
+from support.planted_runs import write_run
+
+
+def with_periods(*periods, n=240):
+    """Noise, and a vector of its own for each residue of each period."""
+    random = np.random.default_rng(0)
+    return random.normal(size=(n, 16)) + sum(3 * random.normal(size=(t, 16))[np.arange(n) % t] for t in periods)
+
+
+@pytest.mark.parametrize(
+    ("planted", "expected"),
+    [
+        ((2,), {2: "both", 4: "explained by 2", 5: "neither", 6: "explained by 2", 8: "explained by 2"}),
+        ((4,), {2: "both", 4: "both", 8: "explained by 2,4"}),
+        ((2, 5), {2: "both", 5: "both", 10: "geometric*"}),
+    ],
+)
+def test_a_period_gets_no_verdict_that_a_divisor_explains_whether_probed_or_logged(planted, expected):
+    embeddings = with_periods(*planted)
+    result = probe_embeddings(embeddings, periods=expected)
+    assert {period: str(ExplainedVerdict.of(at)) for period, at in result.periods.items()} == expected
+    logged = {t: str(ExplainedVerdict.from_metrics(result.metrics(), t, Table.of(embeddings))) for t in expected}
+    assert logged == expected
+
+
+def test_the_final_result_is_what_the_run_logged(tmp_path, capsys):
+    run = write_run(tmp_path / "flat", {"data.task": "addition"}, strength=0)
+    run.append_metrics(run.metrics()[-1] | {"probe/kappa/mod10": 12.5, "probe/spike/T10": 0.9})
+    print_final_result(run)
+    printed = capsys.readouterr().out
+    prominence = f"{run.metrics()[-1]['probe/prominence/T10']:.2f}"
+    assert ["10", "12.5", "0.9", prominence, "neither"] in [line.split() for line in printed.splitlines()]
+    assert "held-out loss 3.667, held-out exact match 50.0%" in printed and "flat was still learning" in printed
+
+
+@pytest.mark.parametrize(("task", "advice"), [("modular", "Modular addition has no κ"), ("addition", "too few")])
+def test_a_final_result_without_kappa_has_the_scores_and_says_why(tmp_path, capsys, task, advice):
+    run = write_run(tmp_path / "run", {"data.task": task}, reached=50)
+    run.save_embeddings(100, np.eye(10, dtype=np.float32))
+    run.append_metrics({"step": 100, "held_out/exact_match": 0.25})
+    print_final_result(run)
+    printed = capsys.readouterr().out
+    assert "held-out exact match 25.0%" in printed and advice in printed and "verdict" not in printed
