@@ -1,4 +1,4 @@
-"""Figures and users' text, written out for a reader."""
+"""Formatting numbers and a user's text for tables, messages and JSON."""
 
 import json
 import math
@@ -9,6 +9,7 @@ MISSING = "–"
 
 
 def fixed(value: float | None, decimals: int = 1) -> str:
+    """Format a number with this many decimals. None, NaN and infinity become a dash."""
     if value is None or not math.isfinite(value):
         return MISSING
     if abs(value) >= 1e5:
@@ -17,7 +18,7 @@ def fixed(value: float | None, decimals: int = 1) -> str:
 
 
 def significant(value: float | None) -> str:
-    """Three digits or the whole part, in at most seven characters."""
+    """Format a number with three significant digits, or its whole part, in at most seven characters."""
     if value is None or not math.isfinite(value):
         return MISSING
     if value == 0:
@@ -29,7 +30,7 @@ def significant(value: float | None) -> str:
 
 
 def count(value: float) -> str:
-    """1,500,000 is 1.5M."""
+    """Abbreviate a large number: 1,500,000 is "1.5M"."""
     for size, unit in ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k")):
         if abs(value) >= 0.9995 * size:
             return f"{value / size:.3g}{unit}"
@@ -37,11 +38,12 @@ def count(value: float) -> str:
 
 
 def printable(value: object) -> str:
-    """One line, with line breaks, terminal escapes and undecodable bytes spelt out."""
+    """Return the value as one line, with line breaks, terminal escapes and undecodable bytes spelt out."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(value))
 
 
 def listed(names: Iterable[str], most: int = 3) -> str:
+    """Join names with commas, and cut a long list short: "a, b, c and 4 more"."""
     every = list(names)
     if len(every) > most + 1:
         return f"{', '.join(every[:most])} and {len(every) - most} more"
@@ -49,11 +51,13 @@ def listed(names: Iterable[str], most: int = 3) -> str:
 
 
 def strict_json(document: Any) -> str:
-    """A figure that is not finite is null."""
+    """Return JSON in which NaN and infinity are null. Arrays and tensors become lists."""
     return json.dumps(_finite(document), allow_nan=False)
 
 
 def _finite(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        value = value.tolist()
     if isinstance(value, dict):
         return {key: _finite(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -1,10 +1,14 @@
-"""Running an analysis on the models that a user names, and showing and keeping what it finds."""
+"""Running an analysis on the models that a user names, and saving and reporting its results."""
 
+import json
 import logging
+import math
 import re
 import zlib
+from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,22 +17,22 @@ from ..experiment import saved_analyses
 from ..experiment.checkpoint import Checkpoint
 from ..experiment.run import SavedRun
 from ..experiment.run_folder import RunFolder
-from ..flags import departures, flag_of
-from ..formatting import listed, printable
-from ..reports.page import Page, Section, may_replace
-from ..reports.sheets import print_sheet, print_words
+from ..flags import departures, flag_of, from_flags
+from ..formatting import listed, printable, strict_json
+from ..reports.output import PAGE, Report, check_replaceable, may_replace
+from ..reports.page import Page, Section
 from ..sources.loading import Source, open_sources
 from ..sources.locations import Location, locate
 from ..sources.options import SourceOptions
 from ..sources.subjects.loading import open_subject
-from ..sources.subjects.subject import BATCH, Precision, Subject
-from ..terminal import stdout
+from ..sources.subjects.subject import Subject
 from .catalogue import Request
-from .embeddings.run_report import write_run_report
+from .embeddings.run_report import run_page
+from .options import ModelOptions
 from .result import Result
 
-USUAL_OUT = Path("numscope-analyses")
-USERS = {
+DEFAULT_OUT = Path("numscope-analyses")
+OPTION_IS_FOR = {
     "step": "a run",
     "store": "a run on text whose model is run",
     "precision": "a Hugging Face model that is run",
@@ -40,55 +44,43 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class ModelOptions:
-    """How the model is opened.
-
-    Args:
-        untrained: Analyse the same architecture with fresh weights, to see what is there before any learning.
-        step: The checkpoint of a run. The default is its latest.
-        store: Where a run's text has moved to.
-        device: cpu, cuda or cuda:N. auto is cuda where there is one.
-        batch: The prompts that are run at a time. It does not change the result.
-        precision: Of a Hugging Face model's weights.
-    """
-
-    untrained: bool = False
-    step: int | None = None
-    store: Path | None = None
-    device: str = "auto"
-    batch: int = BATCH
-    precision: Precision = "float32"
-
-    def __post_init__(self) -> None:
-        if self.untrained and self.step is not None:
-            raise UserError("--untrained has fresh weights, and --step those of a checkpoint. Give one of them.")
-
-    def of(self, place: Location) -> Self:
-        """Without those that are for another kind of model."""
-        is_ours = place.kind in ("run", "file")
-        return replace(self, precision="float32") if is_ours else replace(self, step=None, store=None)
-
-
-@dataclass(frozen=True)
 class Analysed:
+    """The result of one analysis on one model, with the facts that identify it."""
+
     request: Request
     result: Result
     name: str
     facts: dict[str, Any]
-    """What was analysed: `source`, `description`, `step`, `untrained`, and whatever else bears on the figures."""
+    """What was analysed: `source`, `description`, `step`, `untrained`, and whatever else changes the result."""
     run: RunFolder | None = None
-    """The run, if it was analysed as it stood at that step."""
+    """The run, if its trained weights were analysed."""
 
     @classmethod
     def of(cls, request: Request, subject: Subject, source: str, run: RunFolder | None, **more: Any) -> Self:
+        """Run the analysis on a model."""
         facts = {"description": subject.description, "step": subject.step, "untrained": subject.untrained, **more}
         facts |= {"commit": subject.commit} if subject.commit else {}
-        result = request.module.analyse(subject, request.options)
+        result = request.analysis.analyse(subject, request.options)
+        if not isinstance(result, Result):
+            raise UserError(
+                f"The analysis {request.name!r} returned {type(result).__name__}. "
+                "It must return a numscope.analyses.result.Result."
+            )
         return cls(request, result, subject.name, {"source": source, **facts}, None if subject.untrained else run)
 
-    @property
-    def document(self) -> dict[str, Any]:
-        """docs/analyses.md describes it."""
+    @classmethod
+    def of_embeddings(
+        cls, request: Request, source: Source, location: str, run: RunFolder | None, options: SourceOptions
+    ) -> Self:
+        """Run an analysis that needs no model on a table of embeddings."""
+        analyse_embeddings = request.analysis.analyse_embeddings
+        assert analyse_embeddings is not None
+        facts = {"source": location, "description": source.description, "step": source.step, "untrained": False}
+        facts |= departures(replace(options, step=None)) | {**source.facts}
+        return cls(request, analyse_embeddings(source.embeddings, request.options), source.name, facts, run)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the JSON document that docs/analyses.md describes."""
         head = {"format": saved_analyses.FORMAT, "analysis": self.request.name, **self.facts}
         digests = {"digests": self.request.digests} if self.request.digests else {}
         return {**head, "options": self.request.settings, **digests, "figures": self.result.figures}
@@ -100,149 +92,139 @@ class Analysed:
         return printable(", ".join(filter(None, (self.name, state))))
 
     @property
-    def particulars(self) -> dict[str, str]:
-        """What tells this result from others of the same model."""
-        told = {key: value for key, value in self.facts.items() if key not in USUAL_FACTS}
-        if told.get("precision") == "float32":
-            del told["precision"]
-        told["options"] = ", ".join(f"{key} {value}" for key, value in self.request.departures.items())
-        return {key: printable(value) for key, value in told.items() if value}
+    def unusual_facts(self) -> dict[str, str]:
+        """The facts and options that tell this result from others of the same model."""
+        facts = {key: value for key, value in self.facts.items() if key not in USUAL_FACTS}
+        if facts.get("precision") == "float32":
+            del facts["precision"]
+        facts["options"] = ", ".join(f"{key} {value}" for key, value in self.request.departures.items())
+        return {key: printable(value) for key, value in facts.items() if value}
+
+    def summary(self) -> list[Section]:
+        """Return the sections for the terminal."""
+        return [Section(self.caption, self.facts["description"], facts=self.unusual_facts), *self.result.tables]
 
     def sections(self, **more: str) -> Iterator[Section]:
-        """Each says what it is of, since a page gathers those of many commands."""
-        origin = {"model": self.caption, **more, **self.particulars}
+        """Yield the sections for a page. Each names its model, since one page gathers the results of many commands."""
+        origin = {"model": self.caption, **more, **self.unusual_facts}
         yield from (replace(section, facts={**origin, **section.facts}) for section in self.result.tables)
         if self.request.pictures:
             yield from (replace(section, facts={**origin, **section.facts}) for section in self.result.draw())
 
     def metrics(self) -> dict[str, float]:
-        figures = {key: float(value) for key, value in self.result.metrics.items() if value is not None}
-        return {f"analysis/{self.request.stem}/{k}": value for k, value in figures.items() if abs(value) < float("inf")}
+        """Return the finite metrics, by their keys in metrics.jsonl."""
+        values = {key: float(value) for key, value in self.result.metrics.items() if value is not None}
+        return {f"analysis/{self.request.stem}/{key}": value for key, value in values.items() if math.isfinite(value)}
 
     def save_in_run(self) -> Path:
         assert self.run is not None
-        return saved_analyses.save(
-            self.run.analyses_at(self.facts["step"]), self.request.stem, self.document, self.sections()
-        )
+        folder = self.run.analyses_at(self.facts["step"])
+        return saved_analyses.save(folder, self.request.stem, self.to_dict(), self.sections())
 
-    def save_in(self, folder: Path) -> Path:
+    def save_in(self, out: Path) -> Path:
         name = re.sub(r"[^\w.-]+", "-", self.caption)[-80:].strip(".-")
         stem = f"{name}-{zlib.crc32(repr(self.facts).encode()):08x}.{self.request.stem}"
         source = printable(self.facts["source"])  # two runs can have one name
-        return saved_analyses.save(
-            folder, stem, self.document, self.sections(**{"source": source} if source != self.name else {})
-        )
+        sections = self.sections(**{"source": source} if source != self.name else {})
+        return saved_analyses.save(out / saved_analyses.GATHERED, stem, self.to_dict(), sections)
 
 
 @dataclass(frozen=True)
-class Destination:
-    """A run keeps the analyses of itself. All others gather in one folder, whose page shows every one so far."""
+class AnalysisPlan:
+    """An analysis, and the sources to run it on."""
 
-    folder: Path
-    is_run: bool
+    locations: Sequence[Location]
+    request: Request
+    model_options: ModelOptions
+    source_options: SourceOptions | None = None
+    """Only an analysis that can work on the embeddings alone has these."""
 
     @classmethod
-    def claim(cls, places: Sequence[Location], out: Path | None, as_it_is: bool) -> Self:
-        """Before the work, so that none is lost to a folder that cannot take it."""
-        own = places[0].path if len(places) == 1 and places[0].kind == "run" and as_it_is else None
+    def from_flags(cls, sources: Sequence[str], name: str, given: Namespace) -> Self:
+        request = Request.from_flags(name, given)
+        source_options = from_flags(SourceOptions, given) if request.analysis.analyse_embeddings else None
+        model_options = from_flags(ModelOptions, given)
+        revision = source_options.revision if source_options else None
+        return cls([locate(source, revision) for source in sources], request, model_options, source_options)
+
+    def run(self) -> Iterator[Analysed]:
+        """Analyse each source in turn. Where its embeddings are enough, its model is not loaded."""
+        options = None if self.model_options.untrained else self.source_options
+        read = [location for location in self.locations if options and not _is_modular(location)]
+        self._refuse_unused_options(read)
+        sources = dict(zip(read, open_sources([*map(str, read)], options), strict=True)) if options and read else {}
+        for location in self.locations:
+            run = RunFolder(location.path) if location.kind == "run" else None
+            name = str(location.path.absolute() if location.is_local else location)
+            if options and location in sources:
+                yield Analysed.of_embeddings(self.request, sources[location], name, run, options)
+            else:
+                own = self.model_options.applicable_to(location)
+                # The subject is kept in no variable, so that its memory is free before the next is loaded.
+                yield Analysed.of(
+                    self.request, open_subject(str(location), **asdict(own)), name, run, precision=own.precision
+                )
+
+    def reports(self, out: Path | None) -> Iterator[Report]:
+        """Run the analysis, and yield a report for each source. The folder is checked first, so no work is lost."""
+        folder, run = self._destination(out)
+        page = partial(run_page, run) if run else partial(_gathered_page, folder)
+        for analysed in self.run():
+            save = analysed.save_in_run if run else partial(analysed.save_in, folder)
+            yield Report("probe", analysed.to_dict(), analysed.summary(), page, folder / PAGE, save=save)
+
+    def _destination(self, out: Path | None) -> tuple[Path, RunFolder | None]:
+        """Return the folder for the results, and the run if that is its own: a run keeps the analyses of itself."""
+        first, model = self.locations[0], self.model_options
+        is_unchanged = not model.untrained and self.source_options in (None, SourceOptions(step=model.step))
+        own = first.path if len(self.locations) == 1 and first.kind == "run" and is_unchanged else None
         if own and (out is None or out.resolve() == own.resolve()):
-            if saved_analyses.can_write(own) and may_replace(own / "report.html", "probe"):
-                return cls(own, is_run=True)
-            logger.warning("%s cannot take the result, which goes to %s.", own, USUAL_OUT)
+            if saved_analyses.can_write(own) and may_replace(own / PAGE, "probe"):
+                return own, RunFolder(own)
+            logger.warning("%s cannot take the result, which goes to %s.", own, DEFAULT_OUT)
             out = None
-        folder = out or USUAL_OUT
-        if RunFolder(folder).exists():
-            raise UserError(f"{folder} is a run, which keeps its own report. Choose another --out.")
-        if not may_replace(folder / "report.html", "probe"):
-            raise UserError(
-                f"{folder / 'report.html'} is not a numscope probe report, so it stays. Choose another --out."
-            )
+        folder = out or DEFAULT_OUT
+        saved_analyses.check_is_no_run(folder)
+        check_replaceable(folder / PAGE, "probe")
         if not saved_analyses.can_write(folder):
             raise UserError(f"{folder} cannot be written. Choose another folder with --out.")
-        return cls(folder, is_run=False)
+        return folder, None
 
-    def save(self, analysed: Analysed) -> Path:
-        return analysed.save_in_run() if self.is_run else analysed.save_in(self.folder / saved_analyses.GATHERED)
-
-    def write_page(self) -> Path:
-        if self.is_run:
-            return write_run_report(RunFolder(self.folder))
-        sections = list(saved_analyses.sections_in([self.folder / saved_analyses.GATHERED]))
-        models = listed(dict.fromkeys(section.facts["model"] for section in sections))
-        return Page("probe", "Analyses", models, {}, [], sections).write(self.folder / "report.html")
-
-
-def analyse(
-    places: Sequence[Location], request: Request, model: ModelOptions, table: SourceOptions | None = None
-) -> Iterator[Analysed]:
-    """`table` is for an analysis that can do with the embeddings alone, where the model is not of modular addition."""
-    read = [place for place in places if table and not model.untrained and not _is_modular(place)]
-    _refuse_idle_options([place for place in places if place not in read], model, table, any_is_read=bool(read))
-    sources = dict(zip(read, open_sources([*map(str, read)], table), strict=True)) if table and read else {}
-    for place in places:
-        run = RunFolder(place.path) if place.kind == "run" else None
-        location = str(place.path.absolute() if place.is_local else place)
-        if table and place in sources:
-            yield _of_embeddings(request, sources[place], location, run, table)
-        else:
-            own = model.of(place)
-            # The subject gets no name, so that its memory is free before the next is loaded.
-            yield Analysed.of(request, open_subject(str(place), **asdict(own)), location, run, precision=own.precision)
+    def _refuse_unused_options(self, read: Sequence[Location]) -> None:
+        """Raise if an option applies to no source: ignoring it would let one result pass for another."""
+        model, source = self.model_options, self.source_options
+        models = [location for location in self.locations if location not in read]
+        used = {"device", "batch", *(name for each in models for name in departures(model.applicable_to(each)))}
+        if source and read:
+            used |= {*departures(source)}  # `open_sources` judges these
+        elif source and source.revision in (location.revision for location in models):
+            used.add("revision")
+        for name in departures(model) | (departures(source) if source else {}):
+            if name not in used:
+                otherwise = "embeddings that are read from a file, unlike those of --untrained or a modular run"
+                user = OPTION_IS_FOR.get(name, otherwise)
+                raise UserError(f"{flag_of(name)} is for {user}. It would change nothing here, so leave it out.")
 
 
-def figures_of(run: RunFolder, name: str) -> dict[str, Any]:
-    """Those of a run's latest checkpoint, with the default options. They are kept, where the run can be written."""
-    request = Request.parse(f"{name} --no-pictures")
-    (analysed,) = analyse([locate(str(run.path))], request, ModelOptions(step=SavedRun.read(run).step))
+def analyse_latest_checkpoint(run: RunFolder, name: str) -> dict[str, Any]:
+    """Run an analysis with its default options, save it in the run if possible, and return its `figures`."""
+    request, latest = Request.parse(f"{name} --no-pictures"), ModelOptions(step=SavedRun.read(run).step)
+    (analysed,) = AnalysisPlan([locate(str(run.path))], request, latest).run()
     if saved_analyses.can_write(run.path):
         analysed.save_in_run()
-    return saved_analyses.as_saved(analysed.result.figures)
+    return json.loads(strict_json(analysed.result.figures))
 
 
-def print_analysed(analysed: Analysed) -> None:
-    print_words(analysed.caption, "bold")
-    if description := analysed.facts["description"]:
-        print_words(description)
-    for key, value in analysed.particulars.items():
-        print_words(f"{key}: {value}")
-    for section in analysed.result.tables:
-        stdout.print()
-        print_words(section.title, "bold")
-        for words in filter(None, (section.text, *(f"{key}: {value}" for key, value in section.facts.items()))):
-            print_words(words)
-        if section.sheet:
-            stdout.print()
-            print_sheet(section.sheet)
-    stdout.print()
+def _gathered_page(out: Path) -> Page:
+    """Return the page of every result that has been saved in this folder so far."""
+    sections = list(saved_analyses.sections_in([out / saved_analyses.GATHERED]))
+    return Page("Analyses", listed(dict.fromkeys(section.facts["model"] for section in sections)), sections=sections)
 
 
-def _of_embeddings(
-    request: Request, source: Source, location: str, run: RunFolder | None, table: SourceOptions
-) -> Analysed:
-    facts = {"source": location, "description": source.description, "step": source.step, "untrained": False}
-    result = request.module.analyse_embeddings(source.embeddings, request.options)
-    return Analysed(request, result, source.name, facts | departures(replace(table, step=None)) | {**source.facts}, run)
-
-
-def _refuse_idle_options(
-    models: Sequence[Location], model: ModelOptions, table: SourceOptions | None, any_is_read: bool
-) -> None:
-    """An option holds for the sources that it can apply to. An idle one would let a figure pass for another."""
-    used = {"device", "batch", *(name for place in models for name in departures(model.of(place)))}
-    if table and any_is_read:
-        used |= {*departures(table)}  # `open_sources` judges these
-    elif table and table.revision in (place.revision for place in models):
-        used.add("revision")
-    for name in departures(model) | (departures(table) if table else {}):
-        if name not in used:
-            user = USERS.get(name, "embeddings that are read from a file, unlike those of --untrained or a modular run")
-            raise UserError(f"{flag_of(name)} is for {user}. It would change nothing here, so leave it out.")
-
-
-def _is_modular(place: Location) -> bool:
-    if place.kind == "run":
-        return RunFolder(place.path).config().get("data", {}).get("task") == "modular"
+def _is_modular(location: Location) -> bool:
+    if location.kind == "run":
+        return RunFolder(location.path).config().get("data", {}).get("task") == "modular"
     try:
-        return place.kind == "file" and Checkpoint.open(place.path).config["data"]["task"] == "modular"
+        return location.kind == "file" and Checkpoint.open(location.path).config["data"]["task"] == "modular"
     except UserError:  # another kind of file, which its own reader will judge
         return False

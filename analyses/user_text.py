@@ -1,4 +1,4 @@
-"""A user's own text: a file however it was saved, and sentences with a place for a number."""
+"""Reading a user's text files, and sentence templates with a slot for a number."""
 
 import hashlib
 import lzma
@@ -34,13 +34,13 @@ class Template:
             )
 
     def filled(self, numeral: str) -> tuple[str, int, int]:
-        """The sentence, and where the numeral starts and ends in it."""
+        """Return the sentence, and where the numeral starts and ends in it."""
         start = self.text.index(SLOT)
         return self.text.replace(SLOT, numeral), start, start + len(numeral)
 
 
 def read_templates(texts: Sequence[str], path: Path | None) -> list[Template]:
-    """Those of --template, and then those of the file, which has one to a line."""
+    """Return the templates of --template, and then those of the file, which has one on each line."""
     templates = [*map(Template, texts)]
     for number, line in enumerate(read_text(path).split("\n") if path else (), start=1):
         try:
@@ -51,7 +51,7 @@ def read_templates(texts: Sequence[str], path: Path | None) -> list[Template]:
 
 
 def read_text(path: Path, most: int = -1) -> str:
-    """Up to `most` characters, with LF for line ends."""
+    """Return up to `most` characters of a file, with LF for line ends."""
     if Path(path).expanduser().is_fifo():
         raise UserError(f"{path} is a pipe, which can be read only once. Save its text in a file.")
     try:
@@ -69,7 +69,7 @@ def read_text(path: Path, most: int = -1) -> str:
 
 
 def digest_of(path: Path) -> str:
-    """Of a file's content, or of a store's. Empty where it cannot be read, which its own reader will explain."""
+    """Return a short hash of a file or a store. If it cannot be read, return "": its own reader will say why."""
     path = path.expanduser()
     file = path / MANIFEST if path.is_dir() else path
     if not file.is_file() or not os.access(file, os.R_OK):

@@ -1,19 +1,18 @@
-"""Runs side by side. Only finished runs that differ in nothing but their seed share a mean."""
+"""Comparing runs. Finished runs that differ in nothing but their seed form one condition, and share a mean."""
 
 import statistics
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from ..errors import UserError
-from ..experiment.discovery import FoundRuns, MissingRun, absence_warnings, find_runs
+from ..experiment.discovery import FoundRuns, MissingRun, absence_warnings
 from ..experiment.emergence import emergence, is_still_learning
 from ..experiment.run import SavedRun
-from ..formatting import listed
+from ..formatting import MISSING, listed
 from ..terminal import progress
-from .conditions import experiment_of, labels
+from .conditions import experiment_of, in_plain_words, labels, swept_keys
 from .confounds import Difference, unplanned_differences
 from .final_metrics import FinalMetrics
 from .published import Published, published_for
@@ -22,7 +21,9 @@ FORMAT = 1
 
 
 @dataclass(frozen=True)
-class Estimate:
+class SeedMean:
+    """A metric's mean over seeds."""
+
     mean: float
     sd: float | None
     """The sample standard deviation over seeds; None for one seed."""
@@ -30,14 +31,14 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Condition:
-    """A line of the table: the seeds of one config, or one run that cannot share a mean."""
+    """A row of the table: the seeds of one config, or one run that cannot share a mean."""
 
     label: str
-    outcomes: Sequence[FinalMetrics]
+    finals: Sequence[FinalMetrics]
 
     @property
     def first(self) -> SavedRun:
-        return self.outcomes[0].run
+        return self.finals[0].run
 
     @property
     def published(self) -> Published | None:
@@ -45,23 +46,29 @@ class Condition:
 
     @property
     def caption(self) -> str:
-        """The label, for a figure."""
-        return self.label if self.first.finished else f"{self.label} (unfinished)"
+        """The label in plain words, for a figure."""
+        return in_plain_words(self.label) + ("" if self.first.finished else " (unfinished)")
 
     @cached_property
-    def estimates(self) -> dict[str, Estimate]:
-        """The figures that every seed has, so that each mean is over the same runs."""
-        keys = [key for key in self.outcomes[0].metrics if all(key in o.metrics for o in self.outcomes)]
-        values = {key: [outcome.metrics[key] for outcome in self.outcomes] for key in keys}
+    def means(self) -> dict[str, SeedMean]:
+        """The mean of each metric that every seed has, so that all means are over the same runs."""
+        keys = [key for key in self.finals[0].metrics if all(key in final.metrics for final in self.finals)]
+        values = {key: [final.metrics[key] for final in self.finals] for key in keys}
         return {
-            key: Estimate(statistics.fmean(seen), statistics.stdev(seen) if len(seen) > 1 else None)
+            key: SeedMean(statistics.fmean(seen), statistics.stdev(seen) if len(seen) > 1 else None)
             for key, seen in values.items()
         }
 
     def verdict(self, period: int) -> str | None:
-        """The seeds' verdict, or "mixed" where they disagree: a mean could hide one seed that failed."""
-        verdicts = {outcome.verdict(period) for outcome in self.outcomes}
+        """Return the seeds' verdict, or "mixed" where they disagree: a mean could hide one seed that failed."""
+        verdicts = {final.verdict(period) for final in self.finals}
         return verdicts.pop() if len(verdicts) == 1 else "mixed"
+
+    @property
+    def shown_verdict(self) -> str:
+        """The verdict at the base, for a table. If a divisor explains it in every seed, it says so."""
+        cells = {str(final.verdict_at_base) for final in self.finals}
+        return cells.pop() if len(cells) == 1 else self.verdict(self.period) or MISSING
 
     @property
     def period(self) -> int:
@@ -70,14 +77,14 @@ class Condition:
     @property
     def is_undecided(self) -> bool:
         """Whether no seed is geometric at the base, and some seed might yet become so."""
-        verdicts = {outcome.verdict(self.period) for outcome in self.outcomes}
-        can_move = not self.first.config.get("init.frozen") and any(is_still_learning(o.run) for o in self.outcomes)
+        verdicts = {final.verdict(self.period) for final in self.finals}
+        can_move = not self.first.config.get("init.frozen") and any(is_still_learning(f.run) for f in self.finals)
         return verdicts <= {"neither", "spectral"} and can_move
 
     @property
     def emergences(self) -> list[int]:
         """The steps at which κ emerged, in the seeds in which it did."""
-        steps = (emergence(outcome.run) for outcome in self.outcomes)
+        steps = (emergence(final.run) for final in self.finals)
         return [step for step in steps if step is not None]
 
 
@@ -89,14 +96,15 @@ class Comparison:
     repeats: dict[str, str]
     """Runs that are left out because they repeat another's config and seed, with that other's name."""
     differences: Sequence[Difference]
+    swept_keys: Sequence[str] = ()
 
     @property
     def has_seeds(self) -> bool:
-        return any(len(condition.outcomes) > 1 for condition in self.conditions)
+        return any(len(condition.finals) > 1 for condition in self.conditions)
 
     @property
     def periods(self) -> list[int]:
-        """Those that get a column."""
+        """The periods whose κ gets a column."""
         return sorted({period for condition in self.conditions for period in condition.first.headline_periods})
 
     @property
@@ -107,7 +115,7 @@ class Comparison:
 
     @property
     def warnings(self) -> list[str]:
-        """All that keeps this from being a whole and fair comparison."""
+        """Every reason why the comparison may be incomplete or unfair."""
         unfinished = [c.first for c in self.conditions if not c.first.finished]
         return [
             *absence_warnings(self.absent),
@@ -120,7 +128,7 @@ class Comparison:
         ]
 
     def to_dict(self) -> dict[str, Any]:
-        """What `numscope report --json` prints. docs/reports.md describes it."""
+        """Return the JSON document that docs/reports.md describes."""
         return {
             "format": FORMAT,
             "conditions": [_condition_document(condition) for condition in self.conditions],
@@ -131,12 +139,8 @@ class Comparison:
         }
 
 
-def compare(folders: Sequence[Path]) -> Comparison:
-    return compare_found(find_runs(folders))
-
-
-def compare_found(found: FoundRuns) -> Comparison:
-    outcomes, absent = [], found.absent
+def compare_runs(found: FoundRuns) -> Comparison:
+    finals, absent = [], found.absent
     with progress("Reading runs", len(found.runs)) as advance:
         for run in found.runs:
             try:
@@ -145,15 +149,15 @@ def compare_found(found: FoundRuns) -> Comparison:
                 elif not run.periods:
                     absent.append(MissingRun(run.name, "of modular addition: report on such runs by themselves"))
                 else:
-                    outcomes.append(FinalMetrics.of(run))
+                    finals.append(FinalMetrics.of(run))
             except (UserError, OSError) as error:
                 absent.append(MissingRun.unreadable(run.name, error))
             advance(1, run.name)
-    if not outcomes:
+    if not finals:
         states = listed(map(str, absent), most=2)
         raise UserError(f"No run has a probe to report yet: {states or 'none is planned'}.")
 
-    groups, repeats = _group(outcomes)
+    groups, repeats = _group(finals)
     by_name = not found.sweeps and all(len(group) == 1 for group in groups)
     names = [group[0].run.name for group in groups] if by_name else labels([g[0].run for g in groups])
     return Comparison(
@@ -161,23 +165,25 @@ def compare_found(found: FoundRuns) -> Comparison:
         conditions=[Condition(label, group) for label, group in zip(names, groups, strict=True)],
         absent=absent,
         repeats=repeats,
-        differences=unplanned_differences([outcome.run for outcome in outcomes], found.axes),
+        differences=unplanned_differences([final.run for final in finals], found.axes),
+        swept_keys=swept_keys(found),
     )
 
 
-def _group(outcomes: Sequence[FinalMetrics]) -> tuple[list[list[FinalMetrics]], dict[str, str]]:
+def _group(finals: Sequence[FinalMetrics]) -> tuple[list[list[FinalMetrics]], dict[str, str]]:
+    """Return the runs grouped by condition, and for each repeated run the name of the run that it repeats."""
     groups: dict[object, list[FinalMetrics]] = {}
     repeats = {}
-    for outcome in outcomes:
-        run = outcome.run
+    for final in finals:
+        run = final.run
         group = groups.setdefault(experiment_of(run), [])
         twin = next((other for other in group if other.run.seed == run.seed), None)
         if twin is None:
-            group.append(outcome)
-        elif twin.metrics == outcome.metrics:  # counted twice, it would shrink the spread
+            group.append(final)
+        elif twin.metrics == final.metrics:  # counted twice, it would shrink the spread
             repeats[run.name] = twin.run.name
         else:  # the same seed gave another result, as after a change of code: that is worth a line
-            groups[run.name] = [outcome]
+            groups[run.name] = [final]
     return list(groups.values()), repeats
 
 
@@ -187,20 +193,20 @@ def _condition_document(condition: Condition) -> dict[str, Any]:
         "label": condition.label,
         "traits": condition.first.traits,
         "finished": condition.first.finished,
-        "metrics": {key: asdict(estimate) for key, estimate in condition.estimates.items()},
+        "metrics": {key: asdict(mean) for key, mean in condition.means.items()},
         "verdicts": {str(period): condition.verdict(period) for period in condition.first.periods},
         "undecided": condition.is_undecided,
         "published": asdict(published) if published else None,
         "runs": [
             {
-                "name": outcome.run.name,
-                "path": str(outcome.run.folder.path),
-                "seed": outcome.run.config.get("seed"),
-                "step": outcome.run.step,
-                "metrics": outcome.metrics,
-                "emerges": emergence(outcome.run),
-                "still_learning": is_still_learning(outcome.run),
+                "name": final.run.name,
+                "path": str(final.run.folder.path),
+                "seed": final.run.config.get("seed"),
+                "step": final.run.step,
+                "metrics": final.metrics,
+                "emerges": emergence(final.run),
+                "still_learning": is_still_learning(final.run),
             }
-            for outcome in condition.outcomes
+            for final in condition.finals
         ],
     }

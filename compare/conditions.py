@@ -1,11 +1,13 @@
-"""Which runs are seeds of one experiment, and what to call each experiment."""
+"""Which runs are seeds of one experiment, and what to call each experiment in tables and figures."""
 
 import re
 from collections.abc import Collection, Sequence
+from typing import Any
 
+from ..experiment.discovery import FoundRuns
 from ..experiment.run import SavedRun, describe
 from ..formatting import printable
-from .confounds import settings
+from .confounds import is_planned, settings
 
 MOST_DETAILS = 2
 TRAIT_KEYS = {
@@ -17,10 +19,24 @@ TRAIT_KEYS = {
     "optim.name",
     "baseline.method",
 }
+SETTING = re.compile(r"\b((?:model|data|optim|train|init|baseline)\.[\w.]+|store)=")
+# Any other key is called by its last part, such as "weight decay".
+KEY_NAMES = {
+    "optim.lr": "learning rate",
+    "optim.muon_lr": "Muon's learning rate",
+    "optim.decay": "decay phase",
+    "optim.clip": "gradient clip",
+    "train.batch": "batch size",
+    "model.init_std": "initial std",
+    "model.mlp_ratio": "MLP ratio",
+    "model.kv_heads": "KV heads",
+    "model.state": "state size",
+    "init.embeddings": "embeddings from",
+}
 
 
 def experiment_of(run: SavedRun) -> object:
-    """Equal for finished runs that differ in nothing but their seed."""
+    """Return a key that is equal for finished runs that differ in nothing but their seed."""
     return (*sorted(_identity(run).items()), run.info.get("method")) if run.finished else run.name
 
 
@@ -33,7 +49,7 @@ def _identity(run: SavedRun) -> dict[str, str]:
 
 
 def labels(runs: Sequence[SavedRun]) -> list[str]:
-    """The traits that vary, then the settings, and then the name, as far as they are needed to tell apart."""
+    """Return a distinct label for each run: the traits that vary, plus settings if needed, or else the run's name."""
     varying = [trait for trait in runs[0].traits if len({run.traits[trait] for run in runs} - {""}) > 1]
 
     def shown(run: SavedRun) -> list[str]:
@@ -44,7 +60,7 @@ def labels(runs: Sequence[SavedRun]) -> list[str]:
         alike = [other for other in runs if shown(other) == shown(run)]
         details = _details(run, alike)
         if len(details) > MOST_DETAILS and (variant := re.fullmatch(r"(.+)_seed\d+", run.name)):
-            found.append(variant[1])  # a sweep's own word for them all
+            found.append(variant[1])  # the sweep's name for this variant
         else:
             found.append(", ".join([*shown(run), *details]) or describe(run.traits))
     finished = [label for run, label in zip(runs, found, strict=True) if run.finished]
@@ -54,8 +70,25 @@ def labels(runs: Sequence[SavedRun]) -> list[str]:
     ]
 
 
+def in_plain_words(label: str) -> str:
+    """Return a label without config keys: "optim.lr=0.01" becomes "learning rate 0.01"."""
+    return SETTING.sub(lambda key: KEY_NAMES.get(key[1], key[1].rpartition(".")[2].replace("_", " ")) + " ", label)
+
+
+def swept_keys(found: FoundRuns) -> list[str]:
+    """Return the config keys, other than the seed, that a sweep among these runs varies."""
+    keys = dict.fromkeys(key for run in found.runs for key in run.config if found.sweeps and key != "seed")
+    return [key for key in keys if is_planned(key, found.axes)]
+
+
+def swept_values(runs: Sequence[SavedRun], keys: Sequence[str]) -> dict[str, Any]:
+    """Return the CSV's cells for these config keys. A key in which the runs differ gets None."""
+    first = runs[0].config
+    return {key: first.get(key) if all(run.config.get(key) == first.get(key) for run in runs) else None for key in keys}
+
+
 def _details(run: SavedRun, alike: Collection[SavedRun]) -> list[str]:
-    """Such as "optim.lr=0.01", for each setting in which the runs that are otherwise `alike` differ."""
+    """Return words like "optim.lr=0.01", for each setting that differs among the runs that have the same traits."""
     others = [_identity(other) for other in alike]
     return [
         f"{printable(key)}={value}"
@@ -65,5 +98,5 @@ def _details(run: SavedRun, alike: Collection[SavedRun]) -> list[str]:
 
 
 def _is_trait(key: str) -> bool:
-    """Whether it shows in a run's traits, so that a label need not spell it out."""
+    """Return True if the run's traits already include this config key."""
     return key in TRAIT_KEYS or (key.startswith("data.addition.") and key != "data.addition.vocabulary")

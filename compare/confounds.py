@@ -1,4 +1,4 @@
-"""What differs between runs although no one planned it, and so could be the cause of a difference in κ."""
+"""Finding unplanned differences between runs, which could be the real cause of a difference in κ."""
 
 import json
 import re
@@ -19,6 +19,8 @@ SIZE_KEYS = ("model.width", "model.depth", "model.mlp_ratio")
 
 @dataclass(frozen=True)
 class Difference:
+    """One thing in which the runs differ."""
+
     what: str
     """A dotted key, or `store`, `budget`, `size`, `precision` or `commit`; with baselines also `width`,
     `text read` or `window`."""
@@ -26,15 +28,15 @@ class Difference:
     """The names of the runs, by the value they have."""
 
     def __str__(self) -> str:
-        """The few are named, and a crowd that is the rule is only counted."""
-        *few, (usual, crowd) = sorted(self.runs.items(), key=lambda item: len(item[1]))
+        """Name the runs that have each rare value, and count those that have the most common one."""
+        *few, (usual, majority) = sorted(self.runs.items(), key=lambda item: len(item[1]))
         values = [f"{value} ({listed(names, most=2)})" for value, names in few]
-        values.append(f"{usual} ({listed(crowd) if len(crowd) <= 2 else f'{len(crowd)} other runs'})")
+        values.append(f"{usual} ({listed(majority) if len(majority) <= 2 else f'{len(majority)} other runs'})")
         return f"{self.what}: {'; '.join(values)}"
 
 
 def settings(run: SavedRun) -> dict[str, str]:
-    """The config's keys that bear on this run's result, with their values in words."""
+    """Return the config keys that can change this run's result, with their values as text."""
     config = run.config
     if not run.is_baseline:
         # A key that is newer than the run had its default there. A budget is the same in steps or in tokens.
@@ -53,15 +55,15 @@ def is_planned(key: str, axes: Collection[str]) -> bool:
 
 def unplanned_differences(runs: Sequence[SavedRun], axes: Collection[str]) -> list[Difference]:
     found = [
-        *_of_scale(runs, axes),
-        *_of_settings(runs, axes),
+        *_recorded_differences(runs, axes),
+        *_config_differences(runs, axes),
         _grouped("commit", runs, lambda run: _short(run.info.get("commit"))),
     ]
     return [difference for difference in found if len(difference.runs) > 1]
 
 
-def _of_scale(runs: Sequence[SavedRun], axes: Collection[str]) -> Iterator[Difference]:
-    """These come from run.json: a config can stay the same while its store, or the machine, changes."""
+def _recorded_differences(runs: Sequence[SavedRun], axes: Collection[str]) -> Iterator[Difference]:
+    """Compare what run.json records: a config can stay the same while its store, or the machine, changes."""
 
     def unplanned(*keys: str) -> bool:
         return not any(is_planned(key, axes) for key in keys)
@@ -92,8 +94,8 @@ def _of_scale(runs: Sequence[SavedRun], axes: Collection[str]) -> Iterator[Diffe
         yield _grouped("precision", models, lambda run: (run.info.get("hardware") or {}).get("precision"))
 
 
-def _of_settings(runs: Sequence[SavedRun], axes: Collection[str]) -> Iterator[Difference]:
-    """A key is compared among the runs that have it, and a baseline's own keys within its method."""
+def _config_differences(runs: Sequence[SavedRun], axes: Collection[str]) -> Iterator[Difference]:
+    """Compare each config key among the runs that have it, and a baseline's own keys within its method."""
     found: dict[tuple[str, str | None], Difference] = {}
     budget_is_planned = any(is_planned(key, axes) for key in BUDGET_KEYS)
     for run in runs:

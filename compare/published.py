@@ -1,4 +1,4 @@
-"""The paper's figures, to stand beside ours."""
+"""The paper's results, which tables show beside ours."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -20,7 +20,7 @@ SCALE_TOLERANCE = 0.25
 class Published:
     kappa: dict[int, float]
     kappa_range: tuple[float, float] | None
-    """Where the paper gives only the range of κ, over periods and seeds."""
+    """The range of κ over periods and seeds, where the paper gives only that."""
     scatter: tuple[float, float, float] | None
     """At T = 10: the Fisher ratio, Φ and cond(S_W)."""
     same_scale: bool

@@ -1,6 +1,6 @@
-"""`numscope report`: a comparison in the terminal, on a page, and in the files that a paper needs."""
+"""The report on a comparison of runs: its tables for the terminal, its page, and the files for a paper."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,21 +10,21 @@ from matplotlib.figure import Figure
 
 from ..analyses.embeddings.figures import PlotData, strip_figures, structure_figure, table_figure
 from ..analyses.embeddings.page import DASHED, VERDICTS
-from ..analyses.embeddings.training_history import KINDS
+from ..analyses.embeddings.training_history import ACCURACY_TITLES
 from ..experiment.run import in_common
+from ..experiment.saved_analyses import check_is_no_run
 from ..probes.results import metric_key
 from ..reports.curves import Curve, Panel, curves_figure
+from ..reports.output import PAGE, Report
 from ..reports.page import Page, Section
-from ..reports.sheets import Sheet, print_sheet, print_warnings, to_csv, to_latex, to_markdown
-from ..reports.style import svg
-from ..terminal import stdout
-from . import tables as tables
-from .bundle import Bundle, write_somewhere
+from ..reports.sheets import Sheet, to_csv, to_latex, to_markdown, with_notes
+from ..reports.style import LineStyle, line_styles, svg
+from . import tables
 from .comparison import Comparison, Condition
 
-BUNDLE = Bundle(
-    tables=("table.csv", "runs.csv", "table.md", "table.tex", "details.md"),
-    figures=("table", "structure", "course", "accuracy", "loss"),
+FORMER_NAMES = (
+    *("table.csv", "runs.csv", "table.md", "table.tex", "details.md"),
+    *(f"{name}.{kind}" for name in ("table", "structure", "course", "accuracy", "loss") for kind in ("pdf", "svg")),
 )
 
 BANDS = "Where there are several seeds, a line is their mean and a band their range."
@@ -39,89 +39,85 @@ CAPTIONS = {
 }
 
 
-def print_comparison(comparison: Comparison) -> None:
-    print_sheet(tables.kappa_sheet(comparison))
-    if emergence := tables.emergence_sheet(comparison):
-        stdout.print()
-        print_sheet(emergence)
-    print_warnings(comparison.warnings)
+def comparison_report(comparison: Comparison, out: Path, optional: bool = False) -> Report:
+    """Return the report whose files go into the folder `out`. If they are `optional`, failing to write only warns."""
+    sheets = (tables.kappa_sheet(comparison), tables.emergence_sheet(comparison))
+    summary, page = [Section("", sheet=sheet) for sheet in sheets if sheet], partial(_page, comparison, out)
+    document, warnings = comparison.to_dict(), comparison.warnings
+    return Report("comparison", document, summary, page, out / PAGE, optional, warnings, former_names=FORMER_NAMES)
 
 
-def write_comparison(comparison: Comparison, folders: Sequence[Path], out: Path | None) -> list[Path]:
-    return write_somewhere(partial(_write, comparison), folders, out)
-
-
-def _write(comparison: Comparison, out: Path) -> list[Path]:
-    portraits = [_portrait(condition) for condition in comparison.conditions]
-    sheet = tables.kappa_sheet(comparison)
+def _page(comparison: Comparison, out: Path) -> Page:
+    check_is_no_run(out)
+    styles = line_styles([condition.first.traits["model"] for condition in comparison.conditions])
+    plots = list(map(_plot_data, comparison.conditions, styles))
+    sheet, further = tables.kappa_sheet(comparison), _further_sheets(comparison)
     # A table that is pasted into a paper takes its caveats along.
-    portable = replace(sheet, notes=[*sheet.notes, *comparison.warnings])
-    figures = {"table": table_figure(portable, portraits), "structure": structure_figure(portraits)}
-    figures |= dict(_curve_figures(comparison))
+    portable = with_notes(sheet, comparison.warnings)
+    figures = {"table": table_figure(portable, plots), "structure": structure_figure(plots)}
+    figures |= _curve_figures(comparison, styles)
     texts = {
         "table.csv": to_csv(tables.condition_records(comparison)),
         "runs.csv": to_csv(tables.run_records(comparison)),
         "table.md": to_markdown(portable),
         "table.tex": to_latex(portable),
     }
-    if further := _further_sheets(comparison):
-        texts["details.md"] = "\n".join(f"## {title}\n\n{to_markdown(sheet)}" for title, sheet in further.items())
-    return BUNDLE.write(out, texts, figures, partial(_page, comparison, _with_strips(sheet, portraits)))
+    if further:
+        texts["details.md"] = "\n".join(f"## {title}\n\n{to_markdown(each)}" for title, each in further.items())
 
-
-def _page(comparison: Comparison, sheet: Sheet, pictures: dict[str, str]) -> Page:
-    runs = [outcome.run for condition in comparison.conditions for outcome in condition.outcomes]
+    runs = [final.run for condition in comparison.conditions for final in condition.finals]
     finished, total = sum(run.finished for run in runs), len(runs) + len(comparison.absent)
     subtitle = " · ".join(filter(None, (in_common(runs), f"{finished} of {total} runs finished")))
     strips = "Each strip is the spectrum from ν = 0 to 1/2, over its median; all share one logarithmic scale."
     sections = [
-        Section("Can a linear probe read n mod T?", f"{VERDICTS} {strips}", sheet),
-        *(Section(*caption, picture=pictures[name]) for name, caption in CAPTIONS.items() if name in pictures),
-        *(Section(title, sheet=further) for title, further in _further_sheets(comparison).items()),
+        Section("Can a linear probe read n mod T?", f"{VERDICTS} {strips}", _with_strips(sheet, plots)),
+        *(Section(*caption, picture=figures[name]) for name, caption in CAPTIONS.items() if name in figures),
+        *(Section(title, sheet=each) for title, each in further.items()),
         Section(f"Scatter at {comparison.base}", sheet=tables.scatter_sheet(comparison)),
         Section("The runs", sheet=tables.runs_sheet(comparison)),
     ]
-    return Page("comparison", comparison.title, subtitle, {}, comparison.warnings, sections)
+    return Page(comparison.title, subtitle, {}, comparison.warnings, sections, {**texts, **figures})
 
 
 def _further_sheets(comparison: Comparison) -> dict[str, Sheet]:
-    """By title, those that have something to show."""
+    """Return the tables of emergence and accuracy that have something to show, by title."""
     sheets = {"When κ emerges": tables.emergence_sheet(comparison)}
-    sheets |= {title: tables.accuracy_sheet(comparison, kind) for kind, title in KINDS.items()}
+    sheets |= {title: tables.accuracy_sheet(comparison, kind) for kind, title in ACCURACY_TITLES.items()}
     return {title: sheet for title, sheet in sheets.items() if sheet}
 
 
-def _with_strips(sheet: Sheet, portraits: Sequence[PlotData]) -> Sheet:
-    strips = map(svg, strip_figures(portraits))
+def _with_strips(sheet: Sheet, plots: Sequence[PlotData]) -> Sheet:
+    strips = map(svg, strip_figures(plots))
     return replace(sheet, lines=[line if line.aside else replace(line, picture=next(strips)) for line in sheet.lines])
 
 
-def _portrait(condition: Condition) -> PlotData:
-    estimates = condition.estimates
-    kappas = {t: estimates[key] for t in condition.first.periods if (key := metric_key("kappa", t)) in estimates}
-    shuffled = _mean([() if o.shuffled is None else (o.shuffled,) for o in condition.outcomes])
+def _plot_data(condition: Condition, style: LineStyle) -> PlotData:
+    means = condition.means
+    kappas = {t: means[key] for t in condition.first.periods if (key := metric_key("kappa", t)) in means}
+    shuffled = _mean([() if final.shuffled is None else (final.shuffled,) for final in condition.finals])
     return PlotData(
         label=condition.caption,
-        n=condition.outcomes[0].n,
-        spectrum=_mean([outcome.spectrum for outcome in condition.outcomes]),
-        kappas={period: estimate.mean for period, estimate in kappas.items()},
-        kappa_spreads={period: e.sd for period, e in kappas.items() if e.sd is not None},
-        eigenvalues=_mean([outcome.eigenvalues for outcome in condition.outcomes]),
+        n=condition.finals[0].n,
+        spectrum=_mean([final.spectrum for final in condition.finals]),
+        kappas={period: kappa.mean for period, kappa in kappas.items()},
+        kappa_intervals={t: (k.mean - k.sd, k.mean + k.sd) for t, k in kappas.items() if k.sd is not None},
+        eigenvalues=_mean([final.eigenvalues for final in condition.finals]),
         shuffled=shuffled[0] if shuffled else None,
         period=condition.period,
+        colour=style.colour,
     )
 
 
 def _mean(by_seed: Sequence[Sequence[float]]) -> list[float]:
-    """Empty unless every seed has the same figures."""
+    """Return the mean over seeds of each value, or [] if the seeds have different numbers of values."""
     return np.mean(by_seed, axis=0).tolist() if len({len(values) for values in by_seed}) == 1 else []
 
 
-def _curve_figures(comparison: Comparison) -> Iterator[tuple[str, Figure]]:
+def _curve_figures(comparison: Comparison, styles: Sequence[LineStyle]) -> dict[str, Figure]:
     def curves(key: str) -> list[Curve]:
         return [
-            Curve(condition.caption, index, key, [outcome.run.rows for outcome in condition.outcomes])
-            for index, condition in enumerate(comparison.conditions)
+            Curve(condition.caption, style, key, [final.run.rows for final in condition.finals])
+            for condition, style in zip(comparison.conditions, styles, strict=True)
             if not condition.first.is_baseline
         ]
 
@@ -135,11 +131,9 @@ def _curve_figures(comparison: Comparison) -> Iterator[tuple[str, Figure]]:
             Panel("Exact match held out, %", curves("held_out/exact_match"), percent_of=1),
         ],
         "loss": [
-            Panel("Training", curves("train/loss"), log=True),
-            Panel("Held out", curves("held_out/loss"), log=True),
-            Panel("Held out, on numbers", curves("held_out/loss_numbers"), log=True),
+            Panel("Training loss", curves("train/loss"), log=True),
+            Panel("Held-out loss", curves("held_out/loss"), log=True),
+            Panel("Held-out loss on numbers", curves("held_out/loss_numbers"), log=True),
         ],
     }
-    for name, own in panels.items():
-        if figure := curves_figure(own):
-            yield name, figure
+    return {name: figure for name, own in panels.items() if (figure := curves_figure(own))}

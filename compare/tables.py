@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from .. import formatting
-from ..analyses.embeddings.tables import RULE
+from ..analyses.embeddings.verdicts import verdict_notes
 from ..experiment.emergence import EMERGENCE, UNDECIDED, emergence, is_still_learning
 from ..experiment.run import PLANTED, describe
 from ..formatting import MISSING, fixed, significant
@@ -13,7 +13,8 @@ from ..probes.fisher import ROWS_PER_COMPONENT
 from ..probes.notes import divisor_of_kappa, low_rank
 from ..probes.results import metric_key
 from ..reports.sheets import Line, Sheet
-from .comparison import Comparison, Condition, Estimate
+from .comparison import Comparison, Condition, SeedMean
+from .conditions import swept_values
 from .published import PUBLISHED_PERIODS, Published
 
 OTHER_SCALE = "†"
@@ -21,18 +22,21 @@ OTHER_SCALE = "†"
 
 @dataclass(frozen=True)
 class Column:
+    """A column of a table: a metric's key, and how to format its value."""
+
     key: str
-    """{base} stands for the base of a line's numbers."""
+    """{base} in it stands for the base of the condition's numbers."""
     write: Callable[[float], str] = fixed
 
-    def of(self, condition: Condition) -> Estimate | None:
-        return condition.estimates.get(self.key.format(base=condition.period))
+    def of(self, condition: Condition) -> SeedMean | None:
+        return condition.means.get(self.key.format(base=condition.period))
 
 
 SCORES = {
     "loss": Column("held_out_original/loss", lambda value: fixed(value, 3)),
     "exact %": Column("held_out/exact_match", lambda value: fixed(100 * value)),
     "spike": Column("probe/spike/T{base}"),
+    "promin.": Column("probe/prominence/T{base}", lambda value: fixed(value, 2)),
 }
 HELD_OUT = {"loss": "Loss", "exact %": "Exact match"}
 SCATTER = {
@@ -43,7 +47,7 @@ SCATTER = {
 
 
 def kappa_sheet(comparison: Comparison) -> Sheet:
-    """The paper's table. Under each line stand its spread and the published figures."""
+    """Return the paper's table, with the spread over seeds and the published values under each condition."""
     conditions, kappas = comparison.conditions, _kappas(comparison)
     scores = {title: column for title, column in SCORES.items() if any(map(column.of, conditions))}
     if "exact %" in scores and len({c.first.traits["task"] for c in conditions}) > 1:
@@ -58,23 +62,33 @@ def kappa_sheet(comparison: Comparison) -> Sheet:
 
 
 def emergence_sheet(comparison: Comparison) -> Sheet | None:
-    """None where κ emerged in no run."""
+    """Return the table of when κ emerged, or None if it did in no run."""
     lines = []
     for condition in comparison.conditions:
-        steps, runs = condition.emergences, [outcome.run for outcome in condition.outcomes]
+        steps, runs = condition.emergences, [final.run for final in condition.finals]
         if not condition.first.is_baseline:
             span = " to ".join(dict.fromkeys(f"{end(steps):,}" for end in (min, max))) if steps else MISSING
             counts = (f"{count} of {len(runs)}" for count in (len(steps), sum(map(is_still_learning, runs))))
-            lines.append(Line([condition.caption, next(counts), span, f"{runs[0].step:,}", next(counts)]))
+            lines.append(
+                Line(
+                    [
+                        condition.label + " (unfinished)" * (not runs[0].finished),
+                        next(counts),
+                        span,
+                        f"{runs[0].step:,}",
+                        next(counts),
+                    ]
+                )
+            )
     header = ["", "emerges in", "at step", "last step", "still learning"]
     notes = [f"{EMERGENCE}, at {comparison.base}."]
     return Sheet(header, lines, notes) if any(c.emergences for c in comparison.conditions) else None
 
 
 def accuracy_sheet(comparison: Comparison, kind: str) -> Sheet | None:
-    """Held-out exact match by `length` or by `carries`; None where no run logged it."""
+    """Return the table of held-out exact match by `length` or by `carries`, or None if no run logged it."""
     prefix = f"held_out/exact_match/{kind}"
-    keys = {key for condition in comparison.conditions for key in condition.estimates if key.startswith(prefix)}
+    keys = {key for condition in comparison.conditions for key in condition.means if key.startswith(prefix)}
     sizes = sorted(int(key.removeprefix(prefix)) for key in keys)
     columns = {str(size): Column(f"{prefix}{size}", lambda value: fixed(100 * value, 0)) for size in sizes}
     lines = [line for condition in comparison.conditions for line in _lines(comparison, condition, columns)]
@@ -93,18 +107,18 @@ def scatter_sheet(comparison: Comparison) -> Sheet:
 
 
 def runs_sheet(comparison: Comparison) -> Sheet:
-    """Every run by itself, since a mean can hide a seed that went its own way."""
+    """Return the table of every run by itself, since a mean can hide a seed that went its own way."""
     kappas = _kappas(comparison)
     header = ["run", "seed", "tokens", "parameters", *kappas, "state"]
     lines = []
-    for outcome in (outcome for condition in comparison.conditions for outcome in condition.outcomes):
-        run = outcome.run
+    for final in (final for condition in comparison.conditions for final in condition.finals):
+        run = final.run
         sizes = (run.logged.get("tokens"), run.parameters.get("total"))
         cells = [
             run.name,
             formatting.printable(run.config.get("seed", MISSING)),
             *(formatting.count(size) if size else MISSING for size in sizes),
-            *(fixed(outcome.metrics.get(column.key)) for column in kappas.values()),
+            *(fixed(final.metrics.get(column.key)) for column in kappas.values()),
             run.state.partition(":")[0],
         ]
         lines.append(Line(cells, detail=describe(run.traits)))
@@ -115,52 +129,55 @@ def runs_sheet(comparison: Comparison) -> Sheet:
 
 
 def condition_records(comparison: Comparison) -> list[dict[str, object]]:
-    """The rows of table.csv."""
+    """Return the rows of table.csv."""
     records = []
     for condition in comparison.conditions:
         published = condition.published
         record: dict[str, object] = {
             "label": condition.label,
             **condition.first.traits,
-            "seeds": len(condition.outcomes),
+            **swept_values([final.run for final in condition.finals], comparison.swept_keys),
+            "seeds": len(condition.finals),
             "finished": condition.first.finished,
             **{f"verdict/T{period}": condition.verdict(period) for period in (10, condition.period)},
             "undecided": condition.is_undecided,
             **{f"published/kappa/mod{t}": published and published.kappa.get(t) for t in comparison.periods},
             "published/same_scale": published and published.same_scale,
         }
-        for key, estimate in condition.estimates.items():
-            record |= {key: estimate.mean, f"{key}/sd": estimate.sd}
+        for key, value in condition.means.items():
+            record |= {key: value.mean, f"{key}/sd": value.sd}
         records.append(record)
     return records
 
 
 def run_records(comparison: Comparison) -> list[dict[str, object]]:
-    """The rows of runs.csv."""
+    """Return the rows of runs.csv."""
     records: list[dict[str, object]] = [
         {
-            "run": outcome.run.name,
-            "state": outcome.run.state,
+            "run": final.run.name,
+            "state": final.run.state,
             "label": condition.label,
-            **outcome.run.traits,
-            "seed": outcome.run.config.get("seed"),
-            "step": outcome.run.step,
-            "tokens": outcome.run.logged.get("tokens"),
-            "emerges": emergence(outcome.run),
-            "still_learning": is_still_learning(outcome.run),
-            **outcome.metrics,
+            **final.run.traits,
+            **swept_values([final.run], comparison.swept_keys),
+            "seed": final.run.config.get("seed"),
+            "step": final.run.step,
+            "tokens": final.run.logged.get("tokens"),
+            "emerges": emergence(final.run),
+            "still_learning": is_still_learning(final.run),
+            **final.metrics,
         }
         for condition in comparison.conditions
-        for outcome in condition.outcomes
+        for final in condition.finals
     ]
     return records + [{"run": absence.name, "state": absence.state} for absence in comparison.absent]
 
 
 def _lines(comparison: Comparison, condition: Condition, columns: Mapping[str, Column], *words: str) -> Iterator[Line]:
-    estimates = [(column, column.of(condition)) for column in columns.values()]
-    means = [column.write(estimate.mean) if estimate else MISSING for column, estimate in estimates]
-    spreads = [f"±{column.write(e.sd)}" if e and e.sd is not None else "" for column, e in estimates]
-    run, seeds, blanks = condition.first, len(condition.outcomes), [""] * len(words)
+    """Yield a condition's row of means, which ends with `words`, and under it the row of spreads."""
+    values = [(column, column.of(condition)) for column in columns.values()]
+    means = [column.write(value.mean) if value else MISSING for column, value in values]
+    spreads = [f"±{column.write(value.sd)}" if value and value.sd is not None else "" for column, value in values]
+    run, seeds, blanks = condition.first, len(condition.finals), [""] * len(words)
     detail = describe(run.traits) if condition.label == run.name else ""
     yield Line([condition.label, *means, *words], detail=detail)
     if not run.finished:
@@ -184,15 +201,16 @@ def _kappas(comparison: Comparison) -> dict[str, Column]:
 
 
 def _verdict(condition: Condition) -> str:
-    verdict = condition.verdict(condition.period) or MISSING
-    return verdict if not condition.is_undecided else "spectral, undecided" if verdict == "spectral" else "undecided"
+    if not condition.is_undecided:
+        return condition.shown_verdict
+    return f"{condition.shown_verdict}, undecided" if condition.verdict(condition.period) == "spectral" else "undecided"
 
 
 def _notes(comparison: Comparison, scores: Mapping[str, Column]) -> Iterator[str]:
     conditions = comparison.conditions
     held_out = "".join(f" {name} is held out." for title, name in HELD_OUT.items() if title in scores)
-    yield f"κ is in percent. Spike and verdict are at {comparison.base}.{held_out}"
-    yield RULE
+    yield f"κ is in percent. Spike, prominence and verdict are at {comparison.base}.{held_out}"
+    yield from verdict_notes(map(_verdict, conditions))
     if any(condition.is_undecided for condition in conditions):
         yield UNDECIDED
     if "loss" in scores and {condition.first.traits["corpus"] for condition in conditions} - {"original", ""}:
@@ -213,10 +231,10 @@ def _notes(comparison: Comparison, scores: Mapping[str, Column]) -> Iterator[str
 
 
 def _cautions(condition: Condition) -> Iterator[str]:
-    estimates = {t: condition.estimates.get(metric_key("kappa", t)) for t in condition.first.headline_periods}
-    means = {period: estimate.mean if estimate else None for period, estimate in estimates.items()}
+    kappas = {t: condition.means.get(metric_key("kappa", t)) for t in condition.first.headline_periods}
+    means = {period: kappa.mean if kappa else None for period, kappa in kappas.items()}
     yield from divisor_of_kappa(condition.period, means, f"κ mod {condition.period}")
-    first, *others = condition.outcomes
+    first, *others = condition.finals
     if source := first.run.config.get("init.embeddings"):
         fate = "were frozen, so κ is not its own" if first.run.config["init.frozen"] else "did not start at random"
         yield f"Its number embeddings came from {formatting.printable(source)}, and {fate}."

@@ -1,4 +1,4 @@
-"""A result's two files: its figures, and its sections of the report. docs/formats.md describes them.
+"""The two files of a saved analysis: its JSON, and its sections of the page. docs/formats.md describes them.
 
 The sections are kept as they were drawn, so that a page can be built again without the model.
 """
@@ -7,13 +7,14 @@ import json
 import logging
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from .. import atomic
+from ..errors import UserError
 from ..formatting import strict_json
-from ..reports.page import Page, Section
+from ..reports.page import Section
 from ..reports.sheets import Line, Sheet
 from .run_folder import RunFolder
 
@@ -25,54 +26,48 @@ logger = logging.getLogger(__name__)
 
 
 def save(folder: Path, stem: str, document: Mapping[str, Any], sections: Iterable[Section]) -> Path:
-    """The figures first, so that a picture that cannot be drawn costs only itself."""
+    """Write both files and return the JSON's. It goes first, so that it is kept even if a picture fails."""
     folder.mkdir(parents=True, exist_ok=True)
     atomic.write_text(file := folder / f"{stem}.json", strict_json(document) + "\n")
     drawn: list[Section] = []
     try:
-        drawn.extend(sections)
+        drawn.extend(section.rendered() for section in sections)
     finally:
-        _save_sections(folder / f"{stem}{SECTIONS}", drawn)
+        save_sections(folder, stem, drawn)
     return file
 
 
-def write_with_analyses(page: Page, out: Path) -> Path:
-    """A page of embeddings, with the analyses that gather in `out`. It is kept for those that come later."""
-    own = out / GATHERED / f"embeddings{SECTIONS}"
-    target = replace(page, sections=[*page.sections, *sections_in([own.parent], but=own)]).write(out / "report.html")
-    origin = {"model": page.title, **page.facts}
-    _save_sections(own, [replace(section, facts=origin | dict(section.facts)) for section in page.sections])
-    return target
+def save_sections(folder: Path, stem: str, sections: Sequence[Section]) -> None:
+    """Write sections whose pictures have been rendered."""
+    folder.mkdir(parents=True, exist_ok=True)
+    document = {"format": FORMAT, "sections": list(map(asdict, sections))}
+    atomic.write_text(folder / f"{stem}{SECTIONS}", json.dumps(document, default=sorted))
 
 
-def as_saved(figures: Mapping[str, Any]) -> dict[str, Any]:
-    """As `load` would give them back."""
-    return json.loads(strict_json(figures))
+def check_is_no_run(out: Path) -> None:
+    if RunFolder(out).exists():
+        raise UserError(f"{out} is a run, which keeps its own report. Choose another --out.")
 
 
 def can_write(folder: Path) -> bool:
-    """Whether it could be made, if need be, and written."""
+    """Return True if the folder can be written, or else created."""
     nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     return nearest.is_dir() and os.access(nearest, os.W_OK)
 
 
 def load(run: RunFolder, name: str, step: int | None) -> dict[str, Any] | None:
-    """The figures of an analysis with its default options; None unless they were saved at this step."""
+    """Return the `figures` that an analysis with default options saved at this step, or None."""
     folder = run.analyses().get(step) if step is not None else None
     return _read(folder / f"{name}.json").get("figures") if folder else None
 
 
-def sections_in(folders: Iterable[Path], but: Path | None = None) -> Iterator[Section]:
-    """Of results with one name, the last folder's alone."""
-    files = {file.name: file for folder in folders for file in sorted(folder.glob(f"*{SECTIONS}")) if file != but}
+def sections_in(folders: Iterable[Path], without: str = "") -> Iterator[Section]:
+    """Yield the saved sections, except those with the stem `without`. Among files of one name, the last wins."""
+    files = {file.name: file for folder in folders for file in sorted(folder.glob(f"*{SECTIONS}"))}
+    files.pop(f"{without}{SECTIONS}", None)
     for file in files.values():
         for section in _read(file).get("sections", ()):
             yield Section(**section | {"sheet": section["sheet"] and _sheet(**section["sheet"])})
-
-
-def _save_sections(file: Path, sections: Sequence[Section]) -> None:
-    file.parent.mkdir(parents=True, exist_ok=True)
-    atomic.write_text(file, json.dumps({"format": FORMAT, "sections": list(map(asdict, sections))}, default=sorted))
 
 
 def _sheet(lines: list[dict[str, Any]], wordy: list[str], **rest: Any) -> Sheet:
@@ -80,7 +75,7 @@ def _sheet(lines: list[dict[str, Any]], wordy: list[str], **rest: Any) -> Sheet:
 
 
 def _read(file: Path) -> dict[str, Any]:
-    """Empty where there is nothing to use. An analysis can be made again, so its damage stops no report."""
+    """Return the file's JSON, or {} if there is none. An analysis can be run again, so damage only warns."""
     try:
         document = json.loads(file.read_bytes())
         if document["format"] <= FORMAT:

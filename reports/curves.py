@@ -1,6 +1,5 @@
-"""Logged figures against tokens, as the mean and the range over seeds."""
+"""Training curves: logged metrics against tokens, as the mean and the range over seeds."""
 
-import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,23 +11,22 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from .. import formatting
-from .style import FONT_SIZE, colour, dashes, literal, new_figure, plain_log_ticks, tidy
+from .style import TITLE_SIZE, LineStyle, add_legend, line_styles, panel_grid, plain_log_ticks, style_axes, wrapped
 
 COLUMNS = 3
-LEGEND_CHARACTERS = 130
 
 
 @dataclass(frozen=True)
 class Curve:
-    """One key of the logs of one or several runs. `index` chooses its colour."""
+    """One key of metrics.jsonl, in the logs of one or several runs."""
 
     label: str
-    index: int
+    style: LineStyle
     key: str
     logs: Sequence[Sequence[Mapping[str, Any]]]
 
     def points(self) -> tuple[list[float], list[list[float]]]:
-        """Tokens, and every run's value there, at the steps that all of the runs logged."""
+        """Return the tokens, and every run's value there, at the steps that all of the runs logged."""
         by_step = [
             {row["step"]: row for row in log if row.get(self.key) is not None and "tokens" in row} for log in self.logs
         ]
@@ -43,37 +41,33 @@ class Panel:
     curves: Sequence[Curve]
     log: bool = False
     percent_of: float | None = None
-    """The logged value that is 100%, for a panel whose scale ends there."""
+    """The logged value that stands for 100%. If it is given, the axis ends there."""
+
+
+def curves_of(log: Sequence[Mapping[str, Any]], labels: Mapping[str, str]) -> list[Curve]:
+    """Return a curve for each key of `labels` in one run's log."""
+    styles = line_styles([""] * len(labels))
+    return [Curve(label, style, key, [log]) for style, (key, label) in zip(styles, labels.items(), strict=True)]
 
 
 def curves_figure(panels: Sequence[Panel]) -> Figure | None:
-    """The panels that have a curve of two points or more, over one legend; None where none has."""
+    """Draw the panels that have a curve of two points or more, above one legend. Return None if none has."""
     panels = [panel for panel in panels if any(len(curve.points()[0]) > 1 for curve in panel.curves)]
     if not panels:
         return None
-    columns = 2 if len(panels) == 4 else min(len(panels), COLUMNS)
-    rows = -(-len(panels) // columns)
-    drawn = {curve.index: curve.label for panel in panels for curve in panel.curves if curve.points()[0]}
-    labels = [literal(textwrap.fill(label, LEGEND_CHARACTERS - 10)) for label in drawn.values()]
-    legend_columns = max(1, min(len(labels), LEGEND_CHARACTERS // (max(map(len, labels)) + 8)))
-
-    figure = new_figure(2.5 * rows + 0.2 + 0.2 * -(-len(labels) // legend_columns))
-    for place, panel in enumerate(panels):
-        axes = figure.add_subplot(rows, columns, place + 1)
+    figure, grid = panel_grid(len(panels), COLUMNS, row_height=1.55, extra_height=0.15)
+    columns = grid[0].get_gridspec().ncols  # type: ignore[union-attr]
+    for index, (axes, panel) in enumerate(zip(grid, panels, strict=True)):
         _draw(axes, panel)
-        tidy(axes, panel.title, "tokens" if place >= len(panels) - columns else "")
-    handles = [Line2D([], [], color=colour(index), linestyle=dashes(index)) for index in drawn]  # type: ignore[arg-type]
-    legend = figure.legend(
-        handles,
-        ["?"] * len(labels),
-        loc="outside lower center",
-        ncols=legend_columns,
-        frameon=False,
-        fontsize=FONT_SIZE,
-    )
-    for text, label in zip(legend.get_texts(), labels, strict=True):
-        text.set_text(label)  # only now, since a legend drops a label that begins with "_"
+        title = wrapped(panel.title, figure.get_figwidth() / columns - 0.5, TITLE_SIZE)
+        style_axes(axes, title, "tokens" if index >= len(panels) - columns else "")
+    drawn = {(curve.label, curve.style): None for panel in panels for curve in panel.curves if curve.points()[0]}
+    add_legend(figure, [Line2D([], [], **_look(style)) for _, style in drawn], [label for label, _ in drawn])
     return figure
+
+
+def _look(style: LineStyle) -> dict[str, Any]:
+    return {"color": style.colour, "linestyle": style.dashes, "marker": style.marker, "markersize": 3, "linewidth": 1.1}
 
 
 def _draw(axes: Axes, panel: Panel) -> None:
@@ -84,12 +78,14 @@ def _draw(axes: Axes, panel: Panel) -> None:
             continue
         values = np.array(logged, dtype=float) * (100 / panel.percent_of if panel.percent_of else 1)
         positive |= bool(np.any(values > 0))
-        ink, marker = colour(curve.index), "o" if len(tokens) == 1 else ""
-        axes.plot(tokens, values.mean(axis=1), marker + dashes(curve.index), color=ink, linewidth=1.4)
+        look = _look(curve.style) | ({"marker": "o"} if len(tokens) == 1 else {"markevery": 0.15})
+        axes.plot(tokens, values.mean(axis=1), **look)
         if len(curve.logs) > 1:
-            axes.fill_between(tokens, values.min(axis=1), values.max(axis=1), color=ink, alpha=0.15, lw=0)
+            axes.fill_between(
+                tokens, values.min(axis=1), values.max(axis=1), color=curve.style.colour, alpha=0.15, lw=0
+            )
     axes.set_xlim(left=0)
-    axes.xaxis.set_major_locator(MaxNLocator(5))
+    axes.xaxis.set_major_locator(MaxNLocator(4))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: formatting.count(value)))
     if panel.percent_of:
         axes.set_ylim(min(axes.get_ylim()[0], -4), 104)

@@ -1,11 +1,11 @@
-"""A table, and its forms in the terminal, Markdown, LaTeX and CSV. In each, a user's text stays text."""
+"""A table of text, and how it is printed or written as Markdown, LaTeX and CSV. Each form escapes a user's text."""
 
 import csv
 import io
 import re
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from rich import box
 from rich.console import JustifyMethod
@@ -15,7 +15,7 @@ from rich.text import Text
 from ..terminal import stdout
 
 VERDICT_STYLES = {"both": "bold green", "geometric": "cyan", "spectral": "yellow", "neither": "dim"}
-NARROWEST_NAME = 14
+NARROWEST_NAME = 13
 
 PLAIN_LETTERS = {"κ": "kappa", "Φ": "Phi", "λ": "lambda", "±": "+-", "†": "*", "–": "-", "·": "-"}
 LATEX = {
@@ -43,17 +43,19 @@ LATEX = {
 
 @dataclass(frozen=True)
 class Line:
+    """A row of a table."""
+
     cells: Sequence[str]
     aside: bool = False
-    """It belongs to the line above, and is set more quietly."""
+    """Whether it adds to the row above, as an interval does. It is then indented and grey."""
     detail: str = ""
     picture: str = ""
-    """Only a page shows `detail`, under the name, and `picture`, an SVG, beside it."""
+    """Only a page shows these two: `detail` under the first cell, and `picture`, an SVG, beside it."""
 
 
 @dataclass(frozen=True)
 class Sheet:
-    """The first column names the line. The columns in `wordy` hold words, and the others figures."""
+    """A table. The first column and those named in `wordy` are aligned left, and the others, with numbers, right."""
 
     header: Sequence[str]
     lines: Sequence[Line]
@@ -64,13 +66,26 @@ class Sheet:
         return column == 0 or self.header[column] in self.wordy
 
 
+def verdict_of(cell: str) -> str:
+    """Return the verdict whose colour a cell gets, or "" if it gets none."""
+    word = cell.removesuffix("*")
+    return word if word in VERDICT_STYLES else ""
+
+
+def with_notes(sheet: Sheet, notes: Iterable[str]) -> Sheet:
+    return replace(sheet, notes=[*sheet.notes, *notes])
+
+
 def print_sheet(sheet: Sheet) -> None:
-    """Only names are wrapped. In too narrow a terminal the lines run over, and no figure is cut."""
-    columns = list(zip(sheet.header, *(line.cells for line in sheet.lines), strict=True))
-    figures_width = sum(2 + max(_text(cell).cell_len for cell in column) for column in columns[1:])
+    """Print a table. The first column and the header wrap to fit the terminal, and no number is ever cut."""
+    header = sheet.header
+    longest_name = max(_text(cells[0]).cell_len for cells in (header, *(line.cells for line in sheet.lines)))
+    if _figures_width(header, sheet.lines) + min(longest_name, NARROWEST_NAME) > stdout.width:
+        header = [header[0], *map(on_two_lines, header[1:])]
+    figures_width = _figures_width(header, sheet.lines)
     name_width = max(stdout.width - figures_width, NARROWEST_NAME)
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for column, title in enumerate(sheet.header):
+    for column, title in enumerate(header):
         justify: JustifyMethod = "left" if sheet.is_words(column) else "right"
         table.add_column(_text(title), justify=justify, no_wrap=column > 0, overflow="fold")
     for line in sheet.lines:
@@ -78,7 +93,7 @@ def print_sheet(sheet: Sheet) -> None:
         indent = "  " if line.aside else ""
         table.add_row(
             _text(textwrap.fill(name, name_width, initial_indent=indent)),  # also breaks at hyphens
-            *(_text(cell, VERDICT_STYLES.get(cell, "")) for cell in rest),
+            *(_text(cell, VERDICT_STYLES.get(verdict_of(cell), "")) for cell in rest),
             style="dim" if line.aside else "",
         )
     options = stdout.options.update_width(name_width + figures_width)
@@ -92,6 +107,17 @@ def print_sheet(sheet: Sheet) -> None:
         print_words(note)
 
 
+def on_two_lines(title: str) -> str:
+    """Break a column's title at its last space."""
+    return "\n".join(title.rsplit(" ", 1))
+
+
+def _figures_width(header: Sequence[str], lines: Sequence[Line]) -> int:
+    """Return the characters that all columns but the first take in the terminal."""
+    _, *columns = zip(header, *(line.cells for line in lines), strict=True)
+    return sum(2 + max(_text(part).cell_len for cell in column for part in cell.split("\n")) for column in columns)
+
+
 def print_warnings(warnings: Sequence[str]) -> None:
     if warnings:
         stdout.print()
@@ -100,7 +126,7 @@ def print_warnings(warnings: Sequence[str]) -> None:
 
 
 def print_words(words: str, style: str = "") -> None:
-    """A paragraph whose later lines are indented."""
+    """Print a paragraph, with its later lines indented."""
     first, *rest = _text(words, style).wrap(stdout, max(stdout.width - 2, 20))
     for line in (first, *(Text("  ") + line for line in rest)):
         line.rstrip()
@@ -108,7 +134,7 @@ def print_words(words: str, style: str = "") -> None:
 
 
 def _text(words: str, style: str = "") -> Text:
-    """Text that the terminal's encoding can carry."""
+    """Return the text, with the letters that the terminal's encoding lacks spelt out."""
     if not stdout.encoding.startswith("utf"):
         words = words.translate(str.maketrans(PLAIN_LETTERS))
         words = words.encode(stdout.encoding, "backslashreplace").decode(stdout.encoding)
@@ -130,7 +156,7 @@ def to_markdown(sheet: Sheet) -> str:
 
 
 def to_latex(sheet: Sheet) -> str:
-    """A `table` environment, for a document that uses booktabs."""
+    """Return a `table` environment, for a document that uses booktabs."""
 
     def escaped(words: str) -> str:
         words = re.sub(r"(?<!\S)-(?=\d)", "\N{MINUS SIGN}", words)
@@ -162,9 +188,9 @@ def to_latex(sheet: Sheet) -> str:
 
 
 def to_csv(records: Sequence[Mapping[str, object]]) -> str:
-    """Figures keep every digit. Text that a spreadsheet would run as a formula gets an apostrophe."""
+    """Return a CSV with numbers in full. Text that a spreadsheet would run as a formula gets an apostrophe."""
 
-    def inert(value: object) -> object:
+    def escaped(value: object) -> object:
         is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
         return f"'{value}" if is_formula else value
 
@@ -172,5 +198,5 @@ def to_csv(records: Sequence[Mapping[str, object]]) -> str:
     columns = dict.fromkeys(column for record in records for column in record)
     writer = csv.DictWriter(text, list(columns), lineterminator="\n")
     writer.writeheader()
-    writer.writerows({column: inert(value) for column, value in record.items()} for record in records)
+    writer.writerows({column: escaped(value) for column, value in record.items()} for record in records)
     return text.getvalue()

@@ -17,6 +17,7 @@ import numpy as np
 
 from ...data.batch import IGNORE
 from ...errors import UserError, check_range
+from ...plugins import analysis
 from ...probes import ablation
 from ...probes.embeddings import checked_periods
 from ...probes.fourier import MIN_CYCLES
@@ -25,8 +26,8 @@ from ...sources.subjects.edit import Side
 from ...sources.subjects.subject import Subject
 from ...terminal import progress
 from ..result import Result
-from .eval_sets import EvalSet, exam_for
-from .report import Ablation, Removal, Score
+from .eval_sets import EvalSet, eval_set_for
+from .report import AblationResults, AblationScore, Removal
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -73,45 +74,49 @@ class Options:
 
 
 @dataclass(frozen=True)
-class Target:
+class FourierComponent:
+    """A period with all its harmonics, or a single frequency."""
+
     name: str
     """Such as T10, or k3."""
     waves: Callable[[int], Floats]
-    """Over that many numbers."""
+    """Returns the component's cosines and sines over that many numbers."""
 
 
+@analysis("ablation")
 def analyse(subject: Subject, options: Options) -> Result:
     if not subject.number_ids:
         raise UserError(f"{subject.name} has no number tokens, so there is nothing to remove. Try --analysis layers.")
-    targets, notes = _targets(subject, options)
+    components, notes = _components(subject, options)
     sides: tuple[Side, ...] = ("input", "output") if options.side == "both" else (options.side,)
-    exam = exam_for(subject, options.text, options.rows, options.context)
-    examiner = _Examiner(subject, exam)
-    tests = [(target, side) for target in targets for side in sides]
+    eval_set = eval_set_for(subject, options.text, options.rows, options.context)
+    evaluator = _Evaluator(subject, eval_set)
+    tests = [(component, side) for component in components for side in sides]
 
     removals, sums = _removals(subject, tests, options.seed), []
     with progress("Removing components", len(tests) * (1 + options.draws)) as advance:
-        for target, side in tests:
+        for component, side in tests:
             for draw in range(1 + options.draws):
-                sums.append(examiner.score(side, *_without(subject, side, target, options, draw)))
+                sums.append(evaluator.score(side, *_without(subject, side, component, options, draw)))
                 advance()
-    changes = (np.array(sums) - examiner.intact).reshape(len(tests), 1 + options.draws, *examiner.intact.shape)
+    changes = (np.array(sums) - evaluator.intact).reshape(len(tests), 1 + options.draws, *evaluator.intact.shape)
 
-    def score(index: int, harm: Literal[1, -1]) -> Score:
-        counts = examiner.counts[index]
+    def score(index: int, harm: Literal[1, -1]) -> AblationScore:
+        counts = evaluator.counts[index]
         effects = ablation.effects(
             changes[:, :, index], counts, [each.spike_p for each in removals], harm=harm, seed=options.seed
         )
-        return Score(float(examiner.intact[index].sum() / counts.sum()), int(counts.sum()), effects)
+        return AblationScore(float(evaluator.intact[index].sum() / counts.sum()), int(counts.sum()), effects)
 
-    scores = {"loss": score(0, 1)} | ({"accuracy": score(1, -1)} if exam.is_arithmetic else {})
+    scores = {"loss": score(0, 1)} | ({"accuracy": score(1, -1)} if eval_set.is_arithmetic else {})
     numbers = len(subject.number_ids), len(subject.spaced_ids)
     is_tied = subject.network.is_tied
-    return Ablation(exam.name, len(exam.batch), numbers, is_tied, options.control, removals, scores, notes).result()
+    data, rows = eval_set.name, len(eval_set.batch)
+    return AblationResults(data, rows, numbers, is_tied, options.control, removals, scores, notes).result()
 
 
-def _targets(subject: Subject, options: Options) -> tuple[list[Target], list[str]]:
-    """And a word on the usual periods that are left out."""
+def _components(subject: Subject, options: Options) -> tuple[list[FourierComponent], list[str]]:
+    """Return the components to remove, and notes on how they were chosen."""
     n, notes = len(subject.number_ids), []
     periods, frequencies = sorted(set(options.periods)), sorted(set(options.frequencies))
     too_long = f"has tokens for only the numbers 0 to {n - 1}, under {MIN_CYCLES} cycles of"
@@ -129,16 +134,21 @@ def _targets(subject: Subject, options: Options) -> tuple[list[Target], list[str
         frequencies = sorted((1 + np.argsort(-norms)[:STRONGEST]).tolist())
         notes.append("These are the strongest frequencies of the input embedding.")
     return [
-        *(Target(f"T{period}", partial(ablation.period_waves, period=period)) for period in periods),
-        *(Target(f"k{k}", partial(ablation.frequency_waves, frequency=k / n)) for k in frequencies),
+        *(FourierComponent(f"T{period}", partial(ablation.period_waves, period=period)) for period in periods),
+        *(FourierComponent(f"k{k}", partial(ablation.frequency_waves, frequency=k / n)) for k in frequencies),
     ], notes
 
 
-def _without(subject: Subject, side: Side, target: Target, options: Options, draw: int) -> tuple[list[int], Floats]:
-    """The number tokens, and their rows less the component: the real one at draw 0. Each spelling is a table."""
+def _without(
+    subject: Subject, side: Side, component: FourierComponent, options: Options, draw: int
+) -> tuple[list[int], Floats]:
+    """Return the number tokens, and their rows without the real component (at draw 0) or without a random one.
+
+    Bare numbers and numbers after a space are treated as separate tables.
+    """
     spellings, rows = [ids for ids in (subject.number_ids, subject.spaced_ids) if ids], []
     for spelling in spellings:
-        table, waves = subject.network.rows(side, spelling).astype(np.float64), target.waves(len(spelling))
+        table, waves = subject.network.rows(side, spelling).astype(np.float64), component.waves(len(spelling))
         if len(spelling) > waves.shape[1] + 1:  # else the component would be all that tells these numbers apart
             random = np.random.default_rng([options.seed, draw])
             table -= CONTROLS[options.control](table, waves, random) if draw else ablation.component(table, waves)
@@ -146,27 +156,31 @@ def _without(subject: Subject, side: Side, target: Target, options: Options, dra
     return [*chain(*spellings)], np.vstack(rows)
 
 
-def _removals(subject: Subject, tests: list[tuple[Target, Side]], seed: int) -> list[Removal]:
+def _removals(subject: Subject, tests: list[tuple[FourierComponent, Side]], seed: int) -> list[Removal]:
     n = len(subject.number_ids)
     parts = [(subject.network.rows(side, subject.number_ids).astype(np.float64), t.waves(n)) for t, side in tests]
     spike_ps = ablation.spike_p_values(parts, seed)
     return [
-        Removal(target.name, side, waves.shape[1], ablation.variance_share(table, waves), spike_p)
-        for (target, side), (table, waves), spike_p in zip(tests, parts, spike_ps, strict=True)
+        Removal(component.name, side, waves.shape[1], ablation.variance_share(table, waves), spike_p)
+        for (component, side), (table, waves), spike_p in zip(tests, parts, spike_ps, strict=True)
     ]
 
 
-class _Examiner:
-    """Its sums and counts are [2, units]: of the loss on numbers, and of the problems that are answered right."""
+class _Evaluator:
+    """Scores the model with rows replaced. Sums and counts are [2, units]: the loss on numbers, and right answers."""
 
-    def __init__(self, subject: Subject, exam: EvalSet) -> None:
-        self.network, batch = subject.network, exam.batch
+    def __init__(self, subject: Subject, eval_set: EvalSet) -> None:
+        self.network, batch = subject.network, eval_set.batch
         self._parts = [batch[first : first + subject.batch] for first in range(0, len(batch), subject.batch)]
         row, time = np.nonzero(batch.labels != IGNORE)
-        self._is_number = exam.is_number[row, time]
-        places = np.column_stack([row, batch.segments[row, time]])
-        problems, self._problem = np.unique(places, axis=0, return_inverse=True)
-        self._unit, self._problem_unit, self._units = exam.units[row], exam.units[problems[:, 0]], exam.units.max() + 1
+        self._is_number = eval_set.is_number[row, time]
+        segments = np.column_stack([row, batch.segments[row, time]])
+        problems, self._problem = np.unique(segments, axis=0, return_inverse=True)
+        self._unit, self._problem_unit, self._units = (
+            eval_set.units[row],
+            eval_set.units[problems[:, 0]],
+            eval_set.units.max() + 1,
+        )
 
         self.counts = self._by_unit(np.ones(len(row)), np.ones(len(problems)))
         self._intact_states = self._states()

@@ -32,6 +32,8 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class EvalSet:
+    """The rows on which a model is scored."""
+
     name: str
     batch: Batch
     is_number: np.ndarray
@@ -39,10 +41,10 @@ class EvalSet:
     units: np.ndarray
     """[rows]: rows that are not independent share a number, and are resampled together."""
     is_arithmetic: bool = False
-    """Then every token of an answer has a label. In text, only the numbers have."""
+    """If so, every token of an answer has a label. In text, only the numbers have."""
 
 
-def exam_for(subject: Subject, text: Path | None, rows: int | None, context: int | None) -> EvalSet:
+def eval_set_for(subject: Subject, text: Path | None, rows: int | None, context: int | None) -> EvalSet:
     task = subject.config.data.task if subject.config else "text"
     is_arithmetic = task != "text"
     if task == "modular" and rows:
@@ -75,7 +77,7 @@ def exam_for(subject: Subject, text: Path | None, rows: int | None, context: int
 
 
 def sentences(count: int) -> str:
-    """Always the same, with numbers below 300."""
+    """Return generated sentences with numbers below 300. They are the same every time."""
     lines = []
     for index, (a, b) in enumerate(np.random.default_rng(0).integers((0, 2), (250, 50), (count, 2)).tolist()):
         later = {f"a{step}": a + step for step in range(1, 21)}
@@ -90,7 +92,7 @@ def _text_of(path: Path) -> str:
 
 
 def _rows(subject: Subject, text: str, numbers: tuple[int, ...], rows: int, context: int) -> Batch:
-    """At most `rows` windows with a number to predict, evenly spread. Each begins as a prompt does."""
+    """Return at most `rows` evenly spread windows with a number to predict. Each has a prompt's leading tokens."""
     if context > (subject.network.context or context):
         raise UserError(f"--context is {context}, and {subject.name} takes {subject.network.context} tokens.")
     lead = [id_ for id_, _, _ in subject.speller.encode("")]

@@ -1,20 +1,17 @@
-"""The figures, tables and picture of `--analysis ablation`."""
-
-from __future__ import annotations
+"""The JSON, tables and figure of `--analysis ablation`."""
 
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from ...formatting import MISSING, fixed, printable
 from ...probes.ablation import SIGNIFICANT_P, Effect
 from ...reports.page import Section
 from ...reports.sheets import Line, Sheet
+from ...reports.style import COLUMN_WIDTH, PAGE_WIDTH, QUIET, colour, new_figure, style_axes
 from ..result import Result
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 TITLES = {"loss": "loss on numbers, in nats", "accuracy": "exact match, in points"}
 DECIMALS = {"loss": 3, "accuracy": 1}
@@ -28,13 +25,15 @@ CONTROLS = {
 
 @dataclass(frozen=True)
 class Removal:
+    """A component that is removed from the input embedding or from the head."""
+
     component: str
     side: str
     rank: int
     share: float
-    """Of the table's variance, in percent."""
+    """The component's share of the table's variance, in percent."""
     spike_p: float
-    """Of that share, against shuffled numbers."""
+    """The p-value of that share, against shuffled numbers."""
 
     @property
     def label(self) -> str:
@@ -42,7 +41,9 @@ class Removal:
 
 
 @dataclass(frozen=True)
-class Score:
+class AblationScore:
+    """The loss or the accuracy of the intact model, and how each removal changes it."""
+
     intact: float
     count: int
     effects: list[Effect]
@@ -50,7 +51,7 @@ class Score:
 
 
 @dataclass(frozen=True)
-class Ablation:
+class AblationResults:
     data: str
     rows: int
     numbers: tuple[int, int]
@@ -58,15 +59,19 @@ class Ablation:
     tied: bool
     control: str
     removals: list[Removal]
-    scores: dict[str, Score]
-    remarks: list[str]
+    scores: dict[str, AblationScore]
+    notes: list[str]
 
     def result(self) -> Result:
         tables = [
-            Section(f"Ablation: the change in {TITLES[name]}", self._setting(name), self._sheet(name))
+            Section(f"AblationResults: the change in {TITLES[name]}", self._setting(name), self._sheet(name))
             for name in self.scores
         ]
-        return Result(self._figures(), tables, self._pictures, self._metrics())
+        rows = [
+            asdict(removal) | {name: _columns(score.effects[index]) for name, score in self.scores.items()}
+            for index, removal in enumerate(self.removals)
+        ]
+        return Result(self._figures(), tables, self._pictures, self._metrics(), rows, index=("component", "side"))
 
     def _figures(self) -> dict[str, Any]:
         return {
@@ -80,7 +85,7 @@ class Ablation:
                 asdict(removal) | {name: asdict(score.effects[index]) for name, score in self.scores.items()}
                 for index, removal in enumerate(self.removals)
             ],
-            "notes": self.remarks,
+            "notes": self.notes,
         }
 
     def _metrics(self) -> dict[str, float | None]:
@@ -141,27 +146,28 @@ class Ablation:
             )
         if effect.change.low is None:
             notes.append("Too few rows have numbers for an interval, so the verdicts hold for this very text only.")
-        return [*notes, *self.remarks]
+        return [*notes, *self.notes]
 
     def _pictures(self) -> list[Section]:
-        from ...reports.style import svg
-
         text = "Each real component, with its 95% interval. The grey marks are random ones of the same size and rank."
-        return [Section("Real and random components", text, picture=svg(self.figure()))]
+        return [Section("Real and random components", text, picture=self._figure())]
 
-    def figure(self) -> Figure:
-        from ...reports.style import QUIET, RULE, colour, new_figure, tidy
-
-        figure = new_figure(0.9 + 0.35 * len(self.removals))
+    def _figure(self) -> Figure:
+        figure = new_figure(0.55 + 0.2 * len(self.removals), PAGE_WIDTH if len(self.scores) > 1 else COLUMN_WIDTH)
         panels = figure.subplots(1, len(self.scores), sharey=True, squeeze=False)[0]
         for axes, (name, score) in zip(panels, self.scores.items(), strict=True):
-            axes.axvline(0, color=RULE)
+            axes.axvline(0, color=QUIET, linewidth=0.6)
             for line, (removal, effect) in enumerate(zip(self.removals, score.effects, strict=True)):
                 change, shade = effect.change, colour(removal.side == "output")
-                axes.plot(effect.random, [line] * len(effect.random), "|", color=QUIET, alpha=0.6, markersize=9)
-                axes.plot(np.array([change.low, change.high], float), [line, line], color=shade, linewidth=2)
-                axes.plot(change.value, line, "o", color=shade)
-            tidy(axes, f"Change in {TITLES[name]}")
+                axes.plot(effect.random, [line] * len(effect.random), "|", color=QUIET, alpha=0.5, markersize=7)
+                axes.plot(np.array([change.low, change.high], float), [line, line], color=shade, linewidth=1.4)
+                axes.plot(change.value, line, "o", color=shade, markersize=4)
+            style_axes(axes, xlabel=f"change in {TITLES[name]}")
         panels[0].set_yticks(range(len(self.removals)), [removal.label for removal in self.removals])
         panels[0].set_ylim(len(self.removals) - 0.5, -0.5)
         return figure
+
+
+def _columns(effect: Effect) -> dict[str, Any]:
+    """Return an effect for a row of the frame, with the mean in place of the list of random changes."""
+    return asdict(effect) | {"random": float(np.mean(effect.random))}

@@ -1,4 +1,4 @@
-"""A source, with all that was measured in it."""
+"""Probing the embeddings of one source, at its latest step or at every saved one."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -19,8 +19,8 @@ MOST_HEADLINES = 4
 
 
 @dataclass(frozen=True)
-class State:
-    """One table of embeddings, measured. Only those of a model in training have a step and tokens."""
+class ProbedStep:
+    """The probe of one table of embeddings. Only a run or a checkpoint has a step, and only a run has tokens."""
 
     result: EmbeddingProbe
     plane: ClassPlane | None
@@ -30,23 +30,25 @@ class State:
 
 @dataclass(frozen=True)
 class ProbedSource:
+    """A source, with all that was measured in it."""
+
     source: Source
     focus: int
     """The period of the pictures, and of the one verdict that a summary gives."""
     headlines: tuple[int, ...]
     """The few periods whose κ a summary gives."""
-    latest: State
-    course: Sequence[State] = ()
-    """With `every_step`, each saved state up to and with the latest."""
+    latest: ProbedStep
+    steps: Sequence[ProbedStep] = ()
+    """With `every_step`, the probe of each saved step, the latest included."""
 
     @property
     def result(self) -> EmbeddingProbe:
         return self.latest.result
 
     def to_dict(self) -> dict[str, Any]:
-        """docs/probes.md describes it."""
+        """Return the JSON document that docs/probes.md describes."""
         source = self.source
-        steps = [{"step": state.step, "tokens": state.tokens, **state.result.to_dict()} for state in self.course]
+        steps = [{"step": state.step, "tokens": state.tokens, **state.result.to_dict()} for state in self.steps]
         return {
             "source": source.location,
             "kind": source.kind,
@@ -64,7 +66,7 @@ def probe_source(
     advance: Callable[[], object] | None = None,
     known: EmbeddingProbe | None = None,
 ) -> ProbedSource:
-    """Without options, this repeats what training logs. `advance` is called `work(source, options)` times.
+    """Probe a source. The default options give what training logs. `advance` is called `progress_steps` times.
 
     `known` is the result for the source's own embeddings, if the caller has it already.
     """
@@ -73,7 +75,7 @@ def probe_source(
     focus = options.focus or _default_focus(source, periods)
     tokens = {row["step"]: row["tokens"] for row in source.run.rows if "tokens" in row} if source.run else {}
 
-    def measure(embeddings: ArrayLike, step: int | None, known: EmbeddingProbe | None = None) -> State:
+    def measure(embeddings: ArrayLike, step: int | None, known: EmbeddingProbe | None = None) -> ProbedStep:
         result = known or probe_embeddings(
             embeddings,
             periods=periods,
@@ -87,7 +89,7 @@ def probe_source(
             on_shuffle=advance,
         )
         with one_blas_thread():
-            return State(result, best_plane(Table.of(embeddings), focus, options.seed), step, tokens.get(step))
+            return ProbedStep(result, best_plane(Table.of(embeddings), focus, options.seed), step, tokens.get(step))
 
     probed = ProbedSource(
         source, focus, _headlines(source, periods, focus), measure(source.embeddings, source.step, known)
@@ -95,10 +97,10 @@ def probe_source(
     if not (options.every_step and source.run):
         return probed
     earlier = [measure(read_array(file), step) for step, file in sorted(source.run.embeddings.items())[:-1]]
-    return replace(probed, course=[*earlier, probed.latest])
+    return replace(probed, steps=[*earlier, probed.latest])
 
 
-def work(source: Source, options: Options) -> int:
+def progress_steps(source: Source, options: Options) -> int:
     states = len(source.run.embeddings) if options.every_step and source.run else 1
     return states * (len(_periods(source, options)) + options.logistic_shuffles)
 

@@ -1,6 +1,5 @@
-"""Pictures of the embeddings at one moment: the spectrum, κ by period, and the Fisher eigenvalues."""
+"""Figures of the embeddings at one step: the spectrum, κ by period, the Fisher eigenvalues and the residue classes."""
 
-import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
@@ -8,20 +7,30 @@ from typing import Self
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
 
 from ...formatting import fixed
 from ...probes import EmbeddingProbe
 from ...probes.embeddings import PERIODS
+from ...probes.plane import ClassPlane
 from ...probes.results import GEOMETRIC_KAPPA
 from ...probes.table import Floats
-from ...reports.sheets import Sheet
-from ...reports.style import FONT_SIZE, INK, QUIET, RULE, colour, literal, new_figure, plain_log_ticks, tidy
+from ...reports import style
+from ...reports.sheets import Sheet, on_two_lines
+from ...reports.style import FONT_SIZE, INK, PAGE_WIDTH, QUIET, RULE, new_figure, style_axes, text_width, wrapped
 
-MOST_TICKS = 12
+MOST_TICKS = 10
 TREND_FREQUENCY = 0.025
 # An exactly periodic table has a median of about 0, and an exactly degenerate one eigenvalues of about 0.
 DYNAMIC_RANGE = 1e6
+
+PLANES_IN_A_ROW = 4
+MOST_LABELS = 24
+MOST_IN_A_LABEL = 4
+# As a share of the plane's extent: classes that lie nearer would hide each other's labels.
+LABEL_ROOM = 0.09
 
 
 @dataclass(frozen=True)
@@ -33,26 +42,29 @@ class PlotData:
     spectrum: Sequence[float] = ()
     """‖F(k/n)‖ over its median, for k = 1..n/2."""
     kappas: Mapping[int, float] = field(default_factory=dict)
-    kappa_spreads: Mapping[int, float] = field(default_factory=dict)
+    kappa_intervals: Mapping[int, tuple[float, float]] = field(default_factory=dict)
+    """The ends of the whiskers: the 95% interval, or one standard deviation over seeds."""
     frequency_kappas: Mapping[int, float] = field(default_factory=dict)
     eigenvalues: Sequence[float] = ()
     shuffled: float | None = None
     period: int = PERIODS[-1]
-    """That of the eigenvalues. The spectrum's ticks are its harmonics."""
-    kappa_intervals: Mapping[int, tuple[float, float]] = field(default_factory=dict)
+    """The period of the eigenvalues. The spectrum's ticks are its harmonics."""
+    colour: str = style.colour(0)
 
-    def whisker(self, period: int) -> tuple[float, float]:
-        """The ends of κ's interval, or else of one standard deviation over seeds."""
-        kappa, spread = self.kappas[period], self.kappa_spreads.get(period, 0)
-        return self.kappa_intervals.get(period, (kappa - spread, kappa + spread))
+    @property
+    def frequencies(self) -> Floats:
+        return np.arange(1.0, len(self.spectrum) + 1) / max(self.n, 1)
 
     @property
     def lowest_kappa(self) -> float:
-        return min([0, *(self.whisker(period)[0] for period in self.kappas), *self.frequency_kappas.values()])
+        lows = (low for low, _ in self.kappa_intervals.values())
+        return min([0, *self.kappas.values(), *lows, *self.frequency_kappas.values()])
 
     @classmethod
-    def of(cls, result: EmbeddingProbe, label: str = "", period: int | None = None) -> Self:
-        """`period` is one of the result's, by default the longest."""
+    def of(
+        cls, result: EmbeddingProbe, label: str = "", period: int | None = None, colour: str = style.colour(0)
+    ) -> Self:
+        """Take the data from a probe's result. `period` is one of its periods, by default the longest."""
         period = period or max(result.periods)
         periods = result.periods.items()
         return cls(
@@ -60,15 +72,16 @@ class PlotData:
             result.n,
             over_median(np.array(result.spectrum)).tolist(),
             kappas={t: at.kappa for t, at in periods if at.kappa is not None},
-            frequency_kappas={t: at.frequency_kappa for t, at in periods if at.frequency_kappa is not None},
-            eigenvalues=result.periods[period].fisher_eigenvalues,
-            shuffled=result.periods[period].fisher_shuffled,
-            period=period,
             kappa_intervals={
                 t: (at.kappa_low, at.kappa_high)
                 for t, at in periods
                 if at.kappa_low is not None and at.kappa_high is not None
             },
+            frequency_kappas={t: at.frequency_kappa for t, at in periods if at.frequency_kappa is not None},
+            eigenvalues=result.periods[period].fisher_eigenvalues,
+            shuffled=result.periods[period].fisher_shuffled,
+            period=period,
+            colour=colour,
         )
 
 
@@ -77,142 +90,184 @@ def over_median(spectrum: Floats) -> Floats:
 
 
 def spectrum_figure(result: EmbeddingProbe) -> Figure:
-    """The spectrum alone, as a run sends it to Weights & Biases."""
-    figure = new_figure(2.8, width=7)
+    """Draw the spectrum alone, as a run sends it to Weights & Biases."""
+    figure = new_figure(1.8, style.COLUMN_WIDTH)
     axes = figure.subplots()
-    _draw_spectrum(axes, PlotData.of(result), colour(0))
-    tidy(axes, "‖F(ν)‖ over its median", "frequency ν")
+    _draw_spectrum(axes, PlotData.of(result))
+    style_axes(axes, "‖F(ν)‖ over its median", "frequency ν")
     return figure
 
 
-def structure_figure(portraits: Sequence[PlotData]) -> Figure:
-    """A row for each portrait. The rows share the scales of κ and of the eigenvalues."""
-    figure = new_figure(0.7 + 1.75 * len(portraits) if len(portraits) > 1 else 2.7)
-    grid = figure.subplots(len(portraits), 3, squeeze=False, width_ratios=(2.3, 1.25, 1))
+def structure_figure(plots: Sequence[PlotData]) -> Figure:
+    """Draw a row of spectrum, κ and eigenvalues for each source. The rows share the scales of the last two."""
+    figure = new_figure(0.35 + 1.25 * len(plots) if len(plots) > 1 else 1.9)
+    grid = figure.subplots(len(plots), 3, squeeze=False, width_ratios=(1.7, 1.05, 1.1))
     xlabels = ("frequency ν", "period T", "rank")
-    lowest_kappa = min(portrait.lowest_kappa for portrait in portraits)
-    eigenvalues = [v for p in portraits for v in (*p.eigenvalues, p.shuffled) if v]
-    for index, (portrait, row) in enumerate(zip(portraits, grid, strict=True)):
-        _draw_spectrum(row[0], portrait, colour(index))
-        _draw_kappas(row[1], portrait, colour(index), lowest_kappa)
-        _draw_eigenvalues(row[2], portrait, colour(index), eigenvalues)
-        titles = ("‖F(ν)‖ over its median", "κ of n mod T, %", f"Fisher eigenvalues, T = {portrait.period}")
-        is_titled = index == 0 or portrait.period != portraits[index - 1].period
+    lowest_kappa = min(plot.lowest_kappa for plot in plots)
+    eigenvalues = [value for plot in plots for value in (*plot.eigenvalues, plot.shuffled) if value]
+    for index, (plot, row) in enumerate(zip(plots, grid, strict=True)):
+        _draw_spectrum(row[0], plot)
+        _draw_kappas(row[1], plot, lowest_kappa)
+        _draw_eigenvalues(row[2], plot, eigenvalues)
+        titles = ("‖F(ν)‖ over its median", "κ of n mod T, %", f"Fisher eigenvalues, T = {plot.period}")
+        has_titles = index == 0 or plot.period != plots[index - 1].period
         for axes, title, xlabel in zip(row, titles, xlabels, strict=True):
-            tidy(axes, title if is_titled else "", xlabel if portrait is portraits[-1] else "")
-        row[0].set_ylabel(wrapped(portrait.label, 22), fontsize=FONT_SIZE, color=INK, fontweight="bold")
+            style_axes(axes, title if has_titles else "", xlabel if plot is plots[-1] else "")
+        style.label_row(row[0], plot.label, 1.2)
     figure.align_ylabels()
     return figure
 
 
-def strip_figures(portraits: Sequence[PlotData]) -> list[Figure]:
-    """A small spectrum for each portrait, all on one scale."""
-    figures = [Figure(figsize=(2.6, 0.46)) for _ in portraits]
-    for index, figure in enumerate(figures):
-        _draw_strip(figure.add_axes((0, 0.03, 1, 0.97)), portraits, index)
+def strip_figures(plots: Sequence[PlotData]) -> list[Figure]:
+    """Draw a small spectrum without axes for each source, all on one scale, for a table on a page."""
+    figures = [new_figure(0.46, 2.6, layout=None) for _ in plots]
+    for figure, plot in zip(figures, plots, strict=True):
+        _draw_strip(figure.add_axes((0, 0.03, 1, 0.97)), plot, plots)
     return figures
 
 
-def table_figure(sheet: Sheet, portraits: Sequence[PlotData]) -> Figure:
-    """The table with a strip of spectrum beside each main line, as in the paper. Lengths are in inches."""
-    names = [wrapped(line.cells[0], 32) for line in sheet.lines]
+def table_figure(sheet: Sheet, plots: Sequence[PlotData]) -> Figure:
+    """Draw the table with a strip of spectrum beside each source's row, as in the paper. Lengths are in inches."""
+    margin, gap, indent, line_height = 0.03, 0.11, 0.1, 0.12
+    header = [on_two_lines(title) for title in sheet.header[1:]]
+    rows = [[cell.replace(", ", ",\n").replace(" by ", "\nby ") for cell in line.cells[1:]] for line in sheet.lines]
+    widths = [gap + max(map(text_width, column)) for column in zip(header, *rows, strict=True)]
+    width = max(PAGE_WIDTH, 1.3 + sum(widths))  # wider only if the columns cannot fit
+    room = width - 2 * margin - sum(widths)
+    labels = (plot.label for plot in plots)
+    names = [line.cells[0] if line.aside else next(labels) for line in sheet.lines]
+    name_width = min(indent + max(map(text_width, names)) + 0.01, max(0.9, 0.6 * room))
+    names = [wrapped(name, name_width - indent) for name in names]
+    strip_left, strip_width = margin + name_width, room - name_width
+    rights = margin + room + np.cumsum(widths)
     heights = [
-        0.15 * name.count("\n") + (0.2 if line.aside else 0.4) for name, line in zip(names, sheet.lines, strict=True)
+        max(0 if line.aside else 0.3, line_height * (name.count("\n") + 1) + (0.02 if line.aside else 0.06))
+        for name, line in zip(names, sheet.lines, strict=True)
     ]
-    notes = "\n".join(wrapped(note, 160, most_lines=20) for note in sheet.notes)
-    strip_left, strip_width, column_width = 2.7, 2.4, 1.0
-    width = strip_left + strip_width + column_width * (len(sheet.header) - 1) + 0.1
-    figure = Figure(figsize=(width, 0.6 + sum(heights) + 0.14 * len(notes.splitlines())), facecolor="white")
+    notes = "\n".join(wrapped(note, width - 2 * margin) for note in sheet.notes)
+    figure = new_figure(0.45 + sum(heights) + line_height * len(notes.splitlines()), width, layout=None)
     page = figure.add_axes((0, 0, 1, 1), xlim=(0, width), ylim=(figure.get_figheight(), 0))
     page.set_axis_off()
 
-    def write(name: str, cells: Sequence[str], middle: float, quiet: bool, indent: float = 0) -> None:
-        look = {"va": "center", "fontsize": FONT_SIZE - quiet, "color": QUIET if quiet else INK}
-        page.text(0.1 + indent, middle, name, look)
-        for column, cell in enumerate(cells[1:], start=1):
-            page.text(strip_left + strip_width + column * column_width, middle, cell, look, ha="right")
+    def write(name: str, cells: Sequence[str], middle: float, ink: str, left: float = margin) -> None:
+        look = {"va": "center", "fontsize": FONT_SIZE, "color": ink}
+        page.text(left, middle, name, look)
+        for right, cell in zip(rights, cells, strict=True):
+            page.text(right, middle, cell, look, ha="right")
 
-    write(sheet.header[0], sheet.header, 0.2, quiet=True)
-    page.text(strip_left, 0.2, "spectrum, ν from 0 to 1/2", va="center", fontsize=FONT_SIZE - 1, color=QUIET)
-    top, drawn = 0.35, 0
-    for line, name, height in zip(sheet.lines, names, heights, strict=True):
-        write(name, line.cells, top + height / 2, line.aside, indent=0.15 * line.aside)
+    write(sheet.header[0], header, 0.17, QUIET)
+    title = "spectrum, ν from 0 to 1/2" if strip_width > 1.4 else "spectrum" if strip_width > 0.5 else ""
+    page.text(strip_left, 0.17, title, va="center", fontsize=FONT_SIZE, color=QUIET)
+    top, drawn = 0.33, 0
+    for line, name, row, height in zip(sheet.lines, names, rows, heights, strict=True):
+        write(name, row, top + height / 2, QUIET if line.aside else INK, margin + indent * line.aside)
         if not line.aside:
-            page.hlines(top, 0.1, width - 0.1, color=RULE if drawn else INK, linewidth=0.8)
-            bounds = (strip_left, top + height / 2 - 0.16, strip_width, 0.32)
-            _draw_strip(page.inset_axes(bounds, transform=page.transData), portraits, drawn)
+            page.hlines(top, margin, width - margin, color=RULE if drawn else INK, linewidth=0.6)
+            bounds = (strip_left, top + height / 2 - 0.12, strip_width, 0.24)
+            _draw_strip(page.inset_axes(bounds, transform=page.transData), plots[drawn], plots)
             drawn += 1
         top += height
-    page.hlines(top, 0.1, width - 0.1, color=INK, linewidth=0.8)
-    page.text(0.1, top + 0.1, notes, va="top", fontsize=FONT_SIZE - 2, color=QUIET, linespacing=1.3)
+    page.hlines(top + 0.02, margin, width - margin, color=INK, linewidth=0.6)
+    page.text(margin, top + 0.08, notes, va="top", fontsize=FONT_SIZE, color=QUIET, linespacing=1.2)
     return figure
 
 
-def _frequencies(portrait: PlotData) -> Floats:
-    return np.arange(1.0, len(portrait.spectrum) + 1) / max(portrait.n, 1)
+def plane_figure(planes: Sequence[tuple[str, ClassPlane]]) -> Figure:
+    """Draw the residue classes in their best plane, with a panel for each title and plane."""
+    figure, grid = style.panel_grid(len(planes), PLANES_IN_A_ROW, row_height=3.1 if len(planes) < 3 else 2.2)
+    panel_width = figure.get_figwidth() / grid[0].get_gridspec().ncols  # type: ignore[union-attr]
+    for axes, (title, plane) in zip(grid, planes, strict=True):
+        labels = ("the one best direction", "n") if plane.points.shape[1] == 1 else ("", "")
+        style_axes(axes, wrapped(title, panel_width - 0.4, style.TITLE_SIZE), *labels, grid=False)
+        _draw_plane(axes, plane)
+    return figure
 
 
-def _draw_spectrum(axes: Axes, portrait: PlotData, ink: str) -> None:
-    axes.plot(_frequencies(portrait), portrait.spectrum, color=ink, linewidth=0.9)
-    axes.fill_between(_frequencies(portrait), portrait.spectrum, color=ink, alpha=0.12, linewidth=0)
-    parts = portrait.period if 5 <= portrait.period <= 16 else 10  # else the harmonics are too few or too many
+def _draw_spectrum(axes: Axes, plot: PlotData) -> None:
+    axes.plot(plot.frequencies, plot.spectrum, color=plot.colour, linewidth=0.7)
+    axes.fill_between(plot.frequencies, plot.spectrum, color=plot.colour, alpha=0.12, linewidth=0)
+    parts = plot.period if 5 <= plot.period <= 16 else 10  # else the harmonics are too few or too many
     ticks = [Fraction(harmonic, parts) for harmonic in range(parts // 2 + 1)]
     axes.set_xticks([float(tick) for tick in ticks], [str(tick) for tick in ticks])
     # Noise must not fill the panel and look like peaks, nor a slow trend flatten the real ones.
-    highest = max([3, *portrait.spectrum])
-    top = min(highest, 2 * max([3, *portrait.spectrum[int(TREND_FREQUENCY * portrait.n) :]]))
+    highest = max([3, *plot.spectrum])
+    top = min(highest, 2 * max([3, *plot.spectrum[int(TREND_FREQUENCY * plot.n) :]]))
     axes.set(xlim=(-0.005, 0.51), ylim=(0, 1.05 * top))
     if top < highest:
-        axes.text(TREND_FREQUENCY, top, f"← up to {fixed(highest, 0)}", va="top", fontsize=FONT_SIZE - 1, color=QUIET)
-    if not portrait.spectrum:
-        _say(axes, "no saved embeddings")
+        axes.text(TREND_FREQUENCY, top, f"← up to {fixed(highest, 0)}", va="top", fontsize=FONT_SIZE, color=QUIET)
+    if not plot.spectrum:
+        style.write_in_middle(axes, "no saved embeddings")
 
 
-def _draw_strip(axes: Axes, portraits: Sequence[PlotData], index: int) -> None:
-    """The scale is logarithmic, so that one tall spike does not flatten every other strip."""
-    portrait, floor = portraits[index], 0.6
-    highest = max([4, *(value for other in portraits for value in other.spectrum)])
-    heights = np.log(np.maximum(portrait.spectrum, floor) / floor)
-    axes.plot(_frequencies(portrait), heights, color=colour(index), linewidth=0.7)
-    axes.fill_between(_frequencies(portrait), heights, color=colour(index), alpha=0.15, linewidth=0)
+def _draw_strip(axes: Axes, plot: PlotData, plots: Sequence[PlotData]) -> None:
+    """Draw a spectrum on a logarithmic scale, so that one tall spike in `plots` does not flatten every other strip."""
+    floor, highest = 0.6, max([4, *(value for other in plots for value in other.spectrum)])
+    heights = np.log(np.maximum(plot.spectrum, floor) / floor)
+    axes.plot(plot.frequencies, heights, color=plot.colour, linewidth=0.6)
+    axes.fill_between(plot.frequencies, heights, color=plot.colour, alpha=0.15, linewidth=0)
     axes.set(xlim=(-0.005, 0.51), ylim=(0, 1.03 * np.log(highest / floor)))
     axes.set_axis_off()
 
 
-def _draw_kappas(axes: Axes, portrait: PlotData, ink: str, lowest: float) -> None:
-    """The bars stand side by side, however far apart their periods are."""
-    periods = list(portrait.kappas)
-    places = range(len(periods))
-    axes.bar(places, list(portrait.kappas.values()), color=ink, width=0.7)
-    for place, period in enumerate(periods):
-        axes.vlines(place, *portrait.whisker(period), color=INK, linewidth=0.9)
-    alone = [portrait.frequency_kappas.get(period, np.nan) for period in periods]
-    axes.plot(places, alone, "D", color=INK, markerfacecolor="white", markersize=3.5)
-    axes.axhline(0, color=QUIET, linewidth=0.8)
-    axes.axhline(GEOMETRIC_KAPPA, color=QUIET, linewidth=0.8, linestyle="--")
+def _draw_kappas(axes: Axes, plot: PlotData, lowest: float) -> None:
+    """Draw a bar for each period. The bars stand side by side, however far apart their periods are."""
+    periods = list(plot.kappas)
+    positions = range(len(periods))
+    axes.bar(positions, list(plot.kappas.values()), color=plot.colour, width=0.7)
+    for period, interval in plot.kappa_intervals.items():
+        axes.vlines(periods.index(period), *interval, color=INK, linewidth=0.7)
+    alone = [plot.frequency_kappas.get(period, np.nan) for period in periods]
+    axes.plot(positions, alone, "D", color=INK, markerfacecolor="white", markersize=2.5, markeredgewidth=0.6)
+    axes.axhline(0, color=QUIET, linewidth=0.6)
+    axes.axhline(GEOMETRIC_KAPPA, color=QUIET, linewidth=0.6, linestyle="--")
     labelled = slice(None, None, len(periods) // (MOST_TICKS + 1) + 1)
-    axes.set_xticks(places[labelled], [str(period) for period in periods[labelled]])
+    axes.set_xticks(positions[labelled], [str(period) for period in periods[labelled]])
     axes.set_ylim(lowest - 4, 104)
 
 
-def _draw_eigenvalues(axes: Axes, portrait: PlotData, ink: str, every: Sequence[float]) -> None:
-    if not any(portrait.eigenvalues):
+def _draw_eigenvalues(axes: Axes, plot: PlotData, scale: Sequence[float]) -> None:
+    """Draw the Fisher eigenvalues, on an axis that spans the values in `scale`."""
+    if not any(plot.eigenvalues):
         axes.set(xticks=[], yticks=[])
-        _say(axes, "undefined")
+        style.write_in_middle(axes, "undefined")
         return
-    ranks = range(1, len(portrait.eigenvalues) + 1)
-    ticks = range(1, portrait.period, -(-portrait.period // MOST_TICKS))
-    axes.set(xlim=(0.5, portrait.period - 0.5), xticks=ticks, yscale="log")
-    axes.set_ylim(max(min(every), max(every) / DYNAMIC_RANGE) / 1.6, max(every) * 1.6)
-    axes.plot(ranks, portrait.eigenvalues, "o-", color=ink, markersize=3.5, linewidth=1.1)
-    if portrait.shuffled:
-        axes.axhline(portrait.shuffled, color=QUIET, linewidth=0.8, linestyle="--")
-    plain_log_ticks(axes.yaxis)
+    ranks = range(1, len(plot.eigenvalues) + 1)
+    ticks = range(1, plot.period, -(-plot.period // MOST_TICKS) + (plot.period > 20))
+    axes.set(xlim=(0.5, plot.period - 0.5), xticks=ticks, yscale="log")
+    axes.set_ylim(max(min(scale), max(scale) / DYNAMIC_RANGE) / 1.6, max(scale) * 1.6)
+    axes.plot(ranks, plot.eigenvalues, "o-", color=plot.colour, markersize=2.5, linewidth=0.9)
+    if plot.shuffled:
+        axes.axhline(plot.shuffled, color=QUIET, linewidth=0.6, linestyle="--")
+    style.plain_log_ticks(axes.yaxis)
 
 
-def _say(axes: Axes, words: str) -> None:
-    axes.text(0.5, 0.5, words, transform=axes.transAxes, ha="center", fontsize=FONT_SIZE, color=QUIET)
+def _draw_plane(axes: Axes, plane: ClassPlane) -> None:
+    period, residues = plane.period, plane.numbers % plane.period
+    inks = ListedColormap(style.CYCLIC_COLOURS(np.arange(period) / period))
+    is_line = plane.points.shape[1] == 1
+    points = np.column_stack([plane.points, plane.numbers]) if is_line else plane.points
+    across, up = points.T
+    dots = axes.scatter(across, up, s=6, c=residues, cmap=inks, vmin=-0.5, vmax=period - 0.5, linewidths=0)
+    key = style.add_colourbar(dots, [axes], location="bottom", aspect=25)
+    key.set_ticks(range(0, period, -(-period // (MOST_TICKS if period <= 20 else 5))))
+    key.set_label(f"n mod {period}", fontsize=FONT_SIZE, color=QUIET, labelpad=1)
+    if is_line:
+        return
+    axes.set_aspect("equal", adjustable="datalim")
+    axes.margins(0.1)
+    for group in _label_groups(points, residues, period) if period <= MOST_LABELS else ():
+        x, y = np.median(points[np.isin(residues, group)], axis=0)
+        edge = inks(group[0]) if len(group) == 1 else QUIET
+        box = {"boxstyle": "round,pad=0.15", "facecolor": "white", "edgecolor": edge, "alpha": 0.9, "linewidth": 0.6}
+        axes.text(x, y, " ".join(map(str, group)), ha="center", va="center", fontsize=FONT_SIZE, color=INK, bbox=box)
 
 
-def wrapped(words: str, width: int, most_lines: int = 5) -> str:
-    return literal(textwrap.fill(words, width, max_lines=most_lines, placeholder="…"))
+def _label_groups(points: Floats, residues: NDArray[np.intp], period: int) -> list[list[int]]:
+    """Return the residues of each label. Classes that lie close together share one, and a crowd gets none."""
+    from scipy.cluster.hierarchy import fclusterdata
+
+    medians = [np.median(points[residues == residue], axis=0) for residue in range(period)]
+    room = LABEL_ROOM * np.ptp(points, axis=0).max()
+    clusters = fclusterdata(medians, room, criterion="distance")
+    groups = (np.flatnonzero(clusters == cluster).tolist() for cluster in np.unique(clusters))
+    return [group for group in groups if len(group) <= MOST_IN_A_LABEL]

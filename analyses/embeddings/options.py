@@ -1,4 +1,4 @@
-"""The flags of `numscope probe` on embeddings. They stand apart so that --help need not load matplotlib."""
+"""The flags of `numscope probe` on embeddings. They have their own file so that --help imports no matplotlib."""
 
 from dataclasses import dataclass
 

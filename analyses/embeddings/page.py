@@ -1,7 +1,7 @@
 """The page of the sources whose embeddings were probed."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,13 +9,13 @@ from ... import formatting
 from ...experiment.emergence import is_still_learning
 from ...experiment.run import SavedRun
 from ...probes.results import Verdict
-from ...reports.curves import Curve, Panel, curves_figure
+from ...reports.curves import Panel, curves_figure, curves_of
 from ...reports.page import Page, Section
-from ...reports.style import svg
-from .analysis import ProbedSource, State
-from .figures import PlotData, strip_figures, structure_figure
-from .plane_figure import COLUMNS, plane_figure
-from .tables import course_sheet, scatter_sheet, side_by_side_sheet, strongest_sheet, verdict_sheet
+from ...reports.style import ARCHITECTURE_COLOURS, line_styles, svg
+from ...sources.loading import Source
+from .analysis import ProbedSource, ProbedStep
+from .figures import PLANES_IN_A_ROW, PlotData, plane_figure, strip_figures, structure_figure
+from .tables import scatter_sheet, side_by_side_sheet, steps_sheet, strongest_sheet, verdict_sheet
 from .training_history import history
 
 VERDICTS = (
@@ -30,7 +30,7 @@ PLANES = (
     "in it. The unit is a standard deviation, and a label stands at the median of its classes. Classes that "
     "overlap here may lie apart in other directions."
 )
-COURSES = {
+CURVE_TITLES = {
     "kappa": "κ of n mod T, %",
     "kappa_blocks": "κ with blocks held out, %",
     "kappa_mlp": "κ of the MLP, %",
@@ -72,75 +72,90 @@ def held_out_scores(run: SavedRun) -> dict[str, str]:
     return scores
 
 
+def plot_data(probed: Sequence[ProbedSource]) -> list[PlotData]:
+    """Return what is drawn of each source, in the colour of its architecture if it has one."""
+    styles = line_styles([_architecture(one.source) for one in probed])
+    return [
+        PlotData.of(one.result, one.source.name if len(probed) > 1 else "", one.focus, style.colour)
+        for one, style in zip(probed, styles, strict=True)
+    ]
+
+
+def picture_sections(probed: ProbedSource) -> list[Section]:
+    """Return the sections with a picture of what was measured in one source."""
+    return [*_latest_pictures([probed]), *_steps_sections(probed, "Every saved step")]
+
+
+def _architecture(source: Source) -> str:
+    if source.run:
+        return source.run.traits["model"]
+    return next((trait for trait in source.description.split(", ") if trait in ARCHITECTURE_COLOURS), "")
+
+
 def _single_page(probed: ProbedSource) -> Page:
     source = probed.source
     sections = [
         Section("Verdicts", VERDICTS, verdict_sheet(probed)),
-        _structure([PlotData.of(probed.result, period=probed.focus)]),
-        *_planes("The residue classes", [("", probed.latest)]),
+        *_latest_pictures([probed]),
         Section("Power and scatter", sheet=scatter_sheet(probed.result)),
         Section("The strongest frequencies", sheet=strongest_sheet(probed.result), folded=True),
-        *_course(probed, "Every saved step"),
+        *_steps_sections(probed, "Every saved step"),
         *(history(source.run) if source.run else ()),
     ]
-    return Page("probe", source.name, source.description, _facts(probed), warnings_about(probed), sections)
+    return Page(source.name, source.description, _facts(probed), warnings_about(probed), sections)
 
 
 def _side_by_side_page(probed: Sequence[ProbedSource]) -> Page:
-    portraits = [PlotData.of(one.result, one.source.name, one.focus) for one in probed]
     sheet, sources = side_by_side_sheet(probed), [one.source for one in probed]
-    details, strips = (source.description for source in sources), map(svg, strip_figures(portraits))
+    details, strips = (source.description for source in sources), map(svg, strip_figures(plot_data(probed)))
     lines = [line if line.aside else replace(line, detail=next(details), picture=next(strips)) for line in sheet.lines]
-    sections = [
-        Section("Side by side", VERDICTS, replace(sheet, lines=lines)),
-        _structure(portraits),
-        *_planes("The residue classes", [(one.source.name, one.latest) for one in probed]),
-    ]
+    sections = [Section("Side by side", VERDICTS, replace(sheet, lines=lines)), *_latest_pictures(probed)]
     for one in probed:
         name, result = one.source.name, one.result
         sections += [
             Section(name, one.source.description, verdict_sheet(one), facts=_facts(one)),
             Section(f"{name}: power and scatter", sheet=scatter_sheet(result), folded=True),
             Section(f"{name}: the strongest frequencies", sheet=strongest_sheet(result), folded=True),
-            *_course(one, f"{name}: every saved step"),
+            *_steps_sections(one, f"{name}: every saved step"),
         ]
     warnings = [warning for one in probed for warning in warnings_about(one)]
-    return Page("probe", f"{len(probed)} sources", formatting.listed(s.name for s in sources), {}, warnings, sections)
+    return Page(f"{len(probed)} sources", formatting.listed(s.name for s in sources), {}, warnings, sections)
 
 
-def _structure(portraits: Sequence[PlotData]) -> Section:
-    diamonds = [DIAMONDS] if any(portrait.frequency_kappas for portrait in portraits) else []
-    text = " ".join([WHISKERS, DASHED, *diamonds])
-    return Section("Spectrum and geometry", text, picture=svg(structure_figure(portraits)))
+def _latest_pictures(probed: Sequence[ProbedSource]) -> Iterator[Section]:
+    plots = plot_data(probed)
+    diamonds = [DIAMONDS] if any(plot.frequency_kappas for plot in plots) else []
+    yield Section("Spectrum and geometry", " ".join([WHISKERS, DASHED, *diamonds]), picture=structure_figure(plots))
+    yield from _planes("The residue classes", [(p.label, one.latest) for p, one in zip(plots, probed, strict=True)])
 
 
-def _planes(title: str, states: Sequence[tuple[str, State]]) -> Iterator[Section]:
-    planes = [(name, state.plane) for name, state in states if state.plane]
-    if planes:
-        yield Section(title, PLANES, picture=svg(plane_figure(planes)))
+def _planes(title: str, states: Sequence[tuple[str, ProbedStep]]) -> Iterator[Section]:
+    if planes := [(name, state.plane) for name, state in states if state.plane]:
+        yield Section(title, PLANES, picture=plane_figure(planes))
 
 
-def _course(probed: ProbedSource, title: str) -> Iterator[Section]:
-    if not probed.course:
+def _steps_sections(probed: ProbedSource, title: str) -> Iterator[Section]:
+    """Yield what --every-step adds: a table and curves, and the planes of a few evenly spaced steps."""
+    if not probed.steps:
         return
-
-    def curve(name: str, index: int, period: int) -> Curve:
-        rows = [
-            {"step": state.step, "tokens": state.tokens, **asdict(state.result.periods[period])}
-            for state in probed.course
-            if state.tokens is not None
-        ]
-        return Curve(f"T = {period}", index, name, [rows])
-
-    periods = list(enumerate(reversed(probed.headlines)))
-    panels = [
-        Panel(words, [curve(name, *at) for at in periods], log=True, percent_of=100 if "kappa" in name else None)
-        for name, words in COURSES.items()
+    log = [
+        {"step": state.step, "tokens": state.tokens}
+        | {f"{name}/{t}": getattr(state.result.periods[t], name) for name in CURVE_TITLES for t in probed.headlines}
+        for state in probed.steps
+        if state.tokens is not None
     ]
-    figure = curves_figure(panels)
-    yield Section(title, sheet=course_sheet(probed), picture=svg(figure) if figure else "")
-    evenly = np.unique(np.linspace(0, len(probed.course) - 1, 2 * COLUMNS).round().astype(int))
-    shown = [probed.course[index] for index in evenly]
+    panels = [
+        Panel(
+            panel_title,
+            curves_of(log, {f"{name}/{period}": f"T = {period}" for period in reversed(probed.headlines)}),
+            log=True,
+            percent_of=100 if "kappa" in name else None,
+        )
+        for name, panel_title in CURVE_TITLES.items()
+    ]
+    yield Section(title, sheet=steps_sheet(probed), picture=curves_figure(panels) or "")
+    evenly = np.unique(np.linspace(0, len(probed.steps) - 1, 2 * PLANES_IN_A_ROW).round().astype(int))
+    shown = [probed.steps[index] for index in evenly]
     yield from _planes(f"{title}: the residue classes", [(f"step {state.step:,}", state) for state in shown])
 
 

@@ -8,6 +8,7 @@ from ...formatting import fixed
 from ...probes import EmbeddingProbe
 from ...probes.results import metric_key
 from ...probes.table import MIN_ROWS, Table
+from ...reports.output import write_page
 from ...reports.page import Page
 from ...reports.sheets import Line, Sheet, print_sheet, print_warnings, print_words
 from ...sources.loading import read_array, run_source
@@ -22,11 +23,14 @@ TOO_FEW_NUMBERS = f"Fewer than {MIN_ROWS} numbers are single tokens, which is to
 
 def write_run_report(folder: RunFolder, last_probe: EmbeddingProbe | None = None) -> Path:
     """Write the run's report.html from its files. The last embeddings are probed unless `last_probe` is given."""
+    return write_page(run_page(folder, last_probe), folder.report_file)
+
+
+def run_page(folder: RunFolder, last_probe: EmbeddingProbe | None = None) -> Page:
     run = SavedRun.read(folder)
     if not run.periods or run.has_too_few_numbers:
-        page = Page("probe", run.name, describe(run.traits), {}, [TOO_FEW_NUMBERS] * bool(run.periods), [*history(run)])
-        return page.write(folder.report_file)
-    return probe_page([probe_source(run_source(run), known=last_probe)]).write(folder.report_file)
+        return Page(run.name, describe(run.traits), {}, [TOO_FEW_NUMBERS] if run.periods else [], list(history(run)))
+    return probe_page([probe_source(run_source(run), known=last_probe)])
 
 
 def print_final_result(folder: RunFolder) -> None:

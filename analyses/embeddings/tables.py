@@ -5,14 +5,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from ...formatting import MISSING, fixed, significant
 from ...probes import EmbeddingProbe, PeriodProbe
 from ...probes.fourier import Frequency
-from ...probes.results import GEOMETRIC_KAPPA, SIGNIFICANT_P, SPECTRAL_PROMINENCE
 from ...reports.sheets import Line, Sheet
 from .analysis import ProbedSource
+from .verdicts import ExplainedVerdict, verdict_notes
 
-RULE = (
-    f"Spectral: prominence at least {SPECTRAL_PROMINENCE}. Geometric: κ at least {GEOMETRIC_KAPPA}. "
-    f"Each also needs p at most {SIGNIFICANT_P}."
-)
 STRONGEST_IN_WORDS = 12
 NOT_MEASURED = PeriodProbe()
 
@@ -29,7 +25,7 @@ VERDICT_COLUMNS: Columns = {
     "spike": lambda at: fixed(at.spike),
     "promin.": lambda at: fixed(at.prominence, 2),
     "p(peak)": lambda at: _p(at.prominence_p),
-    "verdict": lambda at: at.verdict or MISSING,
+    "verdict": lambda at: str(ExplainedVerdict.of(at)),
 }
 # Shown only where they were measured, and then explained.
 EXTRAS = {
@@ -49,11 +45,11 @@ SCATTER_COLUMNS: Columns = {
 
 
 def verdict_sheet(probed: ProbedSource) -> Sheet:
-    """A line for each period."""
+    """Return the table with κ, the spike, the prominence and the verdict of each period."""
     result = probed.result
     columns = _measured(VERDICT_COLUMNS, list(result.periods.values()))
     lines = [Line([str(period), *(cell(at) for cell in columns.values())]) for period, at in result.periods.items()]
-    notes = [*result.notes, *_notes_by_period(result), RULE, _about_p(result), *_about_extras(columns)]
+    notes = [*result.notes, *_notes_by_period(result), *_rule(lines), _about_p(result), *_about_extras(columns)]
     if "freq. κ" in columns:
         alone = (f"{fixed(result.periods[t].frequency_prominence)} at T = {t}" for t in probed.headlines)
         notes[-1] += f" Its prominence is {', '.join(alone)}."
@@ -87,44 +83,51 @@ def strongest_in_words(result: EmbeddingProbe) -> str:
     return f"The strongest frequencies, by period (and spike): {', '.join(periods)}."
 
 
-def course_sheet(probed: ProbedSource) -> Sheet:
-    """A line for each saved state, at the period in focus."""
-    states = [state.result.periods[probed.focus] for state in probed.course]
+def steps_sheet(probed: ProbedSource) -> Sheet:
+    """Return the table of each saved step, at the period in focus."""
+    states = [state.result.periods[probed.focus] for state in probed.steps]
     columns = _measured({title: cell for title, cell in VERDICT_COLUMNS.items() if title != "freq. κ"}, states)
     lines = [
         Line([f"{state.step:,}", *(cell(at) for cell in columns.values())])
-        for state, at in zip(probed.course, states, strict=True)
+        for state, at in zip(probed.steps, states, strict=True)
     ]
-    return Sheet(["step", *columns], lines, [f"At T = {probed.focus}. p is corrected for the periods, not the steps."])
+    note = f"At T = {probed.focus}. p is corrected for the periods, not the steps."
+    return Sheet(["step", *columns], lines, [note, *_rule(lines)[1:]])
 
 
 def side_by_side_sheet(probed: Sequence[ProbedSource]) -> Sheet:
-    """A line for each source, and under it the intervals."""
+    """Return the table with a row for each source, and the intervals of its κ under it."""
     periods = sorted({period for one in probed for period in one.headlines})
     lines = []
     for one in probed:
         figures, focus = [one.result.periods.get(t, NOT_MEASURED) for t in periods], one.result.periods[one.focus]
         kappas = (fixed(at.kappa) for at in figures)
-        lines.append(Line([one.source.name, str(one.result.n), fixed(focus.spike), *kappas, focus.verdict or MISSING]))
-        lines.append(Line(["95% interval", "", "", *map(_interval, figures), ""], aside=True))
-    header = ["source", "N", "spike", *(f"κ mod {period}" for period in periods), "verdict"]
-    return Sheet(header, lines, list(_side_by_side_notes(probed)))
+        peak, verdict = (fixed(focus.spike), fixed(focus.prominence, 2)), str(ExplainedVerdict.of(focus))
+        lines.append(Line([one.source.name, str(one.result.n), *peak, *kappas, verdict]))
+        lines.append(Line(["95% interval", "", "", "", *map(_interval, figures), ""], aside=True))
+    header = ["source", "N", "spike", "promin.", *(f"κ mod {period}" for period in periods), "verdict"]
+    return Sheet(header, lines, list(_side_by_side_notes(probed, lines)))
 
 
-def _side_by_side_notes(probed: Sequence[ProbedSource]) -> Iterator[str]:
+def _side_by_side_notes(probed: Sequence[ProbedSource], lines: Sequence[Line]) -> Iterator[str]:
     if len({one.focus for one in probed}) == 1:
         focus = f"T = {probed[0].focus}"
     else:
         focus = ", ".join(f"T = {one.focus} for {one.source.name}" for one in probed)
-    yield f"The spike and the verdict are those of {focus}; κ is in percent."
-    yield RULE
+    yield f"The spike, the prominence and the verdict are those of {focus}; κ is in percent."
+    yield from _rule(lines)
     if len({one.result.n for one in probed}) > 1:
         yield "The sources cover different ranges of numbers, and κ depends on N."
     for one in probed:
         yield from (f"{one.source.name}: {note}" for note in one.result.periods[one.focus].notes)
 
 
+def _rule(lines: Sequence[Line]) -> list[str]:
+    return verdict_notes(line.cells[-1] for line in lines)
+
+
 def _measured(columns: Columns, figures: Sequence[PeriodProbe]) -> Columns:
+    """Return the columns without the optional ones that were not measured."""
     return {
         title: cell
         for title, cell in columns.items()
@@ -149,7 +152,7 @@ def _about_extras(columns: Columns) -> list[str]:
 
 
 def _notes_by_period(result: EmbeddingProbe) -> list[str]:
-    """A note that several periods share is given once."""
+    """Return the notes of all periods. One that several periods share is given once."""
     periods: dict[str, list[str]] = {}
     for period, at in result.periods.items():
         for note in at.notes:

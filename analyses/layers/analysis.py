@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...errors import UserError
+from ...plugins import analysis
 from ...probes import probe_embeddings
 from ...probes.spelling import spelling_kappas
 from ...probes.table import MIN_ROWS
@@ -19,7 +20,7 @@ from ...terminal import progress
 from ..result import Result
 from ..user_text import Template
 from .options import Options
-from .report import Layers
+from .report import LayerProbes
 
 COUNT = 1000
 # The first that the model can spell is used. The last is for a planted corpus.
@@ -27,18 +28,19 @@ SENTENCES = ("The number is {n}.", "and {n}.")
 
 
 @dataclass(frozen=True)
-class Reading:
-    """A number in a sentence: the positions of its tokens, and the one to read."""
+class NumberPrompt:
+    """A number in a sentence, with the positions of its tokens and the position at which the state is read."""
 
     prompt: Prompt
-    own: list[int]
-    place: int
+    number_positions: list[int]
+    position: int
 
     @property
     def spelling(self) -> list[int]:
-        return [self.prompt.ids[place] for place in self.own]
+        return [self.prompt.ids[position] for position in self.number_positions]
 
 
+@analysis("layers")
 def analyse(subject: Subject, options: Options) -> Result:
     if not (periods := sorted(set(options.periods or subject.periods))):
         raise UserError(
@@ -46,8 +48,8 @@ def analyse(subject: Subject, options: Options) -> Result:
         )
     written = options.written(_numbers(subject, options))
     templates = options.own_templates() or [_usual_template(subject, written[0])]
-    readings = [[_reading(subject, template, numeral, options) for numeral in written] for template in templates]
-    states = _mean_states(subject, readings)
+    prompts = [[_number_prompt(subject, template, numeral, options) for numeral in written] for template in templates]
+    states = _mean_states(subject, prompts)
 
     probes = []
     with progress("Probing the layers", len(subject.widths) * len(periods)) as advance:
@@ -56,12 +58,12 @@ def analyse(subject: Subject, options: Options) -> Result:
                 probe_embeddings(states[:, layer, :width], periods=periods, seed=options.seed, on_period=advance)
             ]
 
-    spellings = [reading.spelling for reading in readings[0]]
+    spellings = [prompt.spelling for prompt in prompts[0]]
     baselines = {"last_token": spelling_kappas([tokens[-1:] for tokens in spellings], periods, options.seed)}
     is_split = max(map(len, spellings)) > 1
     baselines["all_tokens"] = spelling_kappas(spellings, periods, options.seed) if is_split else baselines["last_token"]
     lengths = min(map(len, spellings)), max(map(len, spellings))
-    return Layers(options, written, [template.text for template in templates], lengths, baselines, probes).result()
+    return LayerProbes(options, written, [each.text for each in templates], lengths, baselines, probes).result()
 
 
 def _numbers(subject: Subject, options: Options) -> range:
@@ -85,19 +87,19 @@ def _usual_template(subject: Subject, numeral: str) -> Template:
     return next(usable, Template(SENTENCES[0]))
 
 
-def _reading(subject: Subject, template: Template, numeral: str, options: Options) -> Reading:
+def _number_prompt(subject: Subject, template: Template, numeral: str, options: Options) -> NumberPrompt:
     text, start, end = template.filled(numeral)
     prompt = subject.encode(text)
     own = prompt.places(start, end)
     if options.read != "number" and own[-1] == len(prompt) - 1:
         raise UserError(f"No token follows the number in {text!r}. Lengthen the template, or give --read number.")
-    return Reading(prompt, own, {"number": own[-1], "next": own[-1] + 1, "end": len(prompt) - 1}[options.read])
+    return NumberPrompt(prompt, own, {"number": own[-1], "next": own[-1] + 1, "end": len(prompt) - 1}[options.read])
 
 
-def _mean_states(subject: Subject, readings: list[list[Reading]]) -> Floats:
-    """[numbers, layers, width], over the templates."""
-    total = np.zeros((len(readings[0]), subject.depth + 1, subject.width), np.float32)
-    with subject.progress("Reading the states", sum(map(len, readings))):
-        for alike in readings:
-            total += subject.states([each.prompt for each in alike], [each.place for each in alike])[:, 0]
-    return total / np.float32(len(readings))
+def _mean_states(subject: Subject, prompts: list[list[NumberPrompt]]) -> Floats:
+    """Return the mean state over the templates, [numbers, layers, width]."""
+    total = np.zeros((len(prompts[0]), subject.depth + 1, subject.width), np.float32)
+    with subject.progress("NumberPrompt the states", sum(map(len, prompts))):
+        for alike in prompts:
+            total += subject.states([each.prompt for each in alike], [each.position for each in alike])[:, 0]
+    return total / np.float32(len(prompts))

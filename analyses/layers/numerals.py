@@ -15,7 +15,7 @@ FORMATS = {"digits": "f", "grouped": ",f", "scientific": "e"}
 
 
 def numerals(numbers: Sequence[int], *, decimals: int, notation: Notation, script: str, language: str) -> list[str]:
-    """Each number over 10^decimals, exactly. Trailing zeros stay, so that every numeral has all its digits."""
+    """Write each number divided by 10^decimals, exactly. Trailing zeros are kept."""
     values = [Decimal(f"{number}e-{decimals}") for number in numbers]
     if notation != "words":
         digits = str.maketrans("0123456789", digits_of(script))
@@ -29,7 +29,7 @@ def numerals(numbers: Sequence[int], *, decimals: int, notation: Notation, scrip
 
 
 def digits_of(script: str) -> str:
-    """0 to 9 in a script, by the name that Unicode gives its digits."""
+    """Return the digits 0 to 9 of a script, by the name that Unicode gives its digits."""
     zeros = {"latin": ord("0")} if script == "latin" else _zeros()
     if (zero := zeros.get(script.lower())) is None:
         hint = did_you_mean(script.lower(), zeros) or " Try arabic-indic, devanagari, thai or fullwidth."
@@ -44,7 +44,7 @@ def _zeros() -> dict[str, int]:
 
 
 def _speller(language: str) -> Callable[[Decimal], str]:
-    """By the rules of Unicode's CLDR. A number that they do not reach has no words."""
+    """Return a function that spells a number by Unicode's CLDR rules, and gives "" where they have no words."""
     from unicode_rbnf import RbnfEngine
     from unicode_rbnf.engine import RbnfError
 

@@ -1,31 +1,35 @@
-"""The figures, table and picture of `--analysis layers`."""
-
-from __future__ import annotations
+"""The JSON, table and figure of `--analysis layers`."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import LogNorm
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from scipy.ndimage import maximum_filter1d
 
 from ...formatting import MISSING, fixed, listed, printable
 from ...probes import EmbeddingProbe
 from ...probes.results import GEOMETRIC_KAPPA, SIGNIFICANT_P, SPECTRAL_PROMINENCE, metric_key
 from ...reports.page import Section
 from ...reports.sheets import Line, Sheet
+from ...reports.style import add_colourbar, add_legend, colour, new_figure, plain_log_ticks, style_axes
+from ..embeddings.figures import over_median
+from ..embeddings.verdicts import ExplainedVerdict
 from ..result import Result
+from .options import Options
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-
-    from .options import Options
-
-PLACES = {"number": "the number's last token", "next": "the token after the number", "end": "the last token"}
+READ_AT = {"number": "the number's last token", "next": "the token after the number", "end": "the last token"}
+COLUMNS = ("kappa", "kappa_low", "kappa_high", "kappa_p", "spike", "prominence", "prominence_p", "phi", "verdict")
 BASELINES = {"last_token": "last token", "all_tokens": "all tokens"}
 
 
 @dataclass(frozen=True)
-class Layers:
+class LayerProbes:
+    """The probe of each layer's states, and of the numbers' spelling alone."""
+
     options: Options
     numerals: list[str]
     templates: list[str]
@@ -40,7 +44,13 @@ class Layers:
 
     def result(self) -> Result:
         table = Section("Numbers at every layer", self._setting(), self._sheet())
-        return Result(self._figures(), [table], self._pictures, self._metrics())
+        rows = [
+            {"layer": layer, "period": period, **{name: getattr(at, name) for name in COLUMNS}}
+            | {"explained_by": ExplainedVerdict.of(at).explained_by}
+            for layer, probe in enumerate(self.probes)
+            for period, at in probe.periods.items()
+        ]
+        return Result(self._figures(), [table], self._pictures, self._metrics(), rows, index=("layer", "period"))
 
     def _figures(self) -> dict[str, Any]:
         return {
@@ -67,18 +77,20 @@ class Layers:
         sentences = listed(f'"{template}"' for template in self.templates)
         return printable(
             f'{len(self.numerals):,} numbers from "{self.numerals[0]}" to "{self.numerals[-1]}", of {tokens} each, '
-            f"in {sentences}, read at {PLACES[self.options.read]}."
+            f"in {sentences}, read at {READ_AT[self.options.read]}."
         )
 
     def _sheet(self) -> Sheet:
-        def marked(figure: str, holds: bool) -> str:
-            return figure + ("*" if holds else " ")
+        def marked(figure: str, passes: bool, divisors: tuple[int, ...] = ()) -> str:
+            return figure + (" " if not passes else "~" if divisors else "*")
 
         lines = []
         for layer, probe in enumerate(self.probes):
-            every = probe.periods.values()
-            kappas = (marked(fixed(at.kappa), at.verdict in ("both", "geometric")) for at in every)
-            peaks = (marked(fixed(at.prominence, 2), at.is_spectral) for at in every)
+            every = [(at, ExplainedVerdict.of(at)) for at in probe.periods.values()]
+            kappas = (
+                marked(fixed(at.kappa), at.verdict in ("both", "geometric"), by.kappa_divisors) for at, by in every
+            )
+            peaks = (marked(fixed(at.prominence, 2), at.is_spectral, by.peak_divisors) for at, by in every)
             lines.append(Line([str(layer), *kappas, *peaks]))
         for name in list(BASELINES)[: 1 + (self.lengths[1] > 1)]:
             cells = [*map(fixed, self.baselines[name].values()), *[MISSING] * len(self.periods)]
@@ -90,7 +102,8 @@ class Layers:
         options = self.options
         notes = [
             f"* κ of at least {GEOMETRIC_KAPPA}% (geometric) or prominence of at least {SPECTRAL_PROMINENCE} "
-            f"(spectral), with p at most {SIGNIFICANT_P}, corrected for the periods of that layer.",
+            f"(spectral), with p at most {SIGNIFICANT_P}, corrected for the periods of that layer. ~ The same, but a "
+            "divisor of the period explains it.",
             "Layer 0 is the embedding. The lines below the layers are what a probe reads from the identity of a "
             "number's tokens alone, with no model.",
         ]
@@ -110,39 +123,27 @@ class Layers:
         return notes
 
     def _pictures(self) -> list[Section]:
-        from ...reports.style import svg
-
         text = "Bands are 95% intervals. A dotted line is the most that the number's tokens give with no model."
-        return [Section("κ and spectrum by layer", text, picture=svg(self.figure()))]
+        return [Section("κ and spectrum by layer", text, picture=self._figure())]
 
-    def figure(self) -> Figure:
-        from matplotlib.ticker import MaxNLocator
-
-        from ...reports.style import FONT_SIZE, colour, new_figure, tidy
-
-        figure = new_figure(3.4)
+    def _figure(self) -> Figure:
+        figure = new_figure(2.1)
         left, right = figure.subplots(1, 2, width_ratios=(1, 1.3))
-        for index, period in enumerate(self.periods):
-            every = [probe.periods[period] for probe in self.probes]
+        for index, period in enumerate(reversed(self.periods)):
+            every, ink = [probe.periods[period] for probe in self.probes], colour(index)
             kappa, low, high = np.array([(at.kappa, at.kappa_low, at.kappa_high) for at in every], float).T
-            left.plot(kappa, color=colour(index), marker="o", markersize=3, label=f"T = {period}")
-            left.fill_between(range(len(every)), low, high, color=colour(index), alpha=0.15, linewidth=0)
-            left.axhline(max(by[period] or 0 for by in self.baselines.values()), color=colour(index), linestyle=":")
+            left.plot(kappa, color=ink, marker="o", markersize=2.5, linewidth=1.1, label=f"T = {period}")
+            left.fill_between(range(len(every)), low, high, color=ink, alpha=0.15, linewidth=0)
+            left.axhline(max(by[period] or 0 for by in self.baselines.values()), color=ink, linestyle=":", linewidth=1)
         left.set_ylim(top=104)
-        left.legend(frameon=False, fontsize=FONT_SIZE - 1)
-        tidy(left, "κ of n mod T, %", "layer")
-        self._draw_spectra(figure, right)
+        style_axes(left, "κ of n mod T, %", "layer")
+        self._draw_spectra(right)
         for axis in (left.xaxis, right.yaxis):
             axis.set_major_locator(MaxNLocator(integer=True))
+        add_legend(figure, *left.get_legend_handles_labels())
         return figure
 
-    def _draw_spectra(self, figure: Figure, axes: Axes) -> None:
-        from matplotlib.colors import LogNorm
-        from scipy.ndimage import maximum_filter1d
-
-        from ...reports.style import FONT_SIZE, QUIET, plain_log_ticks, tidy
-        from ..embeddings.figures import over_median
-
+    def _draw_spectra(self, axes: Axes) -> None:
         spectra = np.array([over_median(np.array(probe.spectrum)) for probe in self.probes])
         # A peak is one frequency wide, and would fall between the pixels.
         spectra = maximum_filter1d(spectra, 1 + 2 * (spectra.shape[1] // 250), axis=1).clip(1, 100)
@@ -150,10 +151,6 @@ class Layers:
         extent = (half, half * (2 * spectra.shape[1] + 1), -0.5, len(spectra) - 0.5)
         scale = LogNorm(1, max(spectra.max(), 3))
         image = axes.imshow(spectra, "Blues", scale, aspect="auto", interpolation="none", origin="lower", extent=extent)
-        tidy(axes, "‖F(ν)‖ over the layer's median", "frequency ν")
-        axes.grid(False)
+        style_axes(axes, "‖F(ν)‖ over the layer's median", "frequency ν", "layer", grid=False)
         axes.set_xlim(0, 0.51)
-        axes.set_ylabel("layer", fontsize=FONT_SIZE, color=QUIET)
-        bar = figure.colorbar(image, ax=axes, pad=0.01).ax
-        plain_log_ticks(bar.yaxis)
-        bar.tick_params(which="both", colors=QUIET, labelsize=FONT_SIZE - 1, length=0)
+        plain_log_ticks(add_colourbar(image, [axes]).ax.yaxis)

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ...data.modular import ModularTask
 from ...errors import UserError, check_range
+from ...plugins import analysis
 from ...probes.homology import LANDMARKS
 from ...probes.manifolds import Layer, alignment, layer_manifolds, logit_manifolds
 from ...probes.period_plane import period_plane
@@ -20,8 +21,8 @@ from ...probes.table import Table
 from ...sources.subjects.subject import Subject
 from ...terminal import progress
 from ..result import Result
-from . import figures as pictures
-from . import tables as tables
+from .figures import network_pictures, plane_pictures
+from .tables import network_rows, network_tables, plane_tables, shape_columns
 
 MOST_LANDMARKS = 400
 PAIRS_AT_ONCE = 512
@@ -31,7 +32,8 @@ LARGEST_MODULUS = 600
 
 @dataclass(frozen=True)
 class Options:
-    """
+    """Which period is measured, and how finely.
+
     Args:
         period: The period in whose plane number embeddings are measured. Modular addition finds its own frequencies.
         landmarks: The points of a cloud on which homology is computed. The time grows with about their cube.
@@ -54,6 +56,7 @@ def check_ready() -> None:
         raise UserError("--analysis manifold needs ripser. Install it with: pip install ripser")
 
 
+@analysis("manifold")
 def analyse(subject: Subject, options: Options) -> Result:
     if not isinstance(subject.task, ModularTask):
         return analyse_embeddings(subject.number_embeddings, options)
@@ -77,14 +80,16 @@ def analyse(subject: Subject, options: Options) -> Result:
             "layers": [layer.to_dict() for layer in layers],
             "logits": logits.to_dict(),
         },
-        tables=tables.of_network(layers, logits, accuracy),
-        draw=lambda: pictures.of_network(len(scores), layers, logits),
+        tables=network_tables(layers, logits, accuracy),
+        draw=lambda: network_pictures(len(scores), layers, logits),
         metrics=_metrics(layers[0]),
+        rows=network_rows(layers, logits),
+        index=("layer", "frequency"),
     )
 
 
 def analyse_embeddings(embeddings: ArrayLike, options: Options) -> Result:
-    """`embeddings` is [N, d], and row n is the number n."""
+    """Measure the shape of [N, d] embeddings, whose row n is the number n, in the plane of one period."""
     check_ready()
     table = Table.of(embeddings)
     plane = period_plane(table, options.period, options.landmarks)
@@ -98,14 +103,19 @@ def analyse_embeddings(embeddings: ArrayLike, options: Options) -> Result:
             "cloud": plane.shape.to_dict(),
             "shuffled": control.shape.to_dict(),
         },
-        tables=tables.of_plane(plane, control),
-        draw=lambda: pictures.of_plane(plane, control),
+        tables=plane_tables(plane, control),
+        draw=lambda: plane_pictures(plane, control),
         metrics={"cka_circle": plane.shape.cka["circle"], "periodic": plane.shape.periodic},
+        rows=[
+            {"cloud": "numbers", **shape_columns(plane.shape)},
+            {"cloud": "shuffled", **shape_columns(control.shape)},
+        ],
+        index=("cloud",),
     )
 
 
 def _run_all_pairs(subject: Subject, task: ModularTask) -> tuple[dict[str, NDArray], NDArray]:
-    """Each layer's pre-activations and the logits, all as [n, n, width]."""
+    """Return each layer's pre-activations and the logits, all as [n, n, width]."""
     import torch
 
     from ...models.neurons import pre_activations

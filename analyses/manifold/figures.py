@@ -1,6 +1,5 @@
-"""The pictures of `--analysis manifold`."""
+"""The figures of `--analysis manifold`: point clouds, phase plots and persistence diagrams."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,35 +7,39 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from ...probes.homology import LATEST_BIRTH, SHORTEST_LIFE
 from ...probes.manifolds import Layer, Logits
 from ...probes.period_plane import PeriodPlane
 from ...probes.shapes import Shape
 from ...probes.table import Floats
 from ...probes.umap_layout import umap_layout
+from ...reports import style
 from ...reports.page import Section
-from ...reports.style import FONT_SIZE, INK, QUIET, new_figure, svg
-from .panels import DPI, draw_diagram, draw_phases
+from ...reports.style import FONT_SIZE, INK, QUIET, RULE, colour, style_axes
 from .tables import caption
 
 UMAP_POINTS = 700
-ROW_HEIGHT = 2.3
+ROW_HEIGHT = 1.65
+LONGEST_DEATH = 2.1
 PANELS_IN_A_ROW = 4
 
 
 @dataclass(frozen=True, eq=False)
-class View:
+class CloudRow:
+    """A cloud of points, for one row of the figure."""
+
     label: str
     shape: Shape
     points: Floats
     turns: Floats
-    """Each point's place on the circle of colours, from 0 to 1."""
+    """Each point's position on the circle of colours, from 0 to 1."""
 
 
-def of_network(modulus: int, layers: Sequence[Layer], logits: Logits) -> list[Section]:
+def network_pictures(modulus: int, layers: Sequence[Layer], logits: Logits) -> list[Section]:
     sums = np.indices((modulus, modulus)).sum(axis=0).ravel()
 
-    def view(label: str, shape: Shape, frequency: int) -> View:
-        return View(label, shape, shape.cloud.points, sums * frequency % modulus / modulus)
+    def view(label: str, shape: Shape, frequency: int) -> CloudRow:
+        return CloudRow(label, shape, shape.cloud.points, sums * frequency % modulus / modulus)
 
     views = []
     for layer in layers:
@@ -52,21 +55,22 @@ def of_network(modulus: int, layers: Sequence[Layer], logits: Logits) -> list[Se
     )
     phases = "A point is a neuron, and a colour a key frequency. The diagonal makes a disc, and a full square a torus."
     return [
-        *([Section("The clouds", clouds, picture=svg(_views_figure(views)))] if views else []),
-        Section("Phase pairs", phases, picture=svg(_phase_figure(layers))),
+        *([Section("The clouds", clouds, picture=_clouds_figure(views))] if views else []),
+        Section("Phase pairs", phases, picture=_phase_figure(layers)),
     ]
 
 
-def of_plane(plane: PeriodPlane, control: PeriodPlane) -> list[Section]:
+def plane_pictures(plane: PeriodPlane, control: PeriodPlane) -> list[Section]:
     turns = np.arange(len(plane.points)) % plane.period / plane.period
-    views = [View(label, own.shape, own.points, turns) for label, own in (("numbers", plane), ("shuffled", control))]
+    views = [
+        CloudRow(label, own.shape, own.points, turns) for label, own in (("numbers", plane), ("shuffled", control))
+    ]
     text = f"The colour is n mod {plane.period}. Each number lies in a plane that was fitted without it."
-    return [Section("The numbers in that plane", text, picture=svg(_views_figure(views, is_plane=True)))]
+    return [Section("The numbers in that plane", text, picture=_clouds_figure(views, is_plane=True))]
 
 
-def _views_figure(views: Sequence[View], is_plane: bool = False) -> Figure:
-    figure = new_figure(0.3 + ROW_HEIGHT * len(views))
-    figure.set_dpi(DPI)
+def _clouds_figure(views: Sequence[CloudRow], is_plane: bool = False) -> Figure:
+    figure = style.new_figure(0.1 + ROW_HEIGHT * len(views))
     for view, row in zip(views, figure.subplots(len(views), 3 if is_plane else 4, squeeze=False), strict=True):
         points, reach = view.points, float(np.abs(view.points).max())
         _draw_points(row[0], points[:, :2], view.turns, "the plane" if is_plane else "components 1 and 2", reach)
@@ -77,7 +81,7 @@ def _views_figure(views: Sequence[View], is_plane: bool = False) -> Figure:
         layout -= (layout.max(axis=0) + layout.min(axis=0)) / 2
         _draw_points(row[-2], layout, view.turns[some], "UMAP", float(np.abs(layout).max()))
         draw_diagram(row[-1], view.shape.homology.diagrams, "persistence")
-        row[0].set_ylabel(f"{view.label}\n{caption(view.shape)}", fontsize=FONT_SIZE, color=INK, fontweight="bold")
+        style.label_row(row[0], f"{view.label}\n{caption(view.shape)}", ROW_HEIGHT - 0.1)
     return figure
 
 
@@ -85,19 +89,52 @@ def _draw_points(axes: Axes, points: Floats, turns: Floats, title: str, reach: f
     if points.shape[1] == 2:
         order = np.random.default_rng(0).permutation(len(points))  # so that no colour always lies on top
         x, y = points[order].T
-        axes.scatter(x, y, c=turns[order], cmap="hsv", vmin=0, vmax=1, s=5, linewidths=0, rasterized=True)
+        axes.scatter(
+            x, y, c=turns[order], cmap=style.CYCLIC_COLOURS, vmin=0, vmax=1, s=3, linewidths=0, rasterized=True
+        )
     else:
-        axes.text(0, 0, "a plane has none", ha="center", fontsize=FONT_SIZE - 1, color=QUIET)
+        style.write_in_middle(axes, "a plane has none")
     limits = (-1.05 * reach, 1.05 * reach)
     axes.set(xlim=limits, ylim=limits, xticks=[], yticks=[], aspect="equal", frame_on=False)
-    axes.set_title(title, fontsize=FONT_SIZE + 0.5, color=INK)
+    axes.set_title(title, fontsize=style.TITLE_SIZE, color=INK, pad=4)
 
 
 def _phase_figure(layers: Sequence[Layer]) -> Figure:
-    rows = math.ceil(len(layers) / PANELS_IN_A_ROW)
-    figure = new_figure(2.6 * rows)
-    figure.set_dpi(DPI)
-    for place, layer in enumerate(layers, start=1):
-        axes = figure.add_subplot(rows, min(len(layers), PANELS_IN_A_ROW), place)
-        draw_phases(axes, [group.phases for group in layer.groups], layer.name)
+    figure, grid = square_grid(len(layers))
+    for axes, layer in zip(grid, layers, strict=True):
+        draw_phases(axes, [(group.phases, colour(index)) for index, group in enumerate(layer.groups)], layer.name)
     return figure
+
+
+def square_grid(count: int) -> tuple[Figure, list[Axes]]:
+    """Return a figure with room for `count` square panels."""
+    return style.panel_grid(count, PANELS_IN_A_ROW, row_height=2.6 if count < 3 else 1.95)
+
+
+def draw_phases(axes: Axes, groups: Sequence[tuple[Floats, str]], title: str, size: float = 5) -> None:
+    """Plot each neuron's phase in a against its phase in b. A group is its phases, [neurons, 2], and a colour."""
+    for phases, ink in groups:
+        axes.scatter(phases[:, 0], phases[:, 1], s=size, color=ink, linewidths=0, rasterized=True)
+    if not any(len(phases) for phases, _ in groups):
+        style.write_in_middle(axes, "no neuron has\nboth waves")
+    style_axes(axes, title, "phase in a", "phase in b", grid=False)
+    axes.set(xlim=(-np.pi, np.pi), ylim=(-np.pi, np.pi), aspect="equal")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_ticks([-np.pi, 0, np.pi], ["−π", "0", "π"])
+
+
+def draw_diagram(axes: Axes, diagrams: Sequence[Floats], title: str, size: float = 9) -> None:
+    """Plot the persistence diagrams of H₀, H₁ and H₂. Loops and voids count where the background is shaded."""
+    high = max([LONGEST_DEATH, *(1.05 * bars.max() for bars in diagrams if len(bars))])
+    axes.fill_between([0, LATEST_BIRTH], [SHORTEST_LIFE, LATEST_BIRTH + SHORTEST_LIFE], high, color=RULE, linewidth=0)
+    axes.plot([0, high], [0, high], color=QUIET, linewidth=0.6)
+    for dimension, (bars, marker) in enumerate(zip(diagrams, "so^", strict=True)):
+        if len(bars):
+            look = {"color": colour(dimension), "marker": marker, "linewidths": 0, "rasterized": len(bars) > 200}
+            axes.scatter(bars[:, 0], bars[:, 1], s=size, label=f"H{dimension}", **look)  # type: ignore[arg-type]
+    style_axes(axes, title, "birth", "death", grid=False)
+    axes.set(xlim=(-0.06, high), ylim=(-0.06, high), aspect="equal")
+    if any(map(len, diagrams)):
+        axes.legend(
+            loc="lower right", fontsize=FONT_SIZE, frameon=False, handletextpad=0, borderpad=0, labelspacing=0.2
+        )

@@ -1,6 +1,7 @@
 """The tables of `--analysis manifold`."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from ...formatting import MISSING, fixed
 from ...probes.homology import SHORTEST_LIFE
@@ -16,19 +17,19 @@ BETTI_NOTE = (
 )
 
 
-def of_network(layers: Sequence[Layer], logits: Logits, accuracy: Mapping[str, float | None]) -> list[Section]:
+def network_tables(layers: Sequence[Layer], logits: Logits, accuracy: Mapping[str, float | None]) -> list[Section]:
     facts = {
         f"accuracy {split}": f"{_percent(share)}%"
         for split, share in zip(("in training", "held out"), accuracy.values(), strict=True)
         if share is not None
     }
     return [
-        Section("Neurons", sheet=_census_sheet(layers, logits), facts=facts),
+        Section("Neurons", sheet=_neuron_sheet(layers, logits), facts=facts),
         Section("Manifolds", sheet=_manifold_sheet(layers, logits)),
     ]
 
 
-def of_plane(plane: PeriodPlane, control: PeriodPlane) -> list[Section]:
+def plane_tables(plane: PeriodPlane, control: PeriodPlane) -> list[Section]:
     def line(name: str, shape: Shape, aside: bool = False) -> Line:
         figures = [_percent(shape.periodic), str(shape.cloud.rank), fixed(shape.cka["circle"], 3)]
         return Line([name, *figures, _betti(shape), caption(shape)], aside)
@@ -47,11 +48,33 @@ def of_plane(plane: PeriodPlane, control: PeriodPlane) -> list[Section]:
     return [Section(f"The plane of period {plane.period}", sheet=sheet)]
 
 
+def network_rows(layers: Sequence[Layer], logits: Logits) -> list[dict[str, Any]]:
+    """Return a row of the frame for each group of neurons, and for each key frequency of the logits."""
+    rows = [
+        {"layer": layer.name, "frequency": group.frequency, "neurons": group.neurons, "share": group.share}
+        | shape_columns(group.shape)
+        for layer in layers
+        for group in layer.groups
+    ]
+    return rows + [
+        {"layer": "logits", "frequency": plane.frequency, "share": plane.share} | shape_columns(plane.shape)
+        for plane in logits.planes
+    ]
+
+
+def shape_columns(shape: Shape | None) -> dict[str, Any]:
+    if shape is None:
+        return {}
+    ckas = {f"cka_{name}": cka for name, cka in shape.cka.items()}
+    bettis = {f"betti_{dimension}": count for dimension, count in enumerate(shape.homology.betti)}
+    return {"shape": shape.name, "rank": shape.cloud.rank, "periodic": shape.periodic, **ckas, **bettis}
+
+
 def caption(shape: Shape) -> str:
     return shape.name or f"none: {shape.doubt}"
 
 
-def _census_sheet(layers: Sequence[Layer], logits: Logits) -> Sheet:
+def _neuron_sheet(layers: Sequence[Layer], logits: Logits) -> Sheet:
     def terms(shares: Mapping[str, float]) -> list[str]:
         return [_percent(shares[term]) for term in TERMS]
 

@@ -14,14 +14,15 @@ from typing import Literal
 from ...data.addition import AdditionTask
 from ...data.addition_config import AdditionConfig
 from ...errors import UserError, check_range
+from ...plugins import analysis
 from ...probes.value import FEWEST_IN_A_SPLIT
 from ...sources.subjects.subject import Subject
 from ..result import Result
 from .figures import pictures
 from .interventions import patch, steer
-from .probes import Prober
+from .probes import ValueProber
 from .problems import ProblemSet, check_template
-from .tables import ValueResults, metrics, tables
+from .tables import ValueResults, metrics, rows, tables
 
 log = logging.getLogger(__name__)
 
@@ -53,7 +54,7 @@ class Options:
         steer: The probe whose direction is steered along: that of the model's answer, or of the true result.
         stride: Fit MLPs, patch and start windows only at every so many layers.
         skip: A part to leave out.
-        seed: Of the problems, the controls and the intervals.
+        seed: Draws the problems, the controls and the intervals.
     """
 
     template: str | None = None
@@ -88,34 +89,38 @@ class Options:
         return self.digits if self.causal_digits is None else (*self.digits, self.causal_digits)
 
 
+@analysis("value")
 def analyse(subject: Subject, options: Options) -> Result:
     notes: list[str] = []
     lengths = _lengths(subject, options, notes)
-    quiz, check = _quizzes(subject, options, lengths, notes)
+    problem_set, check = _problem_sets(subject, options, lengths, notes)
     causal_digits = options.causal_digits or _nearest(lengths, CAUSAL_DIGITS)
     layers = _every(options.stride, 0, subject.depth)
-    _check_size(quiz, lengths, options.pairs, notes)
+    _check_size(problem_set, lengths, options.pairs, notes)
 
-    prober = Prober(quiz, options.ridge)
+    prober = ValueProber(problem_set, options.ridge)
     with_mlp = replace(prober, mlp_layers=() if "mlp" in options.skip else layers)
     probed, weights = with_mlp.probe_problems(lengths, options.pairs)
-    study = ValueResults(lengths, options.pairs, options.ridge, probed, notes=notes)
+    results = ValueResults(lengths, options.pairs, options.ridge, probed, notes=notes)
     if check:
-        study.subtraction, _ = replace(prober, quiz=check).probe_problems(lengths, options.pairs)
+        results.subtraction, _ = replace(prober, problem_set=check).probe_problems(lengths, options.pairs)
     if "prefix" not in options.skip:
-        study.prefix_digits = _nearest(lengths, PREFIX_DIGITS)
-        if quiz.arithmetic.base == 10 and not quiz.arithmetic.padded:
-            study.prefixes = prober.probe_prefixes(study.prefix_digits, options.pairs)
-        if not study.prefixes:
+        results.prefix_digits = _nearest(lengths, PREFIX_DIGITS)
+        if problem_set.arithmetic.base == 10 and not problem_set.arithmetic.padded:
+            results.prefixes = prober.probe_prefixes(results.prefix_digits, options.pairs)
+        if not results.prefixes:
             notes.append("No prefix was probed: that needs unpadded decimal numbers, and --pairs 50 or more.")
     if "patching" not in options.skip:
-        study.patching = patch(quiz, causal_digits, options.trials, layers)
+        results.patching = patch(problem_set, causal_digits, options.trials, layers)
     if "steering" not in options.skip:
         target = options.steer if options.steer in weights else "result"
         size = min(options.window, subject.depth)
         windows = [range(first, first + size) for first in _every(options.stride, 1, subject.depth + 1 - size)]
-        study.steering = steer(quiz, causal_digits, options.trials, target, weights[target], windows, options.delta)
-    return Result(asdict(study), tables(study), lambda: pictures(study), metrics(study))
+        results.steering = steer(
+            problem_set, causal_digits, options.trials, target, weights[target], windows, options.delta
+        )
+    index = ("operation", "target", "layer")
+    return Result(asdict(results), tables(results), lambda: pictures(results), metrics(results), rows(results), index)
 
 
 def _lengths(subject: Subject, options: Options, notes: list[str]) -> list[int]:
@@ -134,10 +139,10 @@ def _lengths(subject: Subject, options: Options, notes: list[str]) -> list[int]:
     return lengths
 
 
-def _quizzes(
+def _problem_sets(
     subject: Subject, options: Options, lengths: list[int], notes: list[str]
 ) -> tuple[ProblemSet, ProblemSet | None]:
-    """The main operation, and subtraction as a check. Both are tried here, before any long work."""
+    """Return the main operation's problems, and subtraction's as a check. A prompt that fails does so here, early."""
     wants_check = "subtraction" not in options.skip
     if isinstance(task := subject.task, AdditionTask):
         own = f"{{a}}{task.sign}{{b}}="
@@ -151,7 +156,7 @@ def _quizzes(
             f"{subject.name} has no numbers of many digits. Give a run on text or addition, or a hub model."
         )
 
-    def quiz(template: str, operation: Literal["addition", "subtraction"], flag: str) -> ProblemSet:
+    def problems_for(template: str, operation: Literal["addition", "subtraction"], flag: str) -> ProblemSet:
         arithmetic = AdditionConfig(digits=max(*lengths, options.causal_digits or 0), operation=operation)
         found = ProblemSet(subject, template, arithmetic, options.seed)
         try:
@@ -162,25 +167,25 @@ def _quizzes(
 
     has_signs = all(subject.can_spell(template.format(a=2, b=1)) for template in IN_SIGNS)
     addition, subtraction = (template + _space(subject) for template in (IN_SIGNS if has_signs else IN_WORDS))
-    main = quiz(options.template or addition, "addition", "--template")
+    main = problems_for(options.template or addition, "addition", "--template")
     if not has_signs and not options.template:
         notes.append("This vocabulary cannot spell the usual prompts, with + and =, so they are in words.")
     default_suits = not options.template and subject.can_spell(subtraction.format(a=2, b=1))
     if wants_check and (options.subtraction_template or default_suits):
-        return main, quiz(options.subtraction_template or subtraction, "subtraction", "--subtraction-template")
+        return main, problems_for(options.subtraction_template or subtraction, "subtraction", "--subtraction-template")
     if wants_check:
         notes.append("Subtraction was left out. To have it, word it with --subtraction-template.")
     return main, None
 
 
 def _space(subject: Subject) -> str:
-    """A space that is a token of its own ends the prompt, so that the last token is the one that gives the answer."""
+    """Return " " if the space before a number is its own token: the prompt must then end with it. Else return ""."""
     is_apart = subject.can_spell("and 12") and subject.encode("and 12").places(4, 6)[0] > len(subject.encode("and"))
     return " " * is_apart
 
 
-def _check_size(quiz: ProblemSet, lengths: list[int], pairs: int, notes: list[str]) -> None:
-    splits, width = quiz.split_pairs(lengths, pairs)[3].tolist(), quiz.subject.width
+def _check_size(problem_set: ProblemSet, lengths: list[int], pairs: int, notes: list[str]) -> None:
+    splits, width = problem_set.split_pairs(lengths, pairs)[3].tolist(), problem_set.subject.width
     train, validation, test = map(splits.count, range(3))
     if min(train, validation, test) < FEWEST_IN_A_SPLIT:
         raise UserError(

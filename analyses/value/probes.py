@@ -22,25 +22,27 @@ from ...probes.value import (
 )
 from .problems import ProblemSet
 
-PLACES = {"first": 0, "second": 1, "result": 2, "answer": 2}
+READ_AT = {"first": 0, "second": 1, "result": 2, "answer": 2}
 """Where each target is read: at the last token of the first operand, of the second, or of the prompt."""
 
 
 @dataclass(frozen=True)
-class Target:
+class TargetProbes:
+    """The probes of one target, such as the first operand, at every layer."""
+
     prompts: list[int]
-    """For training, validation and the test."""
+    """How many there are for training, validation and the test."""
     unseen: int
     """The test prompts whose value no training prompt has."""
     length_alone: Scores
     best_layer: int
-    """Within a length, on the validation prompts."""
+    """The layer with the best R² within a length, on the validation prompts."""
     layers: list[ValueProbe]
 
 
 @dataclass(frozen=True)
-class Answers:
-    """Counts of prompts."""
+class AnswerCounts:
+    """How many prompts got each kind of answer."""
 
     asked: int
     no_number: int
@@ -51,52 +53,54 @@ class Answers:
 
 @dataclass(frozen=True)
 class ValueProbes:
+    """The probes of every target, for one operation."""
+
     operation: str
     template: str
-    answers: Answers
-    targets: dict[str, Target | None]
+    answers: AnswerCounts
+    targets: dict[str, TargetProbes | None]
     """None where some split has too few prompts with a value."""
 
 
 @dataclass(frozen=True)
-class Prober:
-    quiz: ProblemSet
+class ValueProber:
+    problem_set: ProblemSet
     penalty: float
     mlp_layers: Collection[int] = ()
 
     def probe_problems(self, lengths: Sequence[int], pairs: int) -> tuple[ValueProbes, dict[str, Floats]]:
-        """Also the weights, [layers, width], of each target that could be probed."""
-        quiz, operation = self.quiz, self.quiz.arithmetic.operation
-        a, b, length, split = quiz.split_pairs(lengths, pairs)
-        problems, result = quiz.ask_all(a, b), quiz.result(a, b)
-        with quiz.subject.progress(f"Asking {operation}", 2 * len(problems)):
-            places = [(problem.a_places[-1], problem.b_place, -1) for problem in problems]
-            states = quiz.subject.states([problem.prompt for problem in problems], places)
-            answer = quiz.answers(problems)
+        """Return the probes, and the weights, [layers, width], of each target that could be probed."""
+        problem_set, operation = self.problem_set, self.problem_set.arithmetic.operation
+        a, b, length, split = problem_set.split_pairs(lengths, pairs)
+        problems, result = problem_set.ask_all(a, b), problem_set.result(a, b)
+        with problem_set.subject.progress(f"Asking {operation}", 2 * len(problems)):
+            positions = [(problem.a_positions[-1], problem.b_position, -1) for problem in problems]
+            states = problem_set.subject.states([problem.prompt for problem in problems], positions)
+            answer = problem_set.answers(problems)
         values = {"first": a, "second": b, "result": result, "answer": np.where(answer > 0, answer, np.nan)}
         control, targets, weights = self._control(length), dict.fromkeys(values), {}
         with terminal.progress(f"Probing {operation}", len(values) * states.shape[2]) as advance:
             for name, value in values.items():
                 # A sum varies less than an operand does, so it would beat an operand's control with no model at all.
-                own = control if name in ("first", "second") else redrawn(np.log2(value), length, quiz.seed)
+                own = control if name in ("first", "second") else redrawn(np.log2(value), length, problem_set.seed)
                 labels = Labels(np.log2(value), own, length, split)
-                if fitted := self._fit(states[:, PLACES[name]], labels, advance):
+                if fitted := self._fit(states[:, READ_AT[name]], labels, advance):
                     targets[name], weights[name] = fitted
         kinds = np.isnan(answer), answer <= 0, answer == result, (answer == a) | (answer == b)
-        answers = Answers(len(problems), *(int(kind.sum()) for kind in kinds))
-        return ValueProbes(operation, quiz.template, answers, targets), weights
+        answers = AnswerCounts(len(problems), *(int(kind.sum()) for kind in kinds))
+        return ValueProbes(operation, problem_set.template, answers, targets), weights
 
-    def probe_prefixes(self, length: int, pairs: int) -> dict[int, Target]:
-        """By k: the value of the first operand's first k digits, at a token that ends with the k-th."""
-        a, b, _, split = self.quiz.split_pairs([length], pairs)
-        problems = self.quiz.ask_all(a, b)
-        most = max(len(problem.a_places) for problem in problems)
-        places = [np.resize(problem.a_places, most) for problem in problems]
-        states = self.quiz.subject.states([problem.prompt for problem in problems], places)
+    def probe_prefixes(self, length: int, pairs: int) -> dict[int, TargetProbes]:
+        """Probe the value of the first operand's first k digits, at a token that ends with the k-th, for each k."""
+        a, b, _, split = self.problem_set.split_pairs([length], pairs)
+        problems = self.problem_set.ask_all(a, b)
+        most = max(len(problem.a_positions) for problem in problems)
+        positions = [np.resize(problem.a_positions, most) for problem in problems]
+        states = self.problem_set.subject.states([problem.prompt for problem in problems], positions)
         ends: dict[int, dict[int, int]] = defaultdict(dict)
         for row, problem in enumerate(problems):
-            for nth, place in enumerate(problem.a_places):
-                ends[min(problem.prompt.tokens[place][2] - problem.a_start, length)][row] = nth
+            for nth, position in enumerate(problem.a_positions):
+                ends[min(problem.prompt.tokens[position][2] - problem.a_start, length)][row] = nth
         found = {}
         with terminal.progress("Probing prefixes", len(ends) * states.shape[2]) as advance:
             for digits, tokens in sorted(ends.items()):
@@ -108,22 +112,24 @@ class Prober:
         return found
 
     def _control(self, lengths: Ints) -> Floats:
-        base = self.quiz.arithmetic.base
-        return np.log2(np.random.default_rng(self.quiz.seed).integers(base ** (lengths - 1), base**lengths))
+        base = self.problem_set.arithmetic.base
+        return np.log2(np.random.default_rng(self.problem_set.seed).integers(base ** (lengths - 1), base**lengths))
 
-    def _fit(self, states: States, labels: Labels, advance: terminal.Advance) -> tuple[Target, Floats] | None:
-        """`states` is [prompts, layers, width]."""
+    def _fit(self, states: States, labels: Labels, advance: terminal.Advance) -> tuple[TargetProbes, Floats] | None:
+        """Fit a probe at each layer of `states`, [prompts, layers, width]. Return None if a split is too small."""
         rows = labels.usable
         labels, probes, weights = labels[rows], [], []
         if min(labels.sizes) < FEWEST_IN_A_SPLIT:
             advance(states.shape[1])
             return None
         for layer in range(states.shape[1]):
-            probe, w = probe_value(states[rows, layer], labels, self.penalty, layer in self.mlp_layers, self.quiz.seed)
+            probe, w = probe_value(
+                states[rows, layer], labels, self.penalty, layer in self.mlp_layers, self.problem_set.seed
+            )
             probes.append(probe)
             weights.append(w)
             advance()
         test = labels.split == TEST
         best = int(np.argmax([probe.within_length_validation or 0 for probe in probes]))
         alone = Scores.of(length_alone(labels)[test], labels.log2[test])
-        return Target(labels.sizes, int(np.sum(test & labels.unseen)), alone, best, probes), np.array(weights)
+        return TargetProbes(labels.sizes, int(np.sum(test & labels.unseen)), alone, best, probes), np.array(weights)

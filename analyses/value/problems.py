@@ -39,7 +39,7 @@ def check_template(template: str, flag: str) -> None:
 
 
 def parse_answer(text: str, is_whole: bool) -> float:
-    """The number that a continuation begins with, or NaN. Unless `is_whole`, its last digits may be cut off."""
+    """Return the number that a continuation begins with, or NaN. Unless `is_whole`, the text may be cut off."""
     found = NUMBER.fullmatch(text)
     if not found or GOES_ON.match(found[2]) or (not is_whole and found[2] in ("", ",")):
         return math.nan
@@ -52,14 +52,14 @@ class Problem:
     b: int
     prompt: Prompt
     a_start: int
-    """In the prompt's text."""
-    a_places: tuple[int, ...]
-    b_place: int
+    """Where the first operand starts in the prompt's text."""
+    a_positions: tuple[int, ...]
+    b_position: int
 
 
 @dataclass(frozen=True)
 class ProblemSet:
-    """One operation in one wording."""
+    """The problems of one operation, in one template."""
 
     subject: Subject
     template: str
@@ -71,12 +71,12 @@ class ProblemSet:
         return a + b if self.arithmetic.operation == "addition" else a - b
 
     def fits(self, a: Ints, b: Ints) -> NDArray[np.bool_]:
-        """A logarithm needs numbers above 0, and a run may never have seen a result above a bound."""
+        """Return which problems can be used: a logarithm needs numbers above 0, and a run's results have a bound."""
         result, bound = self.result(a, b), self.arithmetic.base**self.arithmetic.answer_digits
         return (a > 0) & (b > 0) & (result > 0) & (result < bound)
 
     def pairs(self, length: int, count: int, held_out: bool, purpose: str) -> Ints:
-        """[2, up to count]: operands of one length, with no pair twice in either order.
+        """Return [2, up to count] operands of one length, with no pair twice in either order.
 
         A hash of the unordered pair holds a tenth of them out. It is the one that an arithmetic run trains by, so
         neither a probe nor such a model has been fitted to a held-out pair.
@@ -88,7 +88,7 @@ class ProblemSet:
         return drawn[:, np.sort(firsts)[:count]]
 
     def split_pairs(self, lengths: Sequence[int], count: int) -> Ints:
-        """[4, problems]: a, b, their length and the split. Each length has 80/10/10 of `count`, if it has so many."""
+        """Return [4, problems]: a, b, their length and the split. Each length has up to `count`, split 80/10/10."""
         parts = []
         for length in lengths:
             train = self.pairs(length, count - 2 * (count // 10), False, "probes")
@@ -111,7 +111,7 @@ class ProblemSet:
         return list(map(self.ask, a.tolist(), b.tolist()))
 
     def answers(self, problems: Sequence[Problem], edits: Sequence[Edit] = ()) -> Floats:
-        """The model's greedy answers; NaN for one that is no number."""
+        """Return the model's greedy answers, with NaN for one that is no number."""
         subject, prompts = self.subject, [problem.prompt for problem in problems]
         if not prompts:
             return np.zeros(0)

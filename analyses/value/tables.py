@@ -1,7 +1,8 @@
 """The tables of `value`."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -9,9 +10,9 @@ from ...formatting import MISSING, fixed, printable, significant
 from ...probes.value import FEWEST_IN_A_SPLIT, Scores, ValueProbe
 from ...reports.page import Section
 from ...reports.sheets import Line, Sheet
-from ..intervals import figure_of, with_interval
+from ..intervals import value_of, with_interval
 from .interventions import Patching, Steering
-from .probes import Target, ValueProbes
+from .probes import TargetProbes, ValueProbes
 
 NAMES = {"first": "first operand", "second": "second operand", "result": "true result", "answer": "model's answer"}
 LAYERS_IN_BRIEF = 4
@@ -32,7 +33,7 @@ class ValueResults:
     probes: ValueProbes
     subtraction: ValueProbes | None = None
     prefix_digits: int | None = None
-    prefixes: dict[int, Target] = field(default_factory=dict)
+    prefixes: dict[int, TargetProbes] = field(default_factory=dict)
     patching: Patching | None = None
     steering: Steering | None = None
     notes: list[str] = field(default_factory=list)
@@ -42,39 +43,50 @@ class ValueResults:
         return [self.probes, self.subtraction] if self.subtraction else [self.probes]
 
 
-def metrics(study: ValueResults) -> dict[str, float | None]:
-    found: dict[str, float | None] = {"exact": study.probes.answers.exact / study.probes.answers.asked}
-    for name, target in study.probes.targets.items():
-        found[f"within_length/{name}"] = figure_of(target.layers[target.best_layer].within_length) if target else None
+def metrics(results: ValueResults) -> dict[str, float | None]:
+    found: dict[str, float | None] = {"exact": results.probes.answers.exact / results.probes.answers.asked}
+    for name, target in results.probes.targets.items():
+        found[f"within_length/{name}"] = value_of(target.layers[target.best_layer].within_length) if target else None
     return found
 
 
-def tables(study: ValueResults) -> list[Section]:
-    sections = [_best_layers(study.probes, [HOW_TO_READ, *study.notes]), _by_layer(study.probes)]
-    if study.subtraction:
-        sections.append(_best_layers(study.subtraction, []))
-    if study.prefixes:
-        sheet = _target_sheet("digits read", ((str(digits), target) for digits, target in study.prefixes.items()), [])
-        sections.append(Section(f"Prefixes of a first operand of {study.prefix_digits} digits", sheet=sheet))
-    if patching := study.patching:
+def rows(results: ValueResults) -> list[dict[str, Any]]:
+    """Return a row of the frame for each operation, target and layer."""
+    return [
+        {"operation": probed.operation, "target": name, "layer": layer, **asdict(at)}
+        for probed in results.operations
+        for name, target in probed.targets.items()
+        if target
+        for layer, at in enumerate(target.layers)
+    ]
+
+
+def tables(results: ValueResults) -> list[Section]:
+    sections = [_best_layers(results.probes, [HOW_TO_READ, *results.notes]), _by_layer(results.probes)]
+    if results.subtraction:
+        sections.append(_best_layers(results.subtraction, []))
+    if results.prefixes:
+        sheet = _target_sheet("digits read", ((str(digits), target) for digits, target in results.prefixes.items()), [])
+        sections.append(Section(f"Prefixes of a first operand of {results.prefix_digits} digits", sheet=sheet))
+    if patching := results.patching:
         sections.append(_patching(patching, _a_few(patch.layer for patch in patching.patches)))
-    if steering := study.steering:
+    if steering := results.steering:
         sections.append(_steering(steering, _a_few(steer.first_layer for steer in steering.steers)))
     return sections
 
 
-def full_tables(study: ValueResults) -> list[Section]:
-    """Too long for a terminal."""
+def full_tables(results: ValueResults) -> list[Section]:
+    """Return the tables of every layer and window. They are too long for the terminal, so only the page has them."""
     sections = [
         _four_scores(f"{probed.operation.capitalize()}, {NAMES[name]}: every layer", target.layers)
-        for probed in study.operations
+        for probed in results.operations
         for name, target in probed.targets.items()
         if target
     ]
-    if study.patching and study.patching.patches:
-        sections.append(_patching(study.patching))
-    if study.steering and study.steering.steers:
-        sections.append(_steering(study.steering))
+    if results.patching and results.patching.patches:
+        sections.append(_patching(results.patching))
+    if results.steering and results.steering.steers:
+        sections.append(_steering(results.steering))
     return sections
 
 
@@ -89,13 +101,13 @@ def _best_layers(probed: ValueProbes, notes: list[str]) -> Section:
         notes = [f"Length alone, with no model, gives the first operand R² {first.length_alone.r2:.3f}.", *notes]
     if not probed.targets["answer"]:
         counted += f" It was not fitted, since some split has under {FEWEST_IN_A_SPLIT} left."
-    rows = ((NAMES[name], target) for name, target in probed.targets.items())
+    targets = ((NAMES[name], target) for name, target in probed.targets.items())
     return Section(
-        f"Value in {probed.operation}, at the best layer", sheet=_target_sheet("log₂ of", rows, [*notes, counted])
+        f"Value in {probed.operation}, at the best layer", sheet=_target_sheet("log₂ of", targets, [*notes, counted])
     )
 
 
-def _target_sheet(title: str, targets: Iterable[tuple[str, Target | None]], notes: list[str]) -> Sheet:
+def _target_sheet(title: str, targets: Iterable[tuple[str, TargetProbes | None]], notes: list[str]) -> Sheet:
     header = [title, "layer", "tested", "R²", "control R²", "AAcc %", "within length"]
     lines = []
     for name, target in targets:
@@ -116,7 +128,7 @@ def _target_sheet(title: str, targets: Iterable[tuple[str, Target | None]], note
 def _by_layer(probed: ValueProbes) -> Section:
     found = {name: target.layers for name, target in probed.targets.items() if target}
     lines = [
-        Line([str(layer), *(f"{fixed(at.ridge.r2, 3)} / {fixed(figure_of(at.within_length), 2):>5}" for at in probes)])
+        Line([str(layer), *(f"{fixed(at.ridge.r2, 3)} / {fixed(value_of(at.within_length), 2):>5}" for at in probes)])
         for layer, probes in enumerate(zip(*found.values(), strict=True))
     ]
     notes = ["Layer 0 is the embedding. The page and the JSON have ρ, MSE, AAcc and the controls at every layer."]
@@ -193,6 +205,6 @@ def _steering(steering: Steering, first_layers: Collection[int] | None = None) -
 
 
 def _a_few(layers: Iterable[int]) -> list[int]:
-    """Evenly spaced, and never chosen by their results."""
+    """Return a few evenly spaced layers. They are never chosen by their results."""
     every = sorted(set(layers))
     return [every[round(at)] for at in np.linspace(0, len(every) - 1, min(len(every), LAYERS_IN_BRIEF))]

@@ -14,18 +14,19 @@ from ...data.addition import AdditionTask
 from ...data.counting import count_numbers
 from ...data.store import Store
 from ...errors import UserError, check_range
+from ...plugins import analysis
 from ...probes.variability import measure_variability
 from ...sources.subjects.prompt import Prompt
 from ...sources.subjects.subject import Subject
 from ..result import Result
 from ..user_text import SLOT, Template, read_templates
-from .report import VariabilitySetup, metrics, pictures, tables
+from .report import VariabilitySetup, metrics, pictures, rows, tables
 
 MAGNITUDES = (*range(1, 11), 15, *range(20, 101, 10), 150, 200, 300, 500, 700, 1000)
 FEWEST_MAGNITUDES = 5
 MOST_MAGNITUDES = 100  # each resample weighs every pair of them
 LARGEST = 10**15
-# Of common words, so that a small vocabulary has them. A causal model sees only what comes before the number.
+# A small vocabulary has these common words too. A causal model sees only what comes before the number.
 SENTENCES = (
     "The number is {n}.",
     "They said it was {n}.",
@@ -46,7 +47,7 @@ class Options:
         templates: A file of such sentences, one to a line.
         magnitudes: The numbers. By default 26 from 1 to 1000, as far as an arithmetic run has them.
         corpus: A store from `numscope prepare`, in which to count the numbers. By default a run's own.
-        seed: Of the bootstrap and the Mantel test.
+        seed: Draws the bootstrap and the Mantel test.
     """
 
     template: tuple[str, ...] = ()
@@ -70,28 +71,31 @@ class Options:
         return [template.text for template in read_templates(self.template, self.templates)]
 
 
+@analysis("variability")
 def analyse(subject: Subject, options: Options) -> Result:
     sentences, magnitudes, notes = _stimuli(subject, options)
-    prompts, places = zip(*(_read(subject, sentence, n) for n in magnitudes for sentence in sentences), strict=True)
+    prompts, positions = zip(*(_read(subject, sentence, n) for n in magnitudes for sentence in sentences), strict=True)
     store = Store.open(options.corpus) if options.corpus else subject.store
     counts, tokens = count_numbers(store, magnitudes) if store else (None, None)
-    if len({prompt.ids[place] for prompt, place in zip(prompts, places, strict=True)}) < 0.75 * len(magnitudes):
+    if len({prompt.ids[position] for prompt, position in zip(prompts, positions, strict=True)}) < 0.75 * len(
+        magnitudes
+    ):
         notes.append("Many magnitudes end in the same token, so the first layers hardly tell them apart.")
-    if len(set(places[:: len(sentences)])) > 1:
+    if len(set(positions[:: len(sentences)])) > 1:
         notes.append("The magnitudes differ in their count of tokens, which alone can give a slope or a geometry.")
-    if 0 in places:
+    if 0 in positions:
         notes.append("A number is a prompt's very first token, whose state can dwarf the others. Put a word before it.")
 
-    states = subject.states(prompts, places).reshape(len(magnitudes), len(sentences), subject.depth + 1, -1)
+    states = subject.states(prompts, positions).reshape(len(magnitudes), len(sentences), subject.depth + 1, -1)
     precision = max(subject.rounding, LEAST_ERROR)
     found = measure_variability(np.moveaxis(states, 2, 0), magnitudes, counts, precision, options.seed)
-    study = VariabilitySetup(sentences, magnitudes, str(store.path) if store else None, tokens, counts, notes)
-    figures = asdict(study) | asdict(found) | {"best_geometry": found.upper_half.best_geometry}
-    return Result(figures, tables(study, found), lambda: pictures(study, found), metrics(found))
+    setup = VariabilitySetup(sentences, magnitudes, str(store.path) if store else None, tokens, counts, notes)
+    figures = asdict(setup) | asdict(found) | {"best_geometry": found.upper_half.best_geometry}
+    return Result(figures, tables(setup, found), lambda: pictures(setup, found), metrics(found), rows(found), ["layer"])
 
 
 def _stimuli(subject: Subject, options: Options) -> tuple[list[str], list[int], list[str]]:
-    """The sentences, the magnitudes, and notes on how they were adapted."""
+    """Return the sentences, the magnitudes, and notes on how they were adapted."""
     given, magnitudes = options.given_sentences(), sorted(set(options.magnitudes or MAGNITUDES))
     if not isinstance(task := subject.task, AdditionTask):
         if task and not subject.store:
@@ -114,7 +118,7 @@ def _stimuli(subject: Subject, options: Options) -> tuple[list[str], list[int], 
 
 
 def _read(subject: Subject, sentence: str, n: int) -> tuple[Prompt, int]:
-    """The prompt, and the place of the number's last token."""
+    """Return the prompt, and the position of the number's last token."""
     text, start, end = Template(sentence).filled(str(n))
     try:
         prompt = subject.encode(text)

@@ -1,28 +1,28 @@
 """Do different networks learn the same shape? Runs of modular addition, compared family by family."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from ...analyses.manifold.analysis import check_ready
-from ...analyses.running import figures_of
+from ...analyses.running import analyse_latest_checkpoint
 from ...errors import UserError
 from ...experiment import saved_analyses
-from ...experiment.discovery import MissingRun, absence_warnings
+from ...experiment.discovery import FoundRuns, MissingRun, absence_warnings
 from ...experiment.run import SavedRun
 from ...formatting import listed
 from ...terminal import progress
-from ..conditions import experiment_of, labels
+from ..conditions import experiment_of, labels, swept_keys
 from ..confounds import Difference, settings, unplanned_differences
 from .contrasts import Contrast, Distances, contrast_all
-from .networks import GENERALISES, Family, Member
+from .networks import GENERALISES, Family, TrainedNetwork
 
 FORMAT = 1
 CONTROL = "concatenating MLP"
 
 
 @dataclass(frozen=True, eq=False)
-class Families:
+class FamilyComparison:
     title: str
     families: Sequence[Family]
     absent: Sequence[MissingRun]
@@ -30,10 +30,11 @@ class Families:
     diagrams: Distances
     phases: Distances
     contrasts: Sequence[Contrast]
+    swept_keys: Sequence[str] = ()
 
     @property
     def control(self) -> str:
-        """Whether these tests, with these networks, find the one difference that is known to be there."""
+        """A sentence on whether the tests find the one difference that is known to be there."""
         verdicts = [c.verdict for c in self.contrasts if (c.first.kind == CONTROL) != (c.second.kind == CONTROL)]
         found, missed = verdicts.count("differ"), verdicts.count("not shown to differ")
         if not found + missed:
@@ -49,7 +50,7 @@ class Families:
         ]
 
     def to_dict(self) -> dict[str, Any]:
-        """What `numscope report --json` prints. docs/manifolds.md describes it."""
+        """Return the JSON document that docs/manifolds.md describes."""
         return {
             "format": FORMAT,
             "families": [family.to_dict() for family in self.families],
@@ -60,35 +61,30 @@ class Families:
         }
 
 
-def compare_families(
-    runs: Sequence[SavedRun],
-    absent: Sequence[MissingRun],
-    axes: Collection[str] | None = None,
-    title: str = "Manifolds",
-) -> Families:
-    """With `axes`, the keys that are meant to differ, any other difference is warned of."""
-    networks, left_out = _read(runs)
-    absent = [*absent, *left_out]
+def compare_families(found: FoundRuns) -> FamilyComparison:
+    networks, left_out = _read(found.runs)
+    absent = [*found.absent, *left_out]
     if not networks:
         states = listed(map(str, absent), most=2)
         raise UserError(f"No network has finished training: {states or 'none is planned'}.")
     finished = [network.run for network in networks]
-    unfinished = [_recipe(run) for run in runs if not run.finished]
-    groups: dict[object, list[Member]] = {}
+    unfinished = [_settings_without_seed(run) for run in found.runs if not run.finished]
+    groups: dict[object, list[TrainedNetwork]] = {}
     for network in networks:
         groups.setdefault(experiment_of(network.run), []).append(network)
     families = [
-        Family(label, group, unfinished.count(_recipe(group[0].run)))
+        Family(label, group, unfinished.count(_settings_without_seed(group[0].run)))
         for label, group in zip(labels([group[0].run for group in groups.values()]), groups.values(), strict=True)
     ]
     compared = [network for family in families for network in family.networks]
     diagrams, phases = Distances.of_diagrams(compared), Distances.of_phases(compared)
     # These families are not matched in size, by design. A width or a depth that differs shows under its own key.
-    differences = [] if axes is None else [d for d in unplanned_differences(finished, axes) if d.what != "size"]
-    return Families(title, families, absent, differences, diagrams, phases, contrast_all(families, diagrams, phases))
+    differences = [each for each in unplanned_differences(finished, found.axes) if each.what != "size"]
+    contrasts = contrast_all(families, diagrams, phases)
+    return FamilyComparison(found.title, families, absent, differences, diagrams, phases, contrasts, swept_keys(found))
 
 
-def _read(runs: Sequence[SavedRun]) -> tuple[list[Member], list[MissingRun]]:
+def _read(runs: Sequence[SavedRun]) -> tuple[list[TrainedNetwork], list[MissingRun]]:
     networks, absent = [], []
     first_of: dict[object, str] = {}
     with progress("Reading networks", len(runs)) as advance:
@@ -102,7 +98,7 @@ def _read(runs: Sequence[SavedRun]) -> tuple[list[Member], list[MissingRun]]:
                 if (figures := saved_analyses.load(run.folder, "manifold", run.step)) is None:
                     check_ready()  # this is no one run's fault
                 try:
-                    networks.append(Member(run, figures or figures_of(run.folder, "manifold")))
+                    networks.append(TrainedNetwork(run, figures or analyse_latest_checkpoint(run.folder, "manifold")))
                     first_of[identity] = run.name
                 except (UserError, OSError) as error:
                     absent.append(MissingRun.unreadable(run.name, error))
@@ -110,7 +106,7 @@ def _read(runs: Sequence[SavedRun]) -> tuple[list[Member], list[MissingRun]]:
     return networks, absent
 
 
-def _recipe(run: SavedRun) -> dict[str, str]:
+def _settings_without_seed(run: SavedRun) -> dict[str, str]:
     return settings(run) | {"seed": ""}
 
 

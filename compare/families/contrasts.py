@@ -1,4 +1,4 @@
-"""Each family against each other one, by the diagrams and by the phases of their first layers."""
+"""Testing each pair of families for a difference, by the persistence diagrams and phases of their first layers."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
@@ -12,28 +12,28 @@ from ...probes.estimates import Estimate
 from ...probes.table import Floats
 from ...probes.two_sample import FEWEST_NETWORKS, LEVEL, TwoFamilies, holm
 from ...terminal import progress
-from .networks import Family, Member
+from .networks import Family, TrainedNetwork
 
 FEWEST_PERMUTATIONS = 1999
 # So that the correction for many tests leaves room to reject.
 PERMUTATIONS_A_TEST = 100
 
-Verdict = Literal["differ", "not shown to differ", "too few networks", "nothing to compare"]
+ContrastVerdict = Literal["differ", "not shown to differ", "too few networks", "nothing to compare"]
 
 
 @dataclass(frozen=True, eq=False)
 class Distances:
-    """Among the networks that have what is measured.
+    """The distance between each two networks, among those for which it is defined.
 
     One seed starts every family from the same embedding, and they then tend to the same frequencies. Such twins
     would make families look closer than each is to itself, so their distance is NaN, like a network's to itself.
     """
 
-    networks: Sequence[Member]
+    networks: Sequence[TrainedNetwork]
     matrix: Floats
 
     @classmethod
-    def of_diagrams(cls, networks: Sequence[Member]) -> Self:
+    def of_diagrams(cls, networks: Sequence[TrainedNetwork]) -> Self:
         diagrams = {network: network.diagrams for network in networks if network.diagrams}
         every, matrix = list(diagrams.values()), np.zeros((len(diagrams), len(diagrams)))
         with progress("Comparing diagrams", len(every) * (len(every) - 1) / 2) as advance:
@@ -43,12 +43,12 @@ class Distances:
         return cls._without_twins(list(diagrams), matrix + matrix.T)
 
     @classmethod
-    def of_phases(cls, networks: Sequence[Member]) -> Self:
+    def of_phases(cls, networks: Sequence[TrainedNetwork]) -> Self:
         having = [network for network in networks if len(network.phases)]
         return cls._without_twins(having, squared_mmds([n.phases for n in having]) if having else np.empty((0, 0)))
 
     @classmethod
-    def _without_twins(cls, networks: Sequence[Member], matrix: Floats) -> Self:
+    def _without_twins(cls, networks: Sequence[TrainedNetwork], matrix: Floats) -> Self:
         seeds = np.array([network.run.seed for network in networks])
         return cls(networks, np.where(seeds[:, None] == seeds, np.nan, matrix))
 
@@ -64,15 +64,15 @@ class Distances:
 
 
 @dataclass
-class Test:
+class PermutationTest:
     p: float
     corrected: float = 1.0
-    """By Holm's method, over every test of the comparison."""
+    """p after Holm's correction for every test of the comparison."""
 
 
 @dataclass(frozen=True)
 class Gap:
-    """Between two families, by one distance."""
+    """How far apart two families are, by one distance."""
 
     networks: tuple[int, int]
     within: tuple[float, float]
@@ -88,16 +88,18 @@ class Gap:
 
 @dataclass(frozen=True, eq=False)
 class Contrast:
+    """The comparison of two families."""
+
     first: Family
     second: Family
     diagrams: Gap | None
     phases: Gap | None
-    tests: dict[str, Test] = field(default_factory=dict)
-    """Of `bottleneck`, `ks` and `mmd`, those for which there are enough networks."""
+    tests: dict[str, PermutationTest] = field(default_factory=dict)
+    """The tests `bottleneck`, `ks` and `mmd`, as far as there are enough networks for them."""
     could_reject: bool = False
 
     @property
-    def verdict(self) -> Verdict:
+    def verdict(self) -> ContrastVerdict:
         if any(test.corrected <= LEVEL for test in self.tests.values()):
             return "differ"
         if self.could_reject:
@@ -133,7 +135,8 @@ def contrast_all(families: Sequence[Family], diagrams: Distances, phases: Distan
     with progress("Testing families", len(pairs)) as advance:
         for pair, (by_diagrams, by_phases), plan in zip(pairs, samples, plans, strict=True):
             tests = {
-                name: Test((two.ks_p if name == "ks" else two.excess_p)(permutations)) for name, two in plan.items()
+                name: PermutationTest((two.ks_p if name == "ks" else two.excess_p)(permutations))
+                for name, two in plan.items()
             }
             could_reject = any(two.smallest_p * count <= LEVEL for two in plan.values())
             gaps = Gap.of(by_diagrams) if by_diagrams else None, Gap.of(by_phases) if by_phases else None

@@ -1,4 +1,4 @@
-"""Networks of modular addition as a comparison sees them: each one's saved manifolds, gathered by family."""
+"""The saved manifolds of networks that were trained on modular addition, grouped into families of seeds."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -31,14 +31,14 @@ Document = Mapping[str, Any]
 
 
 @dataclass(frozen=True, eq=False)
-class Member:
+class TrainedNetwork:
     run: SavedRun
     figures: Document
-    """Those of `--analysis manifold`."""
+    """The JSON of `--analysis manifold`."""
 
     @property
     def accuracy(self) -> float:
-        """On the held-out pairs, or where there are none, on all."""
+        """The accuracy on the held-out pairs, or on all pairs if none is held out."""
         held_out = self.figures["accuracy"]["held_out"]
         return self.figures["accuracy"]["train"] if held_out is None else held_out
 
@@ -47,8 +47,8 @@ class Member:
         return self.accuracy >= GENERALISES
 
     @cached_property
-    def places(self) -> dict[str, tuple[dict[str, float], list[Document]]]:
-        """For each layer and for the logits: its figures, and its clouds with the largest first."""
+    def layers(self) -> dict[str, tuple[dict[str, float], list[Document]]]:
+        """The measures and the clouds, largest first, of each layer and of the logits, by name."""
         found = {}
         for layer in self.figures["layers"]:
             shares = {kind: layer[kind] / layer["neurons"] for kind in ("dead", "unclear")}
@@ -61,13 +61,13 @@ class Member:
 
     @cached_property
     def phases(self) -> Floats:
-        """Of the first layer's neurons, [neurons, 2]."""
+        """The phase pairs of the first layer's neurons, [neurons, 2]."""
         return np.reshape([pair for group in self.figures["layers"][0]["groups"] for pair in group["phases"]], (-1, 2))
 
     @cached_property
     def diagrams(self) -> list[Floats] | None:
         """H₁ and H₂ of the first layer's largest group. H₀ mostly tells how the landmarks are spaced."""
-        _, clouds = next(iter(self.places.values()))
+        _, clouds = next(iter(self.layers.values()))
         return [np.reshape(bars, (-1, 2)) for bars in clouds[0]["diagrams"][1:]] if clouds else None
 
     def to_dict(self) -> dict[str, Any]:
@@ -87,13 +87,13 @@ class FamilyLayer:
 
     name: str
     networks: int
-    """Those that have a cloud here."""
+    """How many networks have a cloud in this layer."""
     means: dict[str, Estimate]
-    """Each over the networks that have that figure."""
+    """The mean of each measure, over the networks that have it."""
     shapes: dict[str, int]
-    """The networks, by the name of their largest cloud."""
+    """How many networks have each shape as their largest cloud."""
     betti: dict[str, int]
-    """All clouds, by their Betti numbers."""
+    """How many clouds have each triple of Betti numbers."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,12 +101,12 @@ class Family:
     """The seeds of one config."""
 
     label: str
-    trained: Sequence[Member]
+    trained: Sequence[TrainedNetwork]
     unfinished: int
 
     @cached_property
-    def networks(self) -> list[Member]:
-        """Those that generalised, of which alone shapes are compared."""
+    def networks(self) -> list[TrainedNetwork]:
+        """The networks that generalised. Only their shapes are compared."""
         return [network for network in self.trained if network.generalised]
 
     @property
@@ -119,11 +119,11 @@ class Family:
         return PUBLISHED.get(self.kind) if all(config.get(k) == value for k, value in PAPER_CONFIG.items()) else None
 
     @cached_property
-    def places(self) -> list[FamilyLayer]:
-        return [self._place(name) for name in self.networks[0].places] if self.networks else []
+    def layers(self) -> list[FamilyLayer]:
+        return [self._layer(name) for name in self.networks[0].layers] if self.networks else []
 
-    def _place(self, name: str) -> FamilyLayer:
-        figures, clouds = zip(*(network.places[name] for network in self.networks), strict=True)
+    def _layer(self, name: str) -> FamilyLayer:
+        figures, clouds = zip(*(network.layers[name] for network in self.networks), strict=True)
         keys = ("dead", "unclear", "keys", *TERMS, "alignment", *BETTI)
         values = {key: [own[key] for own in figures if key in own] for key in keys}
         shapes = Counter(own[0]["shape"] if own else None for own in clouds)
@@ -142,7 +142,7 @@ class Family:
             "trained": len(self.trained),
             "generalised": len(self.networks),
             "unfinished": self.unfinished,
-            "places": [asdict(place) for place in self.places],
+            "places": [asdict(layer) for layer in self.layers],
             "published": self.published,
             "runs": [network.to_dict() for network in self.trained],
         }

@@ -1,18 +1,18 @@
-"""`numscope report` on modular addition: the families in the terminal, on a page, and in files."""
+"""The report on a comparison of families: its tables for the terminal, its page, and the files for a paper."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ...experiment.config import flatten
 from ...experiment.run import in_common
+from ...experiment.saved_analyses import check_is_no_run
+from ...reports.output import PAGE, Report
 from ...reports.page import Page, Section
-from ...reports.sheets import Sheet, print_sheet, print_warnings, print_words, to_csv, to_latex, to_markdown
-from ...terminal import stdout
-from ..bundle import Bundle, write_somewhere
-from .comparison import Families
+from ...reports.sheets import Sheet, to_csv, to_latex, to_markdown, with_notes
+from ..conditions import swept_values
+from .comparison import FamilyComparison
 from .figures import figures
 from .tables import sheets
 
@@ -28,70 +28,65 @@ CAPTIONS = {
     ),
     "distances": ("Each network against each other one", "Networks of one seed are not compared, and are grey."),
 }
-BUNDLE = Bundle(("table.csv", "runs.csv", "pairs.csv", "table.md", "table.tex"), tuple(CAPTIONS))
+FORMER_NAMES = (
+    *("table.csv", "runs.csv", "pairs.csv", "table.md", "table.tex"),
+    *(f"{name}.{kind}" for name in CAPTIONS for kind in ("pdf", "svg")),
+)
 
 
-def print_families(compared: Families) -> None:
-    for index, (title, sheet) in enumerate(sheets(compared).items()):
-        if index:
-            stdout.print()
-        print_words(title, "bold")
-        print_sheet(sheet)
-    print_warnings(compared.warnings)
+def families_report(compared: FamilyComparison, out: Path, optional: bool = False) -> Report:
+    """Return the report whose files go into the folder `out`. If they are `optional`, failing to write only warns."""
+    tables = sheets(compared)
+    summary = [Section(title, sheet=sheet) for title, sheet in tables.items()]
+    document, page, warnings = compared.to_dict(), partial(_page, compared, tables, out), compared.warnings
+    return Report("comparison", document, summary, page, out / PAGE, optional, warnings, former_names=FORMER_NAMES)
 
 
-def write_families(compared: Families, folders: Sequence[Path], out: Path | None) -> list[Path]:
-    return write_somewhere(partial(_write, compared), folders, out)
-
-
-def _write(compared: Families, out: Path) -> list[Path]:
-    found = sheets(compared)
+def _page(compared: FamilyComparison, tables: Mapping[str, Sheet], out: Path) -> Page:
+    check_is_no_run(out)
     # Tables that are pasted into a paper take their caveats along.
-    title, first = next(iter(found.items()))
-    portable = found | {title: replace(first, notes=[*first.notes, *compared.warnings])}
-    tables = {
-        "table.csv": to_csv(list(_family_records(compared))),
-        "runs.csv": to_csv(list(_network_records(compared))),
-        "table.md": "\n".join(f"## {title}\n\n{to_markdown(sheet)}" for title, sheet in portable.items()),
-        "table.tex": "\n".join(f"% {title}\n{to_latex(sheet)}" for title, sheet in portable.items()),
-    }
+    first = next(iter(tables))
+    portable = {**tables, first: with_notes(tables[first], compared.warnings)}
+    texts = {"table.csv": to_csv(list(_family_records(compared))), "runs.csv": to_csv(list(_network_records(compared)))}
     if compared.contrasts:
-        tables["pairs.csv"] = to_csv([_flat(contrast.to_dict()) for contrast in compared.contrasts])
-    return BUNDLE.write(out, tables, figures(compared), partial(_page, compared, found))
+        texts["pairs.csv"] = to_csv([_flat(contrast.to_dict()) for contrast in compared.contrasts])
+    texts["table.md"] = "\n".join(f"## {title}\n\n{to_markdown(sheet)}" for title, sheet in portable.items())
+    texts["table.tex"] = "\n".join(f"% {title}\n{to_latex(sheet)}" for title, sheet in portable.items())
 
-
-def _page(compared: Families, found: Mapping[str, Sheet], pictures: Mapping[str, str]) -> Page:
     runs = [network.run for family in compared.families for network in family.trained]
     generalised = sum(len(family.networks) for family in compared.families)
     counts = f"{generalised} of {len(runs) + len(compared.absent)} networks finished and generalised"
+    drawn = figures(compared)
     sections = [
-        *(Section(title, sheet=sheet) for title, sheet in found.items()),
-        *(Section(*CAPTIONS[name], picture=picture) for name, picture in pictures.items()),
+        *(Section(title, sheet=sheet) for title, sheet in tables.items()),
+        *(Section(*CAPTIONS[name], picture=figure) for name, figure in drawn.items()),
     ]
     subtitle = " · ".join(filter(None, (in_common(runs), counts)))
-    return Page("comparison", compared.title, subtitle, {}, compared.warnings, sections)
+    return Page(compared.title, subtitle, {}, compared.warnings, sections, {**texts, **drawn})
 
 
-def _family_records(compared: Families) -> Iterator[dict[str, Any]]:
-    """A row for each layer of each family, and one for a family of which no network generalised."""
+def _family_records(compared: FamilyComparison) -> Iterator[dict[str, Any]]:
+    """Yield a row for each layer of each family, and one for a family of which no network generalised."""
     for family in compared.families:
         document = family.to_dict()
         head = {key: document[key] for key in ("label", "trained", "generalised", "unfinished")}
-        for place in document["places"] or [{}]:
-            yield _flat({**head, "layer": place.pop("name", None), **place})
+        head |= swept_values([network.run for network in family.trained], compared.swept_keys)
+        for layer in document["places"] or [{}]:
+            yield _flat({**head, "layer": layer.pop("name", None), **layer})
 
 
-def _network_records(compared: Families) -> Iterator[dict[str, Any]]:
-    """A row for each layer of each network, also of those that did not generalise."""
+def _network_records(compared: FamilyComparison) -> Iterator[dict[str, Any]]:
+    """Yield a row for each layer of each network, also of those that did not generalise."""
     for family in compared.families:
         for network in family.trained:
-            for layer, (own, clouds) in network.places.items():
+            head = {"label": family.label, **swept_values([network.run], compared.swept_keys), **network.to_dict()}
+            for layer, (own, clouds) in network.layers.items():
                 largest = {key: clouds[0][key] for key in ("shape", "doubt", "rank", "betti")} if clouds else {}
-                yield _flat({"label": family.label, **network.to_dict(), "layer": layer, **own, "largest": largest})
+                yield _flat({**head, "layer": layer, **own, "largest": largest})
 
 
 def _flat(document: dict[str, Any]) -> dict[str, Any]:
-    """By dotted key, with a column for each item of a list."""
+    """Return the document by dotted key, with a column for each item of a list."""
     cells: dict[str, Any] = {}
     for key, value in flatten(document).items():
         is_list = isinstance(value, list | tuple)

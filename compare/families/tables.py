@@ -9,7 +9,7 @@ from ...probes.neurons import TERMS
 from ...probes.shapes import BETTI
 from ...probes.two_sample import FEWEST_NETWORKS, LEVEL
 from ...reports.sheets import Line, Sheet
-from .comparison import Families
+from .comparison import FamilyComparison
 from .contrasts import Contrast
 from .networks import GENERALISES, Document, Family, FamilyLayer
 
@@ -17,8 +17,8 @@ MOST_PAIRS = 21
 PUBLISHED_NOTE = "Published: Moisescu-Pareja and others, arXiv 2512.25060, at n = 59, width 128 and one layer."
 
 
-def sheets(compared: Families) -> dict[str, Sheet]:
-    """By title, those that have something to show."""
+def sheets(compared: FamilyComparison) -> dict[str, Sheet]:
+    """Return the tables that have something to show, by title."""
     found = {
         "Networks": _networks(compared),
         "Neurons": _neurons(compared),
@@ -31,7 +31,7 @@ def sheets(compared: Families) -> dict[str, Sheet]:
     return {title: sheet for title, sheet in found.items() if sheet.lines}
 
 
-def _networks(compared: Families) -> Sheet:
+def _networks(compared: FamilyComparison) -> Sheet:
     def line(family: Family) -> Line:
         counts = len(family.trained), len(family.networks), len(family.trained) - len(family.networks)
         worst = min(network.accuracy for network in family.trained)
@@ -45,10 +45,10 @@ def _networks(compared: Families) -> Sheet:
     return Sheet(header, [line(family) for family in compared.families], [note])
 
 
-def _neurons(compared: Families) -> Sheet:
-    def cells(place: FamilyLayer) -> list[str]:
+def _neurons(compared: FamilyComparison) -> Sheet:
+    def cells(layer: FamilyLayer) -> list[str]:
         def mean(key: str, scale: float = 100) -> str:
-            return fixed(scale * place.means[key].value) if key in place.means else ""
+            return fixed(scale * layer.means[key].value) if key in layer.means else ""
 
         return [mean("dead"), mean("unclear"), mean("keys", 1), *map(mean, TERMS)]
 
@@ -57,12 +57,12 @@ def _neurons(compared: Families) -> Sheet:
         "counted. The last columns are the variance that depends on that term alone."
     )
     header = ["family", "layer", "dead %", "unclear %", "keys", *(f"{term} %" for term in TERMS)]
-    return Sheet(header, list(_by_place(compared, cells)), [note], frozenset({"layer"}))
+    return Sheet(header, list(_by_layer(compared, cells)), [note], frozenset({"layer"}))
 
 
-def _cka(compared: Families) -> Sheet:
-    def cells(place: FamilyLayer) -> list[str]:
-        return [str(place.networks), *(_plus_minus(place.means.get(key)) for key in (*BETTI, "alignment"))]
+def _cka(compared: FamilyComparison) -> Sheet:
+    def cells(layer: FamilyLayer) -> list[str]:
+        return [str(layer.networks), *(_plus_minus(layer.means.get(key)) for key in (*BETTI, "alignment"))]
 
     def published(figures: Document) -> list[str]:
         return ["", fixed(figures["disc"], 3), fixed(figures["torus"], 3), "", ""]
@@ -73,14 +73,14 @@ def _cka(compared: Families) -> Sheet:
         "phase: the mean of cos(phase in a - phase in b).",
         *([PUBLISHED_NOTE] if any(family.published for family in compared.families) else []),
     ]
-    lines = list(_by_place(compared, cells, published))
+    lines = list(_by_layer(compared, cells, published))
     return Sheet(["family", "layer", "n", *BETTI, "phase"], lines, notes, frozenset({"layer"}))
 
 
-def _shapes(compared: Families) -> Sheet:
-    def cells(place: FamilyLayer) -> list[str]:
-        counts = listed((f"({betti}) {count}" for betti, count in place.betti.items()), most=2)
-        return [*map(str, place.shapes.values()), counts or MISSING]
+def _shapes(compared: FamilyComparison) -> Sheet:
+    def cells(layer: FamilyLayer) -> list[str]:
+        counts = listed((f"({betti}) {count}" for betti, count in layer.betti.items()), most=2)
+        return [*map(str, layer.shapes.values()), counts or MISSING]
 
     def published(figures: Document) -> list[str]:
         return [*[""] * (len(BETTI) + 1), "({} {} {})".format(*BETTI[figures["shape"]])]
@@ -90,24 +90,24 @@ def _shapes(compared: Families) -> Sheet:
         "The Betti numbers count all groups and frequencies: a disc has (1 0 0), a torus (1 2 1), a circle (1 1 0). "
         "A name follows the holes, not the ideal: a ring whose hole is small is a disc, and a loop in a alone a circle."
     )
-    lines = list(_by_place(compared, cells, published))
+    lines = list(_by_layer(compared, cells, published))
     return Sheet(["family", "layer", *BETTI, "none", "Betti"], lines, [note], frozenset({"layer", "Betti"}))
 
 
-def _by_place(
-    compared: Families,
+def _by_layer(
+    compared: FamilyComparison,
     cells: Callable[[FamilyLayer], list[str]],
     published: Callable[[Document], list[str]] | None = None,
 ) -> Iterator[Line]:
     for family in compared.families:
-        for index, place in enumerate(family.places):
-            yield Line(["" if index else family.label, place.name, *cells(place)])
+        for index, layer in enumerate(family.layers):
+            yield Line(["" if index else family.label, layer.name, *cells(layer)])
             if index == 0 and published and family.published:
-                yield Line(["published", place.name, *published(family.published)], aside=True)
+                yield Line(["published", layer.name, *published(family.published)], aside=True)
 
 
-def _bottlenecks(compared: Families) -> Sheet:
-    shown, notes = _shown(compared)
+def _bottlenecks(compared: FamilyComparison) -> Sheet:
+    shown, notes = _shown_pairs(compared)
     lines = [
         Line([shown[c], *(fixed(mean, 3) for mean in (*gap.within, gap.between)), _interval(gap.excess, 3)])
         for c in shown
@@ -120,8 +120,8 @@ def _bottlenecks(compared: Families) -> Sheet:
     return Sheet(["pair", "in first", "in second", "between", "excess"], lines, [note, *notes])
 
 
-def _mmds(compared: Families) -> Sheet:
-    shown, notes = _shown(compared)
+def _mmds(compared: FamilyComparison) -> Sheet:
+    shown, notes = _shown_pairs(compared)
     lines = [
         Line([shown[c], "{} / {}".format(*gap.networks), _interval(gap.excess, 4)]) for c in shown if (gap := c.phases)
     ]
@@ -129,14 +129,14 @@ def _mmds(compared: Families) -> Sheet:
     return Sheet(["pair", "networks", "MMD²"], lines, [note, *notes])
 
 
-def _tests(compared: Families) -> Sheet:
+def _tests(compared: FamilyComparison) -> Sheet:
     def line(contrast: Contrast) -> Line:
         p = {name: fixed(test.corrected, 4) for name, test in contrast.tests.items()}
         ks = fixed(contrast.diagrams.ks, 2) if contrast.diagrams else MISSING
         figures = [p.get("bottleneck", MISSING), ks, p.get("ks", MISSING), p.get("mmd", MISSING)]
         return Line([shown[contrast], *figures, contrast.verdict])
 
-    shown, notes = _shown(compared)
+    shown, notes = _shown_pairs(compared)
     count = sum(len(contrast.tests) for contrast in compared.contrasts)
     if count:
         notes += [
@@ -155,8 +155,8 @@ def _tests(compared: Families) -> Sheet:
     return Sheet(header, [line(contrast) for contrast in shown], [*notes, compared.control])
 
 
-def _shown(compared: Families) -> tuple[dict[Contrast, str], list[str]]:
-    """Each with its name. Of very many pairs, those with one family: the first that has enough networks."""
+def _shown_pairs(compared: FamilyComparison) -> tuple[dict[Contrast, str], list[str]]:
+    """Return the pairs to show, with their names, and notes. Of too many, only those with one family are shown."""
     every = compared.contrasts
     if len(every) <= MOST_PAIRS:
         return {c: f"{c.first.label} / {c.second.label}" for c in every}, []

@@ -6,11 +6,12 @@ import pytest
 import torch
 
 from numscope.analyses.ablation.analysis import Options, analyse
-from numscope.analyses.ablation.eval_sets import exam_for
+from numscope.analyses.ablation.eval_sets import eval_set_for
 from numscope.data.config import DataConfig
 from numscope.errors import UserError
 from numscope.probes import ablation, probe_embeddings
 from numscope.training.evaluation import evaluate
+from support.figures import assert_pictures_ready_for_a_paper
 from support.subjects import PlantedNetwork, our_subject, planted_subject, planted_vocabulary, pretrained_subject
 from support.training import tiny_store
 
@@ -54,6 +55,7 @@ def by_removal(result, name="verdict", score="loss"):
 def test_a_used_period_is_told_from_one_that_is_only_present(echoes, control):
     subject = echoing(np.hstack([wave(20), wave(25), noise()]), used=[0, 1])
     result = analyse(subject, Options(periods=(4, 5), text=echoes, control=control))
+    assert_pictures_ready_for_a_paper(result.draw(), 1)
     assert by_removal(result) == {
         "T4 input": "no harm",
         "T4 output": "no harm",
@@ -83,6 +85,7 @@ def test_a_model_that_uses_embeddings_of_pure_noise_uses_no_period(echoes):
 def test_a_model_that_only_copies_can_use_its_spike_and_the_table_warns_of_that(echoes, control):
     copier = echoing(0.7 * np.hstack([wave(20), noise(width=12), np.zeros((N, 18))]), slice(None))
     result = analyse(copier, Options(periods=(5,), side="input", text=echoes, control=control))
+    assert_pictures_ready_for_a_paper(result.draw(), 1)
     assert by_removal(result) == {"T5 input": "used"}
     notes = " ".join(result.tables[0].sheet.notes)
     assert "only copies" in notes and ("random directions" in notes) == (control == "rotated")
@@ -145,7 +148,7 @@ def test_each_side_equals_a_model_that_is_untied_and_changed_by_hand(kind, setti
     figures = analyse(subject, Options(periods=(2,), rows=3, context=24)).figures
     assert figures["tied"] and all(map(torch.equal, before.values(), subject.model.state_dict().values()))
 
-    batch = exam_for(subject, None, 3, 24).batch
+    batch = eval_set_for(subject, None, 3, 24).batch
     for removal in figures["removals"]:
         model = copy.deepcopy(subject.model).requires_grad_(False)
         module = model.get_input_embeddings() if removal["side"] == "input" else model.get_output_embeddings()
@@ -198,7 +201,7 @@ def test_with_a_token_a_digit_periods_2_and_5_remain():
 def test_every_number_of_a_short_text_is_scored_once(tmp_path):
     (file := tmp_path / "text.txt").write_text("a 1 b 22 c 33 and 4, then words alone for a while, and 55")
     subject = pretrained_subject()
-    batch = exam_for(subject, file, None, 8).batch
+    batch = eval_set_for(subject, file, None, 8).batch
     assert [subject.decode([id_]) for id_ in batch.labels[batch.labels >= 0]] == ["1", "22", "33", "4", "55"]
     assert (batch.tokens[:, 0] == 0).all() and batch.tokens.shape[1] == 8
 
@@ -206,7 +209,7 @@ def test_every_number_of_a_short_text_is_scored_once(tmp_path):
 @pytest.mark.parametrize("perturbation", ["none", "unigram"])
 def test_a_controlled_corpus_is_not_passed_off_as_plain_text(tmp_path, perturbation):
     data = DataConfig(store=str(tiny_store(tmp_path / "store")), perturbation=perturbation, context=16)
-    assert ("perturbed" in exam_for(our_subject(data=data), None, 4, None).name) == (perturbation != "none")
+    assert ("perturbed" in eval_set_for(our_subject(data=data), None, 4, None).name) == (perturbation != "none")
 
 
 def test_a_mistake_is_named(tmp_path):

@@ -5,7 +5,7 @@ from numscope.analyses.embeddings.figures import PlotData, spectrum_figure, stru
 from numscope.formatting import count, fixed, significant
 from numscope.probes import probe_embeddings
 from numscope.reports.curves import Curve, Panel, curves_figure
-from numscope.reports.style import svg
+from numscope.reports.style import LineStyle, svg
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -26,8 +26,8 @@ def test_a_steep_trend_is_cut_off_with_its_height_said():
 
 def test_degenerate_tables_are_drawn_without_a_warning():
     tables = (np.ones((40, 2)), np.eye(10)[np.arange(40) % 10], np.arange(20)[:, None])
-    portraits = [PlotData.of(probe_embeddings(table, periods=[10]), "数字") for table in tables]
-    picture = svg(structure_figure([*portraits, PlotData("lost")]))
+    plots = [PlotData.of(probe_embeddings(table, periods=[10]), "数字") for table in tables]
+    picture = svg(structure_figure([*plots, PlotData("lost")]))
     assert picture.count(">undefined<") == 3
     assert "数字" in picture
 
@@ -35,9 +35,9 @@ def test_degenerate_tables_are_drawn_without_a_warning():
 def test_a_curve_is_the_mean_at_the_steps_that_every_seed_logged():
     often = [{"step": step, "tokens": 10 * step, "loss": 1.0} for step in range(5)]
     seldom = [{"step": step, "tokens": 10 * step, "loss": 3.0 + step} for step in (0, 2, 4)]
-    figure = curves_figure([Panel("loss", [Curve("both", 0, "loss", [often, seldom])])])
+    figure = curves_figure([Panel("loss", [Curve("both", LineStyle(), "loss", [often, seldom])])])
     assert figure.axes[0].lines[0].get_xydata().tolist() == [[0, 2], [20, 3], [40, 4]]
-    assert curves_figure([Panel("other", [Curve("both", 0, "other", [often])])]) is None
+    assert curves_figure([Panel("other", [Curve("both", LineStyle(), "other", [often])])]) is None
 
 
 def test_figures_are_rounded_for_reading():

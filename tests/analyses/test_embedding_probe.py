@@ -8,10 +8,9 @@ import numpy as np
 import pytest
 
 from numscope.analyses.embeddings.analysis import probe_source
-from numscope.analyses.embeddings.files import write_files
+from numscope.analyses.embeddings.figures import plane_figure
 from numscope.analyses.embeddings.options import Options
 from numscope.analyses.embeddings.page import warnings_about
-from numscope.analyses.embeddings.plane_figure import plane_figure
 from numscope.analyses.embeddings.tables import side_by_side_sheet, verdict_sheet
 from numscope.cli import main
 from numscope.compare.final_metrics import FinalMetrics
@@ -56,10 +55,7 @@ def test_every_step_repeats_what_was_logged_and_adds_what_was_asked_for(capsys, 
 
 
 @pytest.mark.usefixtures("_without_layout")
-def test_out_has_a_papers_files_and_replaces_only_those_that_are_as_it_left_them(capsys, monkeypatch):
-    monkeypatch.setattr(
-        "numscope.analyses.embeddings.page.svg", lambda _: ""
-    )  # the page's pictures are not these files
+def test_out_has_a_papers_files_and_replaces_only_those_that_are_as_it_left_them(capsys):
     np.save("=other.npy", planted(0, n=40))
     Path("out").mkdir()
     Path("out/table.tex").write_text("mine")
@@ -76,8 +72,7 @@ def test_out_has_a_papers_files_and_replaces_only_those_that_are_as_it_left_them
     assert "κ mod 5" in Path("out/table.svg").read_text(encoding="utf-8")
 
     Path("out/table.md").write_text("edited")
-    later = [probe_source(Source("later", None, "array", planted(3, n=40)), Options(periods=(3,)))]
-    write_files(later, document, Path("out"))
+    probed(capsys, "table.npy", "--periods", "3", "--out", "out")
     assert {file.name: file.read_text() for file in Path("out").glob("table.*")} == {
         "table.tex": "mine",
         "table.md": "edited",
@@ -116,17 +111,17 @@ def test_a_run_that_logged_no_p_values_gets_those_of_probe_py():
     rows = [{key: value for key, value in row.items() if "_p/" not in key} for row in folder.metrics()]
     folder.metrics_file.write_text("".join(json.dumps(row) + "\n" for row in rows))
     run = SavedRun.read(folder)
-    outcome, result = FinalMetrics.of(run), probe_source(run_source(run), Options()).result
-    assert outcome.metrics.items() >= {key: p for key, p in result.metrics().items() if "_p/" in key}.items()
-    assert [outcome.verdict(t) for t in (2, 5, 10)] == [result.periods[t].verdict for t in (2, 5, 10)]
+    final, result = FinalMetrics.of(run), probe_source(run_source(run), Options()).result
+    assert final.metrics.items() >= {key: p for key, p in result.metrics().items() if "_p/" in key}.items()
+    assert [final.verdict(t) for t in (2, 5, 10)] == [result.periods[t].verdict for t in (2, 5, 10)]
     assert FinalMetrics.of(run, period=5).eigenvalues == result.periods[5].fisher_eigenvalues
 
 
 def test_a_run_with_one_digit_a_token_keeps_its_scores():
     folder = write_run(Path("run"))
     folder.save_embeddings(100, planted(1, n=10))
-    outcome = FinalMetrics.of(SavedRun.read(folder))
-    assert (outcome.spectrum, outcome.metrics["held_out/loss"]) == ((), folder.metrics()[-1]["held_out/loss"])
+    final = FinalMetrics.of(SavedRun.read(folder))
+    assert (final.spectrum, final.metrics["held_out/loss"]) == ((), folder.metrics()[-1]["held_out/loss"])
 
 
 @pytest.mark.filterwarnings("error")

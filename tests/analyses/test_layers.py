@@ -8,6 +8,7 @@ import torch
 from numscope.analyses.layers.analysis import analyse
 from numscope.analyses.layers.options import Options
 from numscope.errors import UserError
+from support.figures import assert_pictures_ready_for_a_paper
 from support.subjects import our_subject, planted_subject, planted_vocabulary, pretrained_subject
 
 NOISE = np.random.default_rng(0).normal(size=(1091, 8))
@@ -36,7 +37,8 @@ def test_a_period_is_found_from_the_layer_that_writes_it_and_no_other_is():
     assert column(result, 2, "verdict") == ["neither"] * 4
     assert result.metrics["layer2/kappa/mod5"] > 95
     assert result.figures["baselines"]["last_token"] == {"2": 0, "5": 0}
-    assert "<svg" in result.draw()[0].picture and json.dumps(result.figures)
+    assert json.dumps(result.figures)
+    assert_pictures_ready_for_a_paper(result.draw(), 1)
 
 
 def test_the_token_after_a_number_knows_it_only_once_a_layer_has_carried_it_there():

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 import torch
 
+import numscope
 from numscope.analyses.manifold import analysis
+from numscope.api.probing import ProbeResult
 from numscope.cli import main
 from numscope.compare.families.comparison import compare_families
 from numscope.data.tasks import open_task
@@ -16,6 +18,7 @@ from numscope.experiment.run_folder import RunFolder
 from numscope.models.language_model import LanguageModel
 from numscope.probes.neurons import wave
 from numscope.sources.subjects.loading import live_subject
+from support.figures import assert_pictures_ready_for_a_paper
 
 
 def subject(arch, n, **model):
@@ -34,14 +37,15 @@ def test_an_embedding_on_a_circle_makes_a_disc_if_summed_and_a_torus_if_concaten
     (group,) = result.figures["layers"][0]["groups"]
     assert (group["frequency"], group["cloud"]["shape"]) == (5, shape)
     assert result.metrics[f"cka_{shape}"] > 0.9
+    assert ProbeResult("manifold", {}, result).to_frame().loc[("MLP 1", 5), "shape"] == shape
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("n", [2, 9])
 def test_pictures_are_drawn_however_few_the_points(n):
     sections = analysis.analyse(subject("mlp-concat", n, depth=2), analysis.Options()).draw()
-    assert "MLP 2" in sections[1].picture
-    assert "UMAP" in sections[0].picture
+    assert "MLP 2" in sections[1].rendered().picture
+    assert_pictures_ready_for_a_paper(sections, 2)
 
 
 @pytest.mark.parametrize(("arch", "n"), [("pair-attention", 2), ("lstm", 6), ("mamba2", 3), ("gdn", 9)])
@@ -67,7 +71,8 @@ def test_embeddings_are_a_circle_at_their_period_alone_and_not_once_shuffled():
     shapes = [result.figures[key]["shape"] for result in at.values() for key in ("cloud", "shuffled")]
     assert shapes == ["circle", None, None, None]
     assert at[12].metrics["cka_circle"] < 0.05
-    assert "UMAP" in at[10].draw()[0].picture
+    assert_pictures_ready_for_a_paper(at[10].draw(), 1)
+    assert numscope.probe(embeddings, "manifold").to_frame().loc["numbers", "shape"] == "circle"
 
 
 def test_a_missing_extra_gets_its_install_command(monkeypatch):
@@ -80,7 +85,7 @@ def test_a_missing_extra_gets_its_install_command(monkeypatch):
 def test_a_report_analyses_a_run_that_saved_nothing_and_agrees_with_its_log(tmp_path):
     settings = ["--model.arch=mlp-add", "--model.width=32", "--data.modular.n=11", "--train.steps=60"]
     assert main(["train", "laptop/modular-addition", *settings, "--wandb.mode=disabled", "--out", str(tmp_path)]) == 0
-    (family,) = compare_families(find_runs([tmp_path]).runs, []).families
+    (family,) = compare_families(find_runs([tmp_path])).families
     figures, logged = family.trained[0].figures, RunFolder(tmp_path).metrics()[-1]
     assert figures["accuracy"] == pytest.approx({key: logged[f"{key}/exact_match"] for key in ("train", "held_out")})
     assert saved_analyses.load(RunFolder(tmp_path), "manifold", 60) == figures

@@ -15,6 +15,7 @@ from numscope.errors import UserError
 from numscope.experiment.run_folder import RunFolder
 from numscope.flags import Parser, add_flags, from_flags
 from numscope.reports.page import Section
+from support.analyses import replace_analysis
 from support.subjects import tiny_model, tiny_tokenizer
 from support.training import TINY, weights
 
@@ -103,8 +104,9 @@ def test_one_folder_gathers_the_results_of_several_commands(run, capsys):
 def idle(monkeypatch):
     """In place of the analyses' own work."""
     result = Result({"found": 1}, [Section("A table")])
-    for name in ("variability.analyse", "manifold.analyse", "manifold.analyse_embeddings"):
-        monkeypatch.setattr(f"numscope.analyses.{name}", lambda *_: result)
+    for name in ("variability", "manifold"):
+        replace_analysis(monkeypatch, name, lambda *_: result)
+    monkeypatch.setattr("numscope.analyses.manifold.analysis.analyse_embeddings", lambda *_: result)
 
 
 def test_an_edited_file_of_templates_replaces_no_result(run, capsys, idle):
@@ -155,9 +157,7 @@ def test_a_later_failure_costs_neither_the_figures_nor_the_page(run, monkeypatch
     def undrawable():
         raise UserError("No picture.")
 
-    monkeypatch.setattr(
-        "numscope.analyses.variability.analysis.analyse", lambda *_: Result({"found": 2}, [], undrawable)
-    )
+    replace_analysis(monkeypatch, "variability", lambda *_: Result({"found": 2}, [], undrawable))
     assert main(["probe", "run", "--analysis", "variability"]) == 2
     assert json.loads((run.analyses_at(4) / "variability.json").read_text())["figures"] == {"found": 2}
 

@@ -8,10 +8,12 @@ import torch
 
 from numscope.analyses.value.analysis import Options, analyse
 from numscope.analyses.value.problems import ProblemSet, parse_answer
+from numscope.api.probing import ProbeResult
 from numscope.data.addition_config import AdditionConfig
 from numscope.data.config import DataConfig
 from numscope.data.operands import is_held_out
 from numscope.errors import UserError
+from support.figures import assert_pictures_ready_for_a_paper
 from support.subjects import our_subject, planted_subject, planted_vocabulary, pretrained_subject
 
 VALUE, CONSTANT, RESULT, LINEAR, ONE, STOP = range(6)
@@ -109,12 +111,14 @@ def test_the_result_is_plain_json_with_the_control_in_its_first_table(added):
     json.dumps(added.figures, allow_nan=False)
     assert {"R²", "control R²", "within length"} <= set(added.tables[0].sheet.header)
     assert added.metrics["exact"] == 1
+    frame = ProbeResult("value", {}, added).to_frame()
+    assert frame.loc["addition", "result"]["within_length.value"].tolist() == pytest.approx([0, 0, 1, 1, 1], abs=1e-4)
 
 
 @pytest.mark.slow
 def test_the_page_has_a_picture_of_each_part_and_a_table_of_every_layer(added):
     sections = added.draw()
-    assert sum("<svg" in section.picture for section in sections) == 4
+    assert_pictures_ready_for_a_paper(sections, 4)
     assert [len(section.sheet.lines) for section in sections[-2:]] == [4 * 5, 4 * 2 * 3]
 
 
@@ -158,13 +162,13 @@ def test_noise_holds_no_value_and_answers_that_are_no_number_are_counted():
 
 @pytest.mark.parametrize("operation", ["addition", "subtraction"])
 def test_no_pair_is_in_two_splits_in_either_order_and_only_held_out_pairs_are_tested(operation):
-    quiz = ProblemSet(adder(), "{a}+{b}=", AdditionConfig(digits=10, operation=operation), seed=0)
-    a, b, length, split = quiz.split_pairs([2, 10], 1000)
+    problem_set = ProblemSet(adder(), "{a}+{b}=", AdditionConfig(digits=10, operation=operation), seed=0)
+    a, b, length, split = problem_set.split_pairs([2, 10], 1000)
     assert len({frozenset(pair) for pair in zip(a, b, strict=True)}) == len(a) == 2000
     assert np.bincount(split).tolist() == [1600, 200, 200]
     assert (is_held_out(a, b) == (split > 0)).all()
     assert all(len(str(x)) == len(str(y)) == size for x, y, size in zip(a, b, length, strict=True))
-    assert quiz.result(a, b).min() > 0
+    assert problem_set.result(a, b).min() > 0
 
 
 def test_an_answer_is_the_number_that_comes_first_and_stands_alone():

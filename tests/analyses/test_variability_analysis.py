@@ -10,6 +10,7 @@ from numscope.data.addition_config import AdditionConfig
 from numscope.data.config import DataConfig
 from numscope.data.store import write_store
 from numscope.errors import UserError
+from support.figures import assert_pictures_ready_for_a_paper
 from support.subjects import our_subject, planted_subject, planted_vocabulary
 
 VOCABULARY = planted_vocabulary(1001)
@@ -48,7 +49,7 @@ def test_a_planted_alpha_is_recovered_and_layers_without_spread_have_none():
 @pytest.mark.slow
 def test_a_model_without_any_spread_is_drawn_too():
     for subject in (planted(1.0, 1.0), planted_subject(np.ones((len(VOCABULARY), 2)), [lambda states, _: states])):
-        assert "<svg" in analyse(subject, Options()).draw()[0].picture
+        assert_pictures_ready_for_a_paper(analyse(subject, Options()).draw(), 1)
 
 
 def test_on_axis_and_off_axis_are_told_apart():

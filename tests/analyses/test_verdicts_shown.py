@@ -1,10 +1,13 @@
 """Verdicts in tables and pages, and a run's final result."""
 
+import json
+
 import numpy as np
 import pytest
 
 from numscope.analyses.embeddings.run_report import print_final_result
 from numscope.analyses.embeddings.verdicts import ExplainedVerdict
+from numscope.cli import main
 from numscope.probes import probe_embeddings
 from numscope.probes.table import Table
 from support.planted_runs import write_run
@@ -30,6 +33,15 @@ def test_a_period_gets_no_verdict_that_a_divisor_explains_whether_probed_or_logg
     assert {period: str(ExplainedVerdict.of(at)) for period, at in result.periods.items()} == expected
     logged = {t: str(ExplainedVerdict.from_metrics(result.metrics(), t, Table.of(embeddings))) for t in expected}
     assert logged == expected
+
+
+def test_a_page_gives_no_badge_to_a_period_that_a_divisor_explains(tmp_path, capsys):
+    np.save(file := tmp_path / "parity.npy", with_periods(2))
+    assert main(["probe", str(file), "--periods", "2,4,6,8", "--out", str(tmp_path)]) == 0
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert (page.count('<span class="verdict'), page.count(">explained by 2<")) == (1, 3)
+    assert capsys.readouterr().out.count("explained by 2") == 3
+    assert json.loads((tmp_path / "embeddings.json").read_text())["periods"]["4"]["verdict"] == "both"
 
 
 def test_the_final_result_is_what_the_run_logged(tmp_path, capsys):

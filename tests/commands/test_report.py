@@ -31,8 +31,8 @@ def test_the_table_and_every_file_show_the_logged_figures(demo, capsys):
 
     for run, record in zip(demo, records, strict=True):
         logged = run.metrics()[-1]
-        keys = ("spike/T10", "kappa/mod2", "kappa/mod5", "kappa/mod10")
-        cells = [run.path.name, "50.0", *(f"{logged[f'probe/{key}']:.1f}" for key in keys)]
+        decimals = {"spike/T10": 1, "prominence/T10": 2, "kappa/mod2": 1, "kappa/mod5": 1, "kappa/mod10": 1}
+        cells = [run.path.name, "50.0", *(f"{logged[f'probe/{key}']:.{n}f}" for key, n in decimals.items())]
         assert cells in [line.split()[:-1] for line in lines]
         assert " | ".join(cells) in (out / "table.md").read_text(encoding="utf-8")
         assert " & ".join(cells) in (out / "table.tex").read_text(encoding="utf-8").replace("$-$", "-")

@@ -4,9 +4,10 @@ import shutil
 import numpy as np
 import pytest
 
-from numscope.compare.comparison import compare
-from numscope.compare.tables import kappa_sheet
+from numscope.compare.comparison import compare_runs
+from numscope.compare.tables import condition_records, kappa_sheet, run_records
 from numscope.errors import UserError
+from numscope.experiment.discovery import find_runs
 from numscope.probes import probe_embeddings
 from support.planted_runs import planted, write_baseline, write_run, write_sweep
 
@@ -15,8 +16,12 @@ NINE_DIGITS = {"data.task": "addition", "data.addition.digits": 9}
 THREE_DIGITS = {"data.task": "addition", "data.addition.digits": 3, "data.addition.sampling": "bounded-sum"}
 
 
+def compare(folders):
+    return compare_runs(find_runs(folders))
+
+
 def lines_of(folder):
-    return {c.label: [outcome.run.name for outcome in c.outcomes] for c in compare([folder]).conditions}
+    return {c.label: [final.run.name for final in c.finals] for c in compare([folder]).conditions}
 
 
 def differences_in(folder):
@@ -31,8 +36,8 @@ def test_seeds_share_a_mean_and_a_sample_standard_deviation(tmp_path):
     runs = [write_run(tmp_path / f"s{seed}", {"seed": seed}, strength=0.7) for seed in range(3)]
     kappas = [run.metrics()[-1][KAPPA] for run in runs]
     (condition,) = compare([tmp_path]).conditions
-    assert condition.estimates[KAPPA].mean == pytest.approx(np.mean(kappas))
-    assert condition.estimates[KAPPA].sd == pytest.approx(np.std(kappas, ddof=1))
+    assert condition.means[KAPPA].mean == pytest.approx(np.mean(kappas))
+    assert condition.means[KAPPA].sd == pytest.approx(np.std(kappas, ddof=1))
     means, spreads, _ = cells_of(tmp_path)
     assert (means[-2], spreads[-2]) == (f"{np.mean(kappas):.1f}", f"±{np.std(kappas, ddof=1):.1f}")
 
@@ -121,12 +126,29 @@ def test_a_sweep_says_what_is_planned_and_what_is_missing(tmp_path):
     assert differences_in(tmp_path) == {"model.arch": {"transformer": ["slow", "fast"], "lstm": ["lost"]}}
 
 
+def test_a_sweeps_csv_has_a_column_for_each_swept_key_even_of_a_named_variant(tmp_path):
+    planned = {"slow": {"optim.lr": 0.001}, "deep": {"optim.lr": 0.1, "model.depth": 7}}
+    write_sweep(tmp_path, ["variant", "seed"], planned)
+    runs = [write_run(tmp_path / "runs" / name, values) for name, values in planned.items()]
+    comparison, usual = compare([tmp_path]), runs[0].config()["model"]["depth"]
+    for records in (condition_records(comparison), run_records(comparison)):
+        assert [(row["optim.lr"], row["model.depth"]) for row in records] == [(0.001, usual), (0.1, 7)]
+        assert "model.width" not in records[0]
+
+
+def test_a_verdict_that_a_divisor_explains_is_marked_in_the_table_and_stays_in_the_json(tmp_path):
+    parity = planted(0, n=200) + 3 * (np.arange(200) % 2)[:, None]
+    write_baseline(tmp_path / "parity", "ppmi", parity)
+    assert cells_of(tmp_path)[0][-1] == "explained by 2"
+    assert compare([tmp_path]).to_dict()["conditions"][0]["verdicts"]["10"] == "spectral"
+
+
 def test_a_run_counts_once_however_often_it_is_named_linked_or_copied(tmp_path):
     write_run(tmp_path / "a")
     (tmp_path / "link").symlink_to(tmp_path)
     shutil.copytree(tmp_path / "a", tmp_path / "copy")
     comparison = compare([tmp_path, tmp_path / "a"])
-    assert [len(condition.outcomes) for condition in comparison.conditions] == [1]
+    assert [len(condition.finals) for condition in comparison.conditions] == [1]
     assert comparison.repeats == {"copy": "a"}
 
 
@@ -152,7 +174,7 @@ def test_logged_figures_are_read_and_only_missing_ones_computed(tmp_path):
     rows = [row | {KAPPA: 12.5} for row in run.metrics()]
     run.metrics_file.write_text("".join(json.dumps(row) + "\n" for row in rows))
     write_baseline(tmp_path / "ppmi", "ppmi", planted(0.7))
-    logged, computed = (condition.outcomes[0] for condition in compare([tmp_path]).conditions)
+    logged, computed = (condition.finals[0] for condition in compare([tmp_path]).conditions)
     expected = probe_embeddings(planted(0.7), periods=[10]).periods[10]
     assert (logged.metrics[KAPPA], computed.metrics[KAPPA]) == (12.5, expected.kappa)
     assert (computed.eigenvalues, computed.shuffled) == (expected.fisher_eigenvalues, expected.fisher_shuffled)

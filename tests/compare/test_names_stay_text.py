@@ -9,9 +9,11 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
-from numscope.compare.comparison import compare
-from numscope.compare.report import print_comparison, write_comparison
+from numscope.compare.comparison import compare_runs
+from numscope.compare.report import comparison_report
+from numscope.experiment.discovery import find_runs
 from numscope.experiment.run import distinct_names
+from numscope.reports.output import print_summary, write_report
 from support.planted_runs import ODD_NAMES, write_run
 
 NAMES = sorted(ODD_NAMES)
@@ -27,7 +29,7 @@ def runs(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def report(runs):
-    return write_comparison(compare([runs]), [runs], None)[0].parent
+    return write_report(comparison_report(compare_runs(find_runs([runs])), runs / "report"))[0].parent
 
 
 @pytest.fixture
@@ -49,7 +51,7 @@ def browser(tmp_path):
 
 
 def test_in_the_terminal(runs, capsys):
-    print_comparison(compare([runs]))
+    print_summary(comparison_report(compare_runs(find_runs([runs])), runs / "report"))
     lines = capsys.readouterr().out.splitlines()
     assert all(any(line.startswith(f"{name}  ") for line in lines) for name in NAMES)
 

@@ -1,0 +1,220 @@
+"""The one way from a result to terminal text, JSON, a page and files, and the one rule for overwriting.
+
+The rule: numscope replaces or removes a file only if it can tell that it wrote it. A page says so in its head. Any
+other file must still have the SHA-256 that the earlier report listed for it.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import logging
+import os
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from .. import atomic
+from ..errors import UserError
+from ..terminal import print_json, progress, stdout
+from .page import Page, PageKind, Section
+from .sheets import print_sheet, print_warnings, print_words
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+PAGE = "report.html"
+FORMAT = 1
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Report:
+    """A result in each of its forms, and where it goes."""
+
+    kind: PageKind
+    document: Mapping[str, Any]
+    """What --json prints, before the paths of the files are added."""
+    summary: Sequence[Section]
+    """What the terminal shows."""
+    page: Callable[[], Page]
+    """Draws the page and the files beside it."""
+    target: Path
+    """The page's file."""
+    target_is_optional: bool = False
+    """If so, a folder that cannot be written is only a warning."""
+    warnings: Sequence[str] = ()
+    """Printed after the summary."""
+    save: Callable[[], Path] | None = None
+    """Stores the result where `page` will find it, and returns its file."""
+    json_name: str | None = None
+    """A file beside the page for the document. It then lists the digests, in place of the page."""
+    former_names: Collection[str] = ()
+    """The files that belong to a page of this kind that is too old to list digests."""
+
+
+def publish(reports: Iterable[Report], *, as_json: bool, as_list: bool = False) -> None:
+    """Print and write each report in turn. With `as_list`, the JSON holds their documents under `sources`.
+
+    What has been measured is printed even if a file cannot be written, and written even if the output is closed.
+    """
+    documents, written = [], []
+    paths: dict[str, Any] = {}
+    try:
+        for report in reports:
+            documents.append(dict(report.document))
+            paths = paths or _paths(report, [])
+            try:
+                if not as_json:
+                    print_summary(report)
+            finally:
+                if report.save:
+                    documents[-1]["file"] = str(report.save())
+                written = write_report(report)
+                paths = _paths(report, written)
+    finally:
+        if as_json and documents:
+            print_json(({"format": FORMAT, "sources": documents} if as_list else documents[0]) | paths)
+    if written and not as_json:
+        saved = (f"Figures: {document['file']}" for document in documents if "file" in document)
+        print(*saved, f"Report: {written[0]}", sep="\n")
+
+
+def print_summary(report: Report) -> None:
+    for index, section in enumerate(report.summary):
+        if index:
+            stdout.print()
+        if section.title:
+            print_words(section.title, "bold")
+        paragraphs = [*filter(None, [section.text]), *(f"{name}: {fact}" for name, fact in section.facts.items())]
+        for paragraph in paragraphs:
+            print_words(paragraph)
+        if section.sheet and paragraphs:
+            stdout.print()
+        if section.sheet:
+            print_sheet(section.sheet)
+    print_warnings(report.warnings)
+    stdout.print()
+
+
+def write_report(report: Report) -> list[Path]:
+    """Write the page and its files, and return their paths, the page's first."""
+    try:
+        return _write(report)
+    except OSError as error:
+        if not report.target_is_optional:
+            raise
+        logger.warning("No report was written (%s). Choose a folder for it with --out.", error.strerror)
+        return []
+
+
+def write_page(page: Page, target: Path) -> Path:
+    """Write a probe's page that has no files beside it."""
+    return write_report(Report("probe", {}, [], lambda: page, target))[0]
+
+
+def may_replace(target: Path, kind: PageKind) -> bool:
+    """Return True if there is no such file, or if it is a numscope page of this kind."""
+    return not target.exists() or f'<meta name="numscope-report" content="{kind}">' in _head(target)[:512]
+
+
+def check_replaceable(target: Path, kind: PageKind) -> None:
+    if not may_replace(target, kind):
+        raise UserError(f"{target} is not a numscope {kind} report, so it stays. Choose another --out.")
+
+
+def _paths(report: Report, written: Sequence[Path]) -> dict[str, Any]:
+    """Return the keys that tell the reader of the JSON where the files are."""
+    if report.kind == "comparison":
+        return {"files": [str(file) for file in written]}
+    return {"report": str(written[0]) if written else None}
+
+
+def _write(report: Report) -> list[Path]:
+    target, folder = report.target, report.target.parent
+    check_replaceable(target, report.kind)
+    folder.mkdir(parents=True, exist_ok=True)
+    page, svg = report.page(), cache(_svg_with_fixed_layout)
+    listed = _listed_digests(report) if page.files else None
+    if listed is None:
+        atomic.write_text(target, page.to_html(report.kind, None, svg))
+        return [target]
+
+    ours = [file for file in folder.iterdir() if file.name in listed and _digest_of(file) == listed[file.name]]
+    contents = _contents(page.files, svg)
+    for file in [folder / name for name in contents if (folder / name).exists() and folder / name not in ours]:
+        if report.kind == "comparison" and not target.exists():  # its files are what it is for, so none may lack
+            raise UserError(f"{file} is not part of a numscope report, so it stays. Choose another --out.")
+        logger.warning("%s is not as numscope wrote it, so it stays, and is no part of this report.", file)
+        del contents[file.name]
+    digests = {name: hashlib.sha256(content).hexdigest() for name, content in contents.items()}
+    html = page.to_html(report.kind, None if report.json_name else digests, svg)
+
+    # In this order, a crash leaves no file of ours that is not listed and so would pass for the user's.
+    for file in ours:
+        file.unlink()
+    atomic.write_text(target, html)
+    if report.json_name:
+        atomic.write_json(folder / report.json_name, {**report.document, **_paths(report, [target]), "files": digests})
+    for name, content in contents.items():
+        with atomic.replacing(folder / name) as partial:
+            partial.write_bytes(content)
+    return [target, *(folder / name for name in contents)]
+
+
+def _contents(files: Mapping[str, str | Figure], svg: Callable[[Figure], str]) -> dict[str, bytes]:
+    from .style import to_bytes
+
+    contents = {}
+    with progress("Drawing", len(files)) as advance:
+        for name, file in files.items():
+            if isinstance(file, str):
+                contents[name] = file.encode()
+            else:
+                picture = svg(file)
+                contents |= {f"{name}.pdf": to_bytes(file, "pdf"), f"{name}.svg": picture.encode()}
+            advance()
+    return contents
+
+
+def _svg_with_fixed_layout(figure: Figure) -> str:
+    """Return the SVG, and keep its layout for the PDF: fitting the panels together takes most of the time."""
+    from .style import svg
+
+    picture = svg(figure)
+    figure.set_layout_engine("none")
+    return picture
+
+
+def _listed_digests(report: Report) -> dict[str, str] | None:
+    """Return the digests that the earlier report in this place listed, or None if the list's name is taken."""
+    folder = report.target.parent
+    if not report.json_name:
+        head = _head(report.target)
+        if listing := re.search(r'<meta name="numscope-files" content="([^"]*)">', head):
+            return dict(re.findall(r"(\S+):(\w+)", listing[1]))
+        return {name: digest for name in report.former_names if head and (digest := _digest_of(folder / name))}
+    if not (file := folder / report.json_name).exists():
+        return {}
+    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+        document = json.loads(file.read_bytes())
+        if {"format", "report"} <= document.keys():
+            return dict(document["files"])
+    logger.warning("%s is not numscope's, so only the page is written. Choose another --out.", file)
+    return None
+
+
+def _head(file: Path) -> str:
+    if not (file.is_file() and os.access(file, os.R_OK)):
+        return ""
+    with file.open("rb") as opened:
+        return opened.read(8192).decode(errors="replace")
+
+
+def _digest_of(file: Path) -> str | None:
+    return hashlib.sha256(file.read_bytes()).hexdigest() if file.is_file() else None

@@ -1,0 +1,61 @@
+"""The rule for overwriting, and printing a table."""
+
+import re
+
+import pytest
+
+from numscope.errors import UserError
+from numscope.reports.output import PAGE, Report, write_report
+from numscope.reports.page import Page, Section
+from numscope.reports.sheets import Line, Sheet, print_sheet
+from numscope.terminal import stdout
+
+KINDS = {"comparison": {}, "probe": {"json_name": "embeddings.json"}}
+
+
+def write(folder, files, kind="comparison", **more):
+    page = Page("A title", files=files)
+    write_report(Report(kind, {"format": 1}, [], lambda: page, folder / PAGE, **KINDS[kind], **more))
+    return {file.name: file.read_text() for file in folder.glob("*.csv")}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_later_report_replaces_and_removes_only_files_that_are_as_the_earlier_one_left_them(tmp_path, kind, caplog):
+    write(tmp_path, dict.fromkeys(["same.csv", "stale.csv", "edited.csv", "stale-edited.csv"], "first"), kind)
+    users = dict.fromkeys(["edited.csv", "stale-edited.csv", "made.csv"], "mine")
+    for name, text in users.items():
+        (tmp_path / name).write_text(text)
+    for text in ("second", "third"):
+        files = dict.fromkeys(["same.csv", "edited.csv", "made.csv"], text)
+        assert write(tmp_path, files, kind) == users | {"same.csv": text}
+    assert "edited.csv is not as numscope wrote it" in caplog.text
+
+
+def test_the_files_beside_a_page_that_lists_no_digests_are_known_by_their_names(tmp_path):
+    write(tmp_path, {"table.csv": "old", "pairs.csv": "old"})
+    page = tmp_path / PAGE
+    page.write_text(re.sub(r'<meta name="numscope-files".*\n', "", page.read_text("utf-8")), "utf-8")
+    (tmp_path / "notes.csv").write_text("mine")
+    found = write(tmp_path, {"table.csv": "new"}, former_names=["table.csv", "pairs.csv"])
+    assert found == {"table.csv": "new", "notes.csv": "mine"}
+
+
+def test_a_page_of_the_other_kind_stays(tmp_path):
+    write(tmp_path, {"table.csv": "first"})
+    with pytest.raises(UserError, match="not a numscope probe report"):
+        write(tmp_path, {"table.csv": "second"}, "probe")
+
+
+def test_a_page_shows_an_svg_that_is_given_as_text(tmp_path):
+    page = Page("A title", sections=[Section("Mine", picture='<svg width="100pt"></svg>')])
+    html = write_report(Report("probe", {}, [], lambda: page, tmp_path / PAGE))[0].read_text("utf-8")
+    assert 'style="--width: 200px" alt="Mine" src="data:image/svg+xml;base64,PHN2Z' in html
+
+
+def test_a_wide_table_breaks_its_header_to_fit_the_terminal(capsys, monkeypatch):
+    monkeypatch.setattr(stdout, "_width", 80)
+    header = ["", "loss", "exact %", "spike", "promin.", "κ mod 2", "κ mod 5", "κ mod 10", "verdict"]
+    cells = ["Gated DeltaNet, AdamW", "1.206", "42.9", "23.2", "12.25", "-7.6", "±59.7", "100.0", "geometric*"]
+    print_sheet(Sheet(header, [Line(cells)]))
+    printed = capsys.readouterr().out
+    assert max(map(len, printed.splitlines())) <= 80 and set(cells[1:]) <= set(printed.split())
