@@ -43,6 +43,11 @@ class Run:
         """The steps whose number embeddings were saved."""
         return list(self._read().embeddings)
 
+    @property
+    def report(self) -> Path:
+        """The page that a finished run has, which opens offline."""
+        return self._read().folder.report_file
+
     def metrics(self) -> pd.DataFrame:
         """Return a row for each logged step, with the columns of metrics.jsonl."""
         import pandas as pd

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from ..api.runs import train
+from ..experiment.run_folder import RunFolder
 from ..slurm.requeue import requeued_if_stopped
 from .configuring import ConfigParser
 
@@ -15,3 +16,10 @@ def main(arguments: list[str]) -> None:
 
     with requeued_if_stopped(out):
         train(options.configs, overrides, out=out)
+
+    from ..analyses.embeddings.run_report import print_final_result
+    from ..training.hardware import is_first_rank
+
+    if is_first_rank():
+        print_final_result(folder := RunFolder(out))
+        print(f"\nReport: {folder.report_file}")

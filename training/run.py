@@ -169,9 +169,10 @@ def _recording(folder: RunFolder, config: Config, task: Task, wandb_id: str) -> 
     folder.set_status(Status("finished"))
     wandb.finish(succeeded=True)
     _report(folder, recorder.last_probe)
+    logger.info("%s is finished.", folder.path)
 
 
 def _report(folder: RunFolder, last_probe: EmbeddingProbe | None = None) -> None:
     from ..analyses.embeddings.run_report import write_run_report
 
-    logger.info("Finished. The report is %s", write_run_report(folder, last_probe))
+    write_run_report(folder, last_probe)

@@ -38,7 +38,7 @@ def unconfigured_logger(monkeypatch):
 
 def test_train_returns_the_run_that_open_run_opens(run):
     assert run == numscope.open_run(str(run.path))
-    assert run.finished and run.config["seed"] == 3 and run.steps == [0, 6, 12]
+    assert run.finished and run.config["seed"] == 3 and run.steps == [0, 6, 12] and run.report.is_file()
 
 
 def test_metrics_has_a_row_for_each_logged_step_and_the_columns_of_the_file(run):

@@ -15,6 +15,7 @@ from numscope.data.tasks import open_task
 from numscope.experiment.checkpoint import Checkpoint
 from numscope.experiment.model_state import load_model
 from numscope.experiment.run_folder import RunFolder
+from numscope.formatting import fixed
 from numscope.models.architectures import ARCHITECTURES
 from support import wandb_offline
 from support.training import assert_identical, command, figures, tiny_store, weights
@@ -60,6 +61,16 @@ def test_the_report_reuses_the_last_probe_and_is_the_one_that_the_files_give(tmp
     (out / "report.html").unlink()
     assert main(arguments) == 0
     assert without_svg_ids(out / "report.html") == page and "frequency" in page
+
+
+def test_train_ends_on_its_result_and_its_report_also_when_it_was_finished_already(tmp_path, out, capsys):
+    arguments = command(tiny_store(tmp_path / "store", numbers=40), out, train__steps=1)
+    assert main(arguments) == 0
+    printed, last = capsys.readouterr().out, figures(out)[-1]
+    assert re.search(rf"^ *2 +{fixed(last['probe/kappa/mod2'])} +{fixed(last['probe/spike/T2'])} ", printed, re.M)
+    assert printed.endswith(f"Report: {out / 'report.html'}\n")
+    assert main(arguments) == 0
+    assert capsys.readouterr().out == printed
 
 
 def test_wandb_gets_every_row_against_tokens_and_probe_py_repeats_the_last(out, capsys, caplog):
