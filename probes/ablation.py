@@ -12,7 +12,7 @@ from typing import Literal
 import numpy as np
 
 from .estimates import Estimate, resamples
-from .shuffles import SHUFFLES, corrected, draw_orders
+from .permutations import SHUFFLES, corrected, draw_orders
 from .table import Floats
 
 SIGNIFICANT_P = 0.05

@@ -14,8 +14,8 @@ from numpy.typing import ArrayLike
 from ..errors import UserError
 from . import fourier, linear, notes
 from .fisher import ROWS_PER_COMPONENT, fisher, principal_components, shuffled_fisher
+from .permutations import SHUFFLES
 from .results import SIGNIFICANT_P, EmbeddingProbe, PeriodProbe, verdict
-from .shuffles import SHUFFLES
 from .significance import Significance, logistic_p_values, significance
 from .table import Floats, Table
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from . import fourier, linear
-from .shuffles import SHUFFLES, Orders, corrected, draw_orders, in_batches
+from .permutations import SHUFFLES, Orders, corrected, draw_orders, in_batches
 from .table import Floats, Table
 
 

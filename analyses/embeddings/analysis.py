@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 
 from ...experiment.run import headline_periods
 from ...probes import EmbeddingProbe, probe_embeddings
+from ...probes.class_plane import ClassPlane, best_plane
 from ...probes.embeddings import PERIODS, one_blas_thread
 from ...probes.linear import has_kappa
-from ...probes.plane import ClassPlane, best_plane
 from ...probes.table import Table
 from ...sources.loading import Source, read_array
 from .options import Options

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 
 from ...formatting import fixed
 from ...probes import EmbeddingProbe
+from ...probes.class_plane import ClassPlane
 from ...probes.embeddings import PERIODS
-from ...probes.plane import ClassPlane
 from ...probes.results import GEOMETRIC_KAPPA
 from ...probes.table import Floats
 from ...reports import style

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ...probes.embeddings import check_draws, checked_periods
-from ...probes.shuffles import SHUFFLES
+from ...probes.permutations import SHUFFLES
 
 
 @dataclass(frozen=True)

@@ -9,16 +9,16 @@ from matplotlib.figure import Figure
 
 from ...probes.homology import LATEST_BIRTH, SHORTEST_LIFE
 from ...probes.manifolds import Layer, Logits
+from ...probes.neighbour_layout import neighbour_layout
 from ...probes.period_plane import PeriodPlane
 from ...probes.shapes import Shape
 from ...probes.table import Floats
-from ...probes.umap_layout import umap_layout
 from ...reports import style
 from ...reports.page import Section
 from ...reports.style import FONT_SIZE, INK, QUIET, RULE, colour, style_axes
 from .tables import caption
 
-UMAP_POINTS = 700
+LAYOUT_POINTS = 700
 ROW_HEIGHT = 1.65
 LONGEST_DEATH = 2.1
 PANELS_IN_A_ROW = 4
@@ -51,7 +51,7 @@ def network_pictures(modulus: int, layers: Sequence[Layer], logits: Logits) -> l
         views.append(view("all logits", logits.whole, strongest.frequency))
     clouds = (
         "Each layer's largest group, and the logits. The colour is the sum as that frequency sees it, f(a + b) mod n. "
-        f"UMAP shows {UMAP_POINTS} of the pairs at most; it tears and bends what it shows, and no figure rests on it."
+        f"The neighbour layout shows at most {LAYOUT_POINTS} pairs. It tears and bends them, and is only a picture."
     )
     phases = "A point is a neuron, and a colour a key frequency. The diagonal makes a disc, and a full square a torus."
     return [
@@ -76,10 +76,10 @@ def _clouds_figure(views: Sequence[CloudRow], is_plane: bool = False) -> Figure:
         _draw_points(row[0], points[:, :2], view.turns, "the plane" if is_plane else "components 1 and 2", reach)
         if not is_plane:
             _draw_points(row[1], points[:, 2:4], view.turns, "components 3 and 4", reach)
-        some = np.random.default_rng(0).permutation(len(points))[:UMAP_POINTS]
-        layout = umap_layout(points[some])
+        some = np.random.default_rng(0).permutation(len(points))[:LAYOUT_POINTS]
+        layout = neighbour_layout(points[some])
         layout -= (layout.max(axis=0) + layout.min(axis=0)) / 2
-        _draw_points(row[-2], layout, view.turns[some], "UMAP", float(np.abs(layout).max()))
+        _draw_points(row[-2], layout, view.turns[some], "neighbour layout", float(np.abs(layout).max()))
         draw_diagram(row[-1], view.shape.homology.diagrams, "persistence")
         style.label_row(row[0], f"{view.label}\n{caption(view.shape)}", ROW_HEIGHT - 0.1)
     return figure

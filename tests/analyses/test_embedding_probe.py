@@ -15,7 +15,7 @@ from numscope.analyses.embeddings.tables import side_by_side_sheet, verdict_shee
 from numscope.cli import main
 from numscope.compare.final_metrics import FinalMetrics
 from numscope.experiment.run import SavedRun
-from numscope.probes.plane import ClassPlane, best_plane
+from numscope.probes.class_plane import ClassPlane, best_plane
 from numscope.probes.table import Table
 from numscope.reports.style import svg
 from numscope.sources.loading import Source, run_source

@@ -42,7 +42,7 @@ def fuzzy_graph(points: Floats) -> Floats:
     return graph + graph.T - graph * graph.T
 
 
-def umap_layout(points: Floats) -> Floats:
+def neighbour_layout(points: Floats) -> Floats:
     """Return [points, 2] positions that keep neighbours close. The columns of `points` must be principal components."""
     graph, rng = fuzzy_graph(points), np.random.default_rng(0)
     heads, tails = np.nonzero(graph)

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from sklearn.manifold import trustworthiness
 
+from numscope.probes.neighbour_layout import NEIGHBOURS, A, B, fuzzy_graph, neighbour_layout
 from numscope.probes.neurons import wave
-from numscope.probes.umap_layout import NEIGHBOURS, A, B, fuzzy_graph, umap_layout
 
 REFERENCE = """
 import sys, numpy as np
@@ -23,7 +23,7 @@ np.savez(sys.argv[3], graph=graph.toarray(), curve=find_ab_params(1.0, 0.5))
 def test_the_layout_unfolds_a_curve_that_crosses_itself_in_the_first_two_components():
     angles = np.random.default_rng(0).uniform(0, 2 * np.pi, 300)
     points = np.hstack([wave(2 * angles), 0.8 * wave(angles)])
-    assert trustworthiness(points, points[:, :2]) < 0.97 < 0.99 < trustworthiness(points, umap_layout(points))
+    assert trustworthiness(points, points[:, :2]) < 0.97 < 0.99 < trustworthiness(points, neighbour_layout(points))
 
 
 @pytest.mark.slow
