@@ -15,13 +15,8 @@ from support.training import command
 @pytest.fixture
 def train_with(store, out, monkeypatch):
     def train(analyse):
-<<<<<<< HEAD
-        monkeypatch.setattr("numscope.analyses.layers.analysis.analyse", analyse)
-        monkeypatch.setattr("numscope.analyses.embeddings.run_report.write_run_report", lambda *_: None)
-=======
         replace_analysis(monkeypatch, "layers", analyse)
-        monkeypatch.setattr("numscope.analyses.embeddings.run_report.write_run_report", lambda folder: None)
->>>>>>> d86da82 (wip)
+        monkeypatch.setattr("numscope.analyses.embeddings.run_report.write_run_report", lambda *_: None)
         return main(command(store, out, log__analyses="layers", log__analyse_every_steps=6))
 
     return train
