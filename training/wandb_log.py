@@ -4,6 +4,7 @@ W&B's curve is a copy of metrics.jsonl: each start of a run first sends the rows
 them all, since `wandb sync` writes each folder over the run's history from the first line on.
 """
 
+import io
 import logging
 import netrc
 import os
@@ -155,15 +156,18 @@ def _headline_keys(config: Config) -> dict[str, str]:
 
 def _spectrum_picture(file: Path, periods: Sequence[int]) -> Any:
     """Draw the spectrum of saved embeddings. That needs a Fourier transform, and none of the probe's slow measures."""
-    import matplotlib.pyplot  # noqa: F401  (wandb.Image uses it without importing it)
+    import PIL.Image
     import wandb
 
     from ..analyses.embeddings.figures import spectrum_figure
+    from ..reports.style import to_bytes
 
     table = Table.of(np.load(file))
     spectrum, unmeasured = tuple(fourier.spectrum(table)), dict.fromkeys(periods, PeriodProbe())
     n, dim = table.rows.shape
-    return wandb.Image(spectrum_figure(EmbeddingProbe(n, dim, seed=0, periods=unmeasured, spectrum=spectrum)))
+    figure = spectrum_figure(EmbeddingProbe(n, dim, seed=0, periods=unmeasured, spectrum=spectrum))
+    # W&B recognises a figure by the module of its class, so it would take our subclass for an array.
+    return wandb.Image(PIL.Image.open(io.BytesIO(to_bytes(figure, "png"))))
 
 
 def _has_key(settings: Any) -> bool:

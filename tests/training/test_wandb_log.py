@@ -6,16 +6,17 @@ import signal
 import subprocess
 import sys
 from functools import partial
-from pathlib import Path
+from io import BytesIO
 
 import matplotlib.pyplot  # noqa: F401  (wandb.Image needs it)
 import numpy as np
 import pytest
-import wandb
+from matplotlib.image import imread
 
 from numscope.analyses.embeddings.figures import spectrum_figure
 from numscope.experiment.run_folder import RunFolder
 from numscope.probes import probe_embeddings
+from numscope.reports.style import to_bytes
 from support import faults, wandb_server
 from support.training import command, exit_status, start, tiny_store, wait_for_step
 
@@ -64,8 +65,8 @@ def assert_whole(server, out):
     assert [row["step"] for row in pictured] == [0, 6, 12]
     for row in pictured:
         probe = probe_embeddings(np.load(RunFolder(out).embeddings()[row["step"]]))
-        picture = Path(wandb.Image(spectrum_figure(probe))._path)
-        assert server.files[row["probe/spectrum"]["path"]] == picture.read_bytes()
+        sent, drawn = server.files[row["probe/spectrum"]["path"]], to_bytes(spectrum_figure(probe), "png")
+        assert np.array_equal(imread(BytesIO(sent)), imread(BytesIO(drawn)))
 
 
 @pytest.mark.parametrize("modes", ["offline offline", "online offline", "offline online"])
