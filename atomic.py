@@ -2,12 +2,35 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from .errors import NumscopeError
+
 PARTIAL = ".partial"
+
+_RUST_ERROR = re.compile(r"(?:\(os error |Os \{ code: )(\d+)")
+
+
+@contextmanager
+def writing(target: Path, temporary: Path | None = None) -> Iterator[None]:
+    """Make a failure to write in this block an OSError that names `target`, unless it names a file already.
+
+    Python names no file when `write` fails, and libraries written in Rust raise errors of their own.
+    """
+    try:
+        yield
+    except OSError as error:
+        if error.errno and error.filename in (None, temporary and str(temporary)):
+            raise OSError(error.errno, error.strerror, str(target)) from None
+        raise
+    except Exception as error:
+        if isinstance(error, NumscopeError) or not (found := _RUST_ERROR.search(str(error))):
+            raise
+        raise OSError(int(found[1]), os.strerror(int(found[1])), str(target)) from None
 
 
 @contextmanager
@@ -15,12 +38,14 @@ def replacing(target: Path) -> Iterator[Path]:
     """Yield a temporary path beside `target`, and rename it to `target` if the block succeeds."""
     partial = target.with_name(f".{target.name}.{os.getpid()}{PARTIAL}")
     try:
-        yield partial
-        sync(partial)
-        partial.replace(target)
-        sync(target.parent)
+        with writing(target, partial):
+            yield partial
+            sync(partial)
+            partial.replace(target)
+            sync(target.parent)
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):  # it must not hide why the write failed
+            partial.unlink()
 
 
 def write_text(target: Path, text: str) -> None:

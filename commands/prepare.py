@@ -3,8 +3,8 @@
   numscope prepare articles.jsonl.gz --out stores/articles --vocab 4096
   numscope prepare hf://datasets/HuggingFaceFW/fineweb-edu/sample/10BT --out stores/fineweb-edu
 
-Reads .txt, .md, .jsonl, .json, .csv, .tsv and .parquet, also compressed. A record may have up to
-16,777,216 characters.
+Reads .txt, .md, .jsonl, .json, .csv, .tsv, .parquet and .arrow, also compressed. A chat, or a prompt with
+its answer, is one document. A record may have up to 16,777,216 characters.
 """
 
 import os
@@ -44,7 +44,11 @@ def main(arguments: list[str]) -> None:
         help="a Hugging Face model's name, tokenizer.json or folder (default: llama3)",
     )
     add("--subset", metavar="NAME", help="the configuration of a dataset on the hub, such as sample-10BT")
-    add("--text-column", metavar="NAME", help="the column or field that holds the text (default: text)")
+    add(
+        "--text-column",
+        metavar="NAME",
+        help="the field that holds the text, as in body, doc.text or title,body (default: text, or a chat)",
+    )
     add(
         "--encoding",
         default="utf-8",

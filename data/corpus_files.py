@@ -17,6 +17,9 @@ from .store import UNFINISHED
 
 HUB = "hf://"
 
+DATASET_RECORDS = re.compile(r"(dataset_infos?|dataset_dict|state)\.json|cache-[0-9a-f]{16}.*\.arrow")
+"""What the datasets library keeps beside its Arrow files: its notes, and results of `map` that repeat the text."""
+
 logger = logging.getLogger(__name__)
 
 _KINDS = f"{', '.join(FORMATS)}, also compressed"
@@ -80,11 +83,19 @@ def _expand(given: str) -> list[Path]:
         return [path]
     if path.exists() and not path.is_dir():
         raise UserError(f"{given} is a pipe or a device, which cannot be read twice. Save the text to a file.")
+    if path.is_dir() and _is_store(path):
+        raise UserError(f"{given} is a store, not text. Train on it with --data.store {given}.")
     matches = [path] if path.is_dir() else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
     if not matches:
         raise UserError(f"There is no file or folder {given}.{_suggestion(path)}")
     found = sorted({file for match in matches for file in _walk(match, ())})
+    if broken := next((file for file in found if format_of(file.name) and not file.exists()), None):
+        raise UserError(f"{broken} is a link to {broken.readlink()}, which does not exist. Restore it, or remove it.")
+    if any(format_of(file.name) == "arrow" for file in found):
+        found = [file for file in found if not DATASET_RECORDS.fullmatch(file.name)]
     readable = [file for file in found if format_of(file.name)]
+    if not found:
+        raise UserError(f"{given} holds no files, other than hidden ones and stores. Name a file of text.")
     if not readable:
         raise UserError(f"{given} holds no file of a known format: {_KINDS}.")
     if others := [file for file in found if not format_of(file.name)]:

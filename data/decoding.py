@@ -3,9 +3,11 @@
 import bz2
 import codecs
 import gzip
+import importlib
 import io
 import json
 import lzma
+import sys
 from typing import Any
 
 COMPRESSED_SUFFIXES = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz")
@@ -21,10 +23,7 @@ def decompressed(raw: io.BufferedReader) -> io.BufferedReader:
     if head.startswith(b"\x1f\x8b"):
         stream = gzip.GzipFile(fileobj=raw)
     elif head.startswith(b"\x28\xb5\x2f\xfd") or head[1:4] == b"\x2a\x4d\x18":  # a frame, or a skippable one
-        # Arrow's reader fails on a truncated file, where the zstandard package's just ends.
-        import pyarrow
-
-        stream = pyarrow.CompressedInputStream(raw, "zstd")
+        stream = _zstd_file(raw)
     elif head.startswith(b"BZh") and head[4:10] == b"1AY&SY":
         stream = bz2.BZ2File(raw)
     elif head.startswith(b"\xfd7zXZ\0"):
@@ -32,6 +31,24 @@ def decompressed(raw: io.BufferedReader) -> io.BufferedReader:
     else:
         return raw
     return io.BufferedReader(stream, _BUFFER)
+
+
+def _zstd_file(raw: io.BufferedReader) -> Any:
+    """Open a zstd stream with any window, also that of `zstd --long=31`. Like bz2, it raises OSError on bad data."""
+    # Arrow's reader cannot widen its window, and the zstandard package's ends silently where a file is cut.
+    zstd = importlib.import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
+
+    class ZstdFile(zstd.ZstdFile):  # type: ignore[name-defined]
+        def read(self, size: int = -1) -> bytes:
+            try:
+                return super().read(size)
+            except zstd.ZstdError as error:
+                raise OSError(str(error)) from None
+
+        readinto = io.BufferedIOBase.readinto  # which calls `read`
+
+    window = zstd.DecompressionParameter.window_log_max
+    return ZstdFile(raw, options={window: window.bounds()[1]})
 
 
 def decoded(content: io.BufferedReader, encoding: str) -> io.TextIOWrapper:

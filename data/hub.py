@@ -16,14 +16,14 @@ from huggingface_hub.hf_api import RepoFile
 from huggingface_hub.utils import disable_progress_bars
 
 from ..errors import NumscopeError, UserError, did_you_mean
-from .corpus_files import HUB, CorpusFile, file_sha256
-from .records import format_of
+from .corpus_files import DATASET_RECORDS, HUB, CorpusFile, file_sha256
+from .records import FORMATS, format_of
 
 WAITS = (1, 2, 4, 8, 16)
 """Seconds between attempts."""
 
 _ADDRESS = re.compile(rf"{HUB}(?:datasets/)?(?P<repo>[\w.-]+/[\w.-]+)(?:@(?P<revision>[^/]+))?(?:/(?P<path>.*))?")
-_NOT_DATA = re.compile(r"(.*/)?(\..*|readme.*|licen[cs]e.*|dataset_infos?\.json)", re.IGNORECASE)
+_NOT_DATA = re.compile(rf"(.*/)?(\..*|readme.*|licen[cs]e.*|{DATASET_RECORDS.pattern})", re.IGNORECASE)
 # hf_xet raises RuntimeError for everything, and names its storage ("CAS") if a request failed. Older versions
 # name it for a full disk too: "CAS service error : IO Error".
 _XET_REQUEST_FAILED = re.compile(r"CAS (client|service) error(?! : IO Error)", re.IGNORECASE)
@@ -81,7 +81,7 @@ def dataset_files(address: str, subset: str | None, commit: str | None = None) -
     patterns = [parts["path"]] if parts["path"] else _subset_patterns(repo, configurations, subset)
     files = {file.path: file for pattern in patterns for file in _matching(api, repo, commit, pattern)}
     if not files:
-        raise UserError(f"{repo} has no text files in {', '.join(patterns)}.")
+        raise UserError(f"{repo} has no text files in {', '.join(patterns)}: none ends in {', '.join(FORMATS)}.")
     size = sum(file.size for file in files.values())
     logger.info("%s at commit %s: %d files, %s GB.", repo, commit, len(files), f"{size / 1e9:,.2f}")
     return commit, [
@@ -154,7 +154,7 @@ def with_retries(what: str, request: Callable[[], T]) -> T:
             status, cause = getattr(response, "status_code", None), describe_error(error)
             final = constants.HF_HUB_OFFLINE or (status and status < 500 and status not in (408, 429))
             if final or not waits:
-                raise NumscopeError(f"Could not fetch {what} ({cause}). Repeat the command to resume.") from None
+                raise NumscopeError(f"Could not fetch {what} ({cause}). {_remedy(status)}") from None
             asked = response.headers.get("Retry-After", "") if response is not None else ""
             wait = max(waits.pop(0), int(asked) if asked.isdigit() else 0)
             logger.warning("Fetching %s failed (%s). Trying again in %g s.", what, cause, wait)
@@ -183,6 +183,14 @@ def is_request_error(error: BaseException) -> bool:
 def describe_error(error: BaseException) -> str:
     status = getattr(getattr(error, "response", None), "status_code", None)
     return f"HTTP {status}" if status else str(error).partition("\n")[0].rstrip(".") or type(error).__name__
+
+
+def _remedy(status: int | None) -> str:
+    if constants.HF_HUB_OFFLINE:
+        return "HF_HUB_OFFLINE is set: unset it, and repeat the command."
+    if status in (401, 403):
+        return "Check your access with `hf auth whoami`, and repeat the command to resume."
+    return "Repeat the command to resume."
 
 
 def _as_list(value: Any) -> list[Any]:

@@ -105,7 +105,7 @@ def _make(recipe: Recipe, out: Path, work: Path, workers: int, check_disk: bool)
                 f"{out} is an unfinished store of {' '.join(plan['inputs'][:3])}. "
                 "Repeat that command, remove the folder, or choose another --out."
             )
-        logger.warning("The text or how it is read has changed since %s was begun: starting again.", out)
+        logger.warning("The work saved in %s does not fit these files and flags: starting again.", out)
     if check_disk:
         check_room(out, sources, recipe.vocab, downloads=recipe.from_hub)
     atomic.write_json(plan_file, {"inputs": recipe.inputs, "commit": commit})
@@ -175,7 +175,9 @@ def _open_finished(recipe: Recipe, out: Path) -> Store:
     is_file = recipe.tokenizer != LLAMA3 and Path(recipe.tokenizer).exists()
     if is_file and load_tokenizer(recipe.tokenizer).sha256 != store.manifest["tokenizer"]["sha256"]:
         raise UserError(f"{recipe.tokenizer} has changed since {out} was prepared. {refusal}")
-    if not _same_text(recipe, store):
+    if recipe.from_hub and made["inputs"] != recipe.inputs:
+        raise UserError(f"{out} was prepared from {' '.join(made['inputs'][:3])}. {refusal}")
+    if not recipe.from_hub and not _same_text(recipe, store):
         raise UserError(f"{out} was prepared from other text, or the text has changed since. {refusal}")
     logger.info("%s is already prepared.", out)
     return store
@@ -184,14 +186,12 @@ def _open_finished(recipe: Recipe, out: Path) -> Store:
 def _same_text(recipe: Recipe, store: Store) -> bool:
     """Return True if the inputs are the store's text: by the files' names and times, or else by their content."""
     made, same_inputs = store.manifest["source"], store.manifest["recipe"]["inputs"] == recipe.inputs
-    if recipe.from_hub:
-        return same_inputs
     try:
         sources = local_files(recipe.inputs)
-    except UserError:
+    except UserError as error:
         if not same_inputs:
             raise
-        logger.warning("The text of %s is no longer there to compare it with.", store.path)
+        logger.warning("%s could not be compared with its text: %s", store.path, error)
         return True
     if _stamp(sources) == made["stamp"]:
         return True

@@ -11,7 +11,18 @@ from typing import TextIO
 
 from ..errors import UserError
 from .decoding import COMPRESSED_SUFFIXES, decoded, decompressed
-from .tables import RECORD_LIMIT, TOO_LONG, FileError, ParseFailure, Record, read_csv, read_json, read_parquet
+from .fields import ParseFailure, TextFinder
+from .tables import (
+    RECORD_LIMIT,
+    TOO_LONG,
+    FileError,
+    Record,
+    first_surrogate,
+    lone_surrogate,
+    read_columnar,
+    read_csv,
+    read_json,
+)
 
 FORMATS = {
     ".txt": "text",
@@ -24,7 +35,10 @@ FORMATS = {
     ".csv": "csv",
     ".tsv": "csv",
     ".parquet": "parquet",
+    ".arrow": "arrow",
+    ".feather": "arrow",
 }
+COLUMNAR = ("parquet", "arrow")
 
 PASSAGE = 1 << 14
 """A text file of twice this many characters is cut into documents of about this many."""
@@ -32,6 +46,13 @@ PASSAGE = 1 << 14
 # At either place Llama-3 starts a new token whatever came before, so a cut there changes no token.
 _LINE_START = re.compile(r"(?<=\n)(?=[ \t]*\S)")
 _WORD_END = re.compile(r"(?<=\S)(?= \S)")
+
+_OTHER_FORMATS = {
+    b"PK\x03\x04": "a zip archive. Unpack it, and name the folder",
+    b"PAR1\x15": "a Parquet file. Let its name end in .parquet",
+    b"ARROW1\0": "an Arrow file. Let its name end in .arrow",
+    b"\x04\x22\x4d\x18": "compressed with LZ4. Unpack it with `lz4 -d`",
+}
 
 _NUL = ParseFailure(
     "a NUL byte. If the file is UTF-16 without a byte-order mark, give --encoding utf-16-le; else remove it."
@@ -53,40 +74,53 @@ def read_documents(
     raw: io.BufferedReader, name: str, column: str | None = None, encoding: str = "utf-8"
 ) -> Iterator[str | BadRecord]:
     """Yield each record's text, or a BadRecord. Raise a UserError if the rest of the file cannot be read."""
-    kind = format_of(name)
-    unit = "row" if kind == "parquet" else "line"
+    unit = "row" if format_of(name) in COLUMNAR else "line"
     try:
-        for position, found in _records(raw, name, column, encoding):
-            if isinstance(found, str) and (at := _first_undecoded(found)) is not None:
-                position += found.count("\n", 0, at) if kind == "text" else 0
-                found = _undecoded(found[at], encoding)
+        for position, found in _records(raw, TextFinder(name, column), encoding):
             if isinstance(found, str) and len(found) > RECORD_LIMIT:
                 found = TOO_LONG
             yield found if isinstance(found, str) else BadRecord(f"{name}, {unit} {position}: {found.cause}")
     except FileError as error:
         raise UserError(f"{name}{f', {unit} {error.position}' if error.position else ''}: {error.cause}") from None
-    except (EOFError, OSError, UnicodeError, zlib.error, lzma.LZMAError) as error:
+    except EOFError:
+        raise UserError(f"{name} is truncated: its compressed data stops short. Fetch or save it again.") from None
+    except (OSError, zlib.error, lzma.LZMAError) as error:
         if isinstance(error, OSError) and error.errno:  # the system's failure, not the file's
-            raise
-        if isinstance(error, UnicodeError) and encoding != "utf-8":
-            raise UserError(f"{name} is not in --encoding {encoding} ({error}). Try without it.") from None
-        raise UserError(f"{name} is truncated or damaged ({error}). Fetch or save it again.") from None
+            raise OSError(error.errno, error.strerror, error.filename or name) from None
+        raise UserError(f"{name} cannot be decompressed ({error}). If it is damaged, fetch it again.") from None
 
 
-def _records(raw: io.BufferedReader, name: str, column: str | None, encoding: str) -> Iterator[Record]:
-    content, kind = decompressed(raw), format_of(name)
-    if content.peek(40).startswith(b"version https://git-lfs"):
+def _records(raw: io.BufferedReader, finder: TextFinder, encoding: str) -> Iterator[Record]:
+    content, kind = decompressed(raw), format_of(finder.file)
+    head = content.peek(40)[:40]
+    if head.startswith(b"version https://git-lfs"):
         raise FileError("this is a Git LFS pointer, not the data. Run `git lfs pull`.")
-    if kind == "parquet":
-        yield from read_parquet(content, name, column, seekable=content is raw)
+    if kind in COLUMNAR:
+        yield from read_columnar(content, finder, kind, seekable=content is raw)
         return
+    if other := next((name for mark, name in _OTHER_FORMATS.items() if head.startswith(mark)), None):
+        raise FileError(f"this is {other}.")
     stream = decoded(content, encoding)
     if kind == "text":
-        yield from _read_text(stream)
+        records = _read_text(stream)
     elif kind == "csv":
-        yield from read_csv(stream, name, column)
+        records = read_csv(stream, finder)
     else:
-        yield from read_json(stream, name, column, lines_expected=kind == "jsonl")
+        records = read_json(stream, finder, lines_expected=kind == "jsonl")
+    try:
+        for line, found in records:
+            if isinstance(found, str) and (at := first_surrogate(found)) is not None:
+                yield line + (found.count("\n", 0, at) if kind == "text" else 0), _undecoded(found[at], stream)
+            else:
+                yield line, found
+    except UnicodeError as error:
+        if getattr(error, "reason", "") == "truncated data":
+            cause = f"read as {stream.encoding}, it ends inside a character: it is truncated, or in another encoding."
+        elif stream.encoding == encoding:
+            cause = f"this is not in --encoding {encoding} ({error}). Try without it."
+        else:
+            cause = f"this begins as {stream.encoding}, and does not go on so ({error}). Save it as UTF-8."
+        raise FileError(cause) from None
     stream.detach()  # or it would close the caller's file
 
 
@@ -121,18 +155,14 @@ def _next_cut(text: str) -> re.Match[str] | None:
     return _WORD_END.search(text, PASSAGE) or _LINE_START.search(text, PASSAGE)
 
 
-def _first_undecoded(text: str) -> int | None:
-    try:
-        text.encode()
-    except UnicodeEncodeError as error:
-        return error.start
-    return None
-
-
-def _undecoded(surrogate: str, encoding: str) -> ParseFailure:
-    if not "\udc80" <= surrogate <= "\udcff":
-        return ParseFailure(f"the text holds U+{ord(surrogate):X}, which is half a character. Mend the record.")
+def _undecoded(surrogate: str, stream: TextIO) -> ParseFailure:
+    """Explain a surrogate that decoding left in a text."""
+    if stream.errors != "surrogateescape" or not "\udc80" <= surrogate <= "\udcff":
+        return lone_surrogate(surrogate)
+    byte = f"the byte {ord(surrogate) & 0xFF:#x}"
+    if stream.encoding == "utf-8-sig":
+        return ParseFailure(f"{byte} is not utf-8, which the file's byte-order mark declares. Mend the record.")
     return ParseFailure(
-        f"the byte {ord(surrogate) & 0xFF:#x} is not {encoding}. "
-        "Name the file's encoding, such as --encoding cp1252 or utf-16-le."
+        f"{byte} is not {stream.encoding}. If the file has another encoding, name it, such as --encoding cp1252 "
+        "or utf-16-le; else mend the record."
     )

@@ -1,4 +1,4 @@
-"""Reading the text column of JSON, CSV and Parquet files, a record at a time.
+"""Reading JSON, CSV, Parquet and Arrow files, a record at a time.
 
 The json, csv and pyarrow libraries do the parsing. Two steps are ours. `json.load` and `pyarrow.json` cannot stream
 an array, so `_json_values` does. `csv.Sniffer` guesses from the counts of characters, which the commas and spaces of
@@ -15,23 +15,23 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import islice
+from pathlib import Path
 from typing import IO, Any, TextIO
+
+from .. import atomic
+from ..errors import in_a_line
+from .fields import CHATS, ParseFailure, TextFinder, is_turns, text_fields
 
 RECORD_LIMIT = 1 << 24
 """The most characters in one record."""
 
-USUAL_NAMES = ("content", "contents", "raw_content", "body", "document", "article")
-"""Where a file has no `text` column, one of these will do."""
+ROWS_AT_ONCE = 256
+ARROW_STREAM = b"\xff\xff\xff\xff"
+MARKS = {"parquet": {b"PAR1": b"PAR1"}, "arrow": {b"ARROW1": b"ARROW1", ARROW_STREAM: ARROW_STREAM + bytes(4)}}
+"""How a file of each columnar format may begin, and how it must then end."""
 
 logger = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class ParseFailure:
-    """Why one record is bad. The next can still be read."""
-
-    cause: str
 
 
 @dataclass
@@ -43,48 +43,74 @@ class FileError(Exception):
 
 
 Record = tuple[int, str | ParseFailure]
-"""A record's first line (in Parquet, its row), counted from 1, and what it holds."""
+"""A record's first line (in Parquet and Arrow, its row), counted from 1, and what it holds."""
 
 TOO_LONG = ParseFailure(f"the record is over the limit of {RECORD_LIMIT:,} characters. Split it.")
 
 
-def read_json(stream: TextIO, name: str, column: str | None, lines_expected: bool) -> Iterator[Record]:
+def read_json(stream: TextIO, finder: TextFinder, lines_expected: bool) -> Iterator[Record]:
     """Yield the records of JSON lines, of an array, or of concatenated values. Either suffix comes in each form."""
     skipped, first = 0, stream.readline(RECORD_LIMIT + 1)
     while first.isspace():
         skipped, first = skipped + 1, stream.readline(RECORD_LIMIT + 1)
     if lines_expected:
-        by_line = not re.match(r'\s*(\{\s*$|\[\s*(\{|"|$))', first)
+        by_line = not re.match(r'\s*(\{\s*$|\[\s*(\{|"|\[|$))', first) or is_turns(_parse(first))
     else:
         by_line = first.lstrip().startswith("{") and not isinstance(_parse(first), ParseFailure)
     values = _json_lines(_lines(stream, first), skipped + 1) if by_line else _json_values(stream, first, skipped + 1)
-    field = None
-    for line, value in values:
-        for record in [value] if field or lines_expected else _unwrap(value, column):
-            if isinstance(record, dict):
-                field = field or _log_column(_text_column(record, column), name, column)
-                yield line, _text(record[field]) if field in record else _no_column(record, field or column)
-            else:
-                yield line, record if isinstance(record, ParseFailure) else _text(record)
+    is_wrapped = False
+    for line, source, value in values:
+        inner = None if lines_expected or (finder.first and not is_wrapped) else _unwrap(value, finder.wanted)
+        is_wrapped = is_wrapped or inner is not None
+        for record in inner or [value]:
+            text = record if isinstance(record, ParseFailure) else finder.text(record)
+            # A surrogate that is not in the source came from an escape. One that is there stands for a stray byte.
+            if isinstance(text, str) and (at := first_surrogate(text)) is not None and text[at] not in source:
+                text = lone_surrogate(text[at])
+            yield line, text
 
 
-def _json_lines(lines: Iterable[str | ParseFailure], first_line: int) -> Iterator[tuple[int, Any]]:
+def first_surrogate(text: str) -> int | None:
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        return error.start
+    return None
+
+
+def lone_surrogate(character: str) -> ParseFailure:
+    code = ord(character)
+    return ParseFailure(
+        f"the text holds U+{code:X}, a lone surrogate (\\u{code:x}), which is half a character. Mend the record."
+    )
+
+
+def _json_lines(lines: Iterable[str | ParseFailure], first_line: int) -> Iterator[tuple[int, str, Any]]:
+    """Yield each line's number, its text and its value."""
     for number, line in enumerate(lines, first_line):
         if isinstance(line, ParseFailure):
-            yield number, line
+            yield number, "", line
         elif (line := line.lstrip("\ufeff")).strip():  # files that were joined keep their byte-order marks
-            yield number, _parse(line)
+            yield number, line, _parse(line)
 
 
 def _parse(line: str) -> Any:
     try:
-        return json.loads(line)
+        return json.loads(line.removesuffix("\n"))
     except (ValueError, RecursionError) as error:
-        return ParseFailure(f"this is not JSON ({getattr(error, 'msg', error)}). Mend the line.")
+        remedy = "Mend the line." if line.endswith("\n") else "The file ends in this line: check that it is whole."
+        return ParseFailure(f"{_json_fault(error)} {remedy}")
 
 
-def _json_values(stream: TextIO, text: str, line: int) -> Iterator[tuple[int, Any]]:
-    """Yield each value of a JSON text with its line. An outermost array yields its items."""
+def _json_fault(error: Exception) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        return f"this is not JSON ({error.msg.removesuffix(' at').removesuffix(' starting')})."
+    fault = "is nested too deeply" if isinstance(error, RecursionError) else "holds too long an integer"
+    return f"this JSON {fault} for Python to read."
+
+
+def _json_values(stream: TextIO, text: str, line: int) -> Iterator[tuple[int, str, Any]]:
+    """Yield each value of a JSON text with its line and its source. An outermost array yields its items."""
     decoder, gap, at, in_array, arrays = json.JSONDecoder(), re.compile(r"[\s,]*"), 0, False, 0
     while True:
         start = gap.match(text, at).end()  # type: ignore[union-attr]
@@ -103,33 +129,38 @@ def _json_values(stream: TextIO, text: str, line: int) -> Iterator[tuple[int, An
             failed_at, cause = getattr(error, "pos", at), getattr(error, "msg", str(error))
             if left > RECORD_LIMIT and (cause.startswith("Unterminated") or failed_at > len(text) - 16):
                 raise FileError(TOO_LONG.cause, line) from None
-            cause = f"this is not JSON ({cause if left else 'the array never ends'}). Mend the file."
+            cause = f"{_json_fault(error)} Mend the file." if left else "the array never ends. Is the file whole?"
             raise FileError(cause, line + text.count("\n", at, failed_at)) from None
         if arrays > 1 and not isinstance(value, dict):
             raise FileError("these arrays do not say which item is the text. Write objects with a text field.", line)
-        yield line, value
+        yield line, text[at:end], value
         line, at = line + text.count("\n", at, end), end
 
 
-def _unwrap(value: Any, column: str | None) -> list[Any]:
-    """Return the records inside `{"data": [...]}`. Any other value is one record."""
+def _unwrap(value: Any, column: str | None) -> list[Any] | None:
+    """Return the records inside `{"data": [...]}`, or None if the value is itself a record."""
     if not isinstance(value, dict):
-        return [value]
-    lists = [item for item in value.values() if isinstance(item, list) and item]
-    if len(lists) != 1 or not isinstance(lists[0][0], dict) or _text_column(value, column or "text"):
-        return [value]
-    if (outer := _text_column(value, column)) is None:
-        return lists[0]
-    if inner := _text_column(lists[0][0], column):
-        raise FileError(f"the text could be {outer!r}, or {inner!r} of the records inside. Give --text-column.")
-    return [value]
+        return None
+    lists = {name: item for name, item in value.items() if isinstance(item, list) and item}
+    if len(lists) != 1 or text_fields(tuple(value), column or "text"):
+        return None
+    ((name, items),) = lists.items()
+    if not isinstance(items[0], dict) or (is_turns(items) and name.lower() in (*CHATS, "contents")):
+        return None
+    outer, inner = text_fields(tuple(value), column), text_fields(tuple(items[0]), column)
+    if not outer or (outer == ((name,),) and len(inner) == 1):
+        return items
+    if inner and outer[-1] != (name,):
+        raise FileError(
+            f"the text could be {outer[-1][0]!r}, or {inner[-1][0]!r} of the records inside. Give --text-column."
+        )
+    return None
 
 
-def read_csv(stream: TextIO, name: str, column: str | None) -> Iterator[Record]:
+def read_csv(stream: TextIO, finder: TextFinder) -> Iterator[Record]:
     lines = map(_within_limit, _lines(stream, stream.readline(RECORD_LIMIT + 1)))
     csv.field_size_limit(max(csv.field_size_limit(), RECORD_LIMIT))
-    above, header, dialect = _find_header(lines, name, column)
-    index = header.index(_log_column(_text_column(header, column), name, column) or "")
+    above, header, dialect = _find_header(lines, finder)
     rows = csv.reader(lines, strict=True, **dialect)
     while True:
         line = above + rows.line_num + 1
@@ -141,25 +172,29 @@ def read_csv(stream: TextIO, name: str, column: str | None) -> Iterator[Record]:
             raise FileError(error.cause, line) from None
         except csv.Error as error:
             # No later row can be trusted: we cannot tell whether it starts inside quotation marks.
-            cause = f"a quotation mark is unpaired ({error}). Inside a quoted cell, double each one."
-            raise FileError(TOO_LONG.cause if "field limit" in str(error) else cause, line) from None
+            if "field limit" in str(error):
+                cause = f"a cell runs past the limit of {RECORD_LIMIT:,} characters. Split it, or close its quotes."
+            else:
+                cause = f"a quotation mark is out of place ({error}). Quote the cell, and double each one inside it."
+            raise FileError(cause, line) from None
         if not any(map(str.strip, row)) or [cell.lstrip("\ufeff") for cell in row] == header:
             continue
         if dialect["delimiter"] == "\t" and any("\n" in cell and "\t" in cell.partition("\n")[2] for cell in row):
             logger.warning(
-                "%s, line %d: a quoted cell runs over lines that look like rows. Check its quotes.", name, line
+                "%s, line %d: a quoted cell runs over lines that look like rows. Check its quotes.", finder.file, line
             )
         if len(row) < _used_width(header) or _used_width(row) > len(header):
-            yield line, ParseFailure(f"the row has {len(row)} cells, and the header {len(header)}. Quote the text.")
+            remedy = "Quote the text." if len(row) > len(header) else "Complete the row, or quote a line break in it."
+            yield line, ParseFailure(f"the row has {len(row)} cells, and the header {len(header)}. {remedy}")
         else:
-            yield line, row[index]
+            yield line, finder.text(dict(zip(header, row, strict=False)))
 
 
-def _find_header(lines: Iterator[str], name: str, column: str | None) -> tuple[int, list[str], dict[str, Any]]:
+def _find_header(lines: Iterator[str], finder: TextFinder) -> tuple[int, list[str], dict[str, Any]]:
     """Return the header's line number, its cells, and the options for `csv.reader`. A title may lie above it."""
     widest: list[str] = []
     above: list[str] = []
-    delimiters = "\t,;|" if ".tsv" in name.lower() else ",;\t|"  # where the readings tie, the first counts
+    delimiters = "\t,;|" if ".tsv" in finder.file.lower() else ",;\t|"  # in a tie, the first counts
     filled = ((number, line) for number, line in enumerate(lines, 1) if line.strip(",; \t\n"))
     for number, line in islice(filled, 10):
         dialects = [{"delimiter": delimiter, "skipinitialspace": f"{delimiter} " in line} for delimiter in delimiters]
@@ -167,16 +202,16 @@ def _find_header(lines: Iterator[str], name: str, column: str | None) -> tuple[i
         for cells, dialect in sorted(readings, key=lambda reading: -len(reading[0])):
             # A line as wide as this one is no title: it is the header, and this a row that holds the word.
             is_row = any(_used_width(_cells(other, dialect)) >= max(2, _used_width(cells)) for other in above)
-            if _text_column(cells, column) and not is_row:
+            if not is_row and finder.fields(cells):
                 if above:
-                    logger.warning("%s: the header is line %d, and what is above it is left out.", name, number)
+                    logger.warning("%s: the header is line %d, and what is above it is left out.", finder.file, number)
                 return number, cells, dialect
             if is_row and len(cells) > 1:
                 break
         widest = widest or max((cells for cells, _ in readings), key=len)
         above.append(line)
     if widest:
-        raise FileError(_no_column(widest, column).cause, 1)
+        raise FileError(finder.missing(widest).cause, 1)
     raise FileError("the file is empty: it has no header.")
 
 
@@ -189,24 +224,61 @@ def _used_width(cells: list[str]) -> int:
     return next((end for end in range(len(cells), 0, -1) if cells[end - 1].strip()), 0)
 
 
-def read_parquet(content: io.BufferedReader, name: str, column: str | None, seekable: bool) -> Iterator[Record]:
+def read_columnar(content: io.BufferedReader, finder: TextFinder, kind: str, seekable: bool) -> Iterator[Record]:
+    """Yield the rows of a Parquet or an Arrow file."""
     import pyarrow
-    import pyarrow.parquet
 
     with ExitStack() as stack:
-        file: IO[bytes] = content if seekable else stack.enter_context(tempfile.TemporaryFile())
+        file: IO[bytes] = content
         if not seekable:
-            shutil.copyfileobj(content, file)
+            with atomic.writing(Path(tempfile.gettempdir())):
+                file = stack.enter_context(tempfile.TemporaryFile())
+                shutil.copyfileobj(content, file)
+                file.seek(0)
         try:
-            table = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
-            names = table.schema_arrow.names
-            if (field := _log_column(_text_column(names, column), name, column)) is None:
-                raise FileError(_no_column(names, column).cause)
-            batches = table.iter_batches(batch_size=256, columns=[field], use_threads=False)
-            values = chain.from_iterable(batch.column(0).to_pylist() for batch in batches)
-            yield from enumerate(map(_text, values), 1)
-        except pyarrow.ArrowException as error:
-            raise FileError(f"this is not a whole Parquet file. Fetch it again. ({error})") from None
+            rows = (row for batch in _batches(file, finder, kind) for row in batch.to_pylist())
+            yield from enumerate(map(finder.text, rows), 1)
+        except (pyarrow.ArrowException, OSError, UnicodeError) as error:
+            if getattr(error, "errno", None) or isinstance(error, MemoryError):
+                raise
+            raise FileError(f"pyarrow cannot read this {kind.title()} file ({in_a_line(error)}).") from None
+
+
+def _batches(file: IO[bytes], finder: TextFinder, kind: str) -> Iterator[Any]:
+    """Yield the text's columns, a few rows at a time."""
+    import pyarrow.parquet
+
+    def columns(schema: pyarrow.Schema) -> list[str]:
+        if not (fields := finder.fields(schema.names)):
+            raise FileError(finder.missing(schema.empty_table().flatten().column_names).cause)
+        return list(dict.fromkeys(field[0] for field in fields))
+
+    mark = _whole_mark(file, kind)
+    if kind == "parquet":
+        table = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+        yield from table.iter_batches(batch_size=ROWS_AT_ONCE, columns=columns(table.schema_arrow), use_threads=False)
+        return
+    if mark == ARROW_STREAM:
+        batches = reader = pyarrow.ipc.open_stream(file)
+    else:
+        reader = pyarrow.ipc.open_file(file)
+        batches = map(reader.get_batch, range(reader.num_record_batches))
+    names = columns(reader.schema)
+    for batch in batches:
+        yield from (batch.select(names).slice(start, ROWS_AT_ONCE) for start in range(0, len(batch), ROWS_AT_ONCE))
+
+
+def _whole_mark(file: IO[bytes], kind: str) -> bytes:
+    """Return the bytes that mark the file's format, after checking that it also ends as that format does."""
+    head = file.read(8)
+    if not (mark := next((mark for mark in MARKS[kind] if head.startswith(mark)), None)):
+        found = f"it begins with {head!r}" if head else "it is empty"
+        raise FileError(f"this is no {kind.title()} file: {found}. Fetch it again, or correct its name.")
+    file.seek(max(file.seek(0, io.SEEK_END) - 8, 0))
+    if not file.read().endswith(MARKS[kind][mark]):
+        raise FileError(f"this is not a whole {kind.title()} file: its end is missing. Fetch it again.")
+    file.seek(0)
+    return mark
 
 
 def _lines(stream: TextIO, line: str) -> Iterator[str | ParseFailure]:
@@ -225,32 +297,3 @@ def _within_limit(line: str | ParseFailure) -> str:
     if isinstance(line, ParseFailure):
         raise FileError(line.cause)
     return line
-
-
-def _text(value: Any) -> str | ParseFailure:
-    if isinstance(value, str):
-        return value
-    if isinstance(value, bytes):
-        return value.decode(errors="surrogateescape")
-    return ParseFailure(f"the text is {'null' if value is None else f'{value!r:.40}'}, not a string. Mend the record.")
-
-
-def _text_column(names: Iterable[str], wanted: str | None) -> str | None:
-    """Return the text column's name, ignoring case and outer spaces, or None unless exactly one fits."""
-    if wanted in (names := list(names)) and names.count(wanted) == 1:
-        return wanted
-    for fitting in [(wanted.strip().lower(),)] if wanted else [("text",), USUAL_NAMES]:
-        if found := [name for name in names if name.strip().lower() in fitting]:
-            return found[0] if len(found) == 1 else None
-    return None
-
-
-def _log_column(field: str | None, name: str, wanted: str | None) -> str | None:
-    if field and not wanted and field.strip().lower() != "text":
-        logger.info("%s: reading the column %r.", name, field)
-    return field
-
-
-def _no_column(names: Iterable[str], wanted: str | None) -> ParseFailure:
-    listed = ", ".join(f"{name[:30]!r}" for name in islice(names, 20)) or "nothing"
-    return ParseFailure(f"no single column {wanted or 'text'!r} among {listed}. Name the right one with --text-column.")

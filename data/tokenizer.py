@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+import json
 import re
 from contextlib import suppress
 from functools import cache
@@ -127,10 +128,13 @@ class HuggingFaceTokenizer:
 
         if not file.is_file():
             raise UserError(f"{file.parent} has no {file.name}. Save one with transformers' save_pretrained.")
+        content = file.read_bytes()
         try:
-            tokenizer = tokenizers.Tokenizer.from_file(str(file))
+            tokenizer = tokenizers.Tokenizer.from_str(content.decode(json.detect_encoding(content)))
         except Exception as error:  # the library raises no narrower class
-            raise UserError(f"{file} is not a Hugging Face tokenizer.json: {error}.") from None
+            raise UserError(
+                f"{file} is not a Hugging Face tokenizer.json that tokenizers {tokenizers.__version__} reads: {error}."
+            ) from None
         # The file may carry settings for a model's inputs, which would drop text or randomise it.
         tokenizer.no_truncation()
         tokenizer.no_padding()
@@ -140,7 +144,7 @@ class HuggingFaceTokenizer:
         added = tokenizer.get_added_tokens_decoder()
         self._specials = {token.content: id_ for id_, token in added.items() if token.special}
         self.backend = tokenizer
-        self.sha256 = hashlib.sha256(file.read_bytes()).hexdigest()
+        self.sha256 = hashlib.sha256(content).hexdigest()
         self.vocabulary = self._read_vocabulary()
 
     def encode(self, texts: list[str]) -> Encoded:

@@ -5,6 +5,7 @@ import pytest
 from numscope.cli import main
 from numscope.data.tables import RECORD_LIMIT
 from numscope.data.tokenizer import llama3_encoding
+from support.records import as_arrow
 from support.stores import sample_texts, write_jsonl
 
 TEXTS = sample_texts(100)
@@ -56,3 +57,15 @@ def test_a_mistake_is_two_lines_at_most_and_leaves_nothing(capsys, tmp_path, arg
     assert printed.err.count("\n") <= 2
     assert not printed.out
     assert not (tmp_path / "store").exists()
+
+
+def test_a_folder_that_the_datasets_library_saved_gives_its_text_once(capsys, tmp_path):
+    (saved := tmp_path / "saved/train").mkdir(parents=True)
+    for name in ("data-00000-of-00001.arrow", "cache-0123456789abcdef.arrow"):
+        (saved / name).write_bytes(as_arrow([{"text": text} for text in TEXTS]))
+    for name in ("state.json", "dataset_info.json", "../dataset_dict.json"):
+        (saved / name).write_text('{"_split": "train"}')
+    assert main(["prepare", "saved", "--out", "store", "--vocab", "2000", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["documents"] == 100
+    assert main(["prepare", "store", "--out", "again"]) == 2
+    assert "is a store, not text" in capsys.readouterr().err

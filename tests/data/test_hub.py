@@ -11,6 +11,7 @@ from numscope.data.hub import dataset_files, with_retries
 from numscope.data.prepare import Recipe, prepare, summary
 from numscope.errors import NumscopeError, UserError
 from support.hub import REPO, serving
+from support.records import as_arrow, as_parquet
 from support.stores import sample_texts, small_tokenizer, write_jsonl
 
 TEXTS = sample_texts(200)
@@ -176,3 +177,9 @@ def test_a_wrong_address_is_named_at_once(hub, make, waits, tmp_path, address, s
 def test_a_tokenizer_comes_by_name(hub, make, expected, tmp_path):
     hub.commit({**FILES, "tokenizer.json": (tmp_path / "tokenizer.json").read_bytes()})
     assert make(tokenizer=REPO).fingerprint == expected
+
+
+def test_chats_on_the_hub_give_the_store_of_their_text(hub, make, expected):
+    chats = [{"messages": [{"role": "user", "content": text}]} for text in TEXTS]
+    hub.commit({"a/0.parquet": as_parquet(chats[:90]), "a/1.arrow": as_arrow(chats[90:]), "a/state.json": b"{}"})
+    assert make(f"{DATASET}/a").fingerprint == expected

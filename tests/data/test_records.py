@@ -1,5 +1,4 @@
 import bz2
-import csv
 import gzip
 import io
 import json
@@ -17,31 +16,11 @@ from numscope.data.records import BadRecord, read_documents
 from numscope.data.tables import RECORD_LIMIT
 from numscope.data.tokenizer import llama3_encoding
 from numscope.errors import UserError
+from support.records import as_arrow, as_csv, as_jsonl, as_parquet, read
 from support.stores import sample_texts
 
 TEXTS = sample_texts(30)
 ROWS = [{"id": index, "text": text} for index, text in enumerate(TEXTS)]
-
-
-def read(name, content, **options):
-    content = content.encode() if isinstance(content, str) else content
-    return list(read_documents(io.BufferedReader(io.BytesIO(content)), name, **options))
-
-
-def as_jsonl(rows):
-    return "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
-
-
-def as_csv(rows, delimiter=","):
-    writer = csv.DictWriter(file := io.StringIO(), rows[0], delimiter=delimiter, lineterminator="\n")
-    writer.writeheader()
-    writer.writerows(rows)
-    return file.getvalue()
-
-
-def as_parquet(rows):
-    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), file := io.BytesIO(), row_group_size=7)
-    return file.getvalue()
 
 
 CLEAN = {
@@ -222,3 +201,67 @@ def test_a_byte_order_mark_overrides_the_encoding_flag_and_the_flag_overrides_a_
 def test_unmarked_utf_16_that_starts_outside_latin_asks_for_the_encoding(text):
     (bad,) = read("a.txt", text.encode("utf-16-le"))
     assert "utf-16-le" in bad.message
+
+
+def long_window(content):
+    """A frame as `zstd --long=31` writes it from a pipe: of unknown length, so its window stays 2 GiB."""
+    parameters = zstandard.ZstdCompressionParameters(window_log=31, write_checksum=True)
+    packer = zstandard.ZstdCompressor(compression_params=parameters).compressobj()
+    packed = packer.compress(content) + packer.flush()
+    assert zstandard.get_frame_parameters(packed).window_size == 2**31
+    return packed
+
+
+def test_zstd_with_a_long_window_is_read_and_still_refused_if_cut_or_changed():
+    packed = long_window(as_jsonl(ROWS).encode())
+    assert read("a.jsonl.zst", packed + packed) == TEXTS * 2
+    for kept in (5, len(packed) // 2, len(packed) - 1, len(packed) + 9):
+        with pytest.raises(UserError, match="is truncated"):
+            read("a.jsonl.zst", (packed + packed)[:kept])
+    with pytest.raises(UserError, match=r"cannot be decompressed .*checksum"):
+        read("a.jsonl.zst", packed[:-4] + bytes(4))
+
+
+@pytest.mark.parametrize("writer", [pyarrow.ipc.new_stream, pyarrow.ipc.new_file])
+def test_an_arrow_file_is_read_unless_its_end_is_missing(writer):
+    content = as_arrow(ROWS * 10, writer)
+    assert read("a.arrow", content) == read("a.feather.gz", gzip.compress(content)) == TEXTS * 10
+    with pytest.raises(UserError, match="not a whole Arrow file"):
+        read("a.arrow", content[:-8])
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.jsonl", '{"text": "a"}\n{"text": "b \\udca9"}\n'),
+        ("a.json", '[{"text": "a"},\n{"text": "b \\uDCA9"}]'),
+        ("a.jsonl", '{"text": "a"}\n{"messages": [{"role": "user", "content": "\\udca9"}]}\n'),
+        ("a.txt", "a\nb \udca9 c".encode("utf-16", "surrogatepass")),
+    ],
+    ids=range(4),
+)
+def test_a_lone_surrogate_is_not_blamed_on_the_encoding(name, content):
+    message = read(name, content)[-1].message
+    assert "line 2: the text holds U+DCA9, a lone surrogate" in message and "encoding" not in message
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "encoding", "cause", "innocent"),
+    [
+        ("a.txt", b"\xef\xbb\xbfcaf\xe9", "cp1252", "not utf-8, which the file's byte-order mark", "--encoding"),
+        ("a.txt", "12".encode("utf-16")[:-1], "cp1252", "ends inside a character", "cp1252"),
+        ("a.parquet", as_parquet([{"text": b"caf\xe9"}]), "utf-8", "is binary", "--encoding"),
+        ("a.parquet", "<html>Sign in</html>", "utf-8", "no Parquet file: it begins with b'<html>", "whole"),
+        ("a.jsonl", as_parquet(ROWS), "utf-8", "this is a Parquet file", "JSON"),
+        ("a.txt", b"PK\3\4\0\0", "utf-8", "a zip archive", "UTF-16"),
+        ("a.jsonl", '{"text": "a", "id": ' + "1" * 5000 + "}\n", "utf-8", "too long an integer", "not JSON"),
+        ("a.jsonl", '{"text": "a"}\n{"text": "b', "utf-8", "The file ends in this line", "Mend"),
+        ("a.jsonl", '{"text": "a"}\n{"id": 1}\n', "utf-8", "which earlier records have", "--text-column"),
+        ("a.csv", "id,year,text\n1,a\n", "utf-8", "Complete the row", "Quote the text"),
+    ],
+    ids=range(10),
+)
+def test_a_refusal_names_the_true_cause(name, content, encoding, cause, innocent):
+    with pytest.raises(UserError, match=cause) as refusal:
+        raise UserError(read(name, content, encoding=encoding)[-1].message)
+    assert innocent not in str(refusal.value)
