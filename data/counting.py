@@ -15,6 +15,7 @@ LONGEST = 18  # digits, so that a value fits in 63 bits
 def count_numbers(store: Store, numbers: Sequence[int]) -> tuple[list[int], int]:
     """Return each number's count in the training text's first MOST_TOKENS, and how many tokens were read."""
     tokens = store.train.tokens[:MOST_TOKENS]
+    store.guard.confirm()
     found = whole_numbers(tokens, store.vocabulary)
     return [int(np.sum(found == number)) for number in numbers], len(tokens)
 

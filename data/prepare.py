@@ -179,6 +179,7 @@ def _open_finished(recipe: Recipe, out: Path) -> Store:
         raise UserError(f"{out} was prepared from {' '.join(made['inputs'][:3])}. {refusal}")
     if not recipe.from_hub and not _same_text(recipe, store):
         raise UserError(f"{out} was prepared from other text, or the text has changed since. {refusal}")
+    store.guard.check()
     logger.info("%s is already prepared.", out)
     return store
 

@@ -18,6 +18,7 @@ from .. import atomic
 from ..errors import UserError
 from ..terminal import progress
 from .batch import Ints
+from .integrity import REMEDY, StoreFile, StoreGuard
 from .vocabulary import Vocabulary
 
 FORMAT = 1
@@ -34,8 +35,6 @@ SMALL_SPLIT = 2**25
 """Up to this many tokens, a split is quick to scan and stays in the page cache."""
 
 Tokens = NDArray[np.unsignedinteger]
-
-_REMEDY = "Copy the store again, or remove it and repeat `numscope prepare`."
 
 
 @dataclass(frozen=True)
@@ -101,7 +100,7 @@ class Store:
         for name in FILES:
             _check_size(path / name, manifest["files"][name]["bytes"])
         for name in (VOCABULARY, "train.counts", "held_out.counts"):
-            _check_sum(path / name, _sha256((path / name).read_bytes()), manifest)
+            StoreFile(path / name, manifest["files"][name]["sha256"]).verify()
         if not manifest["files"]["train.tokens"]["bytes"]:
             raise UserError(f"The store {path} is empty: it has no training tokens. Prepare one from text.")
         fields = json.loads((path / VOCABULARY).read_bytes())
@@ -113,18 +112,22 @@ class Store:
     @property
     def fingerprint(self) -> str:
         """A checksum of the content, which does not depend on where the store lies or how it was made."""
-        return _sha256("".join(self.manifest["files"][name]["sha256"] for name in FILES).encode())[:16]
+        checksums = "".join(self.manifest["files"][name]["sha256"] for name in FILES)
+        return hashlib.sha256(checksums.encode()).hexdigest()[:16]
+
+    @cached_property
+    def guard(self) -> StoreGuard:
+        """The watch on the store's files. It opens them now, so the store may move while it is in use."""
+        guard = StoreGuard(self.train.folder, {name: self.manifest["files"][name]["sha256"] for name in FILES})
+        for split in (self.train, self.held_out):
+            _ = split.tokens, split.numbers, split.counts
+        return guard
 
     def verify(self) -> None:
         """Read every byte, and compare with the manifest's checksums."""
         with progress("Verifying", sum(self.manifest["files"][name]["bytes"] for name in FILES)) as advance:
             for name in FILES:
-                digest = hashlib.sha256()
-                with (self.path / name).open("rb") as file:
-                    while block := file.read(1 << 22):
-                        digest.update(block)
-                        advance(len(block))
-                _check_sum(self.path / name, digest.hexdigest(), self.manifest)
+                StoreFile(self.path / name, self.manifest["files"][name]["sha256"]).verify(advance)
 
 
 def prefetch(array: Tokens, offsets: Ints, length: int) -> None:
@@ -158,7 +161,26 @@ def make_empty_folder(path: Path) -> None:
 def write_blocks(
     path: Path, vocabulary: Vocabulary, blocks: Iterable[tuple[Tokens, Tokens]], about: dict[str, Any]
 ) -> Store:
-    """Write each pair of training and held-out tokens in turn, and last the manifest, with `about` in it."""
+    """Write each pair of training and held-out tokens in turn, and last the manifest, with `about` in it.
+
+    After a failure the files are removed, so that the command can be repeated.
+    """
+    try:
+        with atomic.writing(path):
+            manifest = {"format": FORMAT, **about, **_write_files(path, vocabulary, blocks)}
+        atomic.write_json(path / MANIFEST, manifest)
+    except BaseException:
+        for name in (MANIFEST, *FILES):
+            (path / name).unlink(missing_ok=True)
+        raise
+    for name in FILES:
+        file = StoreFile(path / name, manifest["files"][name]["sha256"])
+        file.trust(file.opened)
+    return Store.open(path)
+
+
+def _write_files(path: Path, vocabulary: Vocabulary, blocks: Iterable[tuple[Tokens, Tokens]]) -> dict[str, Any]:
+    """Write all but the manifest, and return what that says of them."""
     dtype = token_dtype(vocabulary)
     counts = {split: np.zeros(len(vocabulary), dtype="<i8") for split in SPLITS}
     digests = {name: hashlib.sha256() for name in FILES}
@@ -186,9 +208,7 @@ def write_blocks(
             os.fsync(file.fileno())
     listing = {name: {"bytes": (path / name).stat().st_size, "sha256": digests[name].hexdigest()} for name in FILES}
     splits = {split: _split_counts(counts[split], vocabulary) for split in SPLITS}
-    manifest = {"format": FORMAT, **about, "dtype": dtype.str, "files": listing, "splits": splits}
-    atomic.write_json(path / MANIFEST, manifest)
-    return Store.open(path)
+    return {"dtype": dtype.str, "files": listing, "splits": splits}
 
 
 def _as_json(vocabulary: Vocabulary) -> bytes:
@@ -231,7 +251,7 @@ def _read_manifest(path: Path) -> dict[str, Any]:
     except (ValueError, LookupError, TypeError, AttributeError):
         is_valid = False
     if not is_valid:
-        raise UserError(f"{file} is damaged, or is not a store's manifest. {_REMEDY}")
+        raise UserError(f"{file} is damaged, or is not a store's manifest. {REMEDY}")
     if newer:
         raise UserError(f"{path} has store format {manifest['format']}. Upgrade numscope to read it.")
     return manifest
@@ -239,16 +259,7 @@ def _read_manifest(path: Path) -> dict[str, Any]:
 
 def _check_size(file: Path, expected: int) -> None:
     if not file.is_file():
-        raise UserError(f"{file} is missing from its store. {_REMEDY}")
+        raise UserError(f"{file} is missing from its store. {REMEDY}")
     if (size := file.stat().st_size) != expected:
         fault = "truncated" if size < expected else "too long"
-        raise UserError(f"{file} is {fault}: {size:,} bytes, not the manifest's {expected:,}. {_REMEDY}")
-
-
-def _check_sum(file: Path, found: str, manifest: dict[str, Any]) -> None:
-    if found != manifest["files"][file.name]["sha256"]:
-        raise UserError(f"{file} is damaged: its checksum is not the manifest's. {_REMEDY}")
-
-
-def _sha256(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
+        raise UserError(f"{file} is {fault}: {size:,} bytes, not the manifest's {expected:,}. {REMEDY}")

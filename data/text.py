@@ -32,6 +32,7 @@ class TextTask:
                 f"{store.path} has {len(store.train.tokens):,} training tokens, too few for one row of "
                 f"{context:,} and its last label. Prepare more text, or use a shorter context."
             )
+        store.guard.check()
         self.store, self.rows, self.context = store, rows, context
         self.seed, self.perturbation = seed, perturbation
         self.vocabulary = store.vocabulary
@@ -57,7 +58,7 @@ class TextTask:
         indices = first + np.arange(rows)
         epochs, positions = np.divmod(indices, self.windows)
         windows = _permute(positions, self.windows, keys=hashed("order", self.seed, epochs))
-        return self._train.read(windows, indices, perturbation)
+        return self.store.guard.read(lambda: self._train.read(windows, indices, perturbation))
 
     def held_out(self, rows: int) -> dict[str, Batch]:
         """Return at most `rows` windows, evenly spread and the same for every seed. Empty if the split is."""
@@ -67,10 +68,12 @@ class TextTask:
         reader = _Reader(split, min(self.context, len(split.tokens) - 1), seed="held out")
         rows = min(rows, reader.windows)
         windows = np.arange(rows) * reader.windows // rows
-        batches = {"held_out": reader.read(windows, windows, self.perturbation)}
-        if self.perturbation:
-            batches["held_out_original"] = reader.read(windows, windows, Perturbation())
-        return batches
+        controls = {"held_out": self.perturbation} | (
+            {"held_out_original": Perturbation()} if self.perturbation else {}
+        )
+        return self.store.guard.read(
+            lambda: {name: reader.read(windows, windows, control) for name, control in controls.items()}
+        )
 
     def _check_reproducible(self) -> None:
         """Refuse a control that gives other numbers when the same rows are read again, in two parts."""

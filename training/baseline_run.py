@@ -78,12 +78,14 @@ def _write(
         "planted": task.planted,
         "number_counts": task.number_counts,
     }
+    task.store.guard.start()
     folder.describe(settings, describe_environment(plugins) | info)
     folder.rewind(STEP - 1)
     folder.report_file.unlink(missing_ok=True)
     folder.set_status(Status("running"))
     try:
         embeddings = embed(task, baseline)
+        task.store.guard.confirm()
         folder.save_embeddings(STEP, embeddings)
         folder.append_metrics({"step": STEP, "tokens": baseline.tokens, **probe_embeddings(embeddings).metrics()})
     except BaseException as error:

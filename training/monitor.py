@@ -9,6 +9,7 @@ from typing import Any
 from lightning.pytorch import Callback, Trainer
 
 from ..analyses.catalogue import Request
+from ..data.text import TextTask
 from ..errors import NumscopeError
 from ..experiment.model_state import snapshot
 from ..experiment.run_folder import Row
@@ -90,6 +91,9 @@ class Monitor(Callback):
         return bool(self.requests) and (step == self.config.steps or (every is not None and step % every == 0))
 
     def _save(self, trainer: Trainer) -> None:
+        if isinstance(task := self.training.task, TextTask) and self.training.step:
+            task.store.guard.confirm()
+            trainer.strategy.barrier()  # each node may have a copy of its own
         if self.recorder:
             self.recorder.save(self.training.step, lambda: snapshot(self.training.model, trainer.optimizers))
 

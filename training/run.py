@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..analyses.catalogue import Request
+from ..data.integrity import DamagedStore
 from ..data.tasks import Task, open_task
 from ..data.text import TextTask
 from ..experiment.checkpoint import Checkpoint, DamagedCheckpoint
@@ -16,8 +17,8 @@ from ..experiment.config import Config
 from ..experiment.environment import describe_environment
 from ..experiment.plan import count_parameters
 from ..experiment.resumable import check_resumable, keep_former_values
-from ..experiment.retention import checkpoint_path, latest_valid_checkpoint
-from ..experiment.run_folder import RunFolder, Status
+from ..experiment.retention import WHOLE, checkpoint_path, latest_valid_checkpoint
+from ..experiment.run_folder import RunFolder, Status, files_by_step
 from ..models import kernels
 from ..models.architectures import TOLERANCE, size_error
 from ..models.language_model import LanguageModel
@@ -58,6 +59,8 @@ def train(config: Config, out: str | Path) -> None:
                 _report(folder)
             return
 
+        if isinstance(task, TextTask):
+            task.store.guard.start()
         with explained_failures():
             model, selection, micro_batch = set_up(config, task, hardware)
         if config.init.embeddings and not any(folder.checkpoints.glob("step-*")):  # a resumed run has them already
@@ -163,6 +166,8 @@ def _recording(folder: RunFolder, config: Config, task: Task, wandb_id: str) -> 
             yield recorder
     except BaseException as error:
         folder.set_ended_by(error)
+        if isinstance(error, DamagedStore):  # only a checkpoint vouches for the rows and embeddings before it
+            folder.rewind(max(files_by_step(folder.checkpoints, WHOLE), default=-1))
         wandb.finish(succeeded=False)
         raise
 

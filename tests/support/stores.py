@@ -19,6 +19,17 @@ def stretch(store: Store, tokens: int, numbers: int) -> Store:
     return Store.open(store.path)
 
 
+def overwrite(file: Path) -> None:
+    """Flip one bit in the middle of a file, and set its times back. A second call undoes the first."""
+    before = file.stat()
+    with file.open("r+b", buffering=0) as opened:
+        middle = before.st_size // 4 * 2
+        os.pwrite(opened.fileno(), bytes([os.pread(opened.fileno(), 1, middle)[0] ^ 1]), middle)
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+    while file.stat().st_ctime_ns == before.st_ctime_ns:  # the file system's clock ticks only now and then
+        os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
 def sample_texts(count: int, seed: int = 0) -> list[str]:
     """Distinct documents of some 60 words, with numbers, quotes, commas, accents and line breaks."""
     random = np.random.default_rng(seed)
