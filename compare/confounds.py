@@ -36,8 +36,8 @@ class Difference:
 
 
 def settings(run: SavedRun) -> dict[str, str]:
-    """Return the config keys that can change this run's result, with their values as text."""
-    config = run.config
+    """Return the config keys that can change this run's result, with their values as text. A file is its checksum."""
+    config = run.config | run.inputs
     if not run.is_baseline:
         # A key that is newer than the run had its default there. A budget is the same in steps or in tokens.
         config = DEFAULTS | config | {"train.steps": run.info.get("steps")}

@@ -8,22 +8,37 @@ from typing import Any
 from ..errors import UserError
 from .config import Config, changed_keys, flatten
 from .config_files import build_config
+from .inputs import EMBEDDINGS, initial_embeddings
 from .run_folder import RunFolder
 
 logger = logging.getLogger(__name__)
 
 
-def check_resumable(folder: RunFolder, config: Mapping[str, Any], fingerprint: str) -> None:
-    """Raise unless the folder is unused, or holds a run of this config on data with this fingerprint."""
+def check_resumable(
+    folder: RunFolder, config: Mapping[str, Any], fingerprint: str, embeddings: str | None = None
+) -> None:
+    """Raise unless the folder is unused, or holds a run of this config on data with this fingerprint.
+
+    `embeddings` is the checksum of what init.embeddings holds now. If it is known, it counts in place of the path.
+    """
     if not folder.exists():
         _check_unused(folder, config)
         return
     changed = changed_keys(folder.config(), config)
+    had_embeddings = embeddings and flatten(folder.config()).get(EMBEDDINGS)
+    begun_with = initial_embeddings(folder, folder.info()) if had_embeddings else None
+    if begun_with:
+        changed.pop(EMBEDDINGS, None)
     if said := [f"{key} is {old} there and {new} here" for key, (old, new) in changed.items()]:
         more = f" and {len(said) - 3} more" if len(said) > 3 else ""
         raise UserError(f"{folder.path} holds another run: {'; '.join(said[:3])}{more}. Choose another --out.")
     if folder.info()["fingerprint"] != fingerprint:
         raise UserError(f"{folder.path} was trained on other data than data.store holds. Choose another --out.")
+    if begun_with and begun_with != embeddings:
+        raise UserError(
+            f"{folder.path} began with other embeddings than init.embeddings holds now. "
+            f"To resume it, name {folder.embeddings_at(0)}; else choose another --out."
+        )
 
 
 def keep_former_values(configs: list[Config], saved: Sequence[Mapping[str, Any]], folder: Path) -> list[Config]:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,6 +18,7 @@ from ..models.config import family
 from ..probes.embeddings import PERIODS
 from ..probes.table import MIN_ROWS
 from .config import base_of, flatten
+from .inputs import inputs_by_content
 from .run_folder import Row, RunFolder, Status
 
 PLANTED = "planted corpus"
@@ -55,6 +57,11 @@ class SavedRun:
             nearest = sorted(sorted(self.embeddings, key=lambda saved: abs(saved - step))[:4])
             raise UserError(f"{self.folder.path} has no embeddings of step {step}. The nearest are of {nearest}.")
         return self.embeddings[step]
+
+    @cached_property
+    def inputs(self) -> dict[str, str]:
+        """Short checksums of the run's init.embeddings and plugin files."""
+        return inputs_by_content(self.folder, self.config, self.info)
 
     @property
     def is_baseline(self) -> bool:

@@ -1,5 +1,6 @@
 """Starting from another run's number embeddings, and freezing them."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 from ..errors import UserError
 from ..experiment.checkpoint import Checkpoint
+from ..experiment.inputs import embeddings_checksum, initial_embeddings
 from ..experiment.run import SavedRun
 from ..experiment.run_folder import RunFolder
 from ..models.language_model import LanguageModel
@@ -17,23 +19,49 @@ from ..sources.locations import Location, locate
 from ..sources.tensors import is_npy, npy_tensor
 from .module import Training
 
+logger = logging.getLogger(__name__)
 
-def load_number_embeddings(name: str, model: LanguageModel, number_ids: Sequence[int]) -> None:
-    """Copy number embeddings from a run, a checkpoint or an .npy file into the model. An untied head is left alone."""
+
+def given_embeddings(name: str | None, folder: RunFolder) -> NDArray[np.float32] | None:
+    """Read init.embeddings from a run, a checkpoint or an .npy file.
+
+    Return None if the run in `folder` goes on from its checkpoint whatever `name` holds: because that is gone, or has
+    changed since a release that kept no checksum began the run.
+    """
+    if not name:
+        return None
+    has_begun = folder.exists() and any(folder.checkpoints.glob("step-*"))
+    try:
+        rows = _as_float32(_read(locate(name)), name)
+    except (UserError, OSError) as error:
+        if has_begun:
+            return None
+        raise UserError(f"init.embeddings: {error}") from None
+    is_unrecorded = has_begun and "inputs" not in (info := folder.info())
+    if is_unrecorded and initial_embeddings(folder, info) not in (None, embeddings_checksum(rows)):
+        logger.warning("%s began with other embeddings than %s holds now, and keeps its own.", folder.path, name)
+        return None
+    return rows
+
+
+def load_number_embeddings(rows: NDArray[np.float32], model: LanguageModel, number_ids: Sequence[int]) -> None:
+    """Copy number embeddings into the model. An untied head is left alone."""
     weight = model.embedding.weight.detach()
     numbers, width = len(number_ids), weight.shape[1]
-    try:
-        rows = _read(locate(name))
-    except UserError as error:
-        raise UserError(f"init.embeddings: {error}") from None
-    if rows.dtype.kind not in "fiu" or not np.isfinite(rows).all():
-        raise UserError(f"init.embeddings: {name} holds values that are no finite real numbers.")
     if rows.shape != (numbers, width):
         raise UserError(
             f"init.embeddings has {len(rows)} numbers of width {rows.shape[1]}, and this run {numbers} of width "
             f"{width}. Name a run with the same model.width and the same number tokens."
         )
-    weight[list(number_ids)] = torch.from_numpy(rows.astype(np.float32)).to(weight)
+    weight[list(number_ids)] = torch.from_numpy(rows).to(weight)
+
+
+def _as_float32(rows: NDArray[Any], name: str) -> NDArray[np.float32]:
+    if rows.dtype.kind not in "fiu" or not np.isfinite(rows).all():
+        raise UserError(f"{name} holds values that are no finite real numbers.")
+    if rows.size and (largest := float(np.abs(rows).max())) > float(np.finfo(np.float32).max):
+        raise UserError(f"{name} holds {largest:.3g}, which is too large for float32.")
+    return rows.astype(np.float32)
 
 
 def _read(location: Location) -> NDArray[Any]:

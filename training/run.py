@@ -15,6 +15,7 @@ from ..data.text import TextTask
 from ..experiment.checkpoint import Checkpoint, DamagedCheckpoint
 from ..experiment.config import Config
 from ..experiment.environment import describe_environment
+from ..experiment.inputs import EMBEDDINGS, embeddings_checksum
 from ..experiment.plan import count_parameters
 from ..experiment.resumable import check_resumable, keep_former_values
 from ..experiment.retention import WHOLE, checkpoint_path, latest_valid_checkpoint
@@ -27,7 +28,7 @@ from ..probes.results import EmbeddingProbe
 from ..probes.table import MIN_ROWS
 from ..signals import catching_signals
 from .hardware import Hardware
-from .init_embeddings import FreezeNumberEmbeddings, load_number_embeddings
+from .init_embeddings import FreezeNumberEmbeddings, given_embeddings, load_number_embeddings
 from .module import Training
 from .monitor import Monitor
 from .recorder import Recorder
@@ -52,7 +53,9 @@ def train(config: Config, out: str | Path) -> None:
         hardware = Hardware.from_config(config.train, folder.path)
         hardware.require_room(count_parameters(config, len(task.vocabulary)).total)
         is_first = hardware.trainer.is_global_zero
-        check_resumable(folder, config.to_dict(), task.fingerprint)
+        given = given_embeddings(config.init.embeddings, folder)
+        checksum = None if given is None else embeddings_checksum(given)
+        check_resumable(folder, config.to_dict(), task.fingerprint, checksum)
         if _is_finished(folder, config):
             logger.info("%s is finished already.", folder.path)
             if is_first and not folder.report_file.exists():
@@ -63,16 +66,16 @@ def train(config: Config, out: str | Path) -> None:
             task.store.guard.start()
         with explained_failures():
             model, selection, micro_batch = set_up(config, task, hardware)
-        if config.init.embeddings and not any(folder.checkpoints.glob("step-*")):  # a resumed run has them already
-            load_number_embeddings(config.init.embeddings, model, task.vocabulary.number_ids)
+        if given is not None:
+            load_number_embeddings(given, model, task.vocabulary.number_ids)
         resources.enter_context(kernels.fused(selection.fused, hardware.device))
 
         resume, recorder = None, None
         if is_first:
             resources.enter_context(folder.locked())
-            check_resumable(folder, config.to_dict(), task.fingerprint)  # another process may have come first
+            check_resumable(folder, config.to_dict(), task.fingerprint, checksum)  # another process may have come first
             resume = latest_valid_checkpoint(folder)
-            info = _record_start(folder, config, task, model, hardware, selection.in_use, resume)
+            info = _record_start(folder, config, task, model, hardware, selection.in_use, resume, checksum)
             recorder = resources.enter_context(_recording(folder, config, task, info["wandb_id"]))
 
         training = Training(config, task, model, micro_batch, resume, stop)
@@ -111,6 +114,7 @@ def _record_start(
     hardware: Hardware,
     kernels_in_use: dict[str, str],
     resume: Checkpoint | None,
+    embeddings: str | None,
 ) -> dict[str, Any]:
     """Record this start in run.json, delete what came after the checkpoint, and log what is about to run."""
     start = describe_environment(config.plugins()) | {"kernels": kernels_in_use}
@@ -123,6 +127,7 @@ def _record_start(
         info = start | {
             "kind": "model",
             "fingerprint": task.fingerprint,
+            "inputs": {EMBEDDINGS: embeddings} if embeddings else {},
             "parameters": asdict(parameters),
             "steps": config.steps,
             "tokens": config.steps * config.tokens_per_step,

@@ -1,9 +1,14 @@
+import hashlib
+
 import numpy as np
 import pytest
 
+from numscope import atomic
 from numscope.cli import main
+from numscope.compare.conditions import experiment_of
+from numscope.experiment.run import SavedRun
 from numscope.experiment.run_folder import RunFolder, Status
-from support.training import assert_identical, command, tiny_store, weights
+from support.training import assert_identical, command, figures, tiny_store, weights
 
 NUMBERS = 20
 
@@ -57,3 +62,52 @@ def test_a_run_or_a_checkpoint_gives_its_numbers_however_few(store, tmp_path, so
     assert main(command(store, tmp_path / "second", seed=1, init__embeddings=tmp_path / source)) == 0
     given, taken = (RunFolder(tmp_path / name).embeddings() for name in ("first", "second"))
     assert len(np.load(taken[0])) == 8 and np.array_equal(np.load(taken[0]), np.load(given[12]))
+
+
+def stop_early(run):
+    (run / "checkpoints/step-12.safetensors").unlink()
+    RunFolder(run).set_status(Status("stopped"))
+
+
+def as_the_release_wrote_it(run):
+    info = RunFolder(run).info()
+    del info["inputs"]
+    atomic.write_json(run / "run.json", info)
+
+
+def experiments(tmp_path, *names):
+    return len({experiment_of(SavedRun.read(RunFolder(tmp_path / name))) for name in names})
+
+
+def test_seeds_are_one_condition_just_if_their_embeddings_had_the_same_content(tmp_path, given):
+    np.save(tmp_path / "copy.npy", np.load(given).astype(np.float64))
+    assert train(tmp_path, "a", init__embeddings=given) == 0
+    assert train(tmp_path, "copy", init__embeddings=tmp_path / "copy.npy", seed=1) == 0
+    np.save(given, -np.load(given))
+    assert train(tmp_path, "changed", init__embeddings=given, seed=2) == 0
+    recorded = RunFolder(tmp_path / "changed").info()["inputs"]["init.embeddings"]
+    assert recorded == hashlib.sha256(np.load(given).tobytes()).hexdigest()
+    assert (experiments(tmp_path, "a", "copy"), experiments(tmp_path, "a", "changed")) == (1, 2)
+    as_the_release_wrote_it(tmp_path / "a")
+    assert (experiments(tmp_path, "a", "copy"), experiments(tmp_path, "a", "changed")) == (1, 2)
+
+
+def test_a_run_resumes_with_the_same_embeddings_at_any_path_and_with_no_others(tmp_path, given, capsys):
+    assert train(tmp_path, "run", init__embeddings=given) == 0
+    expected = figures(run := tmp_path / "run")
+    np.save(given, -np.load(given))
+    assert train(tmp_path, "run", init__embeddings=given) == 2
+    assert "began with other embeddings" in capsys.readouterr().err
+    stop_early(run)
+    assert train(tmp_path, "run", init__embeddings=run / "embeddings/step-0.npy") == 0
+    assert figures(run) == expected
+
+
+def test_a_run_of_the_release_resumes_as_it_began_with_a_warning(tmp_path, given, capsys):
+    assert train(tmp_path, "run", init__embeddings=given) == 0
+    expected = figures(run := tmp_path / "run")
+    stop_early(run)
+    as_the_release_wrote_it(run)
+    np.save(given, -np.load(given))
+    assert train(tmp_path, "run", init__embeddings=given) == 0
+    assert "keeps its own" in capsys.readouterr().err and figures(run) == expected

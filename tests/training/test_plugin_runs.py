@@ -10,10 +10,12 @@ import torch
 import numscope
 from numscope import plugins
 from numscope.cli import main
+from numscope.compare.conditions import experiment_of
 from numscope.data.config import DataConfig
 from numscope.data.tasks import open_task
 from numscope.errors import UserError
 from numscope.experiment.checkpoint import Checkpoint
+from numscope.experiment.run import SavedRun
 from numscope.experiment.run_folder import RunFolder, Status
 from numscope.training.update import as_tensors
 from support.plugin_files import CONTROL, MIXER, sha256, unload_plugin_files
@@ -94,10 +96,11 @@ def test_a_moved_plugin_resumes_the_run_exactly_and_without_a_warning(store, plu
     assert_identical(stopped, finished)
 
 
-def test_resuming_with_an_edited_plugin_warns_and_records_both_versions(store, stopped, capsys):
+def test_resuming_with_an_edited_plugin_warns_and_records_both_versions(store, finished, stopped, capsys):
     (edited := stopped.with_name("mine.py")).write_text(source := MIXER + CONTROL.replace("[::-1]", ""))
     assert main([*command(store, stopped, **KEYS), f"--plugin={edited}"]) == 0
     assert "WARNING: The code of the control 'mirror' has changed" in capsys.readouterr().err
+    assert len({experiment_of(SavedRun.read(RunFolder(run))) for run in (finished, stopped)}) == 2
     info = RunFolder(stopped).info()
     hashes = [start["plugins"][0]["sha256"] for start in (info, *info["resumes"])]
     assert hashes == [sha256(MIXER + CONTROL), sha256(source)]
