@@ -90,7 +90,7 @@ def _model_and_tokens(name: str, config: ModelConfig) -> tuple[LanguageModel, Te
         torch.default_generator.manual_seed(0)
         model = LanguageModel(replace(config, arch=name), VOCABULARY, TIME).eval()
         for parameter in model.parameters():
-            parameter += 0.05 * torch.randn_like(parameter)
+            parameter.add_(0.05 * torch.randn_like(parameter))
         return model, torch.randint(VOCABULARY, (2, 2, TIME))
 
 

@@ -129,7 +129,7 @@ def _array_source(array: Any, given: Namespace) -> Source:
     from ..probes.table import Table
     from ..sources.loading import Source
     from ..sources.options import SourceOptions
-    from ..sources.tables import SUSPICIOUS_ROWS
+    from ..sources.weights import SUSPICIOUS_ROWS
 
     if not hasattr(array, "shape") and not (isinstance(array, list) and all(isinstance(row, list) for row in array)):
         raise UserError(f"Cannot probe a {type(array).__name__}. Give one name, path, run, array or tensor.")

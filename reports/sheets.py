@@ -80,7 +80,7 @@ def print_sheet(sheet: Sheet) -> None:
     """Print a table. The first column and the header wrap to fit the terminal, and no number is ever cut."""
     header = sheet.header
     longest_name = max(_text(cells[0]).cell_len for cells in (header, *(line.cells for line in sheet.lines)))
-    if _figures_width(header, sheet.lines) + min(longest_name, NARROWEST_NAME) > stdout.width:
+    if _figures_width(header, sheet.lines) + longest_name > stdout.width:
         header = [header[0], *map(on_two_lines, header[1:])]
     figures_width = _figures_width(header, sheet.lines)
     name_width = max(stdout.width - figures_width, NARROWEST_NAME)

@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import matplotlib
 from matplotlib.artist import Artist
@@ -77,7 +77,9 @@ class LineStyle:
     marker: str = ""
 
 
-def new_figure(height: float, width: float = PAGE_WIDTH, layout: str | None = "constrained") -> Figure:
+def new_figure(
+    height: float, width: float = PAGE_WIDTH, layout: Literal["constrained"] | None = "constrained"
+) -> Figure:
     return PaperFigure(figsize=(width, height), dpi=DPI, layout=layout, facecolor="white")
 
 

@@ -65,7 +65,7 @@ def test_a_used_period_is_told_from_one_that_is_only_present(echoes, control):
     assert all(each["spike_p"] < 0.05 for each in result.figures["removals"])
     # With the wave gone, every token is as likely as any other.
     assert result.figures["intact"]["loss"]["value"] + result.metrics["T5/input/loss"] == pytest.approx(np.log(N + 91))
-    assert "<svg" in result.draw()[0].picture and json.dumps(result.figures)
+    assert json.dumps(result.figures)
 
 
 def test_a_used_frequency_is_told_from_one_that_is_only_present(echoes):

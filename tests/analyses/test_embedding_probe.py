@@ -69,7 +69,7 @@ def test_out_has_a_papers_files_and_replaces_only_those_that_are_as_it_left_them
     with Path("out/periods.csv").open(encoding="utf-8") as file:
         rows = {(row["source"], row["period"]): row for row in csv.DictReader(file)}
     assert float(rows["'=other.npy", "5"]["kappa_low"]) == document["sources"][1]["periods"]["5"]["kappa_low"]
-    assert "κ mod 5" in Path("out/table.svg").read_text(encoding="utf-8")
+    assert ">=other.npy</text>" in Path("out/table.svg").read_text(encoding="utf-8")
 
     Path("out/table.md").write_text("edited")
     probed(capsys, "table.npy", "--periods", "3", "--out", "out")

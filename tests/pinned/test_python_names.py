@@ -165,6 +165,9 @@ def test_a_command_keeps_its_flags_and_their_choices(command):
     listed = re.findall(r"^  (?:-h, )?(--[a-z0-9_.-]+)(?: \{(.*?)\})?", text, re.MULTILINE)
     found = {flag for flag, _ in listed} | set(re.findall(r", (--[a-z0-9_.-]+)", text.partition("\noptions:")[2]))
     found |= {f"{flag} {choice}" for flag, choices in listed if choices for choice in choices.split(",")}
+    if command.startswith("probe"):  # plugins add analyses, so the help lists them apart from the flag
+        analyses = re.findall(r"^  ([a-z]+)  ", numscope("probe", "--help"), re.MULTILINE)
+        found |= {f"--analysis {name}" for name in ["embeddings", *analyses]}
     assert_as_stored(f"flags/{command.replace(' --analysis ', '-')}", found)
 
 

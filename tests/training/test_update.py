@@ -76,7 +76,7 @@ def test_a_probe_in_another_process_gives_the_same_figures_even_if_that_dies(tmp
         processes.append(popen(["false"] if dies else command, **options))
         return processes[-1]
 
-    monkeypatch.setattr(probe_worker, "WORTH_A_PROCESS", 1)
+    monkeypatch.setattr(probe_worker, "SUBPROCESS_MIN_VALUES", 1)
     monkeypatch.setattr(probe_worker.subprocess, "Popen", watched)
     np.save(tmp_path / "e.npy", embeddings := np.random.default_rng(0).normal(size=(20, 4)))
     assert probe_worker.probe_file(tmp_path / "e.npy", (2, 12)) == probe_embeddings(embeddings, periods=(2, 12))
