@@ -8,7 +8,7 @@ KERNELS := fla-core==0.6.0 flash-linear-attention==0.6.0 mamba-ssm==2.3.2.post1
 TRITON := triton==3.7.1
 PURE_PYTHON := MAMBA_SKIP_CUDA_BUILD=TRUE MAMBA_FORCE_BUILD=TRUE
 
-.PHONY: install kernels demo test test-slow test-null-gpu test-gpu lint gpu-kit wheels
+.PHONY: install kernels demo docs test test-slow test-null-gpu test-gpu lint gpu-kit wheels
 
 install: $(INSTALLED)
 
@@ -25,6 +25,9 @@ kernels: install
 
 demo: install
 	$(BIN)/numscope sweep sweeps/demo --out runs/demo
+
+docs: install
+	$(BIN)/python docs/write_config.py
 
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 -m 'not slow'

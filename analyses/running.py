@@ -80,7 +80,7 @@ class Analysed:
         return cls(request, analyse_embeddings(source.embeddings, request.options), source.name, facts, run)
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the JSON document that docs/analyses.md describes."""
+        """Return the JSON document that docs/formats.md describes."""
         head = {"format": saved_analyses.FORMAT, "analysis": self.request.name, **self.facts}
         digests = {"digests": self.request.digests} if self.request.digests else {}
         return {**head, "options": self.request.settings, **digests, "figures": self.result.figures}

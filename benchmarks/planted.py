@@ -1,4 +1,4 @@
-"""The table of docs/planted.md: κ mod 10 for each planted channel under each control.
+"""The first table of docs/results/controls.md: κ mod 10 for each planted channel under each control.
 
     python benchmarks/planted.py runs/planted
 

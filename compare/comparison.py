@@ -128,7 +128,7 @@ class Comparison:
         ]
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the JSON document that docs/reports.md describes."""
+        """Return the JSON document that docs/formats.md describes."""
         return {
             "format": FORMAT,
             "conditions": [_condition_document(condition) for condition in self.conditions],

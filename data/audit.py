@@ -1,4 +1,4 @@
-"""Measuring what a control kept and removed, on the rows that training reads. See docs/controls.md."""
+"""Measuring what a control kept and removed, on the rows that training reads. See docs/data.md."""
 
 from dataclasses import asdict, dataclass
 from typing import Any

@@ -1,7 +1,7 @@
 """Number embeddings made without a network, from the rows that a model would train on.
 
 Each method returns an array whose row n is the number n. Two tokens co-occur only within a segment, so a
-control means here what it means in training. docs/baselines.md gives the definitions.
+control means here what it means in training. docs/data.md gives the definitions.
 """
 
 from collections.abc import Iterator

@@ -2,7 +2,7 @@
 
 A replacement (`unigram`, `swap-numbers` or a plugin's) changes which numbers stand in the text. A segment rule
 (`isolate-K`, `context-L`) limits what a model sees at once. Both act on windows: a row's tokens and the
-one token after them, which is the row's last label. docs/controls.md gives the rules in full.
+one token after them, which is the row's last label. docs/data.md gives the rules.
 """
 
 import re

@@ -1,4 +1,4 @@
-"""A token store: flat arrays that are mapped into memory, and a manifest. docs/stores.md has the format."""
+"""A token store: flat arrays that are mapped into memory, and a manifest. docs/formats.md has the format."""
 
 import hashlib
 import json

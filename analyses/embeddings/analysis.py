@@ -46,7 +46,7 @@ class ProbedSource:
         return self.latest.result
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the JSON document that docs/probes.md describes."""
+        """Return the JSON document that docs/formats.md describes."""
         source = self.source
         steps = [{"step": state.step, "tokens": state.tokens, **state.result.to_dict()} for state in self.steps]
         return {

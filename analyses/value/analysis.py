@@ -2,7 +2,7 @@
 
 Ridge probes read log₂ of both operands, of the true result and of the model's answer at every layer, beside controls.
 Then single states are patched, and the last is steered along the probe. The defaults are the paper's sizes, which want
-a GPU for a Hugging Face model: --pairs, --trials and --stride make them smaller. docs/value.md has the definitions.
+a GPU for a Hugging Face model: --pairs, --trials and --stride make them smaller. See docs/analyses.md.
 """
 
 import logging

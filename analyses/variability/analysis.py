@@ -2,7 +2,7 @@
 
 Each magnitude is read in several sentences, and α is the slope of the log of its spread on log n, at every layer.
 Animals have α near 1. Also the link to corpus frequency, and whether the magnitudes lie on a logarithmic line.
-docs/variability.md has the definitions.
+docs/analyses.md has the definitions.
 """
 
 from dataclasses import asdict, dataclass

@@ -50,7 +50,7 @@ class FamilyComparison:
         ]
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the JSON document that docs/manifolds.md describes."""
+        """Return the JSON document that docs/formats.md describes."""
         return {
             "format": FORMAT,
             "families": [family.to_dict() for family in self.families],

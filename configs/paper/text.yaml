@@ -1,4 +1,4 @@
-# 320M parameters on 10B tokens. Give it --data.store; docs/stores.md prepares FineWeb-Edu.
+# 320M parameters on 10B tokens. Give it --data.store; docs/corpus.md prepares FineWeb-Edu.
 # The paper states no learning rate or schedule: these are ours, and sweeps/learning-rate tests them.
 model: {width: 1024, depth: 12, heads: 16, kv_heads: 8, mlp_ratio: 4.0, state: 128}
 data: {task: text, context: 1024, workers: 2}

@@ -1,4 +1,4 @@
-"""The model under study, behind one interface that reads and edits its residual stream. See docs/subject.md.
+"""The model under study, behind one interface that reads and edits its residual stream. See docs/python.md.
 
 Layer 0 is what the first block reads: the embedding, with any learned positions. Layer L is what block L writes,
 so the last comes before any final norm. A batch holds prompts of one length, so that nothing is ever padded.

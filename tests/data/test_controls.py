@@ -1,4 +1,4 @@
-"""Each control keeps and removes what docs/controls.md says it does."""
+"""Each control keeps and removes what docs/data.md says it does."""
 
 from itertools import pairwise
 
