@@ -35,8 +35,6 @@ def test_every_link_leads_to_a_file_and_a_heading():
             target = page.parent / path if path else page
             if not target.exists() or (anchor and anchor not in anchors(target)):
                 broken.append(f"{page.relative_to(ROOT)}: {link}")
-    if broken == ["docs/gpu.md: speed.md#counts-of-an-update"]:
-        pytest.xfail("docs/speed.md has no section on the counts yet")
     assert broken == []
 
 
