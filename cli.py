@@ -47,6 +47,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"numscope: {error}", file=sys.stderr)
         bad_path = FileNotFoundError | FileExistsError | IsADirectoryError | NotADirectoryError | PermissionError
         return UserError.exit_status if isinstance(error, bad_path) else NumscopeError.exit_status
+    except MemoryError as error:
+        print(f"numscope: Out of memory. {error}".strip(), file=sys.stderr)
+        return NumscopeError.exit_status
     except KeyboardInterrupt:
         print("numscope: interrupted.", file=sys.stderr)
         return 128 + signal.SIGINT

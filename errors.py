@@ -23,6 +23,13 @@ def check_range(name: str, value: int | None, least: int, most: int | None = Non
         raise UserError(f"{name} must be {wanted}, not {value}.")
 
 
+def check_limit(name: str, value: float | None, most: float) -> None:
+    """Raise a UserError if a flag, a key or a product of keys is past the limit that is stated for it."""
+    if value is not None and value > most:
+        given, limit = (f"{n:,}" if isinstance(n, int) and n < 10**13 else f"{n:.6g}" for n in (value, most))
+        raise UserError(f"{name} is {given}, and the limit is {limit}. Lower it.")
+
+
 def did_you_mean(word: str, choices: Iterable[str], prefix: str = "") -> str:
     """Return " Did you mean ...?" with the closest choice after `prefix`, or "" if none is close."""
     close = difflib.get_close_matches(word, list(choices), n=1)

@@ -40,7 +40,7 @@ def main(arguments: list[str]) -> None:
     from ..training.baseline_run import load_baseline, run_baseline
 
     require_plugins(RunFolder(options.out).plugins(), options.out)
-    metrics = run_baseline(*load_baseline(options.configs, overrides), options.out)
+    metrics = run_baseline(*load_baseline(options.configs, overrides, options.out), options.out)
     if options.json:
         print_json(metrics)
     else:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from rich.table import Table
 
-from ..errors import NumscopeError
+from ..errors import NumscopeError, check_limit
 from ..flags import Parser
 from ..terminal import print_json, stdout
 
@@ -31,6 +31,7 @@ def main(arguments: list[str]) -> None:
     options = parser.parse_args(arguments)
     if options.rounds < 2:
         parser.error("--rounds must be at least 2, to give a spread")
+    check_limit("--rounds", options.rounds, 1000)
 
     from ..benchmarks.suite import run_suite
 

@@ -9,7 +9,8 @@ from typing import Any
 from ..data.audit import TOKENS, audit
 from ..data.text import TextTask
 from ..errors import UserError
-from ..experiment.config_files import parsed
+from ..experiment.ignored_keys import warn_of_ignored_keys
+from ..experiment.values import parsed
 from ..terminal import print_json, stdout
 from .configuring import ConfigParser
 
@@ -34,6 +35,7 @@ def main(arguments: list[str]) -> None:
     from .batch_display import audit_sheet, print_rows
 
     plan = Plan.of(config)
+    warn_of_ignored_keys([config])
     task, audited = plan.task, None
     if options.audit or options.audit_tokens:
         if not isinstance(task, TextTask):
@@ -48,7 +50,7 @@ def main(arguments: list[str]) -> None:
         "tokens": config.steps * config.tokens_per_step,
         "number_ids": plan.vocabulary.number_ids,
         "digit_ids": plan.vocabulary.digit_ids,
-        "batch": batch and {name: array.tolist() for name, array in vars(batch).items()},
+        "batch": batch and vars(batch),
         "audit": audited and audited.to_dict(),
     }
     if options.json:

@@ -39,9 +39,9 @@ def _sweep(options: argparse.Namespace, overrides: dict[str, str], out: Path) ->
     status_command = f"`numscope status {shlex.quote(str(out))}`"
     sweep = replace(SweepSpec.read(options.sweep, out, overrides), only=options.only or ())
     if options.dry_run:
-        print(*dry_run(sweep, out, Cluster.find(options.cluster, required=False)), sep="\n")
+        print(*dry_run(sweep, out, Cluster.find(options.cluster, required=False, sweep=SweepFolder(out))), sep="\n")
     elif options.slurm:
-        jobs = submit(sweep, out, Cluster.find(options.cluster, required=True))
+        jobs = submit(sweep, out, Cluster.find(options.cluster, required=True, sweep=SweepFolder(out)))
         for job in jobs:
             print(f"Submitted job {job.slurm_id} to {job.kind}" + (f" {len(job.runs)} run(s)." if job.runs else "."))
         print("Nothing to submit. " * (not jobs) + f"{status_command} shows the runs.")

@@ -12,12 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import host
-from ..errors import UserError, check_range, did_you_mean
+from ..errors import UserError, check_limit, check_range, did_you_mean
 from ..terminal import progress
 from .batch import Batch
 from .text import TextTask
 
 METHODS = ("frequency", "ppmi", "word2vec")
+LIMITS = {"tokens": 10**13, "width": 65_536, "window": 2**20, "vocabulary": 10**9}
+UNUSED = {"frequency": ("width", "window", "vocabulary"), "ppmi": (), "word2vec": ("vocabulary",)}
 
 CHUNK_TOKENS = 2**18
 POWER_ITERATIONS = 12
@@ -52,8 +54,13 @@ class BaselineConfig:
         if self.method not in METHODS:
             hint = did_you_mean(str(self.method), METHODS)
             raise UserError(f"baseline.method is one of {', '.join(METHODS)}, not {self.method!r}.{hint}")
-        for name in ("tokens", "width", "window", "vocabulary"):
+        for name, most in LIMITS.items():
             check_range(f"baseline.{name}", getattr(self, name), 1)
+            check_limit(f"baseline.{name}", getattr(self, name), most)
+
+    def ignored(self) -> list[str]:
+        """Return the fields that are not at their default, and that this method does not use."""
+        return [name for name in UNUSED[self.method] if getattr(self, name) != getattr(BaselineConfig, name)]
 
     def resolved(self, task: TextTask, model_width: int) -> Self:
         """Return a copy with the defaults filled in, and `tokens` rounded down to whole rows."""

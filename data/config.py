@@ -3,11 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ..errors import UserError, check_range
+from ..errors import UserError, check_limit, check_range
 from .controls import Perturbation
 
 LARGEST_INT64 = 2**63 - 1
 LARGEST_MODULUS = 4096  # every pair is kept in memory, and scored at each probe
+LONGEST_CONTEXT, MOST_WORKERS = 2**20, 256
 
 
 @dataclass(frozen=True)
@@ -129,9 +130,11 @@ class DataConfig:
 
     def __post_init__(self) -> None:
         check_range("data.context", self.context, 2)
+        check_limit("data.context", self.context, LONGEST_CONTEXT)
         if self.task == "modular" and self.context % 2:
             raise UserError(f"A modular problem has two tokens, so data.context must be even, not {self.context}.")
         check_range("data.workers", self.workers, 0)
+        check_limit("data.workers", self.workers, MOST_WORKERS)
         perturbation = Perturbation.parse(self.perturbation)
         object.__setattr__(self, "perturbation", str(perturbation))  # one spelling, so that equal configs compare equal
         if (perturbation.context or 0) >= self.context:

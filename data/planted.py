@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import UserError, check_range, did_you_mean
+from ..errors import UserError, check_limit, check_range, did_you_mean
 from ..terminal import progress
 from .batch import Ints
 from .randomness import Key, below
@@ -36,7 +36,7 @@ CUE_DISTANCE = 8
 SHORTEST_TAIL, LONGEST_TAIL = 2, 5
 
 HELD_OUT_EVERY = 50
-DOCUMENTS_IN_A_BLOCK = 100_000
+DOCUMENTS_IN_A_BLOCK, MOST_DOCUMENTS = 100_000, 10**8
 
 
 def plant(
@@ -56,6 +56,7 @@ def plant(
         raise UserError(f"--numbers must be a multiple of 10 from 40 to 1000, not {numbers}.")
     if documents < HELD_OUT_EVERY:
         raise UserError(f"--documents must be at least {HELD_OUT_EVERY}, so that one is held out.")
+    check_limit("--documents", documents, MOST_DOCUMENTS)
     check_range("--seed", seed, 0, 2**32 - 1)
     make_empty_folder(path)
 

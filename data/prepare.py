@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .. import atomic, host
-from ..errors import UserError
+from ..errors import UserError, check_limit
 from ..version import __version__
 from .corpus_files import HUB, CorpusFile, chain_checksum, file_sha256, local_files
 from .splitting import check_vocab_size, choose_held_out, shrink_vocabulary
@@ -20,6 +20,7 @@ from .tokenizer import LLAMA3, load_tokenizer
 from .workspace import check_room, claimed
 
 FEW_TOKENS = 2048
+MOST_WORKERS = 1024
 
 logger = logging.getLogger(__name__)
 
@@ -46,7 +47,7 @@ class Recipe:
             raise UserError(f"--subset needs a dataset on the hub, written {HUB}datasets/OWNER/NAME.")
         try:
             "a".encode(self.encoding)
-        except LookupError:
+        except (LookupError, ValueError):
             raise UserError(f"--encoding {self.encoding} is unknown. Try cp1252 or latin-1.") from None
 
     @property
@@ -58,6 +59,7 @@ def prepare(recipe: Recipe, out: Path, workers: int | None = None, check_disk: b
     """Make the store, finish it if an earlier call was cut short, or return it if it is already made."""
     if workers is not None and workers < 1:
         raise UserError(f"--workers {workers} must be at least 1.")
+    check_limit("--workers", workers, MOST_WORKERS)
     if not (out / MANIFEST).exists() or (out / UNFINISHED).exists():
         with claimed(out) as work:
             if not (out / MANIFEST).exists():

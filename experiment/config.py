@@ -1,12 +1,14 @@
 """Every setting of a run. The docstrings here are the text of `numscope train --help` and of the manual."""
 
 import math
+import sys
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field, is_dataclass
+from functools import cache
 from typing import Any, Literal
 
 from ..data.config import DataConfig
-from ..errors import UserError
+from ..errors import UserError, check_limit
 from ..models.config import ModelConfig
 from ..plugins import CONTROLS, MIXERS, PluginRecord
 
@@ -29,6 +31,20 @@ OPERATIONAL = (
     "wandb",
 )
 BUDGET_KEYS = frozenset({"train.steps", "train.tokens"})
+
+# The largest values. The sections `model` and `data` state their own.
+LIMITS: dict[str, float] = {
+    **dict.fromkeys(("optim.lr", "optim.muon_lr", "optim.weight_decay"), 1e30),  # they must fit a float32
+    "train.steps": 10**12,
+    "train.tokens": 10**16,
+    "train.batch": 2**23,
+    "train.devices": 256,
+    "train.nodes": 4096,
+    "train.threads": 1024,
+}
+LARGEST_COUNT = 2**63 - 1  # of the rest, such as log.every_steps, which cost nothing when they are large
+MOST_BATCH_TOKENS = 2**24  # the paper's batches have 2¹⁹
+MOST_TOKENS_AHEAD = 2**27
 
 
 @dataclass(frozen=True)
@@ -94,8 +110,8 @@ class TrainConfig:
         tokens: The number of tokens to train on, rounded up to whole steps.
         batch: The number of rows in one step, summed over all devices. A row has data.context tokens.
         micro_batch: The number of rows in one forward pass on one device; gradients accumulate over the passes.
-            null means as many rows as keep a GPU busy and fit, and all of them on a CPU. It is halved if GPU memory
-            runs out.
+            null means as many rows as keep a GPU busy and fit, and on a CPU as many as take about 3 GB. It is halved
+            if GPU memory runs out.
         accelerator: auto, cpu or cuda. auto uses a GPU if there is one, and insists on a GPU in a SLURM job that
             holds one.
         devices: The number of GPUs, or of CPU processes, on each node.
@@ -214,13 +230,23 @@ class Config:
     log: LogConfig = field(default_factory=LogConfig)
     checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
     wandb: WandbConfig = field(default_factory=WandbConfig)
-    # Not a setting, and never saved. For each key that came from a bundled config which an earlier release set
-    # differently, this holds the former and the present value.
+    # The last two are not settings, and are never saved. For each key to which an earlier release gave another value
+    # from the same files and flags, `revised` holds the former and the present value. `inherited` holds the values
+    # from files that the user did not write, such as the bundled configs.
     revised: dict[str, tuple[Any, Any]] = field(default_factory=dict, compare=False, repr=False)
+    inherited: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
 
     def __post_init__(self) -> None:
         if not 0 <= self.seed < 2**63:
             raise UserError(f"seed must be from 0 to 2⁶³ - 1, not {self.seed}.")
+        check_limit("train.batch × data.context", self.tokens_per_step, MOST_BATCH_TOKENS)
+        check_limit("train.tokens / (train.batch × data.context)", self.steps, LIMITS["train.steps"])
+        tokens_ahead = self.data.workers * self.tokens_per_step
+        check_limit("data.workers × train.batch × data.context", tokens_ahead, MOST_TOKENS_AHEAD)
+        if self.data.task == "addition":  # the other tasks have only so many held-out rows
+            check_limit(
+                "log.held_out_rows × data.context", self.log.held_out_rows * self.data.context, MOST_BATCH_TOKENS
+            )
 
     @property
     def tokens_per_step(self) -> int:
@@ -237,14 +263,17 @@ class Config:
         return [record for record in records if record]
 
     def to_dict(self) -> dict[str, Any]:
-        return {key: value for key, value in asdict(self).items() if key != "revised"}
+        return {key: _plain(value) for key, value in vars(self).items() if key not in ("revised", "inherited")}
 
 
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Return a nested mapping with dotted keys: `{"model": {"arch": "gdn"}}` becomes `{"model.arch": "gdn"}`."""
     flat: dict[str, Any] = {}
     for key, value in nested.items():
-        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+        if isinstance(value, int | float | str | None) or not isinstance(value, Mapping):  # the first test is quicker
+            flat[f"{prefix}{key}"] = value
+        else:
+            flat |= flatten(value, f"{prefix}{key}.")
     return flat
 
 
@@ -258,15 +287,31 @@ def changed_keys(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, tu
     return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
 
 
+def result_values(config: Mapping[str, Any]) -> tuple[str, ...]:
+    """Return a config's values of the keys that change the result, the seed first, in a form that can be hashed."""
+    flat = DEFAULTS | flatten(config)
+    return tuple(sys.intern(repr(value)) for key, value in flat.items() if not is_operational(key))
+
+
 def base_of(config: Mapping[str, Any]) -> int:
     """Return the base in which a run's numbers are written. `config` may be nested or have dotted keys."""
     flat = flatten(config)
     return flat.get("data.addition.base", 10) if flat.get("data.task") == "addition" else 10
 
 
+@cache
 def is_operational(key: str) -> bool:
     """Return True if the key does not change the result, other than by rounding."""
     return key in OPERATIONAL or key.partition(".")[0] in OPERATIONAL
+
+
+def _plain(value: Any) -> Any:
+    """Return a section as a dict. This is `dataclasses.asdict` without its deep copies, which slow a large sweep."""
+    if isinstance(value, int | float | str | None):
+        return value
+    if is_dataclass(value):
+        return {name: _plain(item) for name, item in vars(value).items()}
+    return list(value) if isinstance(value, list) else value
 
 
 def _is_count(value: int) -> bool:
@@ -274,10 +319,13 @@ def _is_count(value: int) -> bool:
 
 
 def _require(section: str, config: object, names: str, wanted: str, holds: Callable[[Any], bool]) -> None:
-    """Raise unless each of the space-separated fields `names` is None or passes the test `holds`."""
+    """Raise unless each of the space-separated fields `names` is None, or passes `holds` and is within its limit."""
     for name in names.split():
         if (value := getattr(config, name)) is not None and not holds(value):
             raise UserError(f"{section}.{name} must be {wanted}, not {value}.")
+        check_limit(
+            key := f"{section}.{name}", value, LIMITS.get(key, LARGEST_COUNT if holds is _is_count else math.inf)
+        )
 
 
 DEFAULTS = flatten(Config().to_dict())

@@ -1,36 +1,26 @@
-"""Reading settings from YAML files and flags into dataclasses, with a clear error for each mistake."""
+"""Reading a run's config from YAML files and flags, with a clear error for each mistake."""
 
 import contextlib
-import logging
+import errno
+import os
 from collections.abc import Mapping, Sequence
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import dataclass, field, fields, is_dataclass
 from functools import cache
 from pathlib import Path
-from types import UnionType
-from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
-
-import yaml
+from typing import Any, Self, get_type_hints
 
 from ..errors import UserError, did_you_mean
 from ..flags import field_help
-from .config import BUDGET_KEYS, DEFAULTS, Config, flatten
+from ..formatting import printable
+from .config import BUDGET_KEYS, DEFAULTS, Config
+from .reading import Reading
+from .yaml_files import read_yaml
 
 BUNDLED = Path(__file__).parent.parent / "configs"
 FORMER = BUNDLED / "former.yaml"
 PATH_KEYS = ("data.store", "init.embeddings")
 SECTIONS = {key.rpartition(".")[0] for key in DEFAULTS}  # a section with every key commented out reads as null
-IN_WORDS = {
-    int: "a whole number",
-    float: "a number",
-    bool: "true or false",
-    str: "text",
-    list[str]: "a list of texts",
-    type(None): "null",
-}
-
-T = TypeVar("T")
-
-logger = logging.getLogger(__name__)
+LONGEST_VALUE = 4096  # characters, as many as a path may have
 
 
 def load_config(sources: Sequence[str | Path], overrides: Mapping[str, Any] | None = None) -> Config:
@@ -38,48 +28,107 @@ def load_config(sources: Sequence[str | Path], overrides: Mapping[str, Any] | No
 
     `overrides` may be nested, or have dotted keys such as `model.arch`.
     """
-    values, former = dict(DEFAULTS), dict[str, Any]()
-    files = [(source, find_config(source)) for source in sources]
-    layers = [(f" in {source}", read_yaml(path), _former_values(path)) for source, path in files]
-    for where, layer, formerly in [*layers, ("", overrides or {}, {})]:
-        written = {key: value for key, value in flatten(layer).items() if value is not None or key not in SECTIONS}
-        given = {key: _checked(key, value, where) for key, value in written.items()}
-        if any(given.get(key) is not None for key in BUDGET_KEYS):
-            values |= dict.fromkeys(BUDGET_KEYS)
-        values |= given
-        former = {key: value for key, value in former.items() if key not in given} | formerly
-    values |= {key: str(Path(values[key]).expanduser().absolute()) for key in PATH_KEYS if values[key] is not None}
-    config = build_config(values | _fitting_kv_heads(values, former))
-    return replace(config, revised={key: (old, values[key]) for key, old in former.items()})
+    reading = Reading()
+    settings = Settings.read(reading, sources, overrides)
+    config = settings.config(reading)
+    reading.log_warnings()
+    with contextlib.suppress(UserError):  # `train` needs these for a run that the first release began
+        then = Settings.read(reading.former(), sources, overrides).values
+        config.revised.update({key: (then[key], now) for key, now in settings.values.items() if then[key] != now})
+    return config
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A value of the right type for every dotted key, and what is known of where the values came from."""
+
+    values: dict[str, Any] = field(default_factory=DEFAULTS.copy)
+    former: dict[str, Any] = field(default_factory=dict)
+    """For keys from a bundled config that an earlier release set differently, the value that it had then."""
+    inherited: dict[str, Any] = field(default_factory=dict)
+    """The values from files that the user did not write."""
+
+    @classmethod
+    def read(cls, reading: Reading, sources: Sequence[str | Path], overrides: Mapping[str, Any] | None = None) -> Self:
+        settings = cls()
+        for source in sources:
+            path, where = find_config(source), f" in {source}"
+            given = typed(reading, reading.flat(reading.file(path), where), where)
+            settings = settings.updated(given, inherited=given if is_ours(path) else {})
+            settings.former.update(_former_values().get(path.resolve(), {}))
+        return settings.updated(typed(reading, reading.flat(overrides or {})))
+
+    def updated(self, given: Mapping[str, Any], inherited: Mapping[str, Any] | None = None) -> Self:
+        """Return a copy in which the `given` values win. A budget in steps replaces one in tokens, and vice versa."""
+        has_budget = any(given.get(key) is not None for key in BUDGET_KEYS)
+        values = {**self.values, **(dict.fromkeys(BUDGET_KEYS) if has_budget else {}), **given}
+        former = {key: value for key, value in self.former.items() if key not in given}
+        return type(self)(values, former, {**self.inherited, **(inherited or {})})
+
+    def config(self, reading: Reading) -> Config:
+        values = self.values
+        heads, new, old = values["model.heads"], values["model.kv_heads"], self.former.get("model.kv_heads")
+        if old and not heads % old and heads % new:
+            reading.warnings.append(
+                f"model.kv_heads is {old}, since the bundled config's {new} do not divide model.heads ({heads})."
+            )
+            values = values | {"model.kv_heads": old}
+        revised = {key: (value, self.values[key]) for key, value in self.former.items()}
+        return build_config(values | {"revised": revised, "inherited": self.inherited})
+
+
+def typed(reading: Reading, flat: Mapping[str, Any], where: str = "") -> dict[str, Any]:
+    """Return the values of dotted config keys as their fields' types. Raise if a key or a value is wrong."""
+    values = {}
+    for key, given in flat.items():
+        if given is None and key in SECTIONS:
+            continue
+        if key not in DEFAULTS:
+            raise UserError(f"There is no key {printable(key)}{where}.{_suggestion(key)}")
+        value = reading.value(key, given, _type_of(key), where)
+        if isinstance(value, str | list) and len(" ".join(value) if isinstance(value, list) else value) > LONGEST_VALUE:
+            raise UserError(f"{key}{where} has over {LONGEST_VALUE:,} characters. Shorten it.")
+        values[key] = str(absolute_path(value)) if key in PATH_KEYS and value is not None else value
+    return values
 
 
 def build_config(values: Mapping[str, Any]) -> Config:
     """Build a config from a value for every dotted key. The values must have the right types already."""
-    return _build(Config, {**values, "revised": {}})
+    return _build(Config, {"revised": {}, "inherited": {}, **values})
 
 
 def find_config(source: str | Path) -> Path:
     """Return the path of a config file or a bundled name. The user's file wins over a bundled one."""
     for path in (Path(source), BUNDLED / f"{source}.yaml", BUNDLED / source):
-        if path.exists() and not path.is_dir():
+        if is_file(path):
             return path
     names = [str(path.relative_to(BUNDLED).with_suffix("")) for path in sorted(BUNDLED.glob("*/*.yaml"))]
-    hint = did_you_mean(str(source), names) or f" The bundled ones include {', '.join(names[:3])}."
-    raise UserError(f"{source} is neither a file nor a bundled config.{hint}")
+    name = printable(str(source)[:LONGEST_VALUE])
+    hint = did_you_mean(name, names) or f" The bundled ones include {', '.join(names[:3])}."
+    raise UserError(f"{name} is neither a file nor a bundled config.{hint}")
 
 
-def read_yaml(path: Path) -> dict[str, Any]:
-    """Return the mapping in a YAML file, which may be UTF-8 or UTF-16."""
+def is_file(path: Path) -> bool:
+    """Return True for a file or a pipe, and False for a name that is too long for any file."""
     try:
-        content = yaml.load(path.read_bytes(), _StrictLoader)
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise UserError(f"{path}{line}: {error.problem}. Mend its YAML.") from None
-    except yaml.YAMLError:
-        raise UserError(f"{path} is not text in UTF-8 or UTF-16. Save it as UTF-8.") from None
-    if not isinstance(content, dict):
-        raise UserError(f"{path} {'is empty' if content is None else 'is no mapping'}: it needs lines of `key: value`.")
-    return content
+        return path.exists() and not path.is_dir()
+    except OSError as error:
+        if error.errno != errno.ENAMETOOLONG:
+            raise
+        return False
+
+
+def is_ours(path: Path) -> bool:
+    """Return True if numscope wrote this file: a bundled one, a run's config.yaml, or that of a sweep's job."""
+    path = path.resolve()
+    is_saved = path.name == "config.yaml" and path.with_name("run.json").exists()
+    is_of_a_job = path.match("jobs/*/*.yaml") and (path.parents[2] / "sweep.json").exists()
+    return is_saved or is_of_a_job or path.parent.parent == BUNDLED.resolve()
+
+
+def absolute_path(text: str, within: Path = Path()) -> Path:
+    """Return a path from a user's file as an absolute one. As in a shell, ~name stays if there is no such user."""
+    return (within / os.path.expanduser(text)).absolute()  # noqa: PTH111 - Path.expanduser would raise
 
 
 def key_help() -> dict[str, str]:
@@ -87,101 +136,16 @@ def key_help() -> dict[str, str]:
     return {key: text for key, text in field_help(Config).items() if key in DEFAULTS}
 
 
-def read_section(section: type[T], given: Mapping[str, Any], prefix: str = "") -> T:
-    """Build a flat dataclass from the values of a file or of flags. A null leaves the default, and text stays text."""
-    hints, values = get_type_hints(section), dict[str, Any]()
-    for key, value in given.items():
-        if key not in hints:
-            hint = did_you_mean(key, hints, prefix) or f" There are {', '.join(hints)}."
-            raise UserError(f"There is no key {prefix}{key}.{hint}")
-        if value is None:
-            continue
-        if hints[key] == list[str]:
-            if any(isinstance(line, dict | list) for line in as_list(value)):
-                raise UserError(f"{prefix}{key} takes lines of text. Put one that holds a colon or brackets in quotes.")
-            values[key] = [str(line) for line in as_list(value)]
-        elif hints[key] in (str, str | None):
-            if isinstance(value, dict | list):
-                raise UserError(f"{prefix}{key} takes one value, not {value!r}.")
-            values[key] = str(value)  # a column may be called true, or null
-        else:
-            values[key] = parsed(prefix + key, value, hints[key])
-    return section(**values)
-
-
-def as_list(given: Any) -> list[Any]:
-    """Return a YAML value as a list: null is empty, and a single value is a list of one."""
-    return given if isinstance(given, list) else [] if given is None else [given]
-
-
-class _StrictLoader(yaml.SafeLoader):
-    """A loader that refuses a repeated key. PyYAML would let a second `model:` silently replace the first."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
-
-
-def _former_values(path: Path) -> dict[str, Any]:
-    """Return the values that a bundled config had in an earlier release. A file of the user's has none."""
-    by_file = {(BUNDLED / f"{name}.yaml").resolve(): values for name, values in read_yaml(FORMER).items()}
-    return by_file.get(path.resolve(), {})
-
-
-def _fitting_kv_heads(values: Mapping[str, Any], former: Mapping[str, Any]) -> dict[str, int]:
-    """Return the bundled config's former `model.kv_heads`, if only that divides `model.heads`."""
-    heads, new, old = values["model.heads"], values["model.kv_heads"], former.get("model.kv_heads")
-    if not old or heads % old or not heads % new:
-        return {}
-    logger.warning(f"model.kv_heads is {old}, since the bundled config's {new} do not divide model.heads ({heads}).")
-    return {"model.kv_heads": old}
-
-
-def _checked(key: str, value: Any, where: str) -> Any:
-    """Return a config key's value as its field's type, or raise if the key or the value is wrong."""
-    if key not in DEFAULTS:
-        raise UserError(f"There is no key {key}{where}.{_suggestion(key)}")
-    hint: Any = Config
-    for name in key.split("."):
-        hint = get_type_hints(hint)[name]
-    return parsed(key, value, hint, where)
-
-
-def parsed(key: str, value: Any, hint: Any, where: str = "") -> Any:
-    """Convert a value from a file or a flag to the type `hint`. An error names `key`, and then `where`."""
-    from jsonargparse import ArgumentError
-
-    kinds = get_args(hint) if isinstance(hint, UnionType) else (hint,)
-    if str in kinds and value not in (None, "null") and not isinstance(value, list | bool):
-        return str(value)  # a name stays a name, though it looks like a number
-    if hint == list[str] and isinstance(value, str) and not value.startswith("["):
-        return [value]
-    if int in kinds and isinstance(value, str | float):
-        with contextlib.suppress(ValueError):
-            value = int(float(value)) if float(value).is_integer() and not str(value).isdigit() else value  # 1e10
-    with contextlib.suppress(ArgumentError):
-        if (found := _parser_of(hint).parse_object({"value": value}).value) is not None or type(None) in kinds:
-            return found
-    if get_origin(hint) is Literal:
-        choices = get_args(hint)
-        raise UserError(
-            f"{key}{where} is one of {', '.join(choices)}, not {value!r}.{did_you_mean(str(value), choices)}"
-        )
-    raise UserError(f"{key}{where} takes {' or '.join(IN_WORDS[kind] for kind in kinds)}, not {value!r}.")
+@cache
+def _former_values() -> dict[Path, dict[str, Any]]:
+    """Return the values that each bundled config had in an earlier release, by its file."""
+    return {(BUNDLED / f"{name}.yaml").resolve(): typed(Reading(), old) for name, old in read_yaml(FORMER).items()}
 
 
 @cache
-def _parser_of(hint: Any) -> Any:
-    """Return a parser for one value. Values are parsed one by one, so that an error can name its file."""
-    from jsonargparse import ArgumentParser
-
-    parser = ArgumentParser(exit_on_error=False)
-    parser.add_argument("--value", type=hint)
-    return parser
+def _type_of(key: str) -> Any:
+    section, _, name = key.rpartition(".")
+    return get_type_hints(_type_of(section) if section else Config)[name]
 
 
 def _suggestion(key: str) -> str:

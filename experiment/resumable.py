@@ -1,17 +1,12 @@
-"""Whether a folder's run can be resumed with a given config, also after a bundled config has changed."""
+"""Whether a folder's run can be resumed with a given config."""
 
-import logging
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
 from ..errors import UserError
-from .config import Config, changed_keys, flatten
-from .config_files import build_config
+from .config import changed_keys, flatten
 from .inputs import EMBEDDINGS, initial_embeddings
 from .run_folder import RunFolder
-
-logger = logging.getLogger(__name__)
 
 
 def check_resumable(
@@ -41,28 +36,6 @@ def check_resumable(
         )
 
 
-def keep_former_values(configs: list[Config], saved: Sequence[Mapping[str, Any]], folder: Path) -> list[Config]:
-    """Return the configs with their former values, and warn, if the folder was started with those.
-
-    configs/former.yaml lists how bundled configs have changed since an earlier release. `saved` are the configs that
-    the folder has recorded: it was started with the former values if they bring `configs` closer to `saved`. All
-    configs then take them, so that the later runs of a sweep match the earlier ones.
-    """
-    formerly = [_with_former_values(config) for config in configs]
-    if formerly == configs or _distance(formerly, saved) >= _distance(configs, saved):
-        return configs
-    kept = {
-        f"{key} {old} (now {new})"
-        for then, now in zip(formerly, configs, strict=True)
-        for key, (old, new) in changed_keys(then.to_dict(), now.to_dict()).items()
-    }
-    logger.warning(
-        f"{folder} was begun before its bundled config changed, and keeps {', '.join(sorted(kept))}. "
-        "For the new values, choose another --out."
-    )
-    return formerly
-
-
 def _check_unused(folder: RunFolder, config: Mapping[str, Any]) -> None:
     """Raise if the folder, which holds no run, has files that are not ours."""
     if folder.path.is_file():
@@ -73,15 +46,3 @@ def _check_unused(folder: RunFolder, config: Mapping[str, Any]) -> None:
         return
     if others:
         raise UserError(f"{folder.path} is not a run, and holds {others[0].name}. Give --out a new or empty folder.")
-
-
-def _with_former_values(config: Config) -> Config:
-    """Return the config with its former values, except for keys that were replaced after loading it."""
-    values = flatten(config.to_dict())
-    return build_config(values | {key: old for key, (old, new) in config.revised.items() if values[key] == new})
-
-
-def _distance(configs: Sequence[Config], saved: Sequence[Mapping[str, Any]]) -> int:
-    """Count the keys in which each saved config differs from the nearest of `configs`."""
-    candidates = [config.to_dict() for config in configs]
-    return sum(min(len(changed_keys(each, candidate)) for candidate in candidates) for each in saved)

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
 
 import torch
@@ -68,7 +69,16 @@ def _excess(config: ModelConfig, width: int) -> float:
     return _count(MIXERS[config.arch], config, width) / _count(attention.blocks, config, config.mlp_width) - 1
 
 
-@cache
 def _count(build: Callable[[ModelConfig, int], list[nn.Module]], config: ModelConfig, width: int) -> int:
+    """Count the layers' parameters. In our mixers every layer after the first adds as many, so two are built."""
+    if not build.__module__.startswith(f"{__package__}."):
+        return _count_as_built(build, config, width)
+    shape = replace(config, init_std=1.0, rope_base=1.0)  # so that a sweep over these counts once
+    one, two = (_count_as_built(build, replace(shape, depth=min(depth, config.depth)), width) for depth in (1, 2))
+    return one + (config.depth - 1) * (two - one)
+
+
+@cache
+def _count_as_built(build: Callable[[ModelConfig, int], list[nn.Module]], config: ModelConfig, width: int) -> int:
     with torch.device("meta"):
         return sum(p.numel() for layer in build(config, width) for p in layer.parameters())

@@ -3,9 +3,20 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from ..errors import UserError
+from ..errors import UserError, check_limit
 
 NORM_EPSILON = 1e-5
+LIMITS = {
+    "width": 65_536,
+    "depth": 1024,
+    "heads": 4096,
+    "kv_heads": 4096,
+    "mlp_ratio": 1024,
+    "state": 65_536,
+    "rope_base": 1e15,
+    "init_std": 1000,
+}
+MOST_PARAMETERS = 10**11  # outside the embeddings; the paper's models have 2 × 10⁸
 FAMILIES = {
     "transformer": "Transformer",
     "lstm": "LSTM",
@@ -60,10 +71,13 @@ class ModelConfig:
     attention_rate: float = 1.0
 
     def __post_init__(self) -> None:
-        for name in ("width", "depth", "heads", "kv_heads", "mlp_ratio", "state", "rope_base", "init_std"):
+        for name, most in LIMITS.items():
             value = getattr(self, name)
             if value is not None and not 0 < value < float("inf"):
                 raise UserError(f"model.{name} must be above 0, not {value}.")
+            check_limit(f"model.{name}", value, most)
+        size = self.depth * self.width * (4 * self.width + 3 * self.mlp_width)
+        check_limit("The parameter count from model.width, model.depth and model.mlp_ratio", size, MOST_PARAMETERS)
         if self.width % self.heads:
             raise UserError(f"model.width ({self.width}) must be a multiple of model.heads ({self.heads}).")
         if self.kv_heads and self.heads % self.kv_heads:

@@ -5,20 +5,28 @@ import sys
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
-import yaml
-
-from ..errors import UserError, check_range
+from ..errors import UserError, check_limit, check_range
 from ..experiment.config import Config
-from ..experiment.config_files import read_section, read_yaml
+from ..experiment.former_runs import read_as_begun
+from ..experiment.reading import Reading
+from ..experiment.sweep_folder import SweepFolder
 
 USUAL_FILE = Path("cluster.yaml")
 EXAMPLE = Path(__file__).with_name("cluster.yaml")
-LEAST = {"gpus": 0, "nodes": 1, "cpus": 1, "warning": 1, "at_once": 1, "pack": 1}
+RANGES = {
+    "gpus": (0, 256),
+    "nodes": (1, 4096),
+    "cpus": (1, 1024),
+    "warning": (1, 65_535),  # SLURM's own limit
+    "at_once": (1, 10**9),
+    "pack": (1, 10**9),
+}
 # Flags of sbatch that numscope sets itself: for every job, and for training jobs.
 RESERVED = "array clusters dependency error job-name nodes ntasks ntasks-per-node open-mode output wait"
 RESERVED_FOR_TRAINING = "cpus-per-task no-requeue signal time"
+TIME = r"(?:([0-9]{1,9})-)?([0-9]{1,9}(?::[0-9]{1,9}){0,2})"
 GPU_OPTION = r"--gpus|--gres=.*gpu"
 
 
@@ -58,8 +66,9 @@ class Cluster:
     python: str = sys.executable
 
     def __post_init__(self) -> None:
-        for key, least in LEAST.items():
+        for key, (least, most) in RANGES.items():
             check_range(key, getattr(self, key), least)
+            check_limit(key, getattr(self, key), most)
         for key, value in vars(self).items():
             if isinstance(value, str) and not (value and value.isprintable()):
                 raise UserError(f"{key} takes one value on one line, not {value!r}.")
@@ -77,19 +86,28 @@ class Cluster:
                 raise UserError(f"numscope sets --{match[1]} itself. Remove it from the options.")
 
     @classmethod
-    def read(cls, path: Path) -> Self:
-        # Values are taken as they are written: to YAML, 12:00:00 is the number 43200, and an account 0123 is 83.
-        given, as_text = read_yaml(path), yaml.load(path.read_bytes(), yaml.BaseLoader)
-        try:
-            return read_section(cls, {key: as_text[key] for key in as_text if given.get(key, "") is not None})
-        except UserError as error:
-            raise UserError(f"{path}: {error}") from None
+    def read(cls, path: Path, sweep: SweepFolder | None = None) -> Self:
+        """Read a cluster file, as the first release did if that submitted the `sweep`."""
+
+        def settings(reading: Reading) -> Any:
+            # The first release guessed no types here either, so 010 was ten.
+            given = {key: str(v) if isinstance(v, str) else v for key, v in reading.file(path).items()}
+            try:
+                if ":" in str(given.get("warning")) and re.fullmatch(TIME, str(given["warning"])):
+                    given["warning"] = _seconds(given["warning"])
+                return reading.section(cls, given)
+            except UserError as error:
+                raise UserError(f"{path}: {error}") from None
+
+        # Its keys change no result, so a run's config says only that the sweep was submitted.
+        was_submitted = sweep and sweep.file.exists() and any(job.slurm_name for job in sweep.read().jobs)
+        return read_as_begun(settings, lambda _: [{}], [{}] if was_submitted else [], sweep.path if sweep else path)
 
     @classmethod
-    def find(cls, path: Path | None, required: bool) -> Self:
+    def find(cls, path: Path | None, required: bool, sweep: SweepFolder | None = None) -> Self:
         """Read the given file, or else ./cluster.yaml. Without either, return the defaults unless `required`."""
         if path or USUAL_FILE.is_file():
-            return cls.read(path or USUAL_FILE)
+            return cls.read(path or USUAL_FILE, sweep)
         if required:
             raise UserError(f"--slurm needs a cluster file. Copy {EXAMPLE} here and edit it, or give --cluster FILE.")
         return cls()
@@ -141,7 +159,7 @@ class Cluster:
 
 def _seconds(time: str) -> int:
     """Convert a SLURM time limit to seconds. Its forms are M, M:S, H:M:S, D-H, D-H:M and D-H:M:S."""
-    if not (match := re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", time)):
+    if not (match := re.fullmatch(TIME, time)):
         raise UserError(f"time is written as 12:00:00 or 2-00:00:00, not {time!r}.")
     parts = [int(part) for part in match[2].split(":")]
     units = (3600, 60, 1) if match[1] or len(parts) == 3 else (60, 1)

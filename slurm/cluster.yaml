@@ -8,7 +8,7 @@ nodes: 1            # for each run
 cpus: 8             # for each task
 memory: 64G         # on each node
 time: 24:00:00      # a run that needs longer saves, and is requeued
-warning: 300        # the seconds before the time limit at which it is told to
+warning: 300        # the seconds (or M:S) before the time limit at which it is told to
 at_once: null       # the most runs at a time
 pack: 1             # the runs that one job trains in turn; above 1 for runs of seconds, on one device
 options: []         # more flags of sbatch for the training, such as --qos=long

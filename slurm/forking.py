@@ -18,7 +18,7 @@ from types import FrameType
 from typing import Any, NoReturn
 
 from ..experiment.config import DEFAULTS, flatten
-from ..experiment.config_files import read_yaml
+from ..experiment.yaml_files import read_yaml
 from ..signals import SIGNALS
 from .scheduler import outside_any_job
 

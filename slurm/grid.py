@@ -2,18 +2,48 @@
 
 import contextlib
 import itertools
-from collections.abc import Mapping
+import math
+import operator
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import date
+from functools import reduce
 from pathlib import Path
 from typing import Any, Self
 
-from ..errors import UserError, did_you_mean
-from ..experiment.config import flatten
-from ..experiment.config_files import as_list
+from ..errors import UserError, check_limit, did_you_mean
+from ..experiment.config_files import typed
+from ..experiment.reading import Reading
+from ..experiment.values import as_list, parsed, shown
+from ..formatting import printable
+
+MOST_RUNS = 20_000  # before exclusions; the largest bundled sweep has 800
+MOST_AXES = MOST_BASES = 64
+MOST_EXCLUSIONS = 1000
 
 
 @dataclass(frozen=True)
+class Layer:
+    """What `set`, one value of an axis, or the flags give to a run."""
+
+    bases: tuple[str, ...]
+    """Config files, which are read before the values of any layer."""
+    values: dict[str, Any]
+    """Config values by dotted key."""
+
+    @classmethod
+    def read(cls, reading: Reading, nested: Mapping[str, Any], where: str = "") -> Self:
+        given = reading.flat(nested, where)
+        if misplaced := [key for key in given if key.startswith("prepare.")]:
+            raise UserError(
+                f"{printable(misplaced[0])} belongs in the section `prepare`, and cannot be swept: a sweep prepares "
+                "one store. To compare stores, prepare each one and make data.store an axis."
+            )
+        bases = parsed("base", as_list(given.pop("base", None)), list[str], where)
+        check_limit(f"The number of configs in base{where}", len(bases), MOST_BASES)
+        return cls(tuple(bases), typed(reading, given, where))
+
+
+@dataclass(frozen=True, eq=False)
 class AxisValue:
     """One value of one axis."""
 
@@ -22,81 +52,121 @@ class AxisValue:
     """The value or the variant's name, which is what `exclude` refers to."""
     label: str
     """Its part of a run's name."""
-    settings: dict[str, Any]
-    """The config values that it sets, by dotted key. The key `base` names config files."""
+    layer: Layer
+    is_variant: bool = False
 
     @classmethod
-    def of_key(cls, key: str, given: Any) -> Self:
+    def of_key(cls, reading: Reading, key: str, given: Any) -> Self:
         if isinstance(given, dict | list):
             raise UserError(f"The axis {key} takes single values. To set several keys at once, name each variant.")
-        value, noun = _canonical(given), key.rpartition(".")[2]
-        if not isinstance(value, str):
-            label = f"{noun}{value}" if type(value) in (int, float) else f"{noun}-{str(value).lower()}"
-        else:
-            label = Path(value).name.removesuffix(".yaml") if key in ("base", "data.store") else value
-        return cls(key, value, label, {key: given})
+        layer, noun = Layer.read(reading, {key: given}), key.rpartition(".")[2]
+        value = layer.values.get(key, given)
+        if value is None or isinstance(value, bool):
+            return cls(key, value, f"{noun}-{str(value).lower()}", layer)
+        if isinstance(value, int | float):  # as it is spelt, so that a ratio of 2 is not called 2.0
+            value = spelt if (spelt := _number(str(given))) == value else value
+            return cls(key, value, f"{noun}{value}", layer)
+        name = reading.value(key, given, str)
+        if _number(name) is not None:
+            return cls(key, _as_value(name), f"{noun}{name}", layer)
+        return cls(key, name, Path(name).name.removesuffix(".yaml") if key in ("base", "data.store") else name, layer)
 
     @classmethod
-    def of_variant(cls, axis: str, name: Any, settings: Any) -> Self:
+    def of_variant(cls, reading: Reading, axis: str, name: str, settings: Any) -> Self:
+        name = reading.value("the name", name, str)
         if not isinstance(settings, dict | None):
             raise UserError(
-                f"{name} in the axis {axis} must be a variant, such as {{model.width: 128}}. "
-                f"For a list of values, write the axis as one dotted key: {axis}.{name}."
+                f"{printable(name)} in the axis {axis} must be a variant, such as {{model.width: 128}}. "
+                f"For a list of values, write the axis as one dotted key: {axis}.{printable(name)}."
             )
-        return cls(axis, _canonical(name), str(name), flatten(settings or {}))
+        layer = Layer.read(reading, settings or {}, f" in the variant {printable(name)}")
+        return cls(axis, _as_value(name), name, layer, is_variant=True)
 
 
-def combinations(axes: Any, exclusions: Any, pinned: Mapping[str, Any]) -> list[tuple[AxisValue, ...]]:
-    """Return the cells of the grid, with the last axis changing fastest. An axis in `pinned` has only that value."""
+Cell = tuple[AxisValue, ...]
+
+
+def label_of(cell: Cell) -> str:
+    return "_".join(choice.label for choice in cell)
+
+
+def read_axes(reading: Reading, axes: Any) -> dict[str, list[AxisValue]]:
+    """Return the values of each axis in a sweep's section `axes`."""
     if not isinstance(axes, dict):
         raise UserError("axes takes lines such as `model.arch: [transformer, gdn]`.")
-    choices = {str(axis): _choices(str(axis), values) for axis, values in axes.items()}
-    rules = [_rule(rule, choices) for rule in as_list(exclusions)]
-    choices |= {axis: [AxisValue.of_key(axis, pinned[axis])] for axis in choices if axis in pinned}
+    check_limit("The number of axes", len(axes), MOST_AXES)
+    return {printable(axis): _choices(reading, printable(axis), values) for axis, values in axes.items()}
 
-    def is_excluded(cell: tuple[AxisValue, ...]) -> bool:
-        return any(all(c.value in rule[c.axis] for c in cell if c.axis in rule) for rule in rules)
 
-    if not (cells := [cell for cell in itertools.product(*choices.values()) if not is_excluded(cell)]):
+def combinations(
+    reading: Reading, axes: Mapping[str, list[AxisValue]], exclusions: Any, flags: Mapping[str, Any], seeds: int
+) -> list[Cell]:
+    """Return the cells of the grid, with the last axis changing fastest. A flag fixes the axis of its key."""
+    check_limit("The number of items in exclude", len(as_list(exclusions)), MOST_EXCLUSIONS)
+    rules = [_rule(reading, rule, axes) for rule in as_list(exclusions)]
+    choices = dict(axes)
+    for axis in axes.keys() & flags.keys():
+        if reading.is_former or not any(axis in choice.layer.values for choice in axes[axis] if choice.is_variant):
+            choices[axis] = [AxisValue.of_key(reading, axis, flags[axis])]
+    if (runs := seeds * math.prod(map(len, choices.values()))) > MOST_RUNS:
+        raise UserError(
+            f"The axes and seeds make {runs:,} runs, before any exclusion, and the limit is {MOST_RUNS:,}. "
+            "Give fewer values or seeds, or divide them among several sweeps."
+        )
+
+    # Bit i is set if rule i lists the choice or does not name its axis. A rule excludes a cell if all its bits are.
+    masks = {
+        choice: sum(1 << i for i, rule in enumerate(rules) if axis not in rule or choice.value in rule[axis])
+        for axis, values in choices.items()
+        for choice in values
+    }
+    grid = itertools.product(*choices.values())
+    if not (cells := [cell for cell in grid if not (rules and reduce(operator.and_, map(masks.__getitem__, cell)))]):
         raise UserError("exclude leaves no run.")
     return cells
 
 
-def _choices(axis: str, values: Any) -> list[AxisValue]:
+def _choices(reading: Reading, axis: str, values: Any) -> list[AxisValue]:
     if axis == "seed":
         raise UserError("seed is no axis. Write `seeds: [0, 1, 2]`, or `seeds: 3`.")
     if not values or not isinstance(values, list | dict):
         raise UserError(f"The axis {axis} needs a list of values, in brackets.")
+    check_limit(f"The number of values of the axis {axis}", len(values), MOST_RUNS)
     if isinstance(values, dict):
-        return [AxisValue.of_variant(axis, name, settings) for name, settings in values.items()]
-    return [AxisValue.of_key(axis, value) for value in values]
+        return [AxisValue.of_variant(reading, axis, name, settings) for name, settings in values.items()]
+    return [AxisValue.of_key(reading, axis, value) for value in values]
 
 
-def _rule(rule: Any, choices: Mapping[str, list[AxisValue]]) -> dict[str, list[Any]]:
+def _rule(reading: Reading, rule: Any, axes: Mapping[str, Sequence[AxisValue]]) -> dict[str, set[Any]]:
     """Check an exclusion against the axes, and return its values by axis. A misspelt one would exclude nothing."""
-    if not isinstance(rule, dict) or not rule:
+    if not isinstance(rule, dict) or not (flat := reading.flat(rule, " in exclude")):
         raise UserError("exclude takes a list, with items such as {model.arch: lstm, optim.name: muon}.")
-    wanted = {
-        axis: [_canonical(value) for value in (values if isinstance(values, list) else [values])]
-        for axis, values in flatten(rule).items()
-    }
-    for axis, values in wanted.items():
-        if axis not in choices:
-            raise UserError(f"exclude names {axis}, which is no axis.{did_you_mean(axis, choices)}")
-        known = [choice.value for choice in choices[axis]]
-        for value in values:
+    wanted: dict[str, set[Any]] = {}
+    for axis, values in flat.items():
+        if (axis := printable(axis)) not in axes:
+            raise UserError(f"exclude names {axis}, which is no axis.{did_you_mean(axis, axes)}")
+        known = {choice.value for choice in axes[axis]}
+        wanted[axis] = set()
+        for given in values if isinstance(values, list) else [values]:
+            if axes[axis][0].is_variant:
+                value = _as_value(reading.value("the name", "null" if given is None else given, str, " in exclude"))
+            else:
+                value = AxisValue.of_key(reading, axis, given).value
             if value not in known:
-                hint = did_you_mean(str(value), map(str, known))
-                raise UserError(f"exclude names {value}, which the axis {axis} does not have.{hint}")
+                hint = did_you_mean(str(value), map(printable, known))
+                raise UserError(f"exclude names {shown(value)}, which the axis {axis} does not have.{hint}")
+            wanted[axis].add(value)
     return wanted
 
 
-def _canonical(value: Any) -> Any:
-    """Return text that spells a number as that number, so that 1e-3 (text, to YAML) equals 0.001."""
-    if isinstance(value, date):  # YAML reads 2024-01-31 as a date, which JSON cannot hold
-        return str(value)
-    if isinstance(value, str) and any(char.isdigit() for char in value):
-        for number in (int, float):
-            with contextlib.suppress(ValueError):
-                return number(value)
-    return value
+def _number(text: str) -> int | float | None:
+    """Return the finite number that the text spells, or None."""
+    for kind in (int, float):
+        with contextlib.suppress(ValueError, OverflowError):
+            return number if math.isfinite(number := kind(text)) else None
+    return None
+
+
+def _as_value(name: str) -> Any:
+    """Return a name as a number if it is spelt just as that number prints, so that tables sort it as one."""
+    return number if str(number := _number(name)) == name and number is not None else name

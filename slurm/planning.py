@@ -1,9 +1,11 @@
 """Deciding which runs to start, by comparing a sweep's file with what its folder already holds."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
 from typing import Self
 
@@ -13,9 +15,10 @@ from .. import atomic
 from ..analyses.catalogue import Request
 from ..data.store import MANIFEST
 from ..errors import UserError
-from ..experiment.config import Config, changed_keys
+from ..experiment.config import Config, changed_keys, result_values
 from ..experiment.sweep_folder import Job, Kind, RunEntry, SweepFolder, SweepRecord
 from ..formatting import listed, printable
+from ..terminal import progress
 from .code_snapshot import freeze
 from .status import RunStatus, SweepStatus
 from .sweep import PlannedRun, SweepSpec
@@ -73,15 +76,18 @@ class LaunchPlan:
 
         planned = {run.name for run in sweep.runs}
         dropped = {name: entry for name, entry in started.items() if name not in planned}
+        by_values = defaultdict(list)
+        for entry in dropped.values():
+            by_values[result_values(entry.config)].append(entry)
         entries, todo, active, others = [], [], [], []
         for run in sweep.runs:
-            size = sizes[run.name]
+            size, config = sizes[run.name], run.config.to_dict()
             # A new axis renames every run, and those that have begun are still the same runs.
-            alike = (e for e in dropped.values() if run.name not in started and e.config["seed"] == run.config.seed)
-            if old := next((e for e in alike if not any(_changes(run, size, e, folder))), None):
+            alike = by_values[result_values(config)] if dropped and run.name not in started else []
+            if old := next((e for e in alike if e.name in dropped and not any(_changes(run, size, e, folder))), None):
                 del dropped[old.name]
             name, run_folder = (old.name, old.folder) if old else (run.name, run.folder)
-            entries.append(RunEntry(name, run_folder, run.values, run.config.to_dict(), run.config.steps))
+            entries.append(RunEntry(name, run_folder, run.values, config, run.config.steps))
             status = statuses[name] if name in started else RunStatus(name, "not started")
             pending = PendingRun(entries[-1], run.config, size, status.step)
             if status.is_active:
@@ -149,6 +155,7 @@ def measure_runs(sweep: SweepSpec, dry: bool) -> dict[str, RunSize]:
     from ..experiment.plan import Plan, count_parameters
 
     known: dict[object, RunSize] = {}
+    check_analysis = cache(Request.parse)
 
     def size_of(config: Config) -> RunSize:
         store, preparation = config.data.store, sweep.preparation
@@ -158,20 +165,24 @@ def measure_runs(sweep: SweepSpec, dry: bool) -> dict[str, RunSize]:
         if is_coming or (dry and store and not (Path(store) / MANIFEST).exists()):
             config = replace(config, data=replace(config.data, store=None))
         plan = Plan.of(config)
-        vocabulary = (is_coming and preparation and preparation.recipe.vocab) or len(plan.vocabulary)
+        vocabulary = len(plan.vocabulary)
+        if is_coming and preparation and preparation.recipe.vocab:
+            vocabulary = min(vocabulary, preparation.recipe.vocab)
         parameters = plan.parameters if vocabulary == len(plan.vocabulary) else count_parameters(config, vocabulary)
         fingerprint = plan.task.fingerprint if plan.task else None
         return RunSize(parameters.total, len(plan.vocabulary.number_ids), fingerprint, parameters.non_embedding)
 
     sizes = {}
-    for run in sweep.runs:
-        key = (run.config.model, run.config.data, run.config.train.batch)
-        try:
-            for line in run.config.log.analyses:
-                Request.parse(line)
-            sizes[run.name] = known[key] = known.get(key) or size_of(run.config)
-        except UserError as error:
-            raise UserError(f"{printable(run.name)}: {error}") from None
+    with progress("Checking the runs", len(sweep.runs)) as advance:
+        for run in sweep.runs:
+            try:
+                for line in run.config.log.analyses:
+                    check_analysis(line)
+                key = (run.config.model, run.config.data)
+                sizes[run.name] = known[key] = known.get(key) or size_of(run.config)
+            except UserError as error:
+                raise UserError(f"{printable(run.name)}: {error}") from None
+            advance()
     return sizes
 
 

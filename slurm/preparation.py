@@ -1,5 +1,6 @@
 """A sweep's `prepare` section: the store that its runs wait for."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -8,8 +9,9 @@ from typing import Any, Self
 from ..data.corpus_files import HUB, local_files
 from ..data.prepare import Recipe, prepare
 from ..data.store import MANIFEST
-from ..errors import UserError
-from ..experiment.config_files import read_section
+from ..errors import UserError, check_range
+from ..experiment.config_files import absolute_path
+from ..experiment.reading import Reading
 from ..flags import flag_of
 
 
@@ -21,16 +23,17 @@ class Preparation:
     store: Path
 
     @classmethod
-    def read(cls, section: Mapping[str, Any], sweep_folder: Path) -> Self:
+    def read(cls, reading: Reading, section: Mapping[str, Any], sweep_folder: Path) -> Self:
         """Read the section. Paths are made absolute, since a job starts in the sweep's folder."""
         given = {key.removeprefix("prepare.").replace("-", "_"): value for key, value in section.items()}
-        store = _absolute(str(given.pop("out", None) or sweep_folder / "store"))
+        store = absolute_path(reading.value("prepare.out", given.pop("out", None) or sweep_folder / "store", str))
         if not given.get("inputs"):
             raise UserError("prepare needs `inputs`: the files, or the dataset on the hub, to make the store from.")
-        recipe = read_section(Recipe, given, "prepare.")
-        if "tokenizer" in given and Path(recipe.tokenizer).expanduser().exists():
-            recipe = replace(recipe, tokenizer=str(_absolute(recipe.tokenizer)))
-        inputs = [source if source.startswith(HUB) else str(_absolute(source)) for source in recipe.inputs]
+        recipe = reading.section(Recipe, given, "prepare.")
+        check_range("prepare.vocab", recipe.vocab, 1)
+        if "tokenizer" in given and os.path.exists(absolute_path(recipe.tokenizer)):  # noqa: PTH110 - it may be no path at all
+            recipe = replace(recipe, tokenizer=str(absolute_path(recipe.tokenizer)))
+        inputs = [source if source.startswith(HUB) else str(absolute_path(source)) for source in recipe.inputs]
         return cls(replace(recipe, inputs=inputs), store)
 
     @property
@@ -54,7 +57,3 @@ class Preparation:
             if key != "inputs" and value != defaults[key]:
                 words.append(flag_of(key) if value is True else f"{flag_of(key)}={value}")
         return words
-
-
-def _absolute(path: str) -> Path:
-    return Path(path).expanduser().absolute()

@@ -1,26 +1,32 @@
 """Reading a sweep's YAML file into the config of each run."""
 
 import hashlib
-import logging
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
-from ..errors import UserError, did_you_mean
-from ..experiment.config import BUDGET_KEYS, Config, flatten, is_operational
-from ..experiment.config_files import BUNDLED, as_list, find_config, load_config, read_yaml
-from ..experiment.resumable import keep_former_values
+from ..errors import UserError, check_limit, did_you_mean
+from ..experiment.config import BUDGET_KEYS, DEFAULTS, Config, WandbConfig, flatten, is_operational
+from ..experiment.config_files import Settings, absolute_path, find_config, is_file, is_ours
+from ..experiment.former_runs import Saved, keep_former_values, read_as_begun
+from ..experiment.ignored_keys import warn_of_ignored_keys
+from ..experiment.reading import Reading
 from ..experiment.sweep_folder import SweepFolder
+from ..experiment.values import as_list, parsed, shown
+from ..formatting import printable
 from ..plugins import load_plugin
-from .grid import AxisValue, combinations
+from .grid import MOST_BASES, MOST_RUNS, Cell, Layer, combinations, label_of, read_axes
 from .preparation import Preparation
+from .run_names import narrowed, refuse_false_name, refuse_shared_keys, stated_values
 
 KEYS = ("name", "base", "set", "axes", "exclude", "seeds", "prepare", "plugins")
 LONGEST_TAG, LONGEST_GROUP = 64, 128  # W&B's limits
 LONGEST_FOLDER = 160  # bytes, which leaves room under the usual 255
+LONGEST_NAME = 1024
 
 
 @dataclass(frozen=True)
@@ -40,9 +46,9 @@ class PlannedRun:
     def folder(self) -> str:
         """The run's folder within the sweep's. It is the run's name, wherever a file system allows that."""
         safe = re.sub(r"^\.|[/\0]|^$", "_", self.name)
-        if safe != self.name or len(safe.encode()) > LONGEST_FOLDER:
-            digest = hashlib.sha256(self.name.encode()).hexdigest()[:8]
-            safe = f"{safe.encode()[:LONGEST_FOLDER].decode(errors='ignore')}-{digest}"
+        if safe != self.name or len(os.fsencode(safe)) > LONGEST_FOLDER:
+            digest = hashlib.sha256(os.fsencode(self.name)).hexdigest()[:8]
+            safe = f"{os.fsencode(safe)[:LONGEST_FOLDER].decode(errors='ignore')}-{digest}"
         return f"runs/{safe}"
 
 
@@ -65,38 +71,123 @@ class SweepSpec:
     def read(cls, source: str | Path, out: Path, overrides: Mapping[str, Any] | None = None) -> Self:
         """Read a sweep's file, and load the plugins that it names.
 
-        `overrides` are keys of `prepare`, or config keys, which win over the file and fix an axis at one value. If the
-        sweep in `out` was started before a bundled config changed, its runs get the former values.
+        `overrides` are keys of `prepare`, or config keys, which win over the file or narrow its grid. If an earlier
+        release began the sweep in `out`, its runs get the values that they had then.
         """
-        path = find_config(source)
-        file, overrides = read_yaml(path), dict(overrides or {})
+        path, present = find_config(source), Reading()
+        file = present.file(path)
         _check_keys(file, source)
-        for plugin in as_list(file.get("plugins")):
-            load_plugin(path.parent / Path(str(plugin)).expanduser())
-        preparing = {key: overrides.pop(key) for key in list(overrides) if key.startswith("prepare.")}
-        if preparing and "data.store" in overrides:
-            raise UserError("--data.store names a store that is made already. To place a new one, give --prepare.out.")
-        recipe = flatten(_section(file, "prepare"), "prepare.") | preparing
-        preparation = Preparation.read(recipe, out) if recipe and "data.store" not in overrides else None
+        for plugin in parsed("plugins", as_list(file.get("plugins")), list[str]):
+            if not is_file(plugin_file := absolute_path(plugin, within=path.parent)):
+                raise UserError(f"The plugin {printable(plugin_file)} does not exist, or is no file.")
+            load_plugin(plugin_file)
+        folder = SweepFolder(out)
+        saved = [entry.config for entry in folder.read().runs] if folder.file.exists() else []
 
-        name = str(file.get("name") or path.stem)
-        seeds = [load_config([], {"seed": seed}).seed for seed in _seeds(file.get("seeds"), overrides)]
-        cells = combinations(file.get("axes") or {}, file.get("exclude"), overrides)
-        with _without_repeats(logging.getLogger(load_config.__module__)):
-            configs = [_config(path, file, cell, overrides, preparation) for cell in cells]
-        if all(config.data.task != "text" for config in configs) and (preparation or overrides.get("data.store")):
-            raise UserError(f"No run of {source} reads text, so it has no use for a store. Leave that out.")
-        if any(config.revised for config in configs):
-            configs = keep_former_values(configs, [entry.config for entry in SweepFolder(out).read().runs], out)
+        sweep = read_as_begun(
+            lambda reading: cls._read(reading, path, out, dict(overrides or {}), saved),
+            lambda sweep: [run.config.to_dict() for run in sweep.runs],
+            saved,
+            out,
+            present,
+        )
+        warn_of_ignored_keys(list({tuple(run.choices.values()): run.config for run in sweep.runs}.values()))
+        return sweep
+
+    @classmethod
+    def _read(cls, reading: Reading, path: Path, out: Path, flags: dict[str, Any], saved: Saved) -> Self:
+        file = reading.file(path)
+        preparing = {key: flags.pop(key) for key in list(flags) if key.startswith("prepare.")}
+        if preparing and "data.store" in flags:
+            raise UserError("--data.store names a store that is made already. To place a new one, give --prepare.out.")
+        recipe = reading.flat(_section(file, "prepare"), prefix="prepare.") | preparing
+        preparation = Preparation.read(reading, recipe, out) if recipe and "data.store" not in flags else None
+
+        name = reading.value("name", file.get("name"), str | None) or path.stem
+        check_limit("The length of name", len(name), LONGEST_NAME)
+        seeds = [] if "seed" in flags else _seeds(reading, file.get("seeds"))
+        cells = _CellReader(reading, path, flags, preparation).read(seeds)
+        if all(config.data.task != "text" for config in cells.values()) and (preparation or flags.get("data.store")):
+            raise UserError(f"No run of {path.name} reads text, so it has no use for a store. Leave that out.")
+        configs = keep_former_values(list(cells.values()), saved, out, reading.warnings.append)
         axes = _differing_keys(configs)
-        common = {*flatten(_section(file, "set")), *overrides}
+        common = {*flatten(_section(file, "set")), *flags}
         runs = [
-            replace(run, given=frozenset(common.union(*(choice.settings for choice in cell))))
+            run
             for cell, config in zip(cells, configs, strict=True)
-            for run in _runs_of(name, cell, config, seeds, axes)
+            for run in _runs_of(name, cell, config, seeds, axes, common)
         ]
         _check_distinct(runs)
         return cls(name, runs, preparation)
+
+
+class _CellReader:
+    """Builds the config of each cell of a sweep's grid. Its axis values win over `set`, and the flags over both."""
+
+    def __init__(self, reading: Reading, path: Path, flags: Mapping[str, Any], preparation: Preparation | None) -> None:
+        self.reading, self.path, self.file, self.preparation = reading, path, reading.file(path), preparation
+        self.common = [
+            Layer.read(reading, {"base": self.file.get("base")}),
+            Layer.read(reading, _section(self.file, "set"), " in set"),
+        ]
+        self.given_flags, self.flags = flags, Layer.read(reading, flags)
+        self.is_bundled = is_ours(path)
+        self.settings_of_bases = cache(self._read_bases)
+
+    def read(self, seeds: Sequence[int]) -> dict[Cell, Config]:
+        reading, axes = self.reading, read_axes(self.reading, self.file.get("axes") or {})
+        cells = combinations(reading, axes, self.file.get("exclude"), self.given_flags, len(seeds) or 1)
+        refuse_shared_keys(reading, cells, bool(seeds))
+        stated = {
+            choice: values
+            for axis in axes.values()
+            for choice, values in stated_values(axis, lambda bases: self.settings_of_bases(bases).values).items()
+        }
+        if self.flags.bases:  # the labels of those that it has replaced count for it
+            stated |= {
+                fixed: stated[choice]
+                for fixed in cells[0]
+                for choice in axes[fixed.axis]
+                if fixed.label == choice.label
+            }
+        without_flags = Layer(self.flags.bases, {})
+        cells = narrowed(reading, cells, self.flags.values, stated, lambda c: self._settings(c, without_flags).values)
+        configs = {}
+        for cell in cells:
+            settings = self._settings(cell, self.flags)
+            refuse_false_name(reading, cell, settings.values, stated)
+            configs[cell] = self._config(cell, settings)
+        return configs
+
+    def _settings(self, cell: Cell, flags: Layer) -> Settings:
+        layers, values = [*self.common, *(choice.layer for choice in cell), flags], dict[str, Any]()
+        for layer in layers:
+            if not BUDGET_KEYS.isdisjoint(layer.values):  # the budget given last counts, as between configs
+                values = {key: value for key, value in values.items() if key not in BUDGET_KEYS}
+            values |= layer.values
+        settings = self.settings_of_bases(tuple(base for layer in layers for base in layer.bases))
+        bundled = {key: value for key, value in values.items() if self.is_bundled and key not in flags.values}
+        return settings.updated(values, inherited=bundled)
+
+    def _config(self, cell: Cell, settings: Settings) -> Config:
+        """Build a cell's config. The sweep's store goes only to the runs that read text."""
+        check_limit("The length of a run's name", len(label_of(cell)), LONGEST_NAME)
+        layers = [*self.common, *(choice.layer for choice in cell), self.flags]
+        given = [layer.values["data.store"] for layer in layers if "data.store" in layer.values]
+        store = (given and given[-1]) or (self.preparation and str(self.preparation.store))
+        if settings.values["data.task"] != "text" or not store:
+            store = self.settings_of_bases(tuple(base for layer in layers for base in layer.bases)).values["data.store"]
+        try:
+            return settings.updated({"data.store": store}).config(self.reading)
+        except UserError as error:
+            raise UserError(f"{printable(label_of(cell) or self.path.name)}: {error}") from None
+
+    def _read_bases(self, bases: tuple[str, ...]) -> Settings:
+        """Read config files. One beside the user's sweep is found first."""
+        check_limit("The number of a run's base configs", len(bases), MOST_BASES)
+        folder = self.path.parent
+        sources = [folder / base if is_file(folder / base) and not self.is_bundled else base for base in bases]
+        return Settings.read(self.reading, sources)
 
 
 def _check_keys(file: Mapping[str, Any], source: str | Path) -> None:
@@ -105,90 +196,42 @@ def _check_keys(file: Mapping[str, Any], source: str | Path) -> None:
             hint = did_you_mean(str(key), KEYS) or f" A sweep has {', '.join(KEYS)}."
             if "base" not in file and "axes" not in file:
                 hint = " If this is one run's config, use `numscope train`."
-            raise UserError(f"{key} in {source} is no key of a sweep.{hint}")
+            raise UserError(f"{printable(key)} in {source} is no key of a sweep.{hint}")
 
 
 def _section(file: Mapping[str, Any], key: str) -> dict[str, Any]:
     if not isinstance(section := file.get(key) or {}, dict):
-        raise UserError(f"{key} takes lines of `key: value`, not {section!r}.")
+        raise UserError(f"{key} takes lines of `key: value`, not {shown(section)}.")
     return section
 
 
-def _seeds(given: Any, overrides: Mapping[str, Any]) -> list[Any]:
+def _seeds(reading: Reading, given: Any) -> list[int]:
     """Return the sweep's seeds, or an empty list if each config keeps its own."""
-    if "seed" in overrides or given is None:
+    if isinstance(given, list) and given:
+        return [reading.value("seed", seed, int, " in seeds") for seed in given]
+    if given is None:
         return []
-    seeds = list(range(given)) if type(given) is int else given
-    if not isinstance(seeds, list) or not seeds:
-        raise UserError(f"seeds takes a list, such as [0, 1, 2], or a count above 0, not {given!r}.")
-    return seeds
-
-
-def _config(
-    path: Path,
-    file: Mapping[str, Any],
-    cell: Sequence[AxisValue],
-    overrides: Mapping[str, Any],
-    preparation: Preparation | None,
-) -> Config:
-    """Return the config of one cell. Its axis values win over `set`, and `overrides` win over both."""
-    bases, settings = as_list(file.get("base")), dict[str, Any]()
-    for layer in (flatten(_section(file, "set")), *(choice.settings for choice in cell), overrides):
-        bases = bases + as_list(layer.get("base"))
-        if BUDGET_KEYS & layer.keys():  # the budget given last counts, as between configs
-            settings = {key: value for key, value in settings.items() if key not in BUDGET_KEYS}
-        settings |= {key: value for key, value in layer.items() if key != "base"}
-    if misplaced := [key for key in settings if key.startswith("prepare.")]:
-        raise UserError(
-            f"{misplaced[0]} belongs in the section `prepare`, and cannot be swept: a sweep prepares one store. "
-            "To compare stores, prepare each one and make data.store an axis."
-        )
-    sources = [_beside(path, str(base)) for base in bases]
-    store = settings.pop("data.store", None)
-    try:
-        config = load_config(sources, settings)
-    except UserError as error:
-        raise UserError(f"{_label(cell) or path.name}: {error}") from None
-    if config.data.task == "text" and (store := store or (preparation and preparation.store)):
-        return replace(config, data=replace(config.data, store=str(Path(str(store)).expanduser().absolute())))
-    return config
-
-
-@contextmanager
-def _without_repeats(logger: logging.Logger) -> Iterator[None]:
-    """Log each message once, however many of the sweep's configs give rise to it."""
-    seen: list[str] = []
-
-    def is_new(record: logging.LogRecord) -> bool:
-        seen.append(record.getMessage())
-        return seen.count(seen[-1]) == 1
-
-    logger.addFilter(is_new)
-    try:
-        yield
-    finally:
-        logger.removeFilter(is_new)
-
-
-def _beside(path: Path, base: str) -> Path | str:
-    """Return the file `base` beside the user's sweep if there is one, or else `base` itself."""
-    return path.parent / base if (path.parent / base).is_file() and BUNDLED not in path.parents else base
+    if not isinstance(given, str) or (count := reading.value("seeds", given, int)) < 1:
+        raise UserError(f"seeds takes a list, such as [0, 1, 2], or a count above 0, not {shown(given)}.")
+    check_limit("The number of seeds", count, MOST_RUNS)
+    return list(range(count))
 
 
 def _differing_keys(configs: Sequence[Config]) -> list[str]:
     """Return the keys that differ between the configs and change the result, and then `seed`."""
     flat = [flatten(config.to_dict()) for config in configs]
     stores = {config.data.store for config in configs} - {None}
-    differing = [key for key in flat[0] if any(other[key] != flat[0][key] for other in flat)]
+    differing = [key for key in DEFAULTS if any(other[key] != flat[0][key] for other in flat)]
     keys = [key for key in differing if not is_operational(key) or (key == "data.store" and len(stores) > 1)]
     return [*(key for key in keys if key != "seed"), "seed"]
 
 
 def _runs_of(
-    sweep: str, cell: Sequence[AxisValue], config: Config, seeds: Sequence[int], axes: Sequence[str]
+    sweep: str, cell: Cell, config: Config, seeds: Sequence[int], axes: Sequence[str], common: set[str]
 ) -> Iterator[PlannedRun]:
-    """Yield a cell's run for each seed. They share a group in W&B."""
-    label, flat = _label(cell), flatten(config.to_dict())
+    """Yield a cell's run for each seed. They share a group in W&B. `common` are the keys of `set` and the flags."""
+    label, flat = label_of(cell), flatten(config.to_dict())
+    given = frozenset(common.union(*(choice.layer.values for choice in cell)))
     group = config.wandb.group or f"{sweep}/{label}".removesuffix("/")[:LONGEST_GROUP]
     for seed in seeds or [config.seed]:
         name = f"{label}_seed{seed}" if cell else f"seed{seed}"
@@ -196,11 +239,7 @@ def _runs_of(
         wandb = replace(config.wandb, group=group, name=name, tags=list(dict.fromkeys(map(_tag, tags))))
         values = {key: flat[key] for key in axes} | {"seed": seed}
         choices = {choice.axis: choice.value for choice in cell}
-        yield PlannedRun(name, replace(config, seed=seed, wandb=wandb), values, choices=choices)
-
-
-def _label(cell: Sequence[AxisValue]) -> str:
-    return "_".join(choice.label for choice in cell)
+        yield PlannedRun(name, replace(config, seed=seed, wandb=wandb), values, given, choices)
 
 
 def _tag(text: str) -> str:
@@ -214,8 +253,8 @@ def _check_distinct(runs: Sequence[PlannedRun]) -> None:
     by_config: dict[str, PlannedRun] = {}
     by_folder: dict[str, PlannedRun] = {}
     for run in runs:
-        if (twin := by_config.setdefault(repr(replace(run.config, wandb=Config().wandb)), run)) is not run:
+        if (twin := by_config.setdefault(repr(replace(run.config, wandb=WandbConfig())), run)) is not run:
             which = f"{run.name} is given twice" if twin.name == run.name else f"{twin.name} and {run.name} are one run"
-            raise UserError(f"{which}. Remove one from the sweep.")
+            raise UserError(f"{printable(which)}. Remove one from the sweep.")
         if by_folder.setdefault(run.folder.casefold(), run) is not run:
-            raise UserError(f"Two runs would be named {run.name}. Give that axis named variants.")
+            raise UserError(f"Two runs would be named {printable(run.name)}. Give that axis named variants.")

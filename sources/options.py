@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ..data.vocabulary import FEWEST_NUMBERS, USUAL_NUMBERS
-from ..errors import UserError, check_range
+from ..errors import UserError, check_limit, check_range
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,7 @@ class SourceOptions:
         if self.embedding not in ("input", "output"):
             raise UserError(f"--embedding is input or output, not {self.embedding!r}.")
         check_range("--max-numbers", self.max_numbers, FEWEST_NUMBERS)
+        check_limit("--max-numbers", self.max_numbers, 10**6)
         check_range("--step", self.step, 0)
         if self.tensor and self.embedding == "output":
             raise UserError("--tensor and --embedding both choose the table. Give one of them.")

@@ -11,8 +11,10 @@ from ..data.tasks import open_task
 from ..data.text import TextTask
 from ..errors import UserError
 from ..experiment.config import BUDGET_KEYS, Config, flatten
-from ..experiment.config_files import find_config, load_config, read_section, read_yaml
+from ..experiment.config_files import Settings, find_config
 from ..experiment.environment import describe_environment
+from ..experiment.former_runs import read_as_begun
+from ..experiment.reading import Reading
 from ..experiment.resumable import check_resumable
 from ..experiment.run_folder import Row, RunFolder, Status
 from ..plugins import PluginRecord
@@ -20,22 +22,40 @@ from ..probes import probe_embeddings
 
 STEP = 1
 DATA_KEYS = ("task", "store", "perturbation", "context")
+COMPARED_KEYS = ("seed", "data.context", "baseline.width", "baseline.window", "baseline.vocabulary")
 
 logger = logging.getLogger(__name__)
 
 
-def load_baseline(sources: Sequence[str | Path], overrides: Mapping[str, Any]) -> tuple[Config, BaselineConfig]:
+def load_baseline(
+    sources: Sequence[str | Path], overrides: Mapping[str, Any], out: Path
+) -> tuple[Config, BaselineConfig]:
     """Read a training config, and the section `baseline` that its files or `overrides` may add."""
-    values: dict[str, Any] = {}
-    for layer in [*(read_yaml(find_config(source)) for source in sources), overrides]:
-        values |= flatten(layer)
-    own = {key.removeprefix("baseline."): values.pop(key) for key in list(values) if key.startswith("baseline.")}
-    if own.get("method") is None:
-        raise UserError("Choose a baseline with --method: frequency, ppmi or word2vec.")
-    baseline = read_section(BaselineConfig, own, "baseline.")
-    unused = {*BUDGET_KEYS, "model.kv_heads"}  # a baseline must not be refused over them
-    config = load_config([], {key: value for key, value in values.items() if key not in unused})
-    return config, baseline
+
+    def read(reading: Reading) -> tuple[Config, BaselineConfig]:
+        values: dict[str, Any] = {}
+        for source in sources:
+            values |= reading.flat(reading.file(find_config(source)), f" in {source}")
+        values |= reading.flat(overrides)
+        own = {key.removeprefix("baseline."): values.pop(key) for key in list(values) if key.startswith("baseline.")}
+        if own.get("method") is None:
+            raise UserError("Choose a baseline with --method: frequency, ppmi or word2vec.")
+        baseline = reading.section(BaselineConfig, own, "baseline.")
+        reading.warnings += [f"baseline.{name} is ignored by {baseline.method}." for name in baseline.ignored()]
+        unused = {*BUDGET_KEYS, "model.kv_heads"}  # a baseline must not be refused over them
+        used = {key: value for key, value in values.items() if key not in unused}
+        return Settings.read(reading, [], used).config(reading), baseline
+
+    def compared(settings: Mapping[str, Any]) -> dict[str, Any]:
+        return {key: flatten(settings).get(key) for key in COMPARED_KEYS}
+
+    def settings_of(loaded: tuple[Config, BaselineConfig]) -> list[dict[str, Any]]:
+        config, baseline = loaded
+        own = asdict(baseline) | {"width": baseline.width or config.model.width}
+        return [compared(config.to_dict() | {"baseline": own})]
+
+    folder = RunFolder(out)
+    return read_as_begun(read, settings_of, [compared(folder.config())] if folder.config_file.is_file() else [], out)
 
 
 def run_baseline(config: Config, baseline: BaselineConfig, out: str | Path) -> Row:

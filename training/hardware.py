@@ -27,6 +27,7 @@ from .gpu import require_gpus, require_kernels_for, uses_gpus
 
 COLLECTIVE_TIMEOUT = timedelta(minutes=15)
 FIRST_RANK_TIMEOUT = timedelta(hours=12)
+BYTES_A_RANK = 300 << 20  # at least, for torch and the rest
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,11 @@ class Hardware:
             raise UserError(
                 f"{parameters:,} parameters take {needed / 1e9:,.0f} GB to train, and {self.device} has "
                 f"{memory / 1e9:.0f} GB. Lower model.width or model.depth."
+            )
+        if not on_gpu and (processes := self.trainer.num_devices) * (needed + BYTES_A_RANK) > memory:
+            raise UserError(
+                f"{processes} processes take over {processes * (needed + BYTES_A_RANK) / 1e9:,.0f} GB, and this "
+                f"machine has {memory / 1e9:.0f} GB. Lower train.devices."
             )
 
     def describe(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""How many rows a GPU takes at a time: enough to keep it busy, or half as many for as long as memory runs out."""
+"""How many rows a device takes at a time: enough to keep it busy, or half as many for as long as memory runs out."""
 
 import gc
 import math
@@ -15,6 +15,7 @@ from .update import as_tensors
 
 ENOUGH_TOKENS = 2**15  # more at a time is no faster
 ENOUGH_LSTM_ROWS = 256  # see RECOMPUTE_ABOVE in models/lstm.py
+MOST_CPU_STATES = 2**27  # tokens × depth × (width + MLP width); the backward pass keeps about 3 GB of so many
 HEADROOM = 0.1  # of the GPU's memory, for fragmentation and communication
 STATE_BYTES = 12  # for each parameter, beyond what a trial holds: two moments, and DDP's copy of the gradient
 
@@ -22,10 +23,17 @@ T = TypeVar("T")
 
 
 def first_micro_batch(config: Config, rows: int, device: torch.device) -> int:
-    """Return the micro-batch to try first. On a GPU, a rank's `rows` are cut into even parts that keep it busy."""
-    if config.train.micro_batch or device.type != "cuda":
-        return min(rows, config.train.micro_batch or rows)
-    enough = max(1, ENOUGH_TOKENS // config.data.context, ENOUGH_LSTM_ROWS * config.model.arch.startswith("lstm"))
+    """Return the micro-batch to try first. A rank's `rows` are cut into even parts that keep a GPU busy.
+
+    A CPU takes them all, unless that would need gigabytes: a process that runs out of memory there is simply killed.
+    """
+    model, context = config.model, config.data.context
+    if config.train.micro_batch:
+        return min(rows, config.train.micro_batch)
+    if device.type == "cuda":
+        enough = max(1, ENOUGH_TOKENS // context, ENOUGH_LSTM_ROWS * model.arch.startswith("lstm"))
+    else:
+        enough = max(1, MOST_CPU_STATES // (context * model.depth * (model.width + model.mlp_width)))
     return math.ceil(rows / math.ceil(rows / enough))
 
 

@@ -15,9 +15,11 @@ from ..data.text import TextTask
 from ..experiment.checkpoint import Checkpoint, DamagedCheckpoint
 from ..experiment.config import Config
 from ..experiment.environment import describe_environment
+from ..experiment.former_runs import keep_former_values
+from ..experiment.ignored_keys import warn_of_ignored_keys
 from ..experiment.inputs import EMBEDDINGS, embeddings_checksum
 from ..experiment.plan import count_parameters
-from ..experiment.resumable import check_resumable, keep_former_values
+from ..experiment.resumable import check_resumable
 from ..experiment.retention import WHOLE, checkpoint_path, latest_valid_checkpoint
 from ..experiment.run_folder import RunFolder, Status, files_by_step
 from ..models import kernels
@@ -46,7 +48,7 @@ def train(config: Config, out: str | Path) -> None:
     folder = RunFolder(Path(out))
     require_plugins(folder.plugins(), folder.path)
     if config.revised and folder.config_file.is_file():
-        (config,) = keep_former_values([config], [folder.config()], folder.path)
+        (config,) = keep_former_values([config], [folder.config()], folder.path, logger.warning)
     with catching_signals() as stop, contextlib.ExitStack() as resources:
         requests = [Request.parse(line) for line in config.log.analyses]
         task = open_task(config.data, rows=config.train.batch, seed=config.seed)
@@ -144,6 +146,7 @@ def _record_start(
         f"without embeddings), {config.steps:,} steps of {config.tokens_per_step:,} tokens."
     )
     logger.info("On {ranks} × {device} in {precision}. ".format(**hardware.describe()) + _in_words(kernels_in_use))
+    warn_of_ignored_keys([config])
     if abs(error := size_error(config.model)) > TOLERANCE:
         logger.warning(f"This model is {error:+.1%} off the Transformer's size. A wider one would match it closer.")
     if task.periods and (numbers := len(task.vocabulary.number_ids)) < MIN_ROWS:

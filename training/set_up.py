@@ -58,7 +58,7 @@ def make_ready(model: LanguageModel, share: Batch, config: Config) -> tuple[Sele
 
 @contextmanager
 def explained_failures() -> Iterator[None]:
-    """Name the setting that gets a run past a full GPU or a failing compiler."""
+    """Name the setting that gets a run past a lack of memory or a failing compiler."""
     try:
         yield
     except torch.OutOfMemoryError as error:
@@ -68,3 +68,9 @@ def explained_failures() -> Iterator[None]:
         ) from error
     except (TorchDynamoException, FailOnRecompileLimitHit) as error:
         raise NumscopeError(f"torch.compile failed ({in_a_line(error)}). Go on with --train.compile false.") from error
+    except RuntimeError as error:
+        if "DefaultCPUAllocator" not in str(error):  # torch has no type for this one
+            raise
+        raise NumscopeError(
+            "This machine ran out of memory. Lower train.micro_batch, data.context, model.width or model.depth."
+        ) from error

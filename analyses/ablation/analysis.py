@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from ...data.batch import IGNORE
-from ...errors import UserError, check_range
+from ...errors import UserError, check_limit, check_range
 from ...plugins import analysis
 from ...probes import ablation
 from ...probes.embeddings import checked_periods
@@ -65,6 +65,8 @@ class Options:
     def __post_init__(self) -> None:
         for name, least in {"draws": ablation.FEWEST_DRAWS, "rows": 1, "context": 4, "seed": 0}.items():
             check_range(f"--{name}", getattr(self, name), least)
+        for name, most in {"draws": 100_000, "rows": 100_000, "context": 2**20, "seed": 2**63 - 1}.items():
+            check_limit(f"--{name}", getattr(self, name), most)
         if self.periods:
             checked_periods(self.periods)
         if min(self.frequencies, default=1) < 1:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from ...errors import UserError, check_range
+from ...errors import UserError, check_limit, check_range
 from ...probes.embeddings import checked_periods
 from ...probes.table import MIN_ROWS
 from ..user_text import Template, read_templates
@@ -46,6 +46,7 @@ class Options:
 
     def __post_init__(self) -> None:
         check_range("--count", self.count, MIN_ROWS)
+        check_limit("--count", self.count, 100_000)
         if not self.stride:
             raise UserError("--stride 0 would give one number over and over. Give another.")
         check_range("--decimals", self.decimals, 0, 100)

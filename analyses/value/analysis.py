@@ -13,7 +13,7 @@ from typing import Literal
 
 from ...data.addition import AdditionTask
 from ...data.addition_config import AdditionConfig
-from ...errors import UserError, check_range
+from ...errors import UserError, check_limit, check_range
 from ...plugins import analysis
 from ...probes.value import FEWEST_IN_A_SPLIT
 from ...sources.subjects.subject import Subject
@@ -77,6 +77,7 @@ class Options:
                 check_template(template, f"--{name.replace('_', '-')}")
         for name, least in {"pairs": 10, "trials": 1, "window": 1, "stride": 1}.items():
             check_range(f"--{name}", getattr(self, name), least)
+            check_limit(f"--{name}", getattr(self, name), 1_000_000)
         check_range("--seed", self.seed, 0, 2**32 - 1)
         for name in ("ridge", "delta"):
             if not 0 < (value := getattr(self, name)) < math.inf:

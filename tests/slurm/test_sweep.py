@@ -113,5 +113,6 @@ def test_a_mistake_in_a_sweep_is_named(read, keys, complaint):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("file", sorted(BUNDLED.glob("sweeps/*.yaml")), ids=lambda file: file.stem)
-def test_every_bundled_sweep_is_valid_and_varies_more_than_the_seed(file, tmp_path):
+def test_every_bundled_sweep_is_valid_and_varies_more_than_the_seed(file, tmp_path, caplog):
     assert len(SweepSpec.read(f"sweeps/{file.stem}", tmp_path).axes) > 1
+    assert not caplog.text
