@@ -20,11 +20,20 @@ FASTTEXT_MAGIC = struct.pack("<i", 793712314)
 FLOAT = np.dtype("<f4")
 SUPERVISED = 3
 WIDEST = LONGEST_TOKEN = 1 << 16
+LONGEST_PHRASE = 256
 
 _HEADER = re.compile(rb"([0-9]+) ([0-9]+)[ \r]*\n")
+_REST_OF_PHRASE = re.compile(rb"[^\0-\x1f]{0,%d} " % (LONGEST_PHRASE - 1))
 
 
-def is_word2vec(head: bytes) -> bool:
+def reader_for(head: bytes) -> tuple[str, Callable[..., Iterator[tuple[str, NDArray[Any]]]]] | None:
+    """Return the name and the reader of the binary format that begins so, if there is one."""
+    if head.startswith(FASTTEXT_MAGIC):
+        return "fastText vectors", fasttext
+    return ("word2vec vectors", word2vec) if _is_word2vec(head) else None
+
+
+def _is_word2vec(head: bytes) -> bool:
     """Return True for word2vec's binary. Its text has the same header, but floats soon hold a control byte."""
     header = _HEADER.match(head)
     return header is not None and re.search(rb"[\0-\x08\x0e-\x1a]", head) is not None and not _is_text(head, header)
@@ -42,13 +51,48 @@ def word2vec(
     """Yield the wanted vectors. After the header come each token, a space, its floats, and perhaps a newline."""
     count, width = map(int, content.readline().split())
     _check_width(width, path)
-    for _ in range(count):
+    size, ahead = width * FLOAT.itemsize, b""
+    for entry in range(count):
         tick()
-        token, vector = _until(content, b" ").lstrip("\n"), _exactly(content, width * FLOAT.itemsize)
+        ahead += content.read(max(0, 2 * LONGEST_PHRASE + size - len(ahead)))
+        if b" " not in ahead[:LONGEST_PHRASE]:
+            ahead += content.read(LONGEST_TOKEN)
+        start = _start_of_vector(ahead, size)
+        if not start or len(ahead) < start + size:
+            raise UserError(
+                f"{path} is truncated or damaged: it breaks off in vector {entry + 1:,} of the {count:,} that its "
+                "header promises. Download or save it again."
+            )
+        token = ahead[: start - 1].lstrip(b"\n").decode("latin-1")
         if token in wanted:
-            yield token, np.frombuffer(vector, FLOAT)
-    if content.read(64).strip():
-        raise UserError(f"{path} is longer than its header says, so its values are not float32. Save it as text.")
+            yield token, np.frombuffer(ahead[start : start + size], FLOAT)
+        ahead = ahead[start + size :]
+    if (ahead + content.read(64)).strip():
+        raise UserError(f"{path} is longer than its header's {count:,} vectors of {width} float32s. Save it as text.")
+
+
+def _start_of_vector(ahead: bytes, size: int) -> int:
+    """Return where the floats begin after a token, or 0 if no token ends.
+
+    gensim writes a token such as `New York` as it is, so the first space need not end it. Floats that are read from
+    the wrong byte on have random exponents. So where text and a space follow, the start with the sanest floats wins.
+    """
+    first = ahead.find(b" ") + 1
+    if not first or not (phrase := _REST_OF_PHRASE.match(ahead, first)):
+        return first
+
+    def oddness(start: int) -> int:
+        values = np.frombuffer(ahead[start : start + size].ljust(size, b"\xff"), FLOAT)
+        with np.errstate(invalid="ignore"):
+            is_sane = (values == 0) | ((abs(values) > 1e-12) & (abs(values) < 1e6))
+        return int(np.sum(~is_sane))
+
+    later = (at + 1 for at in range(first, phrase.end()) if ahead[at] == ord(" ") and _is_utf8(ahead[first:at]))
+    return min((first, *later), key=oddness)
+
+
+def _is_utf8(text: bytes) -> bool:
+    return "\ufffd" not in text.decode(errors="replace")
 
 
 def fasttext(

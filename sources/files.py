@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from ..errors import UserError
+from ..errors import UserError, in_a_line
 
 Span = tuple[int, int]
 """An offset and a length, in bytes."""
@@ -17,6 +18,10 @@ TOKENIZER_FILES = (
     *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "merges.txt"),
     *VOCABULARIES,
 )
+
+
+class HubUnreachable(UserError):
+    """The hub gave no answer about a model, and the cache does not have it."""
 
 
 class ModelFiles(Protocol):
@@ -39,12 +44,15 @@ class ModelFolder:
 
     @property
     def names(self) -> Collection[str]:
-        return sorted(file.name for file in self.path.iterdir() if file.is_file())
+        return sorted(file.name for file in self.path.iterdir() if not file.is_dir())
 
     def fetch(self, name: str) -> Path:
-        if not (self.path / name).is_file():
+        file = self.path / name
+        if file.is_symlink() and not file.exists():  # as in a snapshot that was copied out of the hub's cache
+            raise UserError(f"{file} is a link to {file.readlink()}, which is missing. Copy the model with `cp -rL`.")
+        if not file.is_file():
             raise UserError(f"{self.path} lacks {name}. Download or copy the model again.")
-        return self.path / name
+        return file
 
     def read(self, name: str, spans: Sequence[Span]) -> bytes:
         return read_spans(self.fetch(name), spans)
@@ -63,16 +71,38 @@ def read_spans(path: Path, spans: Sequence[Span]) -> bytes:
     return b"".join(parts)
 
 
+def check_has_content(opening: bytes, file: str) -> None:
+    """Refuse what a failed download leaves in a file's place. `opening` is the file's first 16 bytes or more."""
+    if not opening:
+        raise UserError(f"{file} is empty. Download or save it again.")
+    if opening.startswith(b"version https://"):
+        raise UserError(f"{file} is a pointer of Git LFS, and not the file itself. Run `git lfs pull`.")
+    if opening.lower().startswith((b"<!doctype html", b"<html")):
+        raise UserError(f"{file} is a web page, and not the file itself. Download it again.")
+
+
 def read_json(files: ModelFiles, name: str) -> dict[str, Any]:
+    content = files.fetch(name).read_bytes()
+    check_has_content(content[:64], files.describe(name))
     try:
-        document = json.loads(files.fetch(name).read_bytes())
-    except UserError:
-        raise
-    except ValueError:
-        document = None
+        document = json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{files.describe(name)} is not a JSON object ({in_a_line(error)}). Mend it.") from None
     if not isinstance(document, dict):
         raise UserError(f"{files.describe(name)} is not a JSON object. Download or copy it again.")
     return document
+
+
+def optional_json(files: ModelFiles, name: str) -> dict[str, Any]:
+    """Read a file of settings that a model can do without. It is empty if it is absent, or offline and not cached."""
+    with suppress(HubUnreachable):
+        if name in files.names:
+            return read_json(files, name)
+    return {}
+
+
+def read_config(files: ModelFiles) -> dict[str, Any]:
+    return read_json(files, "config.json") if "config.json" in files.names else {}
 
 
 def weight_files(files: ModelFiles) -> list[str]:

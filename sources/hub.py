@@ -26,7 +26,7 @@ from .. import atomic
 from ..data.hub import describe_error, is_request_error, permanent_error, with_retries
 from ..errors import UserError
 from ..terminal import progress
-from .files import TOKENIZER_FILES, Span, read_spans, shards_of, weight_files
+from .files import TOKENIZER_FILES, HubUnreachable, Span, read_spans
 from .locations import Location
 
 TIMEOUT = 10
@@ -37,10 +37,6 @@ LONGEST_REQUEST = 1 << 23
 _CHECK = "Check the name; if the model is private, run `hf auth login`."
 
 logger = logging.getLogger(__name__)
-
-
-class HubUnreachable(UserError):
-    """The hub gave no answer about a model, and the cache does not have it."""
 
 
 @contextmanager
@@ -67,23 +63,6 @@ def hub_failures(name: str) -> Iterator[None]:
             f"{name} is no path here, is not in the cache, and the hub cannot be reached ({why}). Check the name "
             "and the network, or give the model's folder."
         ) from None
-
-
-def model_folder(location: Location) -> Path:
-    """Return a folder from which transformers can load the model offline. No code is downloaded into it."""
-    if location.kind != "hub":
-        return location.path
-    model = HubModel.open(location)
-    weights = weight_files(model)
-    if not weights or "config.json" not in model.names:
-        raise UserError(f"{location} has no config.json with safetensors or PyTorch weights, so it cannot be loaded.")
-    shards = shards_of(model, weights[0]).values() if weights[0].endswith(".json") else ()
-    for name in sorted({*weights, *shards}):
-        model.fetch(name)
-    for name in {*TOKENIZER_FILES, "generation_config.json"}.intersection(model.names):
-        with suppress(HubUnreachable):  # no model needs them all
-            model.fetch(name)
-    return model.fetch("config.json").parent
 
 
 @dataclass(frozen=True)
@@ -114,7 +93,7 @@ class HubModel:
     def _from_cache(cls, location: Location, listing: Path) -> Self | None:
         with suppress(OSError, ValueError):
             return cls(location.name, *json.loads(listing.read_bytes()))
-        for name in ("config.json", *TOKENIZER_FILES):  # transformers may have left it there
+        for name in ("config.json", "adapter_config.json", *TOKENIZER_FILES):  # transformers may have left it there
             if isinstance(file := try_to_load_from_cache(location.name, name, revision=location.revision), str):
                 snapshot = Path(file).parent
                 return cls(location.name, snapshot.name, [entry.name for entry in snapshot.iterdir()])

@@ -17,10 +17,12 @@ from ..probes.table import MIN_ROWS, Table
 from . import weights
 from .checkpoints import open_checkpoint, read_checkpoint
 from .embeddings import Embeddings
-from .files import ModelFolder, read_spans
 from .locations import Location, locate
 from .options import SourceOptions
-from .tensors import is_npy, npy_tensor, safetensors_metadata
+from .saved_model import SavedModel
+from .tensors import is_npy, is_npz, is_safetensors, npy_tensor, safetensors_metadata
+from .text_tables import TextTable
+from .torch_files import is_torch_file
 from .vectors import read_vectors
 
 COUNTEREXAMPLE = "example:counterexample"
@@ -82,25 +84,27 @@ def _kind(location: Location) -> Kind:
     if location.kind != "file":
         return "model" if location.kind == "hub" else location.kind
     path = location.path
-    if is_npy(path):
-        return "array"
-    if path.suffix.lower() == ".safetensors" or read_spans(path, [(4, 6)]) == b'\0\0\0\0{"':
+    if is_safetensors(path) and not is_npy(path):
         return "checkpoint" if "numscope" in safetensors_metadata(path) else "array"
-    return "vectors"
+    return "array" if is_npy(path) or _has_named_tensors(path) or TextTable.open(path) else "vectors"
+
+
+def _has_named_tensors(path: Path) -> bool:
+    return is_safetensors(path) or is_torch_file(path) or is_npz(path)
 
 
 def _refuse_unused_options(locations: list[Location], kinds: list[Kind], options: SourceOptions) -> None:
     """Refuse an option that applies to no source, since the user would think that it had been used."""
     foreign = [location for location, kind in zip(locations, kinds, strict=True) if kind in ("array", "model")]
-    has_names = any(location.kind != "file" or not is_npy(location.path) for location in foreign)
+    has_names = any(location.kind != "file" or _has_named_tensors(location.path) for location in foreign)
     uses = {
         "step": (not {"run", "checkpoint"}.isdisjoint(kinds), "a run"),
         "revision": (
             options.revision in (location.revision for location in locations),
             "a model on the hub without an @",
         ),
-        "tensor": (has_names, "a Hugging Face model or a foreign safetensors file"),
-        "tokenizer": (bool(foreign), "a Hugging Face model, an array or a foreign safetensors file"),
+        "tensor": (has_names, "a Hugging Face model, or a safetensors, PyTorch or .npz file"),
+        "tokenizer": (bool(foreign), "a Hugging Face model, an array, or another trainer's checkpoint"),
     }
     for option, (is_used, user) in uses.items():
         if getattr(options, option) is not None and not is_used:
@@ -129,17 +133,16 @@ def _read(location: Location, kind: Kind, options: SourceOptions) -> Embeddings:
             hint = did_you_mean(location.name, [COUNTEREXAMPLE]) or f" The only one is {COUNTEREXAMPLE}."
             raise UserError(f"There is no {location.name}.{hint}")
         return Embeddings(counterexample(), "e(r + 10m) = r + m: a spike at period 10 with no separable classes")
-    if location.kind == "hub":
-        from .hub import HubModel
-
-        model = HubModel.open(location)
-        found = weights.read_model(model, options, str(location))
-        return replace(found, facts={**found.facts, "commit": model.commit})
     if kind == "model":
-        return weights.read_model(ModelFolder(location.path), options, str(location))
-    return (
-        read_vectors(location.path, options.limit) if kind == "vectors" else weights.read_file(location.path, options)
-    )
+        return weights.read_model(SavedModel.open(location), options)
+    path = location.path
+    if kind == "vectors":
+        return read_vectors(path, options.limit)
+    if is_npy(path):
+        return weights.read_table(npy_tensor(path), options, str(path))
+    if not _has_named_tensors(path) and (text := TextTable.open(path)):
+        return weights.read_text_table(text, options)
+    return weights.read_named_tensors(path, options)
 
 
 def _source(name: str, path: Path | None, kind: Kind, found: Embeddings) -> Source:
@@ -167,6 +170,6 @@ def _checked(embeddings: NDArray[Any], name: str) -> NDArray[Any]:
     try:
         Table.of(embeddings)
     except UserError as error:
-        digits = " With one digit a token, probe the model's hidden states with --analysis layers."
+        digits = " If each digit is a token, probe the model's hidden states with --analysis layers."
         raise UserError(f"{name}: {error}{digits * (len(embeddings) < MIN_ROWS)}") from None
     return embeddings

@@ -9,11 +9,13 @@ from typing import Literal
 from ..errors import UserError, did_you_mean
 
 EXAMPLE = "example:"
-MODEL_FILES = ("config.json", "model*.safetensors*", "pytorch_model*.bin*")
+MODEL_FILES = ("config.json", "adapter_config.json", "model*.safetensors*", "pytorch_model*.bin*")
 
 _HUB_PREFIX = re.compile(r"hf://(models/)?|https://(huggingface\.co|hf\.co)/")
 _HUB_NAME = re.compile(r"(?P<repo>(\w[\w.-]*/)?\w[\w.-]*)(@(?P<revision>.+))?", re.ASCII)
-_FILE_ENDING = re.compile(r"\.(np[yz]|safetensors|txt|vec|bin|ftz|gz|bz2|xz|zip|pth?|json|[ct]sv|ya?ml)$", re.I)
+_FILE_ENDING = re.compile(
+    r"\.(np[yz]|safetensors|txt|vec|bin|ftz|gz|bz2|xz|zip|pth?|ckpt|gguf|zst|json|[ct]sv|ya?ml)$", re.I
+)
 _SIMILARITY = 0.75
 
 
@@ -51,6 +53,8 @@ def locate(name: str, revision: str | None = None) -> Location:
     path = Path(name).expanduser()
     if path.exists():
         return Location(_folder_kind(path) if path.is_dir() else "file", name)
+    if path.is_symlink():
+        raise UserError(f"{path} is a link to {path.readlink()}, which is missing.")
     if name.startswith(EXAMPLE):
         return Location("example", name)
     parts = None if _FILE_ENDING.search(name) else _HUB_NAME.fullmatch(name)
@@ -67,8 +71,17 @@ def _folder_kind(folder: Path) -> Literal["run", "model"]:
         return "model"
     if any(folder.glob("*/run.json")) or (folder / "sweep.json").exists():
         raise UserError(f"{folder} holds runs, and is not one. Name a run, or compare them with `numscope report`.")
+    if any(folder.glob("*.distcp")):
+        raise UserError(
+            f"{folder} is a distributed checkpoint. Gather it into one file with "
+            "`python -m torch.distributed.checkpoint.format_utils dcp_to_torch FOLDER FILE`."
+        )
+    inside = [file.parent for name in ("config.json", "adapter_config.json") for file in folder.glob(f"*/{name}")]
+    inside += [file for ending in ("pt", "pth", "ckpt", "safetensors") for file in folder.glob(f"*.{ending}")]
+    example = f", such as {max(inside, key=lambda path: (len(path.name), path.name))}" if inside else ""
     raise UserError(
-        f"{folder} is not a run or a model: it has no run.json and no config.json. Give such a folder, or a file."
+        f"{folder} is not a run or a model: it has no run.json and no config.json. "
+        f"Give such a folder, or a file{example}."
     )
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ..errors import UserError, did_you_mean
+from .adapters import Adapter
 from .options import SourceOptions
 from .tensors import LazyTensor, Weights
 
@@ -20,6 +21,8 @@ OUTPUT = (
     r"|unembed(ding)?|generator_lm_head|pred_layer\.proj|lm_head\.out_proj|transformer\.ff_out"
 )
 PACKED = r"qweight|weight_packed|weight_scale\w*|scales|weight\.absmax|SCB"
+# What peft, loralib, and torch's pruning and weight norm keep beside a weight, which is then not the table in use.
+UNMERGED = r"lora_.+|modules_to_save\..+|token_adapter\..+|trainable_tokens_.+|parametrizations\..+|weight_(g|mask)"
 # Tables of something else than tokens, and the parts of a layer.
 _OTHER = re.compile(r"(^|[._])(wpe|pos|positions?|positional|type|segment|patch|vision|visual|audio|\d+)([._]|$)")
 
@@ -36,14 +39,16 @@ def find_table(
     if options.tensor:
         return named_table(weights, options.tensor, name), "as named"
     if options.embedding == "input":
+        _refuse_unfinished(weights, INPUT, name)
         # Of two tied tables a file holds one, and some writers keep the head.
         only_the_head = tied and not any(map(_is_called(INPUT), weights.names))
         if only_the_head and (heads := _tables(weights, _is_called(OUTPUT), tokens)):
             return _single_table(heads, ids, name), "input, tied to the output"
         return _input_table(weights, ids, tokens, name), "input"
-    _refuse_packed(weights, OUTPUT, name)
+    _refuse_unfinished(weights, OUTPUT, name)
     if heads := _tables(weights, _is_called(OUTPUT), tokens):
         return _single_table(heads, ids, name), "output"
+    _refuse_unfinished(weights, INPUT, name)
     table = _input_table(weights, ids, tokens, name)
     if tied is None:  # the default of transformers is to tie, but an unknown name may hide a head
         others = _tables(weights, lambda other: not _OTHER.search(other) and not _is_called(INPUT)(other), tokens)
@@ -56,11 +61,42 @@ def find_table(
 
 
 def named_table(weights: Weights, wanted: str, name: str) -> LazyTensor:
-    found = next((each for each in (wanted, f"{wanted}.weight") if each in weights.names), None)
-    if found is None:
+    """Return the tensor of this name. `.weight` may be left out, and so may a trainer's prefix if just one has it."""
+    spellings = wanted, f"{wanted}.weight"
+    found = [each for each in spellings if each in weights.names][:1]
+    found = found or [each for each in weights.names if each.endswith(tuple(f".{end}" for end in spellings))]
+    if len(found) > 1:
+        raise UserError(f"{name} has several tensors named {wanted}. Choose with --tensor: {first_few(found)}.")
+    if not found:
         hint = did_you_mean(wanted, weights.names) or f" It has {first_few(weights.names)}."
         raise UserError(f"{name} has no tensor {wanted}.{hint}")
-    return weights[found]
+    return weights[found[0]]
+
+
+def with_adapter(table: LazyTensor, adapter: Adapter, *, as_head: bool, tied: bool) -> LazyTensor:
+    """Return an embedding or a head as the adapter leaves it.
+
+    Modules are matched by their role, since a file's names often differ from those that peft saw in memory.
+    """
+    if not is_token_table(table.name):
+        own = [module for module in adapter.modules if f".{module}.weight".endswith(f".{table.name}")]
+        return adapter.apply(table, own[0]) if own else table
+    if not any(map(is_part_of_token_table, adapter.weights.names)):
+        return table
+    embeddings, heads = ([*filter(_is_called(role), adapter.modules)] for role in (INPUT, OUTPUT))
+    if len(embeddings) > 1 or len(heads) > 1:
+        raise adapter.refusal(f"changes several tables of tokens ({first_few([*embeddings, *heads])})")
+    own, twin = (heads, embeddings) if as_head else (embeddings, heads)
+    return adapter.apply(table, next(iter(own), None), next(iter(twin), None) if tied else None, is_head=as_head)
+
+
+def is_head(tensor: str) -> bool:
+    return _is_called(OUTPUT)(tensor)
+
+
+def is_part_of_token_table(tensor: str) -> bool:
+    """Return True for `wte.weight`, and also for names like `wte.lora_A` and `lm_head.qweight`."""
+    return re.search(rf"(^|\.)({INPUT}|{OUTPUT})\.", tensor) is not None and not _OTHER.search(tensor)
 
 
 def is_token_table(tensor: str) -> bool:
@@ -69,7 +105,6 @@ def is_token_table(tensor: str) -> bool:
 
 
 def _input_table(weights: Weights, ids: Sequence[int], tokens: int, name: str) -> LazyTensor:
-    _refuse_packed(weights, INPUT, name)
     if usual := _tables(weights, _is_called(INPUT), tokens):
         return _single_table(usual, ids, name)
     if misfits := _tables(weights, _is_called(INPUT), tokens=0):
@@ -106,11 +141,17 @@ def _single_table(tables: list[LazyTensor], ids: Sequence[int], name: str) -> La
     return first
 
 
-def _refuse_packed(weights: Weights, modules: str, name: str) -> None:
-    pattern = re.compile(rf"(.*\.)?({modules})\.({PACKED})")
-    for tensor in weights.names:
-        if pattern.fullmatch(tensor) and not _OTHER.search(tensor):
+def _refuse_unfinished(weights: Weights, modules: str, name: str) -> None:
+    """Refuse a table whose values are not all in its weight."""
+    packed, unmerged = (re.compile(rf"(.*\.)?({modules})\.({parts})") for parts in (PACKED, UNMERGED))
+    for tensor in (each for each in weights.names if not _OTHER.search(each)):
+        if packed.fullmatch(tensor):
             raise UserError(f"{name} has this table quantised, as {tensor} shows. Use the unquantised model.")
+        if unmerged.fullmatch(tensor):
+            raise UserError(
+                f"{name} has an adapter or a reparametrisation on this table, as {tensor} shows. Merge it into the "
+                "weight and save again, or give the folder of peft's save_pretrained."
+            )
 
 
 def _listed(tables: Sequence[LazyTensor]) -> str:

@@ -1,27 +1,37 @@
-"""Reading some rows of a tensor in a safetensors, PyTorch or .npy file, without loading the rest.
+"""Reading some rows of a tensor in a safetensors, PyTorch or NumPy file, without loading the rest.
 
 The safetensors library does not serve here: without torch it has no bfloat16, and it reads only files on a disk.
 """
 
 import json
-import pickle
-from collections.abc import Callable, Mapping, Sequence
+import math
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from ..errors import UserError, in_a_line
-from .files import ModelFiles, ModelFolder, read_spans
+from ..errors import UserError
+from .files import ModelFiles, ModelFolder, check_has_content, read_spans
+from .torch_files import is_torch_file, torch_tensors
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 NPY_MAGIC = b"\x93NUMPY"
 ARRAY = "the array"
 LONGEST_HEADER = 100_000_000  # the safetensors library's own limit
 FLOATS = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2"}
 TYPE_NAMES = {"F64": "float64", "F32": "float32", "F16": "float16", "BF16": "bfloat16"}
+_NPY_FAULTS = ValueError, EOFError, SyntaxError, tokenize.TokenError
 
 
 @dataclass(frozen=True)
@@ -62,18 +72,23 @@ class Weights:
         return self._tensors_in(shard)[name]
 
 
+def is_safetensors(path: Path) -> bool:
+    return path.suffix.lower() == ".safetensors" or read_spans(path, [(4, 6)]) == b'\0\0\0\0{"'
+
+
 def safetensors_metadata(path: Path) -> dict[str, str]:
     return _header(ModelFolder(path.parent), path.name)[0].get("__metadata__") or {}
 
 
 def _header(files: ModelFiles, name: str) -> tuple[dict[str, Any], int]:
     """Return the safetensors header, and the offset at which the data begin."""
-    opening = files.read(name, [(0, 8)])
-    if not opening:
-        raise UserError(f"{files.describe(name)} is empty. Download or save it again.")
-    if opening == b"version ":
-        raise UserError(f"{files.describe(name)} is a pointer of Git LFS, and holds no weights. Run `git lfs pull`.")
-    length = int.from_bytes(opening, "little")
+    opening = files.read(name, [(0, 16)])
+    check_has_content(opening, files.describe(name))
+    if opening.startswith(b"PK\3\4"):
+        raise UserError(
+            f"{files.describe(name)} is a zip archive, as torch.save writes, and not safetensors. Rename it."
+        )
+    length = int.from_bytes(opening[:8], "little")
     try:
         header = json.loads(files.read(name, [(8, length)])) if 0 < length <= LONGEST_HEADER else None
     except (json.JSONDecodeError, UnicodeDecodeError):
@@ -84,19 +99,27 @@ def _header(files: ModelFiles, name: str) -> tuple[dict[str, Any], int]:
 
 
 def _tensors_in(files: ModelFiles, shard: str) -> dict[str, LazyTensor]:
-    return _pytorch_tensors(files.fetch(shard)) if shard.endswith(".bin") else _safetensors(files, shard)
+    if not shard.endswith(".safetensors"):  # only safetensors are read from the hub in parts
+        path = files.fetch(shard)
+        if is_npz(path):
+            return _npz_tensors(path)
+        if is_torch_file(path) or not is_safetensors(path):
+            return {name: lazy_torch_tensor(name, tensor) for name, tensor in torch_tensors(path).items()}
+    return _safetensors(files, shard)
 
 
 def _safetensors(files: ModelFiles, shard: str) -> dict[str, LazyTensor]:
     header, data = _header(files, shard)
 
     def read(shape: tuple[int, ...], code: str, start: int, end: int, ids: Sequence[int]) -> NDArray[Any]:
+        if code not in FLOATS:
+            raise UserError(f"{files.describe(shard)} has weights stored as {code}. Use the unquantised weights.")
         stored = np.dtype(FLOATS[code])
-        row = shape[1] * stored.itemsize
+        row = math.prod(shape[1:]) * stored.itemsize
         content = files.read(shard, [(data + start + id_ * row, row) for id_ in ids])
         if end - start != shape[0] * row or len(content) != len(ids) * row:
             raise _damaged(files.describe(shard))
-        rows = np.frombuffer(content, stored).reshape(len(ids), shape[1])
+        rows = np.frombuffer(content, stored).reshape(len(ids), *shape[1:])
         # A bfloat16 is the upper half of a float32.
         return (rows.astype(np.uint32) << 16).view(np.float32) if code == "BF16" else rows
 
@@ -117,42 +140,70 @@ def _safetensors(files: ModelFiles, shard: str) -> dict[str, LazyTensor]:
     return tensors
 
 
-def _pytorch_tensors(path: Path) -> dict[str, LazyTensor]:
-    """Open a .bin file, unpickling only tensors. Their data stay on the disk, except in the format before 2020."""
-    import zipfile
+def lazy_torch_tensor(name: str, tensor: "Tensor") -> LazyTensor:
+    dtype = str(tensor.dtype).removeprefix("torch.")
 
-    import torch
+    def read(ids: Sequence[int]) -> NDArray[Any]:
+        if tensor.is_meta:
+            raise UserError(
+                f"{name} was saved from the meta device, without values. Gather the weights, and save again."
+            )
+        rows = tensor.to_dense()[list(ids)]
+        return (rows.float() if dtype == "bfloat16" else rows).numpy()
 
-    try:
-        state = torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
-    except (pickle.UnpicklingError, RuntimeError, EOFError, IndexError) as error:
-        why = "loading it could run code" if isinstance(error, pickle.UnpicklingError) else in_a_line(error)
-        raise UserError(f"{path} is damaged, or holds more than tensors ({why}). Use safetensors weights.") from None
+    return LazyTensor(name, tuple(tensor.shape), dtype, read)
 
-    def read(tensor: torch.Tensor, ids: Sequence[int]) -> NDArray[Any]:
-        rows = tensor.detach()[list(ids)]
-        return (rows.float() if rows.dtype == torch.bfloat16 else rows).numpy()
 
-    return {
-        name: LazyTensor(name, tuple(tensor.shape), str(tensor.dtype).removeprefix("torch."), partial(read, tensor))
-        for name, tensor in (state.items() if isinstance(state, dict) else ())
-        if isinstance(tensor, torch.Tensor)
-    }
+def is_npz(path: Path) -> bool:
+    opening = read_spans(path, [(0, 512)])
+    first_member = opening[30 : 30 + int.from_bytes(opening[26:28], "little")]
+    return opening.startswith(b"PK\3\4") and first_member.endswith(b".npy")
+
+
+def _npz_tensors(path: Path) -> dict[str, LazyTensor]:
+    """Open each array of an .npz file. Only the rows that are wanted are kept, and nothing is unpickled."""
+
+    @contextmanager
+    def opened(member: str) -> Iterator[tuple[IO[bytes], tuple[int, ...], bool, np.dtype[Any]]]:
+        try:
+            with zipfile.ZipFile(path) as archive, archive.open(member) as file:
+                is_first_version = npy.read_magic(file) == (1, 0)
+                yield file, *(npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0)(file)
+        except (zipfile.BadZipFile, zlib.error, *_NPY_FAULTS):
+            raise _damaged(str(path)) from None
+
+    def read(member: str, ids: Sequence[int]) -> NDArray[Any]:
+        with opened(member) as (file, (rows, columns), by_column, dtype):
+            # One pass through the whole member, since its checksum is verified only at its end.
+            count, length, wanted = (columns, rows, {*range(columns)}) if by_column else (rows, columns, {*ids})
+            lines = (np.frombuffer(file.read(length * dtype.itemsize), dtype, length) for _ in range(count))
+            kept = [line[list(ids)] if by_column else line for at, line in enumerate(lines) if at in wanted]
+            return np.stack(kept, axis=int(by_column))
+
+    def tensor(member: str) -> LazyTensor:
+        with opened(member) as (_, shape, _, dtype):
+            return LazyTensor(member.removesuffix(".npy"), shape, dtype.name, partial(read, member))
+
+    if not zipfile.is_zipfile(path):
+        raise _damaged(str(path))
+    with zipfile.ZipFile(path) as archive:
+        return {found.name: found for found in (tensor(name) for name in archive.namelist() if name.endswith(".npy"))}
 
 
 def is_npy(path: Path) -> bool:
-    return path.suffix.lower() == ".npy" or read_spans(path, [(0, len(NPY_MAGIC))]) == NPY_MAGIC
+    named_so = path.suffix.lower() == ".npy" and not is_npz(path) and not is_torch_file(path)
+    return named_so or read_spans(path, [(0, len(NPY_MAGIC))]) == NPY_MAGIC
 
 
 def npy_tensor(path: Path) -> LazyTensor:
     """Open an .npy matrix. Nothing is unpickled, and a header that overstates the size allocates nothing."""
-    opening = read_spans(path, [(0, len(NPY_MAGIC))])
-    if opening != NPY_MAGIC:
-        fault = "is not an .npy file" if opening else "is empty"
-        raise UserError(f"{path} {fault}. Write the array with numpy.save.")
+    opening = read_spans(path, [(0, 16)])
+    check_has_content(opening, str(path))
+    if not opening.startswith(NPY_MAGIC):
+        raise UserError(f"{path} is not an .npy file. Write the array with numpy.save.")
     try:
         mapped = np.load(path, mmap_mode="r", allow_pickle=False)
-    except (ValueError, EOFError, SyntaxError) as error:
+    except _NPY_FAULTS as error:
         is_pickled = "objects" in str(error)
         fault = "holds Python objects, which are never unpickled" if is_pickled else "is truncated or damaged"
         raise UserError(f"{path} {fault}. Save an array of numbers again.") from error

@@ -7,13 +7,9 @@ that occurs twice the first counts, as in gensim.
 
 import io
 import logging
-import lzma
 import re
-import zipfile
-import zlib
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, contextmanager
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -21,17 +17,25 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..data.decoding import decoded, decompressed
 from ..data.vocabulary import FEWEST_NUMBERS, cut_to_tens
 from ..errors import UserError
-from ..terminal import progress
 from . import binary_vectors
 from .embeddings import Embeddings
+from .files import check_has_content
+from .text_files import SAMPLE_LINES, check_last_value, is_float, numbered_lines, numbers_the_columns, opened, ragged
 
-BUFFER = 1 << 18
-SAMPLE_LINES = 100
-LONGEST_LINE = 1 << 20
-TOKENS_BETWEEN_TICKS = 4096
+ROWS_BELOW_HEADER = 20
+"""A first line is compared with this many, to tell whether it is a header."""
+
+# Formats that are not read, by their first bytes, and what to do about each.
+OTHER_FORMATS = {
+    (b"\x80\2", b"\x80\3", b"\x80\4", b"\x80\5"): "a pickle, which is never loaded. Save the table with numpy.save, "
+    "or gensim's vectors with save_word2vec_format",
+    (b"GGUF",): "a GGUF file, which is not read. Give the model that it was converted from",
+    (b"\x89HDF",): "an HDF5 file, which is not read. Save the table with numpy.save",
+    (b"PAR1", b"ARROW1"): "a Parquet or Arrow file, which is not read here. Save the table as CSV or with numpy.save",
+    (b"\x93NUMPY", b"PK\3\4"): "an array or an archive inside a compressed file. Unpack it",
+}
 
 Vectors = Iterator[tuple[str, NDArray[Any]]]
 
@@ -48,7 +52,7 @@ def read_vectors(path: Path, limit: int) -> Embeddings:
     wanted = {str(number) for number in range(limit)}
     found: dict[str, NDArray[Any]] = {}
     repeated = []
-    with _opened(path) as (content, tick):
+    with opened(path) as (content, tick):
         kind, vectors = _reader(content, wanted, tick, path)
         for token, vector in vectors:
             if token in found:
@@ -58,51 +62,19 @@ def read_vectors(path: Path, limit: int) -> Embeddings:
                 break
     if repeated:
         logger.warning("%s has some numbers twice, such as %s. The first vector counts.", path, repeated[0])
-    run = next(number for number in range(len(wanted) + 1) if str(number) not in found)
-    if not found:
-        raise UserError(
-            f"{path} has no number tokens: no vector is named 0, 1, 2 or so. If its lines have no names, and line n "
-            "is the number n, save the table with numpy.save."
-        )
+    count, tokens = unbroken_run({*map(int, found)}, limit, str(path))
+    return Embeddings(np.stack([found[str(number)] for number in range(count)]), kind, {"tokens": tokens})
+
+
+def unbroken_run(numbers: Collection[int], limit: int, name: str) -> tuple[int, str]:
+    """Return how many of the numbers 0, 1, 2, ... are probed, given those that have a vector, and a description."""
+    run = next((number for number in range(limit) if number not in numbers), limit)
+    if not numbers:
+        raise UserError(f"{name} has no number tokens: no vector is named 0, 1, 2 or so.")
     if run < FEWEST_NUMBERS:
-        raise UserError(f"{path} lacks the number {run}. The probes need each of 0 to {FEWEST_NUMBERS - 1} at least.")
-    numbers = range(cut_to_tens(run, limit))
-    tokens = f'bare, "0" to "{numbers[-1]}"' + (f" ({run} has no vector)" if run < limit else "")
-    return Embeddings(np.stack([found[str(number)] for number in numbers]), kind, {"tokens": tokens})
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[tuple[io.BufferedReader, Callable[[], None]]]:
-    """Open the file's content. Also provide a function to call for each token, which moves the progress bar."""
-    with ExitStack() as stack:
-        raw: io.BufferedReader = io.BufferedReader(stack.enter_context(io.FileIO(path)), BUFFER)
-        advance = stack.enter_context(progress(f"Reading {path.name}", path.stat().st_size))
-        tokens = shown = 0
-
-        def tick() -> None:
-            nonlocal tokens, shown
-            tokens += 1
-            if tokens % TOKENS_BETWEEN_TICKS == 0:
-                advance(raw.tell() - shown)
-                shown = raw.tell()
-
-        try:
-            yield (_unzipped(raw, path) if raw.peek(4).startswith(b"PK\3\4") else decompressed(raw)), tick
-        except (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, UnicodeError) as error:
-            if getattr(error, "errno", None):
-                raise
-            raise UserError(f"{path} is truncated or damaged. Download or save it again.") from None
-
-
-def _unzipped(raw: io.BufferedReader, path: Path) -> io.BufferedReader:
-    archive = zipfile.ZipFile(raw)
-    members = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX")]
-    if any(name.endswith((".pkl", ".npy")) for name in members):
-        raise _unknown(path)
-    if len(members) != 1:
-        raise UserError(f"{path} holds {len(members)} files: {', '.join(members[:6])}. Unpack it, and name one.")
-    member: Any = archive.open(members[0])
-    return io.BufferedReader(member, BUFFER)
+        raise UserError(f"{name} lacks the number {run}. The probes need each of 0 to {FEWEST_NUMBERS - 1} at least.")
+    count = cut_to_tens(run, limit)
+    return count, f'bare, "0" to "{count - 1}"' + (f" ({run} has no vector)" if run < limit else "")
 
 
 def _reader(
@@ -110,24 +82,28 @@ def _reader(
 ) -> tuple[str, Vectors]:
     """Return the format's name and its vectors. The content decides, since `.bin` and `.txt` each mean two formats."""
     head = content.peek(4096)
-    if head.startswith(binary_vectors.FASTTEXT_MAGIC):
-        return "fastText vectors", binary_vectors.fasttext(content, wanted, tick, path)
-    if binary_vectors.is_word2vec(head):
-        return "word2vec vectors", binary_vectors.word2vec(content, wanted, tick, path)
-    return "word vectors", _text(decoded(content, "utf-8"), wanted, tick, path)
+    check_has_content(head, str(path))
+    for openings, what in OTHER_FORMATS.items():
+        if head.startswith(openings):
+            raise UserError(f"{path} is {what}.")
+    if binary := binary_vectors.reader_for(head):
+        kind, read = binary
+        return kind, read(content, wanted, tick, path)
+    return "word vectors", _text(numbered_lines(content), wanted, tick, path)
 
 
-def _text(text: io.TextIOWrapper, wanted: Collection[str], tick: Callable[[], None], path: Path) -> Vectors:
+def _text(lines: Iterator[tuple[int, str]], wanted: Collection[str], tick: Callable[[], None], path: Path) -> Vectors:
     """Yield the wanted vectors of a text file: a token and its values on each line, perhaps after a header."""
-    lines: Iterator[tuple[int, str]] = enumerate(iter(lambda: text.readline(LONGEST_LINE), ""), start=1)
-    lines = ((number, line) for number, line in lines if not line.isspace())
     sample = list(islice(lines, SAMPLE_LINES))
-    widths = Counter(
-        len(fields) - 1 for _, line in sample if (fields := _FIELD.findall(line)) and _is_float(fields[-1])
-    )
+    numeric = {number: line for number, line in sample if is_float(_FIELD.findall(line)[-1])}
+    widths = Counter(len(_FIELD.findall(line)) - 1 for line in numeric.values())
     width = max(widths, key=lambda width: (widths[width], width), default=0)
     if not width or widths.total() < len(sample) / 2:
         raise _unknown(path)
+
+    first, *below = map(_FIELD.findall, islice(numeric.values(), ROWS_BELOW_HEADER))
+    if numbers_the_columns(first, below):
+        sample.remove((min(numeric), numeric.pop(min(numeric))))
 
     promised = 0
     header = _HEADER.fullmatch(sample[0][1])
@@ -137,7 +113,7 @@ def _text(text: io.TextIOWrapper, wanted: Collection[str], tick: Callable[[], No
             raise UserError(f"{path} says that a vector has {header[2]} values, but most have {width}. Mend it.")
 
     count, met = 0, set()
-    too_long: dict[str, tuple[int, int]] = {}
+    too_long: dict[str, UserError] = {}
     for number, line in chain(sample, lines):
         count += 1
         tick()
@@ -146,12 +122,16 @@ def _text(text: io.TextIOWrapper, wanted: Collection[str], tick: Callable[[], No
             continue
         values = _FIELD.findall(line, start.end())
         if len(values) > width:  # a token with spaces, such as "1 1/2", unless the number has no other line
-            if all(map(_is_float, values)):
-                too_long.setdefault(token, (number, len(values)))
+            if all(map(is_float, values)):
+                too_long.setdefault(token, ragged(path, number, line, token, len(values), width))
             continue
         if len(values) < width and token not in met:
-            raise _ragged(path, number, token, len(values), width)
-        if bad := [value for value in values if not _is_float(value)]:
+            raise ragged(path, number, line, token, len(values), width)
+        if values and token not in met:
+            rows = (_FIELD.findall(other) for at, other in numeric.items() if at != number)
+            whole = (value for row in rows if len(row) > width for value in row[-width:])
+            check_last_value(path, number, line, values[-1], whole)
+        if bad := [value for value in values if not is_float(value)]:
             raise UserError(f"{path}, line {number}: {bad[0][:20]!r} is not a number. Mend the line.")
         met.add(token)
         yield token, np.array(values, dtype=np.float64)
@@ -159,24 +139,11 @@ def _text(text: io.TextIOWrapper, wanted: Collection[str], tick: Callable[[], No
         raise UserError(f"{path} is truncated: it has {count:,} of its {promised:,} vectors. Download it again.")
     missing = next(str(number) for number in range(len(wanted) + 1) if str(number) not in met)
     if missing in too_long:
-        raise _ragged(path, too_long[missing][0], missing, too_long[missing][1], width)
-
-
-def _is_float(text: str) -> bool:
-    try:
-        float(text)
-    except ValueError:
-        return False
-    return True
-
-
-def _ragged(path: Path, line: int, token: str, values: int, width: int) -> UserError:
-    return UserError(f"{path} is ragged: on line {line}, {token} has {values} values, not {width}. Mend the line.")
+        raise too_long[missing]
 
 
 def _unknown(path: Path) -> UserError:
-    why = "" if path.stat().st_size else ", which is empty"
     return UserError(
-        f"Cannot probe {path}{why}. Give a run, a Hugging Face model, a safetensors or .npy file, or the "
-        "vectors of GloVe, word2vec or fastText."
+        f"Cannot probe {path}: its lines are no rows of numbers. Give a run, a Hugging Face model, a PyTorch, "
+        "safetensors, NumPy or CSV file, or the vectors of GloVe, word2vec or fastText."
     )

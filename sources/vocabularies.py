@@ -2,21 +2,34 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from ..data.decoding import decoded
 from ..data.tokenizer import LLAMA3, llama3_vocabulary
 from ..data.vocabulary import FEWEST_NUMBERS, IN_WORDS, NumberTokens, default_spelling, number_tokens
 from ..errors import UserError, in_a_line
-from .files import TOKENIZER_FILES, VOCABULARIES, ModelFiles, ModelFolder, read_json
+from .files import (
+    TOKENIZER_FILES,
+    VOCABULARIES,
+    HubUnreachable,
+    ModelFiles,
+    ModelFolder,
+    check_has_content,
+    optional_json,
+    read_json,
+    read_spans,
+)
 from .locations import locate
 from .options import SourceOptions
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
+
+_ADD_ONE = "Save its tokenizer.json there, or for the embedding probe name one with --tokenizer."
 
 
 @dataclass(frozen=True)
@@ -39,10 +52,6 @@ class NumberRows:
     def recorded(cls, ids: Sequence[int], options: SourceOptions) -> Self:
         """Use the ids that `numscope export` saved. They need not be decimal, and are not cut to a multiple of 10."""
         return cls(NumberTokens("bare", "{}", tuple(ids[: options.max_numbers])), {}, tokens=None)
-
-    @property
-    def min_rows(self) -> int:
-        return max(self.tokens or 0, max(self.chosen.ids) + 1)
 
     @property
     def in_words(self) -> str:
@@ -70,8 +79,8 @@ def choose(runs: Mapping[str, NumberTokens], spelling: str, name: str) -> Number
         raise UserError(f"{name} {lack}. Use {others}.")
     if any(run.ids for run in runs.values()):
         raise UserError(
-            f"{name} splits numbers into digits: not even 0 to {FEWEST_NUMBERS - 1} are single tokens, so they have "
-            "no embeddings. Probe its hidden states with --analysis layers."
+            f"{name} has a token for each digit, but not for each of 10 to {FEWEST_NUMBERS - 1}, which the probes need "
+            "at least. If it splits numbers into digits, probe its hidden states with --analysis layers."
         )
     raise UserError(
         f"{name} has no number tokens: its vocabulary lacks even some of 0 to 9. If it reads text, probe its "
@@ -81,14 +90,6 @@ def choose(runs: Mapping[str, NumberTokens], spelling: str, name: str) -> Number
 
 def has_tokenizer(files: ModelFiles) -> bool:
     return any(name in files.names for name in ("tokenizer.json", *VOCABULARIES))
-
-
-def has_readable_tokenizer(files: ModelFiles) -> bool:
-    try:
-        tokenizer_of(files)
-    except UserError:
-        return False
-    return True
 
 
 def named_tokenizer(name: str) -> "Tokenizer | Mapping[str, int]":
@@ -112,44 +113,76 @@ def named_tokenizer(name: str) -> "Tokenizer | Mapping[str, int]":
 
 
 def tokenizer_of(files: ModelFiles) -> "Tokenizer | Mapping[str, int]":
+    """Return a model's tokenizer, or just its ids by token if it is saved as a plain vocabulary.
+
+    A tokenizer.json is taken as it stands. transformers would keep only its vocabulary and merges, and split text
+    as the `tokenizer_class` does, which can give other tokens than those that the model was trained on.
+    """
     if not has_tokenizer(files):
         raise UserError(
-            f"{files.describe('')} has no tokenizer, so nothing says which rows are numbers. If the model reads "
-            "text, name one with --tokenizer."
+            f"{files.describe('')} has no tokenizer.json, vocab.json, vocab.txt or SentencePiece model. {_ADD_ONE}"
         )
     if "tokenizer.json" in files.names:
-        return _read_file(files, "tokenizer.json")
-    fetched = [files.fetch(name) for name in (*TOKENIZER_FILES, "config.json") if name in files.names]
-    if listed := [name for name in ("vocab.json", "vocab.txt") if name in files.names]:
-        added = read_json(files, "added_tokens.json") if "added_tokens.json" in files.names else {}
-        vocabulary = _read_file(files, listed[0])
-        assert isinstance(vocabulary, Mapping)
-        return {**vocabulary, **{token: id_ for token, id_ in added.items() if token.strip().isdigit()}}
-    return _from_sentencepiece(fetched[0].parent, files.describe(""))
+        tokenizer = _read_file(files, "tokenizer.json")
+    elif listed := [name for name in ("vocab.json", "vocab.txt") if name in files.names]:
+        tokenizer = _read_file(files, listed[0])
+    else:
+        _check_sentencepiece(files)
+        return converted_tokenizer(files).backend_tokenizer
+    added = _added_tokens(files)
+    if isinstance(tokenizer, Mapping):
+        return {**tokenizer, **{token: id_ for token, id_ in added.items() if token.strip().isdigit()}}
+    for token, id_ in sorted(added.items(), key=lambda entry: entry[1]):
+        if tokenizer.token_to_id(token) is None and id_ == tokenizer.get_vocab_size():
+            tokenizer.add_tokens([token])
+    return tokenizer
 
 
-def _from_sentencepiece(folder: Path, name: str) -> "Tokenizer":
-    """Convert a SentencePiece model with transformers, which alone knows the families that shift its ids."""
-    if not find_spec("sentencepiece"):  # transformers would go on to read it as tiktoken's, and blame the file
-        raise UserError(
-            f"{name} has its tokenizer only as a SentencePiece model. Run `pip install sentencepiece`, or name a "
-            "tokenizer.json with --tokenizer."
-        )
+def converted_tokenizer(files: ModelFiles, config: Any = None) -> Any:
+    """Build a tokenizer without a tokenizer.json. Only transformers knows how each family splits text or shifts ids."""
     from transformers import AutoTokenizer
 
+    fetched = []
+    for name in {*TOKENIZER_FILES, "config.json"}.intersection(files.names):
+        with suppress(HubUnreachable):  # no tokenizer needs them all
+            fetched.append(files.fetch(name))
     try:
-        return AutoTokenizer.from_pretrained(folder, trust_remote_code=False, local_files_only=True).backend_tokenizer
+        folder = fetched[0].parent
+        tokenizer = AutoTokenizer.from_pretrained(folder, config=config, trust_remote_code=False, local_files_only=True)
+        tokenizer.backend_tokenizer  # noqa: B018 (a tokenizer written in Python has none)
     except Exception as error:  # the library raises no narrower class
         raise UserError(
-            f"{name} has no tokenizer.json, and transformers could not make one ({in_a_line(error)}). "
-            "Name one with --tokenizer."
+            f"{files.describe('')} has no tokenizer.json, and transformers could not make one ({in_a_line(error)}). "
+            f"{_ADD_ONE}"
         ) from None
+    return tokenizer
+
+
+def _added_tokens(files: ModelFiles) -> dict[str, int]:
+    """Return the ids of the tokens that the files beside a vocabulary add to it."""
+    added = optional_json(files, "added_tokens.json")
+    for id_, token in (optional_json(files, "tokenizer_config.json").get("added_tokens_decoder") or {}).items():
+        if id_.isdecimal() and isinstance(token, dict):
+            added[str(token.get("content"))] = int(id_)
+    return {token: id_ for token, id_ in added.items() if isinstance(id_, int)}
+
+
+def _check_sentencepiece(files: ModelFiles) -> None:
+    """Name a missing package. transformers would go on to read the model as tiktoken's, and blame the file."""
+    name = next(name for name in VOCABULARIES if name in files.names)
+    opening = read_spans(files.fetch(name), [(0, 64)])
+    check_has_content(opening, files.describe(name))
+    if opening.startswith(b"\n") and not find_spec("sentencepiece"):  # the first byte of its protocol buffer
+        raise UserError(
+            f"{files.describe('')} has its tokenizer only as a SentencePiece model. Run `pip install sentencepiece`."
+        )
 
 
 def _read_file(files: ModelFiles, name: str) -> "Tokenizer | Mapping[str, int]":
     """Read a tokenizer.json, a JSON object of ids by token, or a file with a token on each line."""
     from tokenizers import Tokenizer
 
+    check_has_content(read_spans(files.fetch(name), [(0, 64)]), files.describe(name))
     try:
         with files.fetch(name).open("rb") as file:
             text = decoded(file, "utf-8").read()

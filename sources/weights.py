@@ -1,21 +1,33 @@
-"""Reading the numbers' rows from a Hugging Face model, a foreign safetensors file or an .npy array."""
+"""Reading the numbers' rows from a Hugging Face model, another trainer's checkpoint, or an array."""
 
 import json
 import logging
 import math
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..data.vocabulary import USUAL_NUMBERS
+from ..data.vocabulary import FEWEST_NUMBERS, USUAL_NUMBERS
 from ..errors import UserError
+from .adapters import Adapter
 from .embeddings import Embeddings
-from .files import ModelFiles, ModelFolder, read_json, shards_of, weight_files
+from .files import ModelFolder, read_config
 from .options import SourceOptions
-from .tensor_names import find_table, first_few, is_token_table, named_table
-from .tensors import ARRAY, TYPE_NAMES, LazyTensor, Weights, is_npy, npy_tensor, safetensors_metadata
-from .vocabularies import NumberRows, has_readable_tokenizer, has_tokenizer, named_tokenizer, tokenizer_of
+from .saved_model import SavedModel
+from .tensor_names import (
+    find_table,
+    first_few,
+    is_head,
+    is_token_table,
+    named_table,
+    with_adapter,
+)
+from .tensors import ARRAY, TYPE_NAMES, LazyTensor, Weights, is_npz, is_safetensors, safetensors_metadata
+from .text_tables import TextTable
+from .vectors import unbroken_run
+from .vocabularies import NumberRows, has_tokenizer, named_tokenizer, tokenizer_of
 
 # What `numscope export` notes of the numbers, in config.json or in safetensors' metadata.
 NUMBER_IDS, BASE = "numscope_number_ids", "numscope_base"
@@ -25,68 +37,80 @@ TIED = "tie_word_embeddings"
 SUSPICIOUS_ROWS = 10_000
 # Such an array is probed whole only if it has at most this many values, or the user asks.
 MOST_VALUES = 1 << 23
+FEW_TOKENS = 8
 
 logger = logging.getLogger(__name__)
 
 
-def read_model(files: ModelFiles, options: SourceOptions, name: str) -> Embeddings:
-    if not (found := weight_files(files)):
-        if "adapter_config.json" in files.names:
-            raise UserError(f"{name} is an adapter, without weights of its own. Probe its base, or a merged model.")
-        raise UserError(f"{name} has no model.safetensors or pytorch_model.bin, whole or in shards.")
-    config = _config_of(files)
-    if options.tokenizer and (NUMBER_IDS in config or has_readable_tokenizer(files)):
+def read_model(model: SavedModel, options: SourceOptions) -> Embeddings:
+    name, config, _ = model.name, model.config, model.shards  # a folder without weights is refused first
+    if options.tokenizer and (NUMBER_IDS in config or model.has_readable_tokenizer):
         options = _ignore_tokenizer(options, name)
-    # The tokenizer comes first: it is small, and may make the weights needless.
-    numbers = _numbers(files, config.get(NUMBER_IDS), options, name)
-    weights = Weights(files, shards_of(files, found[0]) if found[0].endswith(".json") else found)
-    return _read_vocabulary(weights, config, numbers, options, name)
+    # The tokenizer comes before the weights: it is small, and may make them needless.
+    numbers = _numbers(lambda: model.tokenizer, config.get(NUMBER_IDS), options, name)
+    found = _read_vocabulary(model.weights, config, numbers, options, name, model.adapter)
+    return replace(found, facts=found.facts | model.facts)
 
 
-def read_file(path: Path, options: SourceOptions) -> Embeddings:
-    """Read an .npy or safetensors file: a whole vocabulary if there is a tokenizer, or else row n as the number n."""
-    return _read_npy(path, options) if is_npy(path) else _read_safetensors(path, options)
-
-
-def _read_npy(path: Path, options: SourceOptions) -> Embeddings:
-    table, name = npy_tensor(path), str(path)
+def read_table(table: LazyTensor, options: SourceOptions, name: str) -> Embeddings:
+    """Read a file's only table: as a whole vocabulary if there is a tokenizer, or else row n as the number n."""
     if not options.tokenizer:
         return _read_plain(table, options, name)
     _refuse_output_embedding(options, name)
     numbers = NumberRows.of(named_tokenizer(options.tokenizer), options, name)
-    _check_fit(table, numbers, name)
+    _check_fit(table, numbers, options, name)
     return Embeddings(table.rows(numbers.chosen.ids), facts=_token_facts(numbers, options))
 
 
-def _read_safetensors(path: Path, options: SourceOptions) -> Embeddings:
+def read_text_table(text: TextTable, options: SourceOptions) -> Embeddings:
+    """Read a CSV file or the like: as an array if its rows are just 0 to N - 1, and otherwise as word vectors."""
+    name, (lines, is_array) = str(text.path), text.lines_by_number()
+    if is_array:
+        found = read_table(text.tensor([lines[number] for number in range(len(lines))]), options, name)
+        return replace(found, facts=found.facts | {"layout": text.layout})
+    _refuse_output_embedding(options, name)
+    if options.tokenizer or options.tokens not in ("auto", "bare"):
+        raise UserError(f"{name} names its rows, and the bare numbers are read. Leave out --tokenizer and --tokens.")
+    count, tokens = unbroken_run(lines, options.limit, f"{name} ({text.layout})")
+    rows = text.tensor([lines[number] for number in range(count)]).whole()
+    return Embeddings(rows, facts={"tokens": tokens, "layout": text.layout})
+
+
+def read_named_tensors(path: Path, options: SourceOptions) -> Embeddings:
+    """Read a safetensors, PyTorch or .npz file, which holds a model's weights or a table of the numbers."""
     files, name = ModelFolder(path.parent), str(path)
-    weights, metadata = Weights(files, [path.name]), safetensors_metadata(path)
+    weights, metadata = Weights(files, [path.name]), safetensors_metadata(path) if is_safetensors(path) else {}
+    if not weights.names:
+        raise UserError(f"{name} holds no tensors. Give the file that has the model's weights.")
+    if path.name.startswith("consolidated.0") and "consolidated.01.pth" in files.names:
+        raise UserError(f"{name} is one GPU's slice of each table. Convert the model to transformers' format.")
     recorded = {key: json.loads(metadata[key]) for key in (NUMBER_IDS, BASE) if key in metadata}
     if recorded and options.tokenizer:
         options = _ignore_tokenizer(options, name)
     is_a_model = any(map(is_token_table, weights.names))
-    if recorded or options.tokenizer or (is_a_model and has_tokenizer(files)):
+    # A trainer's folder may hold any tokenizer. Only the files of save_pretrained are known to belong together.
+    is_pretrained = is_safetensors(path) or path.name.startswith("pytorch_model")
+    if recorded or options.tokenizer or (is_a_model and is_pretrained and has_tokenizer(files)):
         if re.search(r"-\d+-of-\d+\.", path.name) and options.embedding == "output":
             raise UserError(f"{name} is one shard, and the head may be in another. Give the model's folder.")
-        config = recorded or _config_of(files)
+        config = recorded or (read_config(files) if is_pretrained else {})
         if not recorded and not options.tokenizer:
             logger.info("Using the tokenizer beside %s.", name)
-        return _read_vocabulary(weights, config, _numbers(files, config.get(NUMBER_IDS), options, name), options, name)
+        numbers = _numbers(lambda: tokenizer_of(files), config.get(NUMBER_IDS), options, name)
+        return _read_vocabulary(weights, config, numbers, options, name)
     # A model's table of tokens is taken for a table of numbers only at the user's word.
     if options.tensor or (len(weights.names) == 1 and not is_a_model):
         table = named_table(weights, options.tensor or weights.names[0], name)
-        _check_type(table, name)
+        if not (is_npz(path) and "int" in table.dtype):  # as in an .npy file, these are no quantised weights
+            _check_type(table, name)
         return _read_plain(table, options, name)
     if is_a_model:
+        beside = f", such as {path.with_name('tokenizer.json')}" if "tokenizer.json" in files.names else ""
         raise UserError(
-            f"{name} is a model's weights, and no numscope checkpoint. Say which rows are numbers with --tokenizer; "
-            "if row n is the number n, name the table with --tensor."
+            f"{name} is a model's weights, and no numscope checkpoint. Say which rows are numbers with --tokenizer"
+            f"{beside}; if row n is the number n, name the table with --tensor."
         )
     raise UserError(f"{name} has {len(weights.names)} tensors. Choose with --tensor: {first_few(weights.names)}.")
-
-
-def _config_of(files: ModelFiles) -> dict[str, Any]:
-    return read_json(files, "config.json") if "config.json" in files.names else {}
 
 
 def _ignore_tokenizer(options: SourceOptions, name: str) -> SourceOptions:
@@ -95,20 +119,32 @@ def _ignore_tokenizer(options: SourceOptions, name: str) -> SourceOptions:
     return replace(options, tokenizer=None)
 
 
-def _numbers(files: ModelFiles, recorded: list[int] | None, options: SourceOptions, name: str) -> NumberRows:
+def _numbers(
+    own_tokenizer: Callable[[], Any], recorded: list[int] | None, options: SourceOptions, name: str
+) -> NumberRows:
     if options.tokenizer:
         return NumberRows.of(named_tokenizer(options.tokenizer), options, name)
     if recorded and options.tokens in ("auto", "bare"):
         return NumberRows.recorded(recorded, options)
-    return NumberRows.of(tokenizer_of(files), options, name)
+    return NumberRows.of(own_tokenizer(), options, name)
 
 
 def _read_vocabulary(
-    weights: Weights, config: dict[str, Any], numbers: NumberRows, options: SourceOptions, name: str
+    weights: Weights,
+    config: dict[str, Any],
+    numbers: NumberRows,
+    options: SourceOptions,
+    name: str,
+    adapter: Adapter | None = None,
 ) -> Embeddings:
-    table, side = find_table(weights, numbers.chosen.ids, numbers.min_rows, _is_tied(config), options, name)
+    tied = _is_tied(config)
+    table, side = find_table(weights, numbers.chosen.ids, _fewest_rows(numbers, options), tied, options, name)
     _check_type(table, name)
-    _check_fit(table, numbers, name)
+    if adapter:
+        as_head = is_head(table.name) if options.tensor else options.embedding == "output"
+        tied = tied if tied is not None else not any(map(is_head, weights.names))
+        table = with_adapter(table, adapter, as_head=as_head, tied=tied)
+    _check_fit(table, numbers, options, name)
     facts = {**_token_facts(numbers, options), "embedding": side, "tensor": str(table)}
     return Embeddings(table.rows(numbers.chosen.ids), str(config.get("model_type", "")), facts, config.get(BASE, 10))
 
@@ -148,7 +184,7 @@ def _refuse_output_embedding(options: SourceOptions, name: str) -> None:
 
 def _check_type(table: LazyTensor, name: str) -> None:
     if table.dtype not in TYPE_NAMES.values():
-        raise UserError(f"{name} has {table.name} quantised, as {table.dtype}. Use the unquantised weights.")
+        raise UserError(f"{name} has {table.name} as {table.dtype}. Give floats, and not quantised weights.")
 
 
 def _check_matrix(table: LazyTensor, name: str) -> None:
@@ -156,14 +192,26 @@ def _check_matrix(table: LazyTensor, name: str) -> None:
         raise UserError(f"{name}: {table.name} has the shape {table.shape}. Give an [N, d] table.")
 
 
-def _check_fit(table: LazyTensor, numbers: NumberRows, name: str) -> None:
+def _fewest_rows(numbers: NumberRows, options: SourceOptions) -> int:
+    """A model's own tokenizer may have gained a few tokens since the table was made. One that is given may not."""
+    if not (tokens := numbers.tokens):
+        return max(numbers.chosen.ids) + 1
+    return tokens if options.tokenizer else tokens - max(FEW_TOKENS, tokens // 100)
+
+
+def _check_fit(table: LazyTensor, numbers: NumberRows, options: SourceOptions, name: str) -> None:
     """Check that the table has a row for each token, and at most some padding besides."""
     _check_matrix(table, name)
-    (rows, columns), tokens = table.shape, numbers.min_rows
+    (rows, columns), tokens, fewest = table.shape, numbers.tokens or 0, _fewest_rows(numbers, options)
     size = f"{name}: {table.name} is {rows:,} × {columns:,}, and the tokenizer has {tokens:,} tokens."
-    if rows < tokens <= columns:
+    if rows < fewest <= columns:
         raise UserError(f"{size} If the table is transposed, save it with a row for each token.")
-    if rows < tokens:
+    if rows < fewest:
         raise UserError(f"{size} They do not belong together: check --tokenizer and --tensor.")
-    if numbers.tokens and rows > 1.1 * tokens + 128:
+    for number, id_ in enumerate(numbers.chosen.ids):
+        if id_ >= rows:
+            fewer = f"Give --max-numbers {number}." if number >= FEWEST_NUMBERS else "Use the model's own tokenizer."
+            token = numbers.chosen.form.format(number)
+            raise UserError(f"{name}: the token {token!r} has the id {id_}, and {table.name} has {rows} rows. {fewer}")
+    if tokens and rows > 1.1 * tokens + 128:
         logger.warning("%s If they do not belong together, the rows that are read are not numbers.", size)

@@ -18,6 +18,7 @@ from ...experiment.run import describe, name_of, traits
 from ...models import kernels
 from ...models.language_model import LanguageModel
 from ..checkpoints import open_checkpoint, task_of
+from ..tensors import is_safetensors, safetensors_metadata
 from .edit import Side
 from .network import Hook, HookedModel, unchanged
 from .prompt import tokenizer_for
@@ -63,8 +64,12 @@ def subject_of(name: str, model: LanguageModel, config: Config, task: Task) -> S
 
 
 def open_run(path: Path, device: torch.device, *, untrained: bool, step: int | None, store: Path | None) -> Subject:
-    if path.is_file() and path.suffix.lower() != ".safetensors":
-        raise UserError(f"{path} is no model, so it has no hidden states. Give a run, a checkpoint or a hub model.")
+    if path.is_file() and not (is_safetensors(path) and "numscope" in safetensors_metadata(path)):
+        in_a_model = path.with_name("config.json").exists()
+        raise UserError(
+            f"{path} is no numscope checkpoint, so it has no architecture to run and no hidden states. "
+            + (f"Give its folder, {path.parent}." if in_a_model else "Leave out --analysis to probe its embeddings.")
+        )
     checkpoint = open_checkpoint(path, step)
     config = load_config([], checkpoint.config)
     model = load_model(checkpoint.path)

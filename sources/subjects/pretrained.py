@@ -1,27 +1,32 @@
 """Opening a causal Hugging Face model as a `Subject`. No code from the model's repository is ever run."""
 
 import inspect
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import json
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 import torch
-from safetensors import SafetensorError
+from tokenizers import Tokenizer, models
 from torch import Tensor, nn
 
-from ...data.vocabulary import number_tokens
+from ...data.vocabulary import FEWEST_NUMBERS, default_spelling, number_tokens
 from ...errors import UserError, in_a_line
 from ...formatting import count
-from ..hub import model_folder
+from ..files import optional_json
 from ..locations import Location
+from ..options import SourceOptions
+from ..saved_model import SavedModel
+from ..vocabularies import converted_tokenizer
+from ..weights import BASE, read_model
+from .causal_lm import CAUSAL_ONLY, EMBEDDINGS_ONLY, load_config, load_model
 from .edit import Side
 from .network import HookedModel
 from .prompt import Token
 from .subject import Precision, Subject
 
-CAUSAL_ONLY = "Hidden states are read from causal language models, such as gpt2. Leave out --analysis."
 CACHE_NAMES = ("cache", "past_key_values")  # transformers is changing from the second to the first
 
 
@@ -74,102 +79,141 @@ class HookedPretrainedModel(HookedModel):
         return {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}
 
 
-class TransformersTokenizer:
+class PretrainedTokenizer:
     """A prompt begins with whatever the tokenizer puts first, such as Llama's BOS, and nothing is put after it."""
 
-    def __init__(self, tokenizer: Any, generation_config: Any) -> None:
-        self.tokenizer = tokenizer
-        own_ends: Any = getattr(generation_config, "eos_token_id", None)  # one, several or None
-        ends = [tokenizer.eos_token_id, *np.ravel(own_ends)]
-        self.stop_ids = frozenset(int(id_) for id_ in ends if id_ is not None)
-        sample = tokenizer("1", return_special_tokens_mask=True)
-        self._lead = [(id_, 0, 0) for id_ in sample["input_ids"][: sample["special_tokens_mask"].index(0)]]
+    def __init__(self, tokenizer: Tokenizer, stop_ids: frozenset[int], rows: int, name: str) -> None:
+        """`rows` is the number of rows in the model's embedding."""
+        self.tokenizer, self.stop_ids, self._rows, self._name = tokenizer, stop_ids, rows, name
+        # A tokenizer.json keeps the settings of the training run that saved it.
+        tokenizer.no_padding()
+        tokenizer.no_truncation()
+        if isinstance(tokenizer.model, models.BPE):
+            tokenizer.model.dropout = None
+        unknown = getattr(tokenizer.model, "unk_token", None)
+        self._unknown_id = tokenizer.token_to_id(unknown) if unknown else None
+        if isinstance(tokenizer.model, models.Unigram):
+            self._unknown_id = json.loads(tokenizer.to_str())["model"]["unk_id"]
+        sample = tokenizer.encode("1")
+        if 0 not in sample.special_tokens_mask:
+            raise UserError(f"The tokenizer of {name} gives no token for the text '1'. {EMBEDDINGS_ONLY}")
+        self._lead = [(self._in_table(id_), 0, 0) for id_ in sample.ids[: sample.special_tokens_mask.index(0)]]
 
     def encode(self, text: str, *, strict: bool = True) -> list[Token]:
-        found = self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
-        tokens = [(id_, *span) for id_, span in zip(found["input_ids"], found["offset_mapping"], strict=True)]
+        found = self.tokenizer.encode(text, add_special_tokens=False)
+        tokens = [(self._in_table(id_), *span) for id_, span in zip(found.ids, found.offsets, strict=True)]
         for id_, start, end in tokens if strict else ():
-            if id_ == self.tokenizer.unk_token_id and text[start:end] != self.tokenizer.unk_token:
+            if id_ == self._unknown_id and text[start:end] != self.tokenizer.id_to_token(id_):
                 raise UserError(f"The tokenizer cannot spell {text[start:end]!r}, in {text[:80]!r}. Use other words.")
         return [*self._lead, *tokens]
 
     def decode(self, ids: Sequence[int]) -> str:
-        return self.tokenizer.decode(list(ids))
+        return self.tokenizer.decode(list(ids), skip_special_tokens=False)
+
+    def _in_table(self, id_: int) -> int:
+        if id_ >= self._rows:
+            raise UserError(
+                f"The tokenizer of {self._name} gives the token {self.tokenizer.id_to_token(id_)!r} the id {id_}, and "
+                f"the model's embedding has {self._rows} rows. Use the tokenizer that the model was trained with."
+            )
+        return id_
 
 
 def open_model(location: Location, device: torch.device, *, untrained: bool, precision: Precision) -> Subject:
-    name, folder, dtype = str(location), model_folder(location), getattr(torch, precision)
-
-    from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
-
-    with _loading(name):
-        config = AutoConfig.from_pretrained(folder, trust_remote_code=False)
-        if config.is_encoder_decoder or any("MaskedLM" in kind for kind in config.architectures or ()):
-            raise UserError(f"{name} is a {config.model_type} model. {CAUSAL_ONLY}")
-        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-        if untrained:
-            with torch.random.fork_rng(devices=[]):
-                torch.default_generator.manual_seed(0)
-                model = AutoModelForCausalLM.from_config(config, dtype=dtype, trust_remote_code=False)
-        else:
-            loaded: Any = AutoModelForCausalLM.from_pretrained(
-                folder, dtype=dtype, output_loading_info=True, trust_remote_code=False
-            )
-            model, findings = loaded
-            if missing := sorted(findings["missing_keys"]):
-                raise UserError(f"{name} has no weights for {missing[0]}, which would be random. {CAUSAL_ONLY}")
+    saved = SavedModel.open(location)
+    name, config = saved.name, load_config(saved)
+    if (base := saved.config.get(BASE, 10)) != 10:
+        raise UserError(f"{name} was exported from a run in base {base}, and prompts here are decimal. Give the run.")
+    tokenizer, stop_ids = _tokenizer_of(saved, config)
+    model = load_model(saved, config, getattr(torch, precision), untrained=untrained)
     try:
-        subject = subject_of(name, model.to(device), tokenizer, untrained=untrained)
+        subject = subject_of(name, model.to(device), tokenizer, stop_ids, untrained=untrained)
     except torch.OutOfMemoryError:
         raise UserError(f"{name} does not fit on {device}. Try --precision bfloat16, or --device cpu.") from None
-    return replace(subject, commit=folder.name if location.kind == "hub" else None)
+    if not untrained:
+        _check_same_embeddings(saved, subject)
+    adapter = f", with its adapter {saved.facts['adapter']}" if saved.adapter and not untrained else ""
+    return replace(subject, description=subject.description + adapter, commit=saved.commit)
 
 
-def subject_of(name: str, model: Any, tokenizer: Any, *, untrained: bool = False) -> Subject:
-    if not tokenizer.is_fast or not tokenizer("1", add_special_tokens=False)["input_ids"]:
-        raise UserError(f"{name} has no tokenizer that says where its tokens lie. Save a tokenizer.json beside it.")
+def subject_of(
+    name: str, model: Any, tokenizer: Tokenizer, stop_ids: Sequence[int] = (), *, untrained: bool = False
+) -> Subject:
     network = HookedPretrainedModel(model.eval(), name)
-    _check_causal(network, name)
-    runs = number_tokens(tokenizer.backend_tokenizer)
-    bare, spaced = runs["bare"].ids, runs["space"].ids
+    _check_residual_stream(network, name)
+    rows, runs = len(network.table("input")), number_tokens(tokenizer)
+    chosen, spaced = (
+        tuple(takewhile(lambda id_: id_ < rows, run.ids)) for run in (default_spelling(runs), runs["space"])
+    )
     return Subject(
         name,
         network,
-        TransformersTokenizer(tokenizer, getattr(model, "generation_config", None)),
-        number_ids=bare or spaced,
-        spaced_ids=spaced if bare and spaced != bare else (),
+        PretrainedTokenizer(tokenizer, frozenset(stop_ids), rows, name),
+        number_ids=chosen or spaced,
+        spaced_ids=spaced if chosen and spaced != chosen else (),
         description=f"{model.config.model_type}, {count(model.num_parameters())} parameters",
         untrained=untrained,
     )
 
 
-def _check_causal(network: HookedModel, name: str) -> None:
-    """Refuse a model that reads later tokens. transformers loads some encoders as if they were causal."""
+def _tokenizer_of(saved: SavedModel, config: Any) -> tuple[Tokenizer, list[int]]:
+    """Return the tokenizer from which the embedding probe takes its rows, and the ids that end an answer."""
+    files, tokenizer = saved.tokenizer_files, saved.tokenizer
+    settings = optional_json(files, "special_tokens_map.json") | optional_json(files, "tokenizer_config.json")
+    if isinstance(vocabulary := tokenizer, Mapping):
+        converted = converted_tokenizer(files, config)
+        tokenizer, settings = converted.backend_tokenizer, {"eos_token": converted.eos_token} | settings
+        if default_spelling(number_tokens(tokenizer)).ids != default_spelling(number_tokens(vocabulary)).ids:
+            raise UserError(
+                f"{type(converted).__name__} gives other number tokens than the vocabulary of {saved.name} lists. "
+                "Save the tokenizer.json that the model was trained with beside it."
+            )
+    assert isinstance(tokenizer, Tokenizer)
+    tokenizer.encode_special_tokens = bool(settings.get("split_special_tokens"))
+    end = settings.get("eos_token")
+    end = end.get("content") if isinstance(end, dict) else end
+    own_ends: Any = optional_json(saved.files, "generation_config.json").get("eos_token_id")  # one, several or None
+    own_ends = getattr(config.get_text_config(), "eos_token_id", None) if own_ends is None else own_ends
+    ends = [tokenizer.token_to_id(end) if isinstance(end, str) else None, *np.ravel(own_ends)]
+    return tokenizer, [int(id_) for id_ in ends if id_ is not None]
+
+
+def _check_residual_stream(network: HookedModel, name: str) -> None:
+    """Refuse a model that has no single stream, or reads later tokens: transformers loads some encoders as causal."""
+    tokens, states = torch.tensor([[1, 2, 3], [1, 2, 4]]), []
+
+    def keep(layer: int, state: Tensor) -> Tensor:
+        states.append(state)
+        return state
+
     try:
-        first, second = network.states(np.array([[1, 2, 3], [1, 2, 4]]), np.array([[1], [1]]))
-    except (RuntimeError, LookupError, TypeError, ValueError) as error:
-        raise UserError(f"The residual stream of {name} cannot be read ({in_a_line(error)}).") from error
-    if np.linalg.norm(first - second) > max(1e-4, network.rounding) * np.linalg.norm(first):
+        with network.running(keep):
+            network.hidden(tokens)
+    except (RuntimeError, LookupError, TypeError, ValueError, AttributeError) as error:
+        raise UserError(f"{name} cannot be run on text ({in_a_line(error)}). {EMBEDDINGS_ONLY}") from error
+    for state in states:
+        if state.shape[:-1] != tokens.shape:
+            what = "several residual streams" if state.ndim > 3 else "no [batch, time, width] residual stream"
+            raise UserError(
+                f"{name} has {what}: for 2 prompts of 3 tokens, a layer holds {list(state.shape)}. {EMBEDDINGS_ONLY}"
+            )
+    first, second = torch.cat([state[:, 1].float() for state in states], dim=1)
+    if (first - second).norm() > max(1e-4, network.rounding) * first.norm():
         raise UserError(f"{name} reads the tokens ahead. {CAUSAL_ONLY}")
 
 
-@contextmanager
-def _loading(name: str) -> Iterator[None]:
-    """Hide transformers' progress bar, and turn its errors into one-line UserErrors."""
-    from transformers.utils import logging
-
-    had_bar = logging.is_progress_bar_enabled()
-    logging.disable_progress_bar()
+def _check_same_embeddings(saved: SavedModel, subject: Subject) -> None:
+    """Refuse a model whose number embeddings, as loaded, are not those that the embedding probe reads in its files."""
+    if len(subject.number_ids) < FEWEST_NUMBERS:
+        return
     try:
-        yield
-    except UserError:
-        raise
-    except (OSError, ValueError, RuntimeError, ImportError, SafetensorError) as error:
-        if "trust_remote_code" in str(error):
-            raise UserError(
-                f"{name} needs its repository's own code, which is never run. Leave out --analysis."
-            ) from None
-        raise UserError(f"transformers cannot load {name} ({in_a_line(error)}). Check the model's files.") from error
-    finally:
-        if had_bar:
-            logging.enable_progress_bar()
+        stored = read_model(saved, SourceOptions(max_numbers=len(subject.number_ids)))
+    except UserError:  # then that probe gives no answer that could differ
+        return
+    loaded = subject.number_embeddings[: len(stored.rows)]
+    tolerance = max(1e-5, subject.rounding) * np.abs(loaded).max()
+    if stored.rows.shape != loaded.shape or (np.abs(stored.rows - loaded) > tolerance).any():
+        raise UserError(
+            f"{saved.name} loads with other number embeddings than those in {stored.facts['tensor']}, which the "
+            "embedding probe reads. Load it with transformers, and save it again in a new folder."
+        )

@@ -111,7 +111,7 @@ def test_out_never_replaces_a_users_page_or_another_runs(capsys, is_run):
         ("x.npy", lambda path: np.save(path, np.full((50, 2), np.nan)), "NaN"),
         ("x.npy", lambda path: np.save(path, np.zeros((0, 2))), "too few rows"),
         ("x.safetensors", Path.touch, "is empty"),
-        ("x.pt", Path.touch, "Cannot probe"),
+        ("x.pt", Path.touch, "is empty"),
         ("x", Path.mkdir, "no run.json"),
         ("x", lambda path: write_run(path / "inner"), "numscope report"),
         ("x", lambda path: write_run(path, reached=-1), "no saved embeddings"),

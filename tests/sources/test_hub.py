@@ -7,10 +7,10 @@ from numpy.testing import assert_array_equal
 from numscope.data import hub as requests
 from numscope.errors import UserError
 from numscope.probes import probe_embeddings
-from numscope.sources.hub import model_folder
+from numscope.sources.hub import HubModel
 from numscope.sources.locations import locate
 from support.hub import REPO, serving
-from support.pretrained import BARE, SPACED, read, table, write_model
+from support.pretrained import BARE, SPACED, read, table, write_adapter, write_model
 
 WANTED = table(width=64)
 SHARDS = {"h.0.weight": table(1)}, {"a.weight": table(2, width=2000), "wte.weight": WANTED}
@@ -49,9 +49,9 @@ def test_rows_come_from_the_host_that_the_hub_points_to_which_never_sees_the_tok
 
 def test_a_fault_in_xet_storage_does_not_end_the_download_of_a_model(hub):
     hub.xet, hub.faults = True, [("/chunks/", 503)]
-    folder = model_folder(locate(REPO))
+    model = HubModel.open(locate(REPO))
+    assert all(model.fetch(file.name).read_bytes() == file.read_bytes() for file in Path("model").glob("*.safetensors"))
     assert not hub.faults
-    assert all((folder / file.name).read_bytes() == file.read_bytes() for file in Path("model").glob("*.safetensors"))
 
 
 def test_a_server_without_ranges_costs_the_one_shard(hub):
@@ -113,8 +113,11 @@ def test_a_refusal_is_named(hub, name, cause):
         read(name)
 
 
-def test_a_whole_model_comes_without_its_code(hub):
-    assert {file.name for file in model_folder(locate(REPO)).iterdir()} == {f.name for f in Path("model").iterdir()}
+def test_an_adapter_finds_its_base_on_the_hub_and_names_its_commit(hub):
+    write_adapter(Path("tuned"), {"wte.trainable_tokens_delta": WANTED[:1]}, REPO, trainable_token_indices=BARE[:1])
+    source = read("tuned")
+    assert_array_equal(source.embeddings, WANTED[[0, *BARE[1:]]])
+    assert source.facts["adapter"] == f"applied to {REPO}@{next(iter(hub.commits))}"
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ from numscope.sources.subjects.loading import open_subject
 from numscope.sources.subjects.prompt import Prompt, StoreTokenizer
 from support.hub import REPO, serving
 from support.stores import sample_texts, small_tokenizer, write_jsonl
-from support.subjects import tiny_model, tiny_tokenizer
+from support.subjects import saved, tiny_model, tiny_tokenizer
 from support.training import command, tiny_store, weights
 
 
@@ -22,12 +22,6 @@ def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("opening")
     assert main(command(tiny_store(folder / "store"), folder / "run", seed=3)) in (0, None)
     return folder / "run"
-
-
-def saved(folder, model):
-    model.save_pretrained(folder)
-    tiny_tokenizer().save_pretrained(folder)
-    return folder
 
 
 @pytest.mark.slow
@@ -93,12 +87,14 @@ def test_a_folder_opens_in_float32_and_untrained_with_seeded_weights(tmp_path):
     assert torch.equal(torch.get_rng_state(), random_state)
 
 
-def test_an_analysis_of_a_hub_model_names_its_commit(tmp_path, monkeypatch, capsys):
+def test_an_analysis_of_a_hub_model_names_its_commit_and_fetches_no_code(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     with serving(monkeypatch, tmp_path / "cache") as hub:
-        commit = hub.commit({file.name: file.read_bytes() for file in saved(tmp_path / "m", tiny_model()).iterdir()})
+        files = {file.name: file.read_bytes() for file in saved(tmp_path / "m", tiny_model()).iterdir()}
+        commit = hub.commit(files | {"modeling.py": b"raise SystemExit"})
         main(["probe", REPO, "--analysis=layers", "--count=20", "--template={n}", "--no-pictures", "--json"])
     assert json.loads(capsys.readouterr().out)["commit"] == commit
+    assert not any("modeling.py" in request for request in hub.requests)
     assert open_subject(tmp_path / "m").commit is None
 
 
@@ -130,5 +126,5 @@ def test_what_is_no_whole_model_is_named(tmp_path):
     with pytest.raises(UserError, match="--device nowhere"):
         open_subject(folder, device="nowhere")
     (folder / "model.safetensors").write_bytes((folder / "model.safetensors").read_bytes()[:5000])
-    with pytest.raises(UserError, match="cannot load"):
+    with pytest.raises(UserError, match=r"model\.safetensors is truncated"):
         open_subject(folder)

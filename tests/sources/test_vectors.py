@@ -1,6 +1,7 @@
 import bz2
 import gzip
 import io
+import pickle
 import tracemalloc
 import zipfile
 
@@ -50,8 +51,13 @@ def saved(folder, content):
         gzip.compress(TEXT.encode()),
         bz2.compress(TEXT.encode()),
         zipped(TEXT),
+        f"0 1 2 3 4 5\n{TEXT}",
+        f"\t0\t1\t2\t3\t4\n{TEXT}".replace(" ", "\t"),
     ],
-    ids=["glove", "no end", "vec", "windows", "utf-16", "odd tokens", "ragged words", "latin-1", "gz", "bz2", "zip"],
+    ids=[
+        *("glove", "no end", "vec", "windows", "utf-16", "odd tokens", "ragged words", "latin-1", "gz", "bz2", "zip"),
+        *("pandas' header", "pandas' header over an index"),
+    ],
 )
 def test_text_is_read_however_it_was_saved(tmp_path, content):
     source = read(saved(tmp_path, content))
@@ -75,6 +81,13 @@ def test_of_two_vectors_the_first_counts_with_a_warning(tmp_path, caplog):
         (f"35 6\n{TEXT}", "has 6 values, but most have 5"),
         (gzip.compress(TEXT.encode())[:-40], "truncated"),
         (b"2 5\n0 " + np.ones(7, np.float32).tobytes(), "truncated"),
+        ("\n".join(LINES[1:-1])[:-14], "on line 33 its last value, .*, is shorter than all others"),
+        ("\n".join(LINES[:-1])[:-30], "truncated: it ends on line 34, after 4 of 5 values"),
+        (b"2 5\n0 " + np.ones(5).tobytes() + b"1 " + np.ones(5).tobytes(), "truncated|longer than its header"),
+        (pickle.dumps(VECTORS), "a pickle, which is never loaded"),
+        (b"GGUF\3\0\0\0", "a GGUF file"),
+        ("version https://git-lfs.github.com/spec/v1\nsize 12\n", "git lfs pull"),
+        ("<!DOCTYPE html>\n<p>404</p>\n", "a web page"),
         (zipped(TEXT, TEXT), "holds 2 files"),
         (TEXT.replace("\n12 ", "\n## "), "lacks the number 12"),
         (f"the{ONES}\nof{ONES}\n", "no number tokens"),
@@ -105,6 +118,29 @@ def test_the_binary_of_the_original_word2vec_has_a_newline_after_each_vector(tmp
     vectors = VECTORS.astype(np.float32)
     records = [b"%d %s\n" % (number, vector.tobytes()) for number, vector in enumerate(vectors)]
     assert_array_equal(read(saved(tmp_path, b"33 5\n" + b"".join(records)), max_numbers=32).embeddings, vectors[:32])
+
+
+@pytest.mark.parametrize(
+    "phrase", ["New York", "31 March", "7 Up", "New Age era", "a b c d e", "São Paulo", "12 ", " "]
+)
+@pytest.mark.parametrize("end", [b"", b"\n"])
+def test_a_binary_token_with_spaces_does_not_shift_the_vectors_after_it(tmp_path, phrase, end):
+    vectors = table(rows=41, width=16)
+    tokens = [*map(str, range(5)), phrase, *map(str, range(5, 40))]
+    records = [f"{token} ".encode() + vector.tobytes() + end for token, vector in zip(tokens, vectors, strict=True)]
+    assert_array_equal(read(saved(tmp_path, b"41 16\n" + b"".join(records))).embeddings, np.delete(vectors, 5, axis=0))
+
+
+def test_floats_that_happen_to_begin_like_a_word_and_a_space_are_not_taken_for_one(tmp_path):
+    vectors = table(rows=3000, width=4)
+    assert sum(b" " in vector.tobytes()[:3] for vector in vectors) > 20
+    records = [b"%d %s" % (number, vector.tobytes()) for number, vector in enumerate(vectors)]
+    assert_array_equal(read(saved(tmp_path, b"3000 4\n" + b"".join(records)), max_numbers=3000).embeddings, vectors)
+
+
+def test_a_last_value_that_may_have_lost_its_exponent_earns_a_warning(tmp_path, caplog):
+    read(saved(tmp_path, TEXT + "33 1.0 1.0 1.0 1.0 1.25"))
+    assert "If the file is truncated, that value is wrong" in caplog.text
 
 
 def test_a_long_file_is_never_held_in_memory(tmp_path):

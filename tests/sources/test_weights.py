@@ -113,13 +113,6 @@ def test_a_damaged_file_is_named(file, change, cause):
         read(MODEL)
 
 
-def test_a_sentencepiece_model_without_its_library_names_the_library(monkeypatch):
-    monkeypatch.setitem(sys.modules, "sentencepiece", None)
-    (write_model(MODEL, {"wte.weight": WANTED}) / "tokenizer.json").rename("model/spiece.model")
-    with pytest.raises(UserError, match="pip install sentencepiece"):
-        read(MODEL)
-
-
 class Payload:
     def __reduce__(self):
         return os.mkdir, ("ran",)
@@ -221,7 +214,7 @@ def test_sources_of_different_kinds_open_together_under_short_names():
 
 MEASURE = """
 import re, sys
-from numscope.reports.sources import SourceOptions, open_sources
+from numscope.sources.loading import SourceOptions, open_sources
 print(*(source.embeddings.sum() for source in open_sources(sys.argv[1:], SourceOptions())))
 print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1], {"torch", "transformers"} & set(sys.modules))
 """

@@ -92,6 +92,14 @@ def tiny_model(kind="llama", vocabulary=348, **settings):
         return AutoModelForCausalLM.from_config(AutoConfig.for_model(kind, vocab_size=vocabulary, **shape | settings))
 
 
+def saved(folder, model):
+    model.save_pretrained(folder)
+    tiny_tokenizer().save_pretrained(folder)
+    return folder
+
+
 def pretrained_subject(kind="llama", *, numbers=100, **settings):
     tokenizer = tiny_tokenizer(numbers)
-    return pretrained.subject_of(f"tiny {kind}", tiny_model(kind, len(tokenizer), **settings), tokenizer)
+    return pretrained.subject_of(
+        f"tiny {kind}", tiny_model(kind, len(tokenizer), **settings), tokenizer.backend_tokenizer, [1]
+    )

@@ -1,0 +1,108 @@
+import io
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+
+from numscope.errors import UserError
+from support.pretrained import BARE, read, table, tokenizer_of
+
+TABLE = table(rows=123, width=4).astype(np.float64)
+FRAME = pd.DataFrame(TABLE)
+NAMED = FRAME.add_prefix("d")
+SHUFFLED = NAMED.assign(number=range(len(TABLE))).sample(frac=1, random_state=0).reset_index(drop=True)
+PLAIN = FRAME.to_csv(index=False, header=False)
+
+
+def savetxt(array, **style):
+    np.savetxt(text := io.StringIO(), array, **style)
+    return text.getvalue()
+
+
+def saved(text):
+    Path("table.csv").write_bytes(text.encode() if isinstance(text, str) else text)
+    return "table.csv"
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("frame", [FRAME, NAMED], ids=["numbered", "named"])
+@pytest.mark.parametrize("header", [True, False])
+@pytest.mark.parametrize("index", [True, False])
+@pytest.mark.parametrize(
+    "style", [{}, {"sep": ";", "decimal": ","}, {"sep": "\t"}, {"sep": " "}, {"quoting": 1}], ids=str
+)
+def test_every_way_in_which_pandas_saves_a_table_gives_that_table(frame, header, index, style):
+    found = read(saved(frame[:120].to_csv(header=header, index=index, **style))).embeddings
+    assert_array_equal(found, TABLE[:120])
+
+
+FORMS = {
+    "numpy": savetxt(TABLE),
+    "numpy's header": savetxt(TABLE, delimiter=",", header="0,1,2,3"),
+    "numpy with an index": savetxt(np.column_stack([range(len(TABLE)), TABLE])),
+    "windows": ("\ufeff" + FRAME.to_csv(index=False)).replace("\n", "\r\n"),
+    "utf-16": FRAME.to_csv(sep="|").encode("utf-16"),
+    "title and empty rows": "Embeddings of 2024,,,\n,,,\n" + FRAME.to_csv(index=False) + ",,,\n\n",
+    "saved twice": FRAME.reset_index().to_csv(),
+    "labels last": SHUFFLED.to_csv(index=False),
+    "labels beside an index": SHUFFLED[["number", *NAMED]].to_csv(sep="\t"),
+    "lists": pd.DataFrame({"embedding": TABLE.tolist()}).to_csv(),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_other_usual_forms_give_the_table_too(form):
+    assert_array_equal(read(saved(FORMS[form])).embeddings, TABLE)
+
+
+def test_rows_that_are_named_by_tokens_are_word_vectors():
+    words = pd.DataFrame(np.ones((4, 4)), index=["the", '"', "1,000", "007"])
+    source = read(saved(pd.concat([words, FRAME[::-1]]).to_csv()))
+    assert_array_equal(source.embeddings, TABLE[:120])
+    assert source.facts == {
+        "tokens": 'bare, "0" to "119" (123 has no vector)',
+        "layout": "a header, then rows from line 2, with 4 values and the labels in column 1",
+    }
+
+
+@pytest.mark.parametrize("header", [True, False])
+def test_a_table_of_whole_numbers_keeps_its_first_row_and_column(header):
+    one_hot = np.eye(10, dtype=int)[np.arange(40) % 10]
+    assert_array_equal(read(saved(pd.DataFrame(one_hot).to_csv(index=False, header=header))).embeddings, one_hot)
+
+
+def test_an_index_of_token_ids_is_read_with_the_tokenizer():
+    vocabulary = table().astype(np.float64)
+    tokenizer_of().save("tokenizer.json")
+    found = read(saved(pd.DataFrame(vocabulary).to_csv()), tokenizer="tokenizer.json")
+    assert_array_equal(found.embeddings, vocabulary[BARE])
+
+
+def test_a_column_of_counts_is_pointed_out(caplog):
+    read(saved(NAMED.assign(count=np.arange(len(TABLE)) % 7).to_csv()))
+    assert "Column 6 of table.csv has only whole numbers" in caplog.text
+
+
+FAULTS = {
+    "counts its rows from 1": FRAME.set_axis(range(1, len(TABLE) + 1)).to_csv(),
+    "line 8: the row is empty": FRAME.drop(7).reindex(FRAME.index).to_csv(index=False, header=False),
+    "line 9, column 3: '' is not a number": FRAME.mask(TABLE[7, 1] == FRAME).to_csv(),
+    "on line 1, the row has 2 values, not 4": f"0.5,0.5\n{PLAIN}",
+    "ends on line 123, after 3 of 4 values": PLAIN[:-30],
+    "shorter than all others": savetxt(TABLE / 1000, delimiter=",")[:-5],
+    "may be a header or a row": FRAME[[0, 1]].to_csv(index=False),
+    "both column 1 and column 6": SHUFFLED.set_axis(range(len(TABLE), 0, -1)).to_csv(),
+    "lacks the number 12": FRAME.drop(12).to_csv(),
+}
+
+
+@pytest.mark.parametrize("cause", FAULTS)
+def test_a_table_that_could_be_misread_is_refused_with_the_cause(cause):
+    with pytest.raises(UserError, match=cause):
+        read(saved(FAULTS[cause]))
