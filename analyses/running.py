@@ -15,7 +15,8 @@ from typing import Any, Self
 from ..errors import UserError
 from ..experiment import saved_analyses
 from ..experiment.checkpoint import Checkpoint
-from ..experiment.run import SavedRun
+from ..experiment.divergence import NO_EVIDENCE
+from ..experiment.run import SavedRun, divergence_of
 from ..experiment.run_folder import RunFolder
 from ..flags import departures, flag_of, from_flags
 from ..formatting import listed, printable, strict_json
@@ -157,13 +158,18 @@ class AnalysisPlan:
             run = RunFolder(location.path) if location.kind == "run" else None
             name = str(location.path.absolute() if location.is_local else location)
             if options and location in sources:
-                yield Analysed.of_embeddings(self.request, sources[location], name, run, options)
+                analysed = Analysed.of_embeddings(self.request, sources[location], name, run, options)
             else:
                 own = self.model_options.applicable_to(location)
                 # The subject is kept in no variable, so that its memory is free before the next is loaded.
-                yield Analysed.of(
+                analysed = Analysed.of(
                     self.request, open_subject(str(location), **asdict(own)), name, run, precision=own.precision
                 )
+            step = None if analysed.facts["untrained"] or not location.is_local else analysed.facts["step"]
+            if step is not None and (how := divergence_of(location.path, step)):
+                logger.warning("%s is diverged: %s. %s", analysed.name, how, NO_EVIDENCE)
+                analysed = replace(analysed, facts={**analysed.facts, "diverged": how})
+            yield analysed
 
     def reports(self, out: Path | None) -> Iterator[Report]:
         """Run the analysis, and yield a report for each source. The folder is checked first, so no work is lost."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from ..experiment.run import SavedRun
     from ..experiment.sweep_folder import SweepRecord
     from ..models.language_model import LanguageModel
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -52,13 +55,15 @@ class Run:
         """Return a row for each logged step, with the columns of metrics.jsonl."""
         import pandas as pd
 
-        return pd.DataFrame(self._read().rows or {"step": [], "tokens": []})
+        return pd.DataFrame(_rows_with_warning(self._read()) or {"step": [], "tokens": []})
 
     def embeddings(self, step: int | None = None) -> NDArray[np.floating]:
         """Return the number embeddings, [numbers, width], at one of `steps`. The default is the latest."""
+        from ..experiment.restoring import with_restored_embeddings
         from ..sources.tensors import npy_tensor
 
-        return npy_tensor(self._read().embeddings_file(step)).whole()
+        run = with_restored_embeddings(self._read(), only_latest=step is None)
+        return npy_tensor(run.embeddings_file(step)).whole()
 
     def model(self, step: int | None = None) -> LanguageModel:
         """Return the torch module of a checkpoint, on the CPU in eval mode. The default is the latest."""
@@ -88,21 +93,26 @@ class Sweep:
         """The runs that have started, by name."""
         from ..experiment.run_folder import RunFolder
 
-        folders = {entry.name: self.path / entry.folder for entry in self._read().runs}
-        return {name: Run(folder) for name, folder in folders.items() if RunFolder(folder).exists()}
+        folders = {entry.name: RunFolder(self.path / entry.folder) for entry in self._read().runs}
+        return {name: Run(run.path) for name, run in folders.items() if run.exists() or run.has_results()}
 
     def metrics(self) -> pd.DataFrame:
         """Return the rows of all runs, with a column `run` and one for each swept key, such as `model.arch`.
 
         An axis of named variants has a column with the variant's name, and so has each key that its variants set.
+        A run that cannot be read is left out, with a warning.
         """
         import pandas as pd
 
         record, rows = self._read(), []
         for name, run in self.runs.items():
-            saved = run._read()
+            try:
+                saved = run._read()
+            except (UserError, OSError) as error:
+                logger.warning("%s is left out: %s", name, error)
+                continue
             swept = record.swept_values(name, saved.config)
-            rows += [{"run": name, **swept, **row} for row in saved.rows]
+            rows += [{"run": name, **swept, **row} for row in _rows_with_warning(saved)]
         return pd.DataFrame(rows, columns=None if rows else ["run", *record.swept_columns, "step", "tokens"])
 
     def _read(self) -> SweepRecord:
@@ -111,6 +121,12 @@ class Sweep:
         if not (folder := SweepFolder(self.path)).file.is_file():
             raise UserError(f"{self.path} is not a sweep: it has no sweep.json.")
         return folder.read()
+
+
+def _rows_with_warning(run: SavedRun) -> list[dict[str, Any]]:
+    if run.flaw:
+        logger.warning("%s is %s.", run.name, run.flaw)
+    return run.rows
 
 
 def train(

@@ -1,21 +1,28 @@
 """Show each run of a sweep: its state, its progress, its latest κ and exact match and, if it has failed, the cause."""
 
 from collections import Counter
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rich.cells import cell_len
 from rich.text import Text
 
+from ..errors import UserError
 from ..flags import Parser
 from ..formatting import printable
 from ..terminal import print_json, stdout
 
 if TYPE_CHECKING:
+    from ..experiment.run_folder import RunFolder
     from ..slurm.status import RunStatus
 
-STYLES = {"finished": "green", "running": "cyan", "failed": "red", "stopped": "yellow", "cancelled": "yellow"}
+STYLES = {
+    "finished": "green",
+    "running": "cyan",
+    **dict.fromkeys(("failed", "diverged", "unreadable"), "red"),
+    **dict.fromkeys(("stopped", "cancelled", "incomplete"), "yellow"),
+}
 
 
 def main(arguments: list[str]) -> None:
@@ -29,7 +36,8 @@ def main(arguments: list[str]) -> None:
     from ..slurm.status import SweepStatus
 
     sweep = SweepStatus.of(options.folder)
-    runs, jobs = sweep.runs(), sweep.side_jobs()
+    runs = list(map(_judged, sweep.runs(), map(sweep.folder.run, sweep.record.runs)))
+    jobs = sweep.side_jobs()
     counts = Counter(run.state for run in runs)
     if options.json:
         statuses = {"runs": [asdict(run) for run in runs], "jobs": [asdict(job) for job in jobs]}
@@ -41,6 +49,22 @@ def main(arguments: list[str]) -> None:
     print(f"\n{printable(sweep.record.name)}: {', '.join(f'{count} {state}' for state, count in counts.items())}.")
     if any(run.state in ("failed", "stopped", "cancelled", "not started") for run in runs):
         print("The same `numscope sweep` command starts what is neither finished nor under way.")
+
+
+def _judged(status: "RunStatus", folder: "RunFolder") -> "RunStatus":
+    """Return the status as a report would see it: a run that has finished may be diverged, incomplete or unreadable."""
+    from ..experiment.run import SavedRun
+
+    if status.state != "finished":
+        return status
+    try:
+        run = SavedRun.read(folder)
+    except (UserError, OSError) as error:
+        return replace(status, state="unreadable", cause=str(error))
+    if run.is_sound:
+        return status
+    state, _, cause = (run.flaw or "incomplete: its last embeddings are lost").partition(": ")
+    return replace(status, state=state, cause=f"{cause[0].upper()}{cause[1:]}.", kappa={})
 
 
 def _print_table(statuses: "list[RunStatus]", periods: list[str]) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from ..errors import UserError
 from ..experiment.discovery import FoundRuns, MissingRun, absence_warnings
 from ..experiment.emergence import emergence, is_still_learning
-from ..experiment.run import SavedRun
+from ..experiment.run import SavedRun, first_word
 from ..formatting import MISSING, listed
 from ..terminal import progress
 from .conditions import experiment_of, in_plain_words, labels, swept_keys
@@ -42,12 +42,17 @@ class Condition:
 
     @property
     def published(self) -> Published | None:
-        return published_for(self.first) if self.first.finished else None
+        return published_for(self.first) if self.first.is_sound else None
 
     @property
     def caption(self) -> str:
         """The label in plain words, for a figure."""
-        return in_plain_words(self.label) + ("" if self.first.finished else " (unfinished)")
+        return in_plain_words(self.label) + self.mark
+
+    @property
+    def mark(self) -> str:
+        """What follows the label of a run that is in no mean, such as " (unfinished)"."""
+        return "" if self.first.is_sound else f" ({first_word(self.first.state)})"
 
     @cached_property
     def means(self) -> dict[str, SeedMean]:
@@ -67,6 +72,8 @@ class Condition:
     @property
     def shown_verdict(self) -> str:
         """The verdict at the base, for a table. If a divisor explains it in every seed, it says so."""
+        if self.first.flaw:
+            return first_word(self.first.flaw)
         cells = {str(final.verdict_at_base) for final in self.finals}
         return cells.pop() if len(cells) == 1 else self.verdict(self.period) or MISSING
 
@@ -116,10 +123,13 @@ class Comparison:
     @property
     def warnings(self) -> list[str]:
         """Every reason why the comparison may be incomplete or unfair."""
-        unfinished = [c.first for c in self.conditions if not c.first.finished]
+        apart = [c.first for c in self.conditions if not c.first.is_sound]
         return [
             *absence_warnings(self.absent),
-            *(f"{run.name} is {run.state}. It is in no mean." for run in unfinished),
+            *(
+                f"{run.name} is {run.state}. It is in no mean{', and has no verdict' * bool(run.flaw)}."
+                for run in apart
+            ),
             *(
                 f"{name} repeats the config and seed of {first}, and is left out."
                 for name, first in self.repeats.items()
@@ -140,8 +150,8 @@ class Comparison:
 
 
 def compare_runs(found: FoundRuns) -> Comparison:
-    finals, absent = [], found.absent
-    with progress("Reading runs", len(found.runs)) as advance:
+    finals, absent = [], [*found.absent]
+    with progress("Reading embeddings", len(found.runs)) as advance:
         for run in found.runs:
             try:
                 if run.step is None:
@@ -150,7 +160,7 @@ def compare_runs(found: FoundRuns) -> Comparison:
                     absent.append(MissingRun(run.name, "of modular addition: report on such runs by themselves"))
                 else:
                     finals.append(FinalMetrics.of(run))
-            except (UserError, OSError) as error:
+            except Exception as error:  # whatever is wrong with one run, the others are reported
                 absent.append(MissingRun.unreadable(run.name, error))
             advance(1, run.name)
     if not finals:
@@ -193,6 +203,7 @@ def _condition_document(condition: Condition) -> dict[str, Any]:
         "label": condition.label,
         "traits": condition.first.traits,
         "finished": condition.first.finished,
+        "state": condition.first.state,
         "metrics": {key: asdict(mean) for key, mean in condition.means.items()},
         "verdicts": {str(period): condition.verdict(period) for period in condition.first.periods},
         "undecided": condition.is_undecided,

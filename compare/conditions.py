@@ -1,7 +1,8 @@
 """Which runs are seeds of one experiment, and what to call each experiment in tables and figures."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 from ..experiment.discovery import FoundRuns
@@ -36,8 +37,8 @@ KEY_NAMES = {
 
 
 def experiment_of(run: SavedRun) -> object:
-    """Return a key that is equal for finished runs that differ in nothing but their seed."""
-    return (*sorted(_identity(run).items()), run.info.get("method")) if run.finished else run.name
+    """Return a key that is equal for sound, finished runs that differ in nothing but their seed."""
+    return (*sorted(_identity(run).items()), run.info.get("method")) if run.is_sound else run.name
 
 
 def _identity(run: SavedRun) -> dict[str, str]:
@@ -52,22 +53,25 @@ def labels(runs: Sequence[SavedRun]) -> list[str]:
     """Return a distinct label for each run: the traits that vary, plus settings if needed, or else the run's name."""
     varying = [trait for trait in runs[0].traits if len({run.traits[trait] for run in runs} - {""}) > 1]
 
-    def shown(run: SavedRun) -> list[str]:
-        return [run.traits[trait] for trait in varying if run.traits[trait]]
+    def shown(run: SavedRun) -> tuple[str, ...]:
+        return tuple(run.traits[trait] for trait in varying if run.traits[trait])
+
+    identities = list(map(_identity, runs))
+    values: dict[object, set[str]] = defaultdict(set)  # of each setting, among the runs that have the same traits
+    for run, identity in zip(runs, identities, strict=True):
+        for key, value in identity.items():
+            values[shown(run), key].add(value)
 
     found = []
-    for run in runs:
-        alike = [other for other in runs if shown(other) == shown(run)]
-        details = _details(run, alike)
+    for run, identity in zip(runs, identities, strict=True):
+        differing = (key for key in identity if not _is_trait(key) and len(values[shown(run), key]) > 1)
+        details = [f"{printable(key)}={identity[key]}" for key in differing]
         if len(details) > MOST_DETAILS and (variant := re.fullmatch(r"(.+)_seed\d+", run.name)):
             found.append(variant[1])  # the sweep's name for this variant
         else:
             found.append(", ".join([*shown(run), *details]) or describe(run.traits))
-    finished = [label for run, label in zip(runs, found, strict=True) if run.finished]
-    return [
-        label if run.finished and finished.count(label) == 1 else run.name
-        for run, label in zip(runs, found, strict=True)
-    ]
+    uses = Counter(label for run, label in zip(runs, found, strict=True) if run.is_sound)
+    return [label if run.is_sound and uses[label] == 1 else run.name for run, label in zip(runs, found, strict=True)]
 
 
 def in_plain_words(label: str) -> str:
@@ -85,16 +89,6 @@ def swept_values(runs: Sequence[SavedRun], keys: Sequence[str]) -> dict[str, Any
     """Return the CSV's cells for these config keys. A key in which the runs differ gets None."""
     first = runs[0].config
     return {key: first.get(key) if all(run.config.get(key) == first.get(key) for run in runs) else None for key in keys}
-
-
-def _details(run: SavedRun, alike: Collection[SavedRun]) -> list[str]:
-    """Return words like "optim.lr=0.01", for each setting that differs among the runs that have the same traits."""
-    others = [_identity(other) for other in alike]
-    return [
-        f"{printable(key)}={value}"
-        for key, value in _identity(run).items()
-        if not _is_trait(key) and any(other.get(key, value) != value for other in others)
-    ]
 
 
 def _is_trait(key: str) -> bool:

@@ -65,7 +65,7 @@ class FinalMetrics:
         return cls(run, metrics, verdict, len(table), spectrum, eigenvalues, shuffled, components.shape[1])
 
     def verdict(self, period: int) -> Verdict | None:
-        return ExplainedVerdict.from_metrics(self.metrics, period, None).verdict
+        return None if self.run.flaw else ExplainedVerdict.from_metrics(self.metrics, period, None).verdict
 
 
 def _unlogged_p_values(table: Table, run: SavedRun, metrics: Mapping[str, float]) -> dict[str, float]:

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from .. import formatting
 from ..analyses.embeddings.verdicts import verdict_notes
 from ..experiment.emergence import EMERGENCE, UNDECIDED, emergence, is_still_learning
-from ..experiment.run import PLANTED, describe
+from ..experiment.run import PLANTED, describe, first_word
 from ..formatting import MISSING, fixed, significant
 from ..probes.embeddings import frequency_alone
 from ..probes.fisher import ROWS_PER_COMPONENT
 from ..probes.notes import divisor_of_kappa, low_rank
 from ..probes.results import metric_key
+from ..probes.table import MIN_ROWS
 from ..reports.sheets import Line, Sheet
 from .comparison import Comparison, Condition, SeedMean
 from .conditions import swept_values
@@ -66,20 +67,10 @@ def emergence_sheet(comparison: Comparison) -> Sheet | None:
     lines = []
     for condition in comparison.conditions:
         steps, runs = condition.emergences, [final.run for final in condition.finals]
-        if not condition.first.is_baseline:
+        if not (condition.first.is_baseline or condition.first.flaw):
             span = " to ".join(dict.fromkeys(f"{end(steps):,}" for end in (min, max))) if steps else MISSING
-            counts = (f"{count} of {len(runs)}" for count in (len(steps), sum(map(is_still_learning, runs))))
-            lines.append(
-                Line(
-                    [
-                        condition.label + " (unfinished)" * (not runs[0].finished),
-                        next(counts),
-                        span,
-                        f"{runs[0].step:,}",
-                        next(counts),
-                    ]
-                )
-            )
+            emerged, learning = (f"{n} of {len(runs)}" for n in (len(steps), sum(map(is_still_learning, runs))))
+            lines.append(Line([condition.label + condition.mark, emerged, span, f"{runs[0].step:,}", learning]))
     header = ["", "emerges in", "at step", "last step", "still learning"]
     notes = [f"{EMERGENCE}, at {comparison.base}."]
     return Sheet(header, lines, notes) if any(c.emergences for c in comparison.conditions) else None
@@ -119,10 +110,10 @@ def runs_sheet(comparison: Comparison) -> Sheet:
             formatting.printable(run.config.get("seed", MISSING)),
             *(formatting.count(size) if size else MISSING for size in sizes),
             *(fixed(final.metrics.get(column.key)) for column in kappas.values()),
-            run.state.partition(":")[0],
+            first_word(run.state),
         ]
         lines.append(Line(cells, detail=describe(run.traits)))
-    states = [(absence.name, absence.state.partition(":")[0]) for absence in comparison.absent]
+    states = [(absence.name, first_word(absence.state)) for absence in comparison.absent]
     states += [(name, "a repeat") for name in comparison.repeats]
     lines += [Line([name, *[MISSING] * (len(header) - 2), state]) for name, state in states]
     return Sheet(header, lines, wordy=frozenset({"state"}))
@@ -139,6 +130,7 @@ def condition_records(comparison: Comparison) -> list[dict[str, object]]:
             **swept_values([final.run for final in condition.finals], comparison.swept_keys),
             "seeds": len(condition.finals),
             "finished": condition.first.finished,
+            "state": first_word(condition.first.state),
             **{f"verdict/T{period}": condition.verdict(period) for period in (10, condition.period)},
             "undecided": condition.is_undecided,
             **{f"published/kappa/mod{t}": published and published.kappa.get(t) for t in comparison.periods},
@@ -180,8 +172,8 @@ def _lines(comparison: Comparison, condition: Condition, columns: Mapping[str, C
     run, seeds, blanks = condition.first, len(condition.finals), [""] * len(words)
     detail = describe(run.traits) if condition.label == run.name else ""
     yield Line([condition.label, *means, *words], detail=detail)
-    if not run.finished:
-        yield Line(["unfinished", *spreads, *blanks], aside=True)
+    if not run.is_sound:
+        yield Line([first_word(run.state), *spreads, *blanks], aside=True)
     elif comparison.has_seeds:
         yield Line([f"{seeds} seeds" if seeds > 1 else "1 seed", *spreads, *blanks], aside=True)
 
@@ -236,7 +228,7 @@ def _cautions(condition: Condition) -> Iterator[str]:
     yield from divisor_of_kappa(condition.period, means, f"κ mod {condition.period}")
     first, *others = condition.finals
     if source := first.run.config.get("init.embeddings"):
-        fate = "were frozen, so κ is not its own" if first.run.config["init.frozen"] else "did not start at random"
+        fate = "were frozen, so κ is not its own" if first.run.config.get("init.frozen") else "did not start at random"
         yield f"Its number embeddings came from {formatting.printable(source)}, and {fate}."
     if not any(key.startswith("probe/") for key in first.metrics):
         yield "Too few numbers are single tokens for a probe. --analysis layers reads them from the hidden states."
@@ -249,7 +241,7 @@ def _cautions(condition: Condition) -> Iterator[str]:
 def _frequency_notes(comparison: Comparison) -> Iterator[str]:
     labels: dict[tuple[float, ...], list[str]] = {}
     for condition in comparison.conditions:
-        if counts := condition.first.info.get("number_counts"):
+        if len(counts := condition.first.info.get("number_counts") or ()) >= MIN_ROWS:
             labels.setdefault(tuple(counts), []).append(condition.label)
     for counts, sharing in labels.items():
         kappas = [fixed(frequency_alone(counts, period, 0)["frequency_kappa"]) for period in PUBLISHED_PERIODS]

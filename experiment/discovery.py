@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from ..errors import UserError
+from ..errors import UserError, in_a_line
 from ..formatting import listed, printable
+from ..terminal import progress
+from .restoring import with_restored_embeddings
 from .run import SavedRun, distinct_names, name_of
 from .run_folder import RunFolder
 from .sweep_folder import SweepFolder
@@ -39,7 +41,8 @@ class MissingRun:
     @classmethod
     def unreadable(cls, name: str, error: Exception) -> Self:
         """Describe a damaged run, so that a report can list it and go on."""
-        return cls(name, f"unreadable: {printable(error).rstrip('.')}")
+        cause = error if isinstance(error, UserError | OSError) else in_a_line(error)
+        return cls(name, f"unreadable: {printable(cause).rstrip('.')}")
 
     def __str__(self) -> str:
         return f"{self.name} is {self.state}"
@@ -82,14 +85,16 @@ def find_runs(folders: Sequence[Path]) -> FoundRuns:
         found.axes |= USUAL_AXES
     if None in names or len(set(names)) < len(names):
         names = list(distinct_names(paths))
-    for path, name in zip(paths, map(printable, names), strict=True):
-        if not RunFolder(path).exists():
-            found.absent.append(MissingRun(name, "missing"))
-            continue
-        try:
-            found.runs.append(SavedRun.read(RunFolder(path), name))
-        except (UserError, OSError) as error:
-            found.absent.append(MissingRun.unreadable(name, error))
+    with progress("Reading runs", len(paths)) as advance:
+        for path, name in zip(paths, map(printable, names), strict=True):
+            try:
+                if (run := RunFolder(path)).exists() or run.has_results():
+                    found.runs.append(with_restored_embeddings(SavedRun.read(run, name), only_latest=True))
+                else:
+                    found.absent.append(MissingRun(name, "missing"))
+            except Exception as error:  # whatever is wrong with one run, the others are reported
+                found.absent.append(MissingRun.unreadable(name, error))
+            advance(1, name)
     return found
 
 
@@ -109,7 +114,7 @@ class _Search:
         resolved = folder.resolve()
         if resolved not in self._holds_runs:
             self._holds_runs[resolved] = False  # ends a loop of links
-            if RunFolder(folder).exists():
+            if RunFolder(folder).exists() or RunFolder(folder).has_results():
                 self.paths.setdefault(resolved, folder)
                 self._holds_runs[resolved] = True
             else:
@@ -124,6 +129,9 @@ class _Search:
         except PermissionError:
             logger.warning("%s may not be read, and was not searched for runs.", printable(folder))
             return False
+        except UserError as error:  # a damaged sweep.json
+            logger.warning("%s Its runs are reported without it.", printable(error))
+            return self._visit_if_allowed(folder / "runs") if (folder / "runs").is_dir() else False
 
     def _read_sweep(self, folder: Path) -> bool:
         """If the folder is a sweep's, collect its planned runs and return True."""

@@ -15,7 +15,7 @@ UNDECIDED = (
 
 def emergence(run: SavedRun) -> int | None:
     """Return the first probed step from which κ stays at GEOMETRIC_KAPPA or more, or None if there is none."""
-    if run.is_baseline:
+    if run.is_baseline or run.flaw:
         return None
     step = None
     for at, kappa in _curve(run, metric_key("kappa", run.period)).items():
@@ -28,7 +28,7 @@ def is_still_learning(run: SavedRun) -> bool:
 
     The change is measured from the last probe before that quarter, so sparse probes err towards True.
     """
-    if run.is_baseline or run.step is None:
+    if run.is_baseline or run.flaw or run.step is None:
         return False
 
     def change(key: str) -> tuple[float, float]:

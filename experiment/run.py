@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields
@@ -18,10 +19,13 @@ from ..models.config import family
 from ..probes.embeddings import PERIODS
 from ..probes.table import MIN_ROWS
 from .config import base_of, flatten
+from .divergence import divergence
 from .inputs import inputs_by_content
 from .run_folder import Row, RunFolder, Status
+from .validation import check_config, check_info
 
 PLANTED = "planted corpus"
+NOT_FINITE = "stopped being finite"  # in the cause of a run that training gave up
 OTHER_NAMES = {"adamw": "AdamW", "muon": "Muon", "ppmi": "PPMI", "frequency": "token frequency"}
 
 
@@ -37,16 +41,30 @@ class SavedRun:
     status: Status | None
     rows: list[Row]
     embeddings: dict[int, Path]
+    damage: str = ""
+    """What could not be read of status.json or metrics.jsonl, if anything."""
 
     @classmethod
     def read(cls, folder: RunFolder, name: str = "") -> Self:
-        info, status = folder.info(), folder.status()
+        """Read a run, as far as its status and metrics allow. Raise if its config or its run.json is damaged."""
+        info, config = folder.info(), flatten(folder.config())
+        check_info(folder, info)
+        check_config(folder, config, is_baseline=info.get("kind") == "baseline")
+        try:
+            status, damage = folder.status(), ""
+        except UserError:
+            status, damage = None, "its status.json is damaged"
         # A live run saves and logs meanwhile. In this order, no file read is older than the status.
-        embeddings, rows = folder.embeddings(), folder.metrics()
-        if not all(isinstance(row, dict) and isinstance(row.get("step"), int) for row in rows):
-            raise UserError(f"{folder.metrics_file} has a line without a step. Mend or remove it.")
+        embeddings, (rows, bad_lines) = folder.embeddings(), folder.readable_metrics()
+        if bad_lines:
+            damage = f"its metrics.jsonl is damaged at line {formatting.listed(map(str, bad_lines))}"
         name = formatting.printable(name or name_of(folder.path))
-        return cls(name, folder, flatten(folder.config()), info, status, rows, embeddings)
+        run = cls(name, folder, config, info, status, rows, embeddings, damage)
+        try:
+            _ = run.traits, run.periods, run.headline_periods
+        except (TypeError, ValueError) as error:
+            raise UserError(f"{folder.config_file} does not describe a task: {error}") from None
+        return run
 
     def embeddings_file(self, step: int | None = None) -> Path:
         """Return the file of the number embeddings at a step, by default the latest. Raise if there is none."""
@@ -67,7 +85,7 @@ class SavedRun:
     def is_baseline(self) -> bool:
         return self.info.get("kind") == "baseline"
 
-    @property
+    @cached_property
     def step(self) -> int | None:
         """The step of the last saved embeddings, or without any, of the last logged probe."""
         probed = (row["step"] for row in self.rows if any(key.startswith("probe/") for key in row))
@@ -80,20 +98,47 @@ class SavedRun:
             return False
         return self.is_baseline or self.step >= (self.info.get("steps") or 0)
 
+    @cached_property
+    def flaw(self) -> str:
+        """Why the run gets no verdict and joins no mean: "diverged: ..." or "incomplete: ...", or else ""."""
+        if self.status and NOT_FINITE in self.status.cause:
+            return f"diverged: its loss or its weights {NOT_FINITE}"
+        if how := divergence(self.rows):
+            return f"diverged: {how}"
+        lack = self.damage or self._lost_rows()
+        return f"incomplete: {lack}" if lack else ""
+
+    @property
+    def is_sound(self) -> bool:
+        """True if the run has finished, did not diverge, and has its whole log."""
+        return self.finished and not self.flaw
+
+    def _lost_rows(self) -> str:
+        """Say what the metrics.jsonl of a finished run lacks. Each step with saved embeddings had a row there."""
+        if self.is_baseline or self.step is None or not self.finished:
+            return ""
+        if not self.rows:
+            return f"its metrics.jsonl is {'empty' if self.folder.metrics_file.exists() else 'missing'}"
+        if (last := max(row["step"] for row in self.rows)) < self.step:
+            return f"its metrics.jsonl ends at step {last:,} of {self.step:,}"
+        lost = sorted(self.embeddings.keys() - {row["step"] for row in self.rows if is_probe_row(row)})
+        return f"its metrics.jsonl lacks step {formatting.listed(map(str, lost))}" if lost else ""
+
     @property
     def state(self) -> str:
         """The run's state in words, such as "unfinished: stopped, last probed at step 50 of 100"."""
         if self.finished:
-            return "finished"
+            return self.flaw or "finished"
         status = self.status or Status("running")
         said = {"running": "running or killed", "finished": "its last embeddings are lost"}
         progress = "never probed" if self.step is None else f"last probed at step {self.step:,}"
         if self.step is not None and self.info.get("steps"):
             progress += f" of {self.info['steps']:,}"
         cause = f" ({formatting.printable(status.cause).rstrip('.')})" if status.cause else ""
-        return f"unfinished: {said.get(status.state, status.state)}, {progress}{cause}"
+        flaw = f", and {self.flaw}" if self.flaw and NOT_FINITE not in cause else ""
+        return f"unfinished: {said.get(status.state, formatting.printable(status.state))}, {progress}{cause}{flaw}"
 
-    @property
+    @cached_property
     def logged(self) -> Row:
         """The row of metrics.jsonl at `step`, or an empty row."""
         return next((row for row in reversed(self.rows) if row["step"] == self.step), {})
@@ -106,12 +151,12 @@ class SavedRun:
     def seed(self) -> int | None:
         return self.config.get("seed")
 
-    @property
+    @cached_property
     def period(self) -> int:
         """The base of the run's numbers, which is the period of their last digit."""
         return base_of(self.config)
 
-    @property
+    @cached_property
     def periods(self) -> Sequence[int]:
         """The periods that were probed during training. Modular addition has none."""
         task = self.config.get("data.task")
@@ -120,7 +165,7 @@ class SavedRun:
     @property
     def has_too_few_numbers(self) -> bool:
         """True if too few numbers are single tokens to probe. False if the embeddings cannot be read."""
-        with suppress(ValueError, EOFError, SyntaxError, TypeError):
+        with suppress(OSError, ValueError, EOFError, SyntaxError, TypeError):
             return len(np.load(self.embeddings[max(self.embeddings)], mmap_mode="r")) < MIN_ROWS
         return False
 
@@ -128,10 +173,29 @@ class SavedRun:
     def headline_periods(self) -> tuple[int, ...]:
         return headline_periods(self.period)
 
-    @property
+    @cached_property
     def traits(self) -> dict[str, str]:
         task = {"data.task": PLANTED} if self.info.get("planted") else {}
         return traits(self.config | task, self.info.get("method"))
+
+
+def divergence_of(path: Path | None, step: int | None) -> str:
+    """Return how training had diverged by a step, or "". `path` may be a run, or its checkpoint or embeddings file."""
+    for folder in map(RunFolder, [path, path.absolute().parent.parent] if path and step is not None else []):
+        if folder.exists():
+            rows, _ = folder.readable_metrics()
+            return divergence([row for row in rows if row["step"] <= step])
+    return ""
+
+
+def is_probe_row(row: Row) -> bool:
+    """Return True if a row of metrics.jsonl is of a step at which the model was evaluated and its embeddings saved."""
+    return any(key.startswith("held_out/") for key in row)
+
+
+def first_word(state: str) -> str:
+    """Return what a table shows of a state or a flaw, such as "unfinished" or "diverged"."""
+    return state.partition(":")[0]
 
 
 def headline_periods(base: int) -> tuple[int, ...]:
@@ -182,9 +246,10 @@ def distinct_names(paths: list[Path]) -> list[str]:
     """Return for each path its shortest ending that no other path has."""
     parts = [Path(os.path.normpath(path.absolute())).parts for path in paths]
 
+    uses = Counter(own[-n:] for own in set(parts) for n in range(1, len(own) + 1))
+
     def ending(own: tuple[str, ...]) -> str:
-        others = [other for other in parts if other != own]
-        unique = (n for n in range(1, len(own)) if all(other[-n:] != own[-n:] for other in others))
+        unique = (n for n in range(1, len(own)) if uses[own[-n:]] == 1)
         return str(Path(*own[-next(unique, len(own)) :]))
 
     return [formatting.printable(ending(own)) for own in parts]

@@ -1,6 +1,7 @@
 """Reading and writing the files of a run. docs/formats.md describes them."""
 
 import json
+import math
 import re
 import shutil
 from collections.abc import Sequence
@@ -20,6 +21,11 @@ from ..plugins import PluginRecord
 from ..signals import Stopped
 
 FORMAT = 1
+RESTORE = "Restore it from a copy, or train into a new folder."
+# The keys of metrics.jsonl that hold numbers. Any other is passed on as it is.
+NUMERIC = ("tokens", "train/", "held_out", "probe/", "analysis/")
+# libyaml's reader is ten times as fast, and a report reads hundreds of configs.
+YAML_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 Row = dict[str, Any]
 
@@ -70,6 +76,10 @@ class RunFolder:
         """Return True if the folder holds a run."""
         return self.info_file.is_file()
 
+    def has_results(self) -> bool:
+        """Return True if the folder holds a run's config and embeddings, even if its run.json is lost."""
+        return self.config_file.is_file() and bool(self.embeddings())
+
     def info(self) -> dict[str, Any]:
         """Return the content of run.json."""
         info = _read_mapping(self.info_file)
@@ -94,7 +104,13 @@ class RunFolder:
         atomic.write_json(self.info_file, {"format": FORMAT, **info})
 
     def status(self) -> Status | None:
-        return Status(**_read_mapping(self.status_file)) if self.status_file.exists() else None
+        if not self.status_file.exists():
+            return None
+        remedy = "Remove it, and give the run's command again."
+        saved = _read_mapping(self.status_file, remedy)
+        if not isinstance(saved.get("state"), str):
+            raise UserError(f"{self.status_file} is damaged: it has no state. {remedy}")
+        return Status(saved["state"], str(saved.get("cause") or ""))
 
     def set_status(self, status: Status) -> None:
         atomic.write_json(self.status_file, asdict(status))
@@ -108,6 +124,10 @@ class RunFolder:
     def metrics(self) -> list[Row]:
         """Return the rows of metrics.jsonl, one for each logged step."""
         return _read_rows(self.metrics_file)
+
+    def readable_metrics(self) -> tuple[list[Row], list[int]]:
+        """Return the rows of metrics.jsonl that can be read, and the numbers of the lines that cannot."""
+        return _parse_rows(self.metrics_file)
 
     def append_metrics(self, row: Row) -> None:
         with self.metrics_file.open("a", encoding="utf-8") as file:
@@ -180,30 +200,48 @@ def files_by_step(folder: Path, suffix: str) -> dict[int, Path]:
 
 
 def _read_rows(file: Path) -> list[Row]:
-    """Read a file of JSON lines. A last line without its newline was cut short, and is left out."""
-    if not file.exists():
-        return []
-    rows = []
-    for number, line in enumerate(file.read_bytes().split(b"\n")[:-1], start=1):
-        try:
-            rows += [json.loads(line)] if line.strip() else []
-        except ValueError as error:
-            raise UserError(f"{file}, line {number}, is not JSON. Mend or remove it.") from error
+    rows, damaged = _parse_rows(file)
+    if damaged:
+        raise UserError(f"{file}, line {damaged[0]}, is not JSON with a step and numbers. Mend or remove it.")
     return rows
+
+
+def _parse_rows(file: Path) -> tuple[list[Row], list[int]]:
+    """Return a file's rows, and the numbers of its damaged lines. A half-written last line is neither."""
+    lines = file.read_bytes().split(b"\n") if file.exists() else []
+    rows, damaged = [], []
+    for number, line in enumerate(lines, start=1):
+        if row := _parse_row(line):
+            rows.append(row)
+        elif line.strip() and number < len(lines):
+            damaged.append(number)
+    return rows, damaged
+
+
+def _parse_row(line: bytes) -> Row | None:
+    """Return the line's row, without the metrics that are null, or None if it is damaged."""
+    try:
+        row = json.loads(line)
+        if not isinstance(row, dict) or not isinstance(row.get("step"), int):
+            return None
+        row = {key: value for key, value in row.items() if value is not None}
+        return None if any(key.startswith(NUMERIC) and not math.isfinite(value) for key, value in row.items()) else row
+    except (ValueError, TypeError, OverflowError, RecursionError):
+        return None
 
 
 def _write_rows(file: Path, rows: Sequence[Row]) -> None:
     atomic.write_text(file, "".join(json.dumps(row) + "\n" for row in rows))
 
 
-def _read_mapping(file: Path) -> dict[str, Any]:
+def _read_mapping(file: Path, remedy: str = RESTORE) -> dict[str, Any]:
     try:
-        text = file.read_text(encoding="utf-8")
-        mapping = json.loads(text) if file.suffix == ".json" else yaml.safe_load(text)
+        content = file.read_bytes()
+        mapping = json.loads(content) if file.suffix == ".json" else yaml.load(content, YAML_LOADER)
     except FileNotFoundError:
         raise UserError(f"{file.parent} is not a complete run: it has no {file.name}.") from None
-    except (ValueError, yaml.YAMLError):
+    except (ValueError, yaml.YAMLError, RecursionError):
         mapping = None
     if not isinstance(mapping, dict):
-        raise UserError(f"{file} is damaged. Restore it from a copy, or train into a new folder.")
+        raise UserError(f"{file} is damaged. {remedy}")
     return mapping

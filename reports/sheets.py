@@ -15,6 +15,7 @@ from rich.text import Text
 from ..terminal import stdout
 
 VERDICT_STYLES = {"both": "bold green", "geometric": "cyan", "spectral": "yellow", "neither": "dim"}
+VERDICT_STYLES |= {"diverged": "red", "incomplete": "red"}
 NARROWEST_NAME = 13
 
 PLAIN_LETTERS = {"κ": "kappa", "Φ": "Phi", "λ": "lambda", "±": "+-", "†": "*", "–": "-", "·": "-"}

@@ -146,7 +146,7 @@ class SweepStatus:
 def read_run_status(run: RunFolder, name: str, steps: int | None) -> RunStatus:
     """Return a run's status from its own files alone."""
     is_written = run.is_locked()  # first, since a writer sets its last status and then lets go
-    status, rows = run.status(), run.metrics()
+    status, (rows, _) = run.status(), run.readable_metrics()
     probe = next((row for row in reversed(rows) if any(key.startswith(KAPPA) for key in row)), {})
     kappa = {key.removeprefix(KAPPA): value for key, value in probe.items() if key.startswith(KAPPA)}
     state, cause = (status.state, status.cause) if status else ("not started", "")

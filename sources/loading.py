@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from ..errors import UserError, did_you_mean
 from ..experiment.config import flatten
+from ..experiment.restoring import with_restored_embeddings
 from ..experiment.run import SavedRun, describe, distinct_names, traits
 from ..experiment.run_folder import RunFolder
 from ..formatting import printable
@@ -118,7 +119,7 @@ def _refuse_unused_options(locations: list[Location], kinds: list[Kind], options
 
 def _open(location: Location, kind: Kind, name: str, options: SourceOptions) -> Source:
     if kind == "run" and options.embedding == "input":
-        return run_source(SavedRun.read(RunFolder(location.path), name), options.step)
+        return run_source(with_restored_embeddings(SavedRun.read(RunFolder(location.path), name)), options.step)
     if kind in ("run", "checkpoint"):
         checkpoint = open_checkpoint(location.path, options.step)
         source = _source(name, checkpoint.path, "checkpoint", read_checkpoint(checkpoint, options))

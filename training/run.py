@@ -19,8 +19,10 @@ from ..experiment.former_runs import keep_former_values
 from ..experiment.ignored_keys import warn_of_ignored_keys
 from ..experiment.inputs import EMBEDDINGS, embeddings_checksum
 from ..experiment.plan import count_parameters
+from ..experiment.restoring import with_restored_embeddings
 from ..experiment.resumable import check_resumable
 from ..experiment.retention import WHOLE, checkpoint_path, latest_valid_checkpoint
+from ..experiment.run import SavedRun
 from ..experiment.run_folder import RunFolder, Status, files_by_step
 from ..models import kernels
 from ..models.architectures import TOLERANCE, size_error
@@ -28,6 +30,7 @@ from ..models.language_model import LanguageModel
 from ..plugins import require_plugins, warn_of_changed_plugins
 from ..probes.results import EmbeddingProbe
 from ..probes.table import MIN_ROWS
+from ..reports.output import may_replace
 from ..signals import catching_signals
 from .hardware import Hardware
 from .init_embeddings import FreezeNumberEmbeddings, given_embeddings, load_number_embeddings
@@ -60,8 +63,10 @@ def train(config: Config, out: str | Path) -> None:
         check_resumable(folder, config.to_dict(), task.fingerprint, checksum)
         if _is_finished(folder, config):
             logger.info("%s is finished already.", folder.path)
-            if is_first and not folder.report_file.exists():
-                _report(folder)
+            if is_first:
+                run = with_restored_embeddings(SavedRun.read(folder))
+                if not folder.report_file.exists() or (run.flaw and may_replace(folder.report_file, "probe")):
+                    _report(folder)
             return
 
         if isinstance(task, TextTask):

@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from ...experiment.run import headline_periods
+from ...experiment.run import divergence_of, headline_periods
 from ...probes import EmbeddingProbe, probe_embeddings
 from ...probes.class_plane import ClassPlane, best_plane
 from ...probes.embeddings import PERIODS, one_blas_thread
@@ -26,6 +26,8 @@ class ProbedStep:
     plane: ClassPlane | None
     step: int | None = None
     tokens: int | None = None
+    divergence: str = ""
+    """How training had diverged by this step, if it had. The result then has no verdicts."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,8 @@ class ProbedSource:
             "kind": source.kind,
             "step": source.step,
             "finished": source.run.finished if source.run else None,
+            "state": source.run.state if source.run else None,
+            "diverged": bool(self.latest.divergence),
             "facts": dict(source.facts),
             **self.result.to_dict(),
             **({"steps": steps} if steps else {}),
@@ -88,8 +92,11 @@ def probe_source(
             on_period=advance,
             on_shuffle=advance,
         )
+        if diverged := divergence_of(source.path, step):
+            result = replace(result, periods={t: replace(at, verdict=None) for t, at in result.periods.items()})
         with one_blas_thread():
-            return ProbedStep(result, best_plane(Table.of(embeddings), focus, options.seed), step, tokens.get(step))
+            plane = best_plane(Table.of(embeddings), focus, options.seed)
+        return ProbedStep(result, plane, step, tokens.get(step), diverged)
 
     probed = ProbedSource(
         source, focus, _headlines(source, periods, focus), measure(source.embeddings, source.step, known)

@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from ... import formatting
+from ...experiment.divergence import NO_EVIDENCE
 from ...experiment.emergence import is_still_learning
-from ...experiment.run import SavedRun
+from ...experiment.run import SavedRun, first_word
 from ...probes.results import Verdict
 from ...reports.curves import Panel, curves_figure, curves_of
 from ...reports.page import Page, Section
@@ -30,6 +31,10 @@ PLANES = (
     "in it. The unit is a standard deviation, and a label stands at the median of its classes. Classes that "
     "overlap here may lie apart in other directions."
 )
+ADVICE = {
+    "diverged": f"{NO_EVIDENCE} Try a lower optim.lr.",
+    "incomplete": "Whether it diverged, or was still learning, may not show. Restore the file from a copy.",
+}
 CURVE_TITLES = {
     "kappa": "κ of n mod T, %",
     "kappa_blocks": "κ with blocks held out, %",
@@ -46,15 +51,17 @@ def probe_page(probed: Sequence[ProbedSource]) -> Page:
 
 def warnings_about(probed: ProbedSource) -> list[str]:
     if (run := probed.source.run) is None:
-        return []
+        how = probed.latest.divergence
+        return [f"{probed.source.name} is diverged: {how}. {NO_EVIDENCE}"] if how else []
     at_base = probed.result.periods.get(run.period)
     return run_warnings(run, at_base.verdict if at_base else None)
 
 
 def run_warnings(run: SavedRun, verdict_at_base: Verdict | None) -> list[str]:
-    """Return why the run's verdict may not be final: it is unfinished, or it was still learning."""
-    if not run.finished:
-        return [f"{run.name} is {run.state}."]
+    """Return why the run's verdict may not hold: it is unfinished, diverged, incomplete, or was still learning."""
+    if not run.is_sound:
+        advice = ADVICE.get(first_word(run.flaw), "") if run.finished else ""
+        return [f"{run.name} is {run.state}. {advice}".rstrip()]
     if run.periods and verdict_at_base in ("spectral", "neither") and is_still_learning(run):
         return [f"{run.name} was still learning when it ended, so n mod {run.period} is undecided: κ can jump late."]
     return []

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 
 from ...errors import UserError
 from ...experiment import saved_analyses
+from ...experiment.run import first_word
 from ...formatting import printable
 from ...probes import PeriodProbe
 from ...probes.results import FORMAT
@@ -73,7 +74,7 @@ def _summary(probed: Sequence[ProbedSource]) -> Iterator[Section]:
         source, result = one.source, one.result
         is_baseline = source.run and source.run.is_baseline
         step = "" if source.step is None or is_baseline else f"step {source.step:,}"
-        state = "unfinished" if source.run and not source.run.finished else ""
+        state = first_word(source.run.state) if source.run and not source.run.is_sound else ""
         about = (source.description, step, state, f"numbers 0 to {result.n - 1}", f"d = {result.dim}")
         facts = {printable(name): printable(fact) for name, fact in source.facts.items()}
         yield Section(source.name, ", ".join(filter(None, about)), verdict_sheet(one), facts=facts)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ...experiment.run import SavedRun, describe
+from ...experiment.run import SavedRun, describe, first_word
 from ...experiment.run_folder import RunFolder
 from ...formatting import fixed
 from ...probes import EmbeddingProbe
@@ -29,7 +29,8 @@ def write_run_report(folder: RunFolder, last_probe: EmbeddingProbe | None = None
 def run_page(folder: RunFolder, last_probe: EmbeddingProbe | None = None) -> Page:
     run = SavedRun.read(folder)
     if not run.periods or run.has_too_few_numbers:
-        return Page(run.name, describe(run.traits), {}, [TOO_FEW_NUMBERS] if run.periods else [], list(history(run)))
+        warnings = [*run_warnings(run, None), *([TOO_FEW_NUMBERS] if run.periods else [])]
+        return Page(run.name, describe(run.traits), {}, warnings, list(history(run)))
     return probe_page([probe_source(run_source(run), known=last_probe)])
 
 
@@ -58,5 +59,7 @@ def _final_sheet(run: SavedRun, verdicts: dict[int, ExplainedVerdict]) -> Sheet:
     lines = []
     for period, verdict in verdicts.items():
         kappa, spike, peak = (run.logged.get(metric_key(name, period)) for name in ("kappa", "spike", "prominence"))
-        lines.append(Line([str(period), fixed(kappa), fixed(spike), fixed(peak, 2), str(verdict)]))
-    return Sheet(["T", "κ %", "spike", "prominence", "verdict"], lines, verdict_notes(map(str, verdicts.values())))
+        lines.append(
+            Line([str(period), fixed(kappa), fixed(spike), fixed(peak, 2), first_word(run.flaw) or str(verdict)])
+        )
+    return Sheet(["T", "κ %", "spike", "prominence", "verdict"], lines, verdict_notes(line.cells[-1] for line in lines))

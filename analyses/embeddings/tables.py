@@ -6,7 +6,7 @@ from ...formatting import MISSING, fixed, significant
 from ...probes import EmbeddingProbe, PeriodProbe
 from ...probes.fourier import Frequency
 from ...reports.sheets import Line, Sheet
-from .analysis import ProbedSource
+from .analysis import ProbedSource, ProbedStep
 from .verdicts import ExplainedVerdict, verdict_notes
 
 STRONGEST_IN_WORDS = 12
@@ -25,7 +25,6 @@ VERDICT_COLUMNS: Columns = {
     "spike": lambda at: fixed(at.spike),
     "promin.": lambda at: fixed(at.prominence, 2),
     "p(peak)": lambda at: _p(at.prominence_p),
-    "verdict": lambda at: str(ExplainedVerdict.of(at)),
 }
 # Shown only where they were measured, and then explained.
 EXTRAS = {
@@ -48,12 +47,15 @@ def verdict_sheet(probed: ProbedSource) -> Sheet:
     """Return the table with κ, the spike, the prominence and the verdict of each period."""
     result = probed.result
     columns = _measured(VERDICT_COLUMNS, list(result.periods.values()))
-    lines = [Line([str(period), *(cell(at) for cell in columns.values())]) for period, at in result.periods.items()]
+    lines = [
+        Line([str(period), *(cell(at) for cell in columns.values()), _verdict(probed.latest, period)])
+        for period, at in result.periods.items()
+    ]
     notes = [*result.notes, *_notes_by_period(result), *_rule(lines), _about_p(result), *_about_extras(columns)]
     if "freq. κ" in columns:
         alone = (f"{fixed(result.periods[t].frequency_prominence)} at T = {t}" for t in probed.headlines)
         notes[-1] += f" Its prominence is {', '.join(alone)}."
-    return Sheet(["T", *columns], lines, notes)
+    return Sheet(["T", *columns, "verdict"], lines, notes)
 
 
 def scatter_sheet(result: EmbeddingProbe) -> Sheet:
@@ -88,11 +90,11 @@ def steps_sheet(probed: ProbedSource) -> Sheet:
     states = [state.result.periods[probed.focus] for state in probed.steps]
     columns = _measured({title: cell for title, cell in VERDICT_COLUMNS.items() if title != "freq. κ"}, states)
     lines = [
-        Line([f"{state.step:,}", *(cell(at) for cell in columns.values())])
+        Line([f"{state.step:,}", *(cell(at) for cell in columns.values()), _verdict(state, probed.focus)])
         for state, at in zip(probed.steps, states, strict=True)
     ]
     note = f"At T = {probed.focus}. p is corrected for the periods, not the steps."
-    return Sheet(["step", *columns], lines, [note, *_rule(lines)[1:]])
+    return Sheet(["step", *columns, "verdict"], lines, [note, *_rule(lines)[1:]])
 
 
 def side_by_side_sheet(probed: Sequence[ProbedSource]) -> Sheet:
@@ -102,7 +104,7 @@ def side_by_side_sheet(probed: Sequence[ProbedSource]) -> Sheet:
     for one in probed:
         figures, focus = [one.result.periods.get(t, NOT_MEASURED) for t in periods], one.result.periods[one.focus]
         kappas = (fixed(at.kappa) for at in figures)
-        peak, verdict = (fixed(focus.spike), fixed(focus.prominence, 2)), str(ExplainedVerdict.of(focus))
+        peak, verdict = (fixed(focus.spike), fixed(focus.prominence, 2)), _verdict(one.latest, one.focus)
         lines.append(Line([one.source.name, str(one.result.n), *peak, *kappas, verdict]))
         lines.append(Line(["95% interval", "", "", "", *map(_interval, figures), ""], aside=True))
     header = ["source", "N", "spike", "promin.", *(f"κ mod {period}" for period in periods), "verdict"]
@@ -120,6 +122,10 @@ def _side_by_side_notes(probed: Sequence[ProbedSource], lines: Sequence[Line]) -
         yield "The sources cover different ranges of numbers, and κ depends on N."
     for one in probed:
         yield from (f"{one.source.name}: {note}" for note in one.result.periods[one.focus].notes)
+
+
+def _verdict(state: ProbedStep, period: int) -> str:
+    return "diverged" if state.divergence else str(ExplainedVerdict.of(state.result.periods[period]))
 
 
 def _rule(lines: Sequence[Line]) -> list[str]:

@@ -68,7 +68,7 @@ def compare_families(found: FoundRuns) -> FamilyComparison:
         states = listed(map(str, absent), most=2)
         raise UserError(f"No network has finished training: {states or 'none is planned'}.")
     finished = [network.run for network in networks]
-    unfinished = [_settings_without_seed(run) for run in found.runs if not run.finished]
+    unfinished = [_settings_without_seed(run) for run in found.runs if not run.is_sound]
     groups: dict[object, list[TrainedNetwork]] = {}
     for network in networks:
         groups.setdefault(experiment_of(network.run), []).append(network)
@@ -90,7 +90,7 @@ def _read(runs: Sequence[SavedRun]) -> tuple[list[TrainedNetwork], list[MissingR
     with progress("Reading networks", len(runs)) as advance:
         for run in runs:
             identity = experiment_of(run), run.seed
-            if not run.finished:
+            if not run.is_sound:
                 absent.append(MissingRun(run.name, run.state))
             elif identity in first_of:  # counted twice, it would shrink every interval
                 absent.append(MissingRun(run.name, f"left out: it repeats the config and seed of {first_of[identity]}"))
@@ -98,9 +98,11 @@ def _read(runs: Sequence[SavedRun]) -> tuple[list[TrainedNetwork], list[MissingR
                 if (figures := saved_analyses.load(run.folder, "manifold", run.step)) is None:
                     check_ready()  # this is no one run's fault
                 try:
-                    networks.append(TrainedNetwork(run, figures or analyse_latest_checkpoint(run.folder, "manifold")))
+                    network = TrainedNetwork(run, figures or analyse_latest_checkpoint(run.folder, "manifold"))
+                    _ = network.generalised, network.diagrams, network.phases  # a damaged analysis fails here
+                    networks.append(network)
                     first_of[identity] = run.name
-                except (UserError, OSError) as error:
+                except Exception as error:  # whatever is wrong with one run, the others are reported
                     absent.append(MissingRun.unreadable(run.name, error))
             advance(1, run.name)
     return networks, absent

@@ -56,6 +56,7 @@ def write_network(path, shape, seed, settings=None, *, accuracy=1.0, state="fini
     path.mkdir(parents=True)
     folder.describe(config, {"kind": "model", "steps": 10})
     folder.save_embeddings(10, np.zeros((n, 2), np.float32))
+    folder.append_metrics({"step": 10, "held_out/exact_match": accuracy})
     folder.set_status(Status(state))
     figures = {
         "accuracy": {"train": 1.0, "held_out": accuracy},

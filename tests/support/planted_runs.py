@@ -65,6 +65,11 @@ def write_run(path, settings=None, *, strength=3.0, reached=100, state="finished
     return folder
 
 
+def edit_metrics(folder, edit):
+    """Replace each row of metrics.jsonl by `edit(row)`."""
+    folder.metrics_file.write_text("".join(json.dumps(edit(row)) + "\n" for row in folder.metrics()))
+
+
 def write_baseline(path, method, embeddings):
     folder = RunFolder(path)
     path.mkdir(parents=True)
@@ -77,6 +82,10 @@ def write_baseline(path, method, embeddings):
 
 def write_sweep(path, axes, runs):
     """`runs` maps each planned run's name to its values."""
-    planned = [{"name": name, "folder": f"runs/{name}", "values": values} for name, values in runs.items()]
+    planned = [
+        {"name": name, "folder": f"runs/{name}", "values": values, "config": values, "steps": 100}
+        for name, values in runs.items()
+    ]
     path.mkdir(parents=True, exist_ok=True)
-    (path / "sweep.json").write_text(json.dumps({"format": 1, "name": "study", "axes": axes, "runs": planned}))
+    record = {"format": 1, "name": "study", "axes": axes, "runs": planned, "jobs": []}
+    (path / "sweep.json").write_text(json.dumps(record))
