@@ -1,10 +1,10 @@
-"""Atomic file writes: a reader or a crash finds the old file or the new one, and never a part."""
+"""Atomic file writes: a reader or a crash finds the old file or the new one, and a failure names the file."""
 
 import json
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -48,9 +48,23 @@ def replacing(target: Path) -> Iterator[Path]:
             partial.unlink()
 
 
-def write_text(target: Path, text: str) -> None:
+def write_bytes(target: Path, content: bytes) -> None:
     with replacing(target) as partial:
-        partial.write_text(text, encoding="utf-8")
+        partial.write_bytes(content)
+
+
+def write_text(target: Path, text: str) -> None:
+    write_bytes(target, text.encode())
+
+
+def write_together(contents: Mapping[Path, bytes], instead_of: Iterable[Path] = ()) -> None:
+    """Write several files. Only when all are on the disk are `instead_of` removed, and the new ones named in order."""
+    with ExitStack() as stack:
+        for target, content in reversed(list(contents.items())):
+            (partial := stack.enter_context(replacing(target))).write_bytes(content)
+            sync(partial)
+        for file in instead_of:
+            file.unlink()
 
 
 def write_json(target: Path, document: Any) -> None:
@@ -61,6 +75,7 @@ def sync(path: Path) -> None:
     """Flush a file or a folder to the disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        with writing(path):  # NFS reports a full disk only now
+            os.fsync(descriptor)
     finally:
         os.close(descriptor)

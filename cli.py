@@ -7,7 +7,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from .errors import NumscopeError, UserError, did_you_mean
+from .errors import NO_ROOM, NumscopeError, UserError, did_you_mean, explain_os_error
 from .flags import Parser
 from .plugins import load_plugin
 from .terminal import show_notes
@@ -37,14 +37,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="replace")  # a terminal without κ must not lose the figures
     try:
         _dispatch(*(sys.argv[1:] if arguments is None else arguments))
+        print(end="", flush=True)  # at exit, a failure would be a traceback
     except NumscopeError as error:
         print(f"numscope: {error}", file=sys.stderr)
         return error.exit_status
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _discard_output()
         return 128 + signal.SIGPIPE
     except OSError as error:
-        print(f"numscope: {error}", file=sys.stderr)
+        if error.errno in NO_ROOM and not error.filename and _is_output_stuck():
+            error.filename = "the standard output"
+            _discard_output()
+        print(f"numscope: {explain_os_error(error)}", file=sys.stderr)
         bad_path = FileNotFoundError | FileExistsError | IsADirectoryError | NotADirectoryError | PermissionError
         return UserError.exit_status if isinstance(error, bad_path) else NumscopeError.exit_status
     except MemoryError as error:
@@ -54,6 +58,20 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("numscope: interrupted.", file=sys.stderr)
         return 128 + signal.SIGINT
     return 0
+
+
+def _is_output_stuck() -> bool:
+    """Return True if nothing more can be written to standard output, as when it goes to a file on a full disk."""
+    try:
+        print(flush=True)
+    except OSError:
+        return True
+    return False
+
+
+def _discard_output() -> None:
+    """Keep Python from trying again at exit, and failing with a traceback."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _dispatch(name: str = "--help", *arguments: str) -> None:

@@ -1,7 +1,14 @@
 """The errors that end a command with a message and no traceback."""
 
 import difflib
+import errno
 from collections.abc import Iterable
+
+NO_ROOM = {
+    errno.ENOSPC: "the disk is full",
+    errno.EDQUOT: "your quota on that disk is used up",
+    errno.EFBIG: "it would pass the limit on a file's size",
+}
 
 
 class NumscopeError(Exception):
@@ -39,3 +46,13 @@ def did_you_mean(word: str, choices: Iterable[str], prefix: str = "") -> str:
 def in_a_line(error: BaseException) -> str:
     """Return another library's exception as one short line, to quote in a message."""
     return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+
+
+def explain_os_error(error: OSError) -> str:
+    """Return the message for a failure of the system. One for want of room says so, with the path and the remedy."""
+    if error.errno not in NO_ROOM:
+        return str(error)
+    return (
+        f"Could not write {error.filename or 'a file'}: {NO_ROOM[error.errno]} ({error.strerror}). "
+        "Make room, and repeat the command."
+    )

@@ -11,6 +11,7 @@ from pathlib import Path
 import torch
 from torch.profiler import profile
 
+from .. import atomic
 from ..errors import NumscopeError
 from .contenders import Contender
 
@@ -65,9 +66,10 @@ def save_profile(contender: Contender, stem: Path, device: torch.device) -> None
     with profile() as recording:
         contender.step().item()
     stem.parent.mkdir(parents=True, exist_ok=True)
-    recording.export_chrome_trace(f"{stem}.json.gz")
+    with atomic.writing(Path(f"{stem}.json.gz")):
+        recording.export_chrome_trace(f"{stem}.json.gz")
     key = "self_device_time_total" if device.type == "cuda" else "self_cpu_time_total"
-    Path(f"{stem}.txt").write_text(recording.key_averages().table(sort_by=key, row_limit=40))
+    atomic.write_text(Path(f"{stem}.txt"), recording.key_averages().table(sort_by=key, row_limit=40))
 
 
 def _turn(contender: Contender) -> float:

@@ -15,6 +15,7 @@ from huggingface_hub import HfApi, constants, errors, hf_hub_download
 from huggingface_hub.hf_api import RepoFile
 from huggingface_hub.utils import disable_progress_bars
 
+from .. import atomic
 from ..errors import NumscopeError, UserError, did_you_mean
 from .corpus_files import DATASET_RECORDS, HUB, CorpusFile, file_sha256
 from .records import FORMATS, format_of
@@ -59,7 +60,7 @@ class HubFile:
         logger.info("Downloading %s (%s MB).", self.name, f"{self.size / 1e6:,.1f}")
         disable_progress_bars()
         where: dict[str, Any] = {"repo_type": "dataset", "revision": self.commit, "local_dir": folder}
-        file = Path(with_retries(self.name, lambda: hf_hub_download(self.repo, self.path, **where)))
+        file = Path(with_retries(self.name, lambda: hf_hub_download(self.repo, self.path, **where), folder))
         if self.sha256 and file_sha256(file) != self.sha256:
             shutil.rmtree(folder)
             raise NumscopeError(f"{self.name} arrived damaged. Repeat the command to resume.")
@@ -135,8 +136,10 @@ def _matching(api: HfApi, repo: str, commit: str, pattern: str) -> list[RepoFile
     ]
 
 
-def with_retries(what: str, request: Callable[[], T]) -> T:
+def with_retries(what: str, request: Callable[[], T], folder: Path | None = None) -> T:
     """Repeat a request until it succeeds, is refused for good, or has failed too often.
+
+    `folder` is where it writes, if not in the hub's cache.
 
     huggingface_hub's `http_backoff` retries one URL, and cannot wrap a call. The library itself does not retry
     `dataset_info`, a download that is answered with 5xx, or an error that hf_xet raises.
@@ -149,7 +152,8 @@ def with_retries(what: str, request: Callable[[], T]) -> T:
             if refused := permanent_error(what, error):
                 raise refused from None
             if not is_request_error(error):
-                raise
+                with atomic.writing(folder or Path(constants.HF_HUB_CACHE)):
+                    raise
             response = getattr(error, "response", None)
             status, cause = getattr(response, "status_code", None), describe_error(error)
             final = constants.HF_HUB_OFFLINE or (status and status < 500 and status not in (408, 429))

@@ -1,12 +1,12 @@
 """The folder in which a store is prepared: its lock, its free space, and the clean-up after a failure."""
 
-import errno
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ..errors import NumscopeError, UserError
+from .. import atomic
+from ..errors import NO_ROOM, NumscopeError, UserError, explain_os_error
 from ..file_lock import FileLock
 from .corpus_files import CorpusFile
 from .decoding import COMPRESSED_SUFFIXES
@@ -45,11 +45,12 @@ def claimed(out: Path) -> Iterator[Path]:
     refusal = f"Another process is preparing {out}. Wait for it, or choose another --out."
     with FileLock(work / "lock").held(lambda _: refusal):
         try:
-            yield work
+            with atomic.writing(out):
+                yield work
         except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            if error.errno not in NO_ROOM:
                 raise
-            raise NumscopeError(f"The disk of {out} is full. Make room, and repeat the command to resume.") from None
+            raise NumscopeError(explain_os_error(error)) from None
         finally:
             if (out / MANIFEST).exists():
                 shutil.rmtree(work, ignore_errors=True)

@@ -14,7 +14,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from .. import atomic
-from ..errors import NumscopeError, UserError
+from ..errors import UserError
 from ..plugins import PluginRecord, require_plugins, warn_of_changed_plugins
 from .config import Config
 from .config_files import load_config
@@ -110,11 +110,8 @@ def write_checkpoint(
     if plugins:
         metadata[PLUGINS] = json.dumps([asdict(record) for record in plugins])
     path.parent.mkdir(exist_ok=True)
-    try:
-        with atomic.replacing(path) as partial:
-            save_arrays(partial, arrays, metadata)
-    except SafetensorError as error:
-        raise NumscopeError(f"Could not write {path}: {error}. The earlier checkpoints are intact.") from error
+    with atomic.replacing(path) as partial:
+        save_arrays(partial, arrays, metadata)
 
 
 def save_arrays(path: Path, arrays: Arrays, metadata: dict[str, str]) -> None:

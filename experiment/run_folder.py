@@ -1,5 +1,6 @@
 """Reading and writing the files of a run. docs/formats.md describes them."""
 
+import io
 import json
 import math
 import re
@@ -130,7 +131,7 @@ class RunFolder:
         return _parse_rows(self.metrics_file)
 
     def append_metrics(self, row: Row) -> None:
-        with self.metrics_file.open("a", encoding="utf-8") as file:
+        with atomic.writing(self.metrics_file), self.metrics_file.open("a", encoding="utf-8") as file:
             file.write(json.dumps(row) + "\n")
 
     def pending(self) -> list[Row]:
@@ -156,8 +157,8 @@ class RunFolder:
     def save_embeddings(self, step: int, embeddings: NDArray[np.floating]) -> None:
         target = self.embeddings_at(step)
         target.parent.mkdir(exist_ok=True)
-        with atomic.replacing(target) as partial, partial.open("wb") as file:
-            np.save(file, embeddings)
+        np.save(content := io.BytesIO(), embeddings)  # given a real file, NumPy loses the cause of a failed write
+        atomic.write_bytes(target, content.getvalue())
 
     def analyses(self) -> dict[int, Path]:
         """Return the folders of saved analyses by step, in rising order."""

@@ -8,8 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError
-
 from .. import atomic
 from ..errors import NumscopeError, UserError
 from ..experiment.checkpoint import Arrays, Checkpoint, save_arrays
@@ -124,10 +122,7 @@ def _write(folder: Path, writers: Writers) -> list[Path]:
 
 
 def _write_weights(weights: Arrays, metadata: dict[str, str], path: Path) -> None:
-    try:
-        save_arrays(path, weights, {"format": "pt", **metadata})
-    except SafetensorError as error:
-        raise NumscopeError(f"Could not write into {path.parent}: {error}.") from None
+    save_arrays(path, weights, {"format": "pt", **metadata})
 
 
 def _write_json(document: dict[str, Any], path: Path) -> None:

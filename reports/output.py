@@ -109,7 +109,9 @@ def write_report(report: Report) -> list[Path]:
     except OSError as error:
         if not report.target_is_optional:
             raise
-        logger.warning("No report was written (%s). Choose a folder for it with --out.", error.strerror)
+        logger.warning(
+            "No report was written (%s) in %s. Choose another folder with --out.", error.strerror, report.target.parent
+        )
         return []
 
 
@@ -156,14 +158,11 @@ def _write(report: Report) -> list[Path]:
     html = page.to_html(report.kind, None if report.json_name else digests, svg)
 
     # In this order, a crash leaves no file of ours that is not listed and so would pass for the user's.
-    for file in ours:
-        file.unlink()
-    atomic.write_text(target, html)
+    files = {target: html.encode()}
     if report.json_name:
-        atomic.write_json(folder / report.json_name, {**report.document, **_paths(report, [target]), "files": digests})
-    for name, content in contents.items():
-        with atomic.replacing(folder / name) as partial:
-            partial.write_bytes(content)
+        document = {**report.document, **_paths(report, [target]), "files": digests}
+        files[folder / report.json_name] = f"{json.dumps(document, indent=2)}\n".encode()
+    atomic.write_together(files | {folder / name: content for name, content in contents.items()}, instead_of=ours)
     return [target, *(folder / name for name in contents)]
 
 

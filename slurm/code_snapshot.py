@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from .. import atomic
 from ..experiment.environment import PACKAGE, commit
 from ..plugins import LOADED
 
@@ -28,7 +29,8 @@ def freeze(sweep_folder: Path) -> str:
         for name, content in files.items():
             target = partial / name
             target.parent.mkdir(parents=True, exist_ok=True)
-            target.write_bytes(content)
+            with atomic.writing(target):
+                target.write_bytes(content)
         partial.rename(sweep_folder / code)
     return code
 

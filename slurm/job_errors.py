@@ -1,6 +1,7 @@
 """Why a job ended, read from its log. SLURM forgets a job within minutes, and its log stays."""
 
 import re
+import shutil
 import signal
 from pathlib import Path
 
@@ -20,7 +21,6 @@ PATTERNS = (
     (r"^numscope: (.+)", "failed", "{}"),
     (r"^(?:\[rank\d+\]: )?([\w.]*(?:Error|Exception)\b.*)", "failed", "{}"),
     (r"^(?:slurmstepd\S*|srun): error: (?!\*\*\*)(.+)", "failed", "{}"),
-    (rf"^(?!{START_MARK})(.*\S.*)\s*\Z", "failed", "Its log ends: {}"),
 )
 
 
@@ -41,4 +41,8 @@ def read_ending(log: Path) -> tuple[str, str]:
     for pattern, state, cause in PATTERNS:
         if match := re.search(pattern, text, re.MULTILINE):
             return state, cause.format(*match.groups())
+    if not shutil.disk_usage(log).free:
+        return "failed", f"Its log gives no cause, and the disk of {log.parent} is full. Make room, and repeat."
+    if last_line := re.search(rf"^(?!{START_MARK})(.*\S.*)\s*\Z", text, re.MULTILINE):
+        return "failed", f"Its log ends: {last_line[1]}"
     return "failed", "It ended without a word in its log."

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..data.tasks import Task
-from ..errors import NumscopeError
+from ..errors import NumscopeError, explain_os_error
 from ..experiment.checkpoint import Arrays, write_checkpoint
 from ..experiment.config import Config, base_of
 from ..experiment.retention import checkpoint_path, prune
@@ -96,8 +96,8 @@ class Recorder:
                 job(step, *arguments)
             except OSError as error:
                 self._failures[thread] = NumscopeError(
-                    f"Could not write step {step:,} into {self.folder.path}: {error.strerror or error}. "
-                    "The earlier checkpoints are intact, and the same command resumes."
+                    f"{explain_os_error(error)}\n"
+                    f"The run stopped at step {step:,}. Its earlier checkpoints are intact, and it resumes from them."
                 )
             except Exception as error:
                 self._failures[thread] = error

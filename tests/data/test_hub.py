@@ -108,7 +108,7 @@ def test_a_download_from_xet_storage_that_cannot_be_written_is_not_retried(hub, 
     _, (file,) = dataset_files(f"{DATASET}/large.txt", None)
     resource.setrlimit(resource.RLIMIT_FSIZE, (2**22, limits[1]))
     try:
-        with pytest.raises(RuntimeError, match="File too large"), file.fetched(tmp_path):
+        with pytest.raises(OSError, match=f"File too large: '{tmp_path}"), file.fetched(tmp_path):
             pass
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
@@ -116,13 +116,17 @@ def test_a_download_from_xet_storage_that_cannot_be_written_is_not_retried(hub, 
 
 
 @pytest.mark.parametrize(
-    "message", ["a bug", "Data processing error: CAS service error : IO Error: No space left on device (os error 28)"]
+    ("message", "raised"),
+    [
+        ("a bug", RuntimeError),
+        ("Data processing error: CAS service error : IO Error: No space left on device (os error 28)", OSError),
+    ],
 )
-def test_a_bug_or_a_full_disk_under_an_older_hf_xet_is_not_retried(waits, message):
+def test_a_bug_or_a_full_disk_under_an_older_hf_xet_is_not_retried(waits, message, raised):
     def request():
         raise RuntimeError(message)
 
-    with pytest.raises(RuntimeError):
+    with pytest.raises(raised):
         with_retries("a file", request)
     assert not waits
 
