@@ -23,17 +23,19 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON document")
     given = parser.parse_intermixed_args(arguments)
 
-    from ..compare.comparison import compare_runs
-    from ..compare.families.comparison import compare_families
-    from ..compare.families.report import families_report
-    from ..compare.report import comparison_report
     from ..experiment.discovery import find_runs
     from ..reports.output import publish
 
     found = find_runs(given.folders)
     out = given.out or (given.folders[0] / "report" if len(given.folders) == 1 else Path("numscope-report"))
     if found.runs and all(run.config.get("data.task") == "modular" for run in found.runs):
+        from ..compare.families.comparison import compare_families
+        from ..compare.families.report import families_report
+
         report = families_report(compare_families(found), out, optional=not given.out)
     else:
+        from ..compare.comparison import compare_runs
+        from ..compare.report import comparison_report
+
         report = comparison_report(compare_runs(found), out, optional=not given.out)
     publish([report], as_json=given.json)

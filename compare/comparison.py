@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
 
+from ..analyses.embeddings.final_metrics import FinalMetrics
 from ..errors import UserError
 from ..experiment.discovery import FoundRuns, MissingRun, absence_warnings
 from ..experiment.emergence import emergence, is_still_learning
@@ -14,7 +15,6 @@ from ..formatting import MISSING, listed
 from ..terminal import progress
 from .conditions import experiment_of, in_plain_words, labels, swept_keys
 from .confounds import Difference, unplanned_differences
-from .final_metrics import FinalMetrics
 from .published import Published, published_for
 
 FORMAT = 1
@@ -74,21 +74,21 @@ class Condition:
         """The verdict at the base, for a table. If a divisor explains it in every seed, it says so."""
         if self.first.flaw:
             return first_word(self.first.flaw)
-        cells = {str(final.verdict_at_base) for final in self.finals}
+        cells = {str(final.verdicts[self.period]) for final in self.finals}
         return cells.pop() if len(cells) == 1 else self.verdict(self.period) or MISSING
 
     @property
     def period(self) -> int:
         return self.first.period
 
-    @property
+    @cached_property
     def is_undecided(self) -> bool:
         """Whether no seed is geometric at the base, and some seed might yet become so."""
         verdicts = {final.verdict(self.period) for final in self.finals}
         can_move = not self.first.config.get("init.frozen") and any(is_still_learning(f.run) for f in self.finals)
         return verdicts <= {"neither", "spectral"} and can_move
 
-    @property
+    @cached_property
     def emergences(self) -> list[int]:
         """The steps at which κ emerged, in the seeds in which it did."""
         steps = (emergence(final.run) for final in self.finals)
@@ -105,11 +105,11 @@ class Comparison:
     differences: Sequence[Difference]
     swept_keys: Sequence[str] = ()
 
-    @property
+    @cached_property
     def has_seeds(self) -> bool:
         return any(len(condition.finals) > 1 for condition in self.conditions)
 
-    @property
+    @cached_property
     def periods(self) -> list[int]:
         """The periods whose κ gets a column."""
         return sorted({period for condition in self.conditions for period in condition.first.headline_periods})
@@ -215,6 +215,7 @@ def _condition_document(condition: Condition) -> dict[str, Any]:
                 "seed": final.run.config.get("seed"),
                 "step": final.run.step,
                 "metrics": final.metrics,
+                "notes": final.notes,
                 "emerges": emergence(final.run),
                 "still_learning": is_still_learning(final.run),
             }

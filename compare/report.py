@@ -19,16 +19,26 @@ from ..reports.output import PAGE, Report
 from ..reports.page import Page, Section
 from ..reports.sheets import Sheet, to_csv, to_latex, to_markdown, with_notes
 from ..reports.style import LineStyle, line_styles, svg
+from ..terminal import progress
 from . import tables
 from .comparison import Comparison, Condition
+from .overview import overview_figure
 
 FORMER_NAMES = (
     *("table.csv", "runs.csv", "table.md", "table.tex", "details.md"),
     *(f"{name}.{kind}" for name in ("table", "structure", "course", "accuracy", "loss") for kind in ("pdf", "svg")),
 )
 
+# With more conditions, a figure is taller than a page and its curves cannot be told apart. They share an overview.
+MOST_DRAWN = 16
+
 BANDS = "Where there are several seeds, a line is their mean and a band their range."
 CAPTIONS = {
+    "overview": (
+        "Every condition",
+        "Left: the seeds' mean κ at the nearest probe. Right: the dashed line marks the κ of a geometric verdict. "
+        f"For panels and curves, report on at most {MOST_DRAWN} conditions: numscope report RUN RUN ...",
+    ),
     "structure": (
         "Spectrum and geometry",
         f"{DASHED} Over several seeds, each panel shows the mean, and a whisker one standard deviation.",
@@ -54,8 +64,11 @@ def _page(comparison: Comparison, out: Path) -> Page:
     sheet, further = tables.kappa_sheet(comparison), _further_sheets(comparison)
     # A table that is pasted into a paper takes its caveats along.
     portable = with_notes(sheet, comparison.warnings)
-    figures = {"table": table_figure(portable, plots), "structure": structure_figure(plots)}
-    figures |= _curve_figures(comparison, styles)
+    if is_drawn := len(plots) <= MOST_DRAWN:
+        structure = structure_figure(list(map(_with_fisher, plots, comparison.conditions)))
+        figures = {"table": table_figure(portable, plots), "structure": structure, **_curve_figures(comparison, styles)}
+    else:
+        figures = {"overview": overview_figure(comparison, styles)}
     texts = {
         "table.csv": to_csv(tables.condition_records(comparison)),
         "runs.csv": to_csv(tables.run_records(comparison)),
@@ -69,12 +82,15 @@ def _page(comparison: Comparison, out: Path) -> Page:
     finished, total = sum(run.finished for run in runs), len(runs) + len(comparison.absent)
     subtitle = " · ".join(filter(None, (in_common(runs), f"{finished} of {total} runs finished")))
     strips = "Each strip is the spectrum from ν = 0 to 1/2, over its median; all share one logarithmic scale."
+    table = Section("Can a linear probe read n mod T?", f"{VERDICTS} {strips}", _with_strips(sheet, plots))
+    pictures = [Section(*caption, picture=figures[name]) for name, caption in CAPTIONS.items() if name in figures]
+    details = further | {
+        f"Scatter at {comparison.base}": tables.scatter_sheet(comparison),
+        "The runs": tables.runs_sheet(comparison),
+    }
     sections = [
-        Section("Can a linear probe read n mod T?", f"{VERDICTS} {strips}", _with_strips(sheet, plots)),
-        *(Section(*caption, picture=figures[name]) for name, caption in CAPTIONS.items() if name in figures),
-        *(Section(title, sheet=each) for title, each in further.items()),
-        Section(f"Scatter at {comparison.base}", sheet=tables.scatter_sheet(comparison)),
-        Section("The runs", sheet=tables.runs_sheet(comparison)),
+        *([table, *pictures] if is_drawn else [*pictures, table]),
+        *(Section(title, sheet=each, folded=not is_drawn) for title, each in details.items()),
     ]
     return Page(comparison.title, subtitle, {}, comparison.warnings, sections, {**texts, **figures})
 
@@ -87,25 +103,32 @@ def _further_sheets(comparison: Comparison) -> dict[str, Sheet]:
 
 
 def _with_strips(sheet: Sheet, plots: Sequence[PlotData]) -> Sheet:
-    strips = map(svg, strip_figures(plots))
-    return replace(sheet, lines=[line if line.aside else replace(line, picture=next(strips)) for line in sheet.lines])
+    lines, strips = [], iter(strip_figures(plots))
+    with progress("Drawing spectra", len(plots)) as advance:
+        for line in sheet.lines:
+            lines.append(line if line.aside else replace(line, picture=svg(next(strips))))
+            advance(not line.aside)
+    return replace(sheet, lines=lines)
 
 
 def _plot_data(condition: Condition, style: LineStyle) -> PlotData:
     means = condition.means
     kappas = {t: means[key] for t in condition.first.periods if (key := metric_key("kappa", t)) in means}
-    shuffled = _mean([() if final.shuffled is None else (final.shuffled,) for final in condition.finals])
     return PlotData(
         label=condition.caption,
         n=condition.finals[0].n,
         spectrum=_mean([final.spectrum for final in condition.finals]),
         kappas={period: kappa.mean for period, kappa in kappas.items()},
         kappa_intervals={t: (k.mean - k.sd, k.mean + k.sd) for t, k in kappas.items() if k.sd is not None},
-        eigenvalues=_mean([final.eigenvalues for final in condition.finals]),
-        shuffled=shuffled[0] if shuffled else None,
         period=condition.period,
         colour=style.colour,
     )
+
+
+def _with_fisher(plot: PlotData, condition: Condition) -> PlotData:
+    eigenvalues, ratios = zip(*(final.fisher() for final in condition.finals), strict=True)
+    shuffled = None if None in ratios else float(np.mean(ratios))
+    return replace(plot, eigenvalues=_mean(eigenvalues), shuffled=shuffled)
 
 
 def _mean(by_seed: Sequence[Sequence[float]]) -> list[float]:

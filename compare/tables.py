@@ -9,8 +9,7 @@ from ..experiment.emergence import EMERGENCE, UNDECIDED, emergence, is_still_lea
 from ..experiment.run import PLANTED, describe, first_word
 from ..formatting import MISSING, fixed, significant
 from ..probes.embeddings import frequency_alone
-from ..probes.fisher import ROWS_PER_COMPONENT
-from ..probes.notes import divisor_of_kappa, low_rank
+from ..probes.notes import divisor_of_kappa
 from ..probes.results import metric_key
 from ..probes.table import MIN_ROWS
 from ..reports.sheets import Line, Sheet
@@ -39,6 +38,7 @@ SCORES = {
     "spike": Column("probe/spike/T{base}"),
     "promin.": Column("probe/prominence/T{base}", lambda value: fixed(value, 2)),
 }
+TRAINED = Column("probe/kappa_trained/mod{base}")
 HELD_OUT = {"loss": "Loss", "exact %": "Exact match"}
 SCATTER = {
     "Fisher ratio": Column("probe/fisher_max/T{base}", significant),
@@ -53,13 +53,14 @@ def kappa_sheet(comparison: Comparison) -> Sheet:
     scores = {title: column for title, column in SCORES.items() if any(map(column.of, conditions))}
     if "exact %" in scores and len({c.first.traits["task"] for c in conditions}) > 1:
         scores.pop("loss", None)  # the losses of different problems do not belong in one column
+    trained = {"trained κ": TRAINED} if any(map(TRAINED.of, conditions)) else {}
     lines: list[Line] = []
     for condition in conditions:
-        lines += _lines(comparison, condition, scores | kappas, _verdict(condition))
+        lines += _lines(comparison, condition, scores | kappas | trained, _verdict(condition))
         if published := condition.published:
-            theirs = [_published_kappa(published, period) for period in comparison.periods]
+            theirs = [_published_kappa(published, period) for period in comparison.periods] + [""] * len(trained)
             lines.append(Line([_published_name(published), *[""] * len(scores), *theirs, ""], aside=True))
-    return Sheet(["", *scores, *kappas, "verdict"], lines, list(_notes(comparison, scores)))
+    return Sheet(["", *scores, *kappas, *trained, "verdict"], lines, list(_notes(comparison, scores | trained)))
 
 
 def emergence_sheet(comparison: Comparison) -> Sheet | None:
@@ -201,7 +202,8 @@ def _verdict(condition: Condition) -> str:
 def _notes(comparison: Comparison, scores: Mapping[str, Column]) -> Iterator[str]:
     conditions = comparison.conditions
     held_out = "".join(f" {name} is held out." for title, name in HELD_OUT.items() if title in scores)
-    yield f"κ is in percent. Spike, prominence and verdict are at {comparison.base}.{held_out}"
+    trained = ", trained κ" if "trained κ" in scores else ""
+    yield f"κ is in percent. Spike, prominence{trained} and verdict are at {comparison.base}.{held_out}"
     yield from verdict_notes(map(_verdict, conditions))
     if any(condition.is_undecided for condition in conditions):
         yield UNDECIDED
@@ -211,8 +213,12 @@ def _notes(comparison: Comparison, scores: Mapping[str, Column]) -> Iterator[str
         yield "A planted corpus calibrates the instrument. Its figures are no result about language."
     if comparison.has_seeds:
         yield "Figures are means over seeds, ± their standard deviation."
+    cautioned: dict[str, list[str]] = {}
     for condition in conditions:
-        yield from (f"{condition.label}: {note}" for note in _cautions(condition))
+        for note in _cautions(condition):
+            cautioned.setdefault(note, []).append(condition.label)
+    for note, labels in cautioned.items():
+        yield note if len(labels) == len(conditions) > 1 else f"{'; '.join(labels)}: {note}"
     yield from _frequency_notes(comparison)
     if published := [condition.published for condition in conditions if condition.published]:
         on_text = any(c.published and c.first.traits["task"] == "text" for c in conditions)
@@ -232,8 +238,9 @@ def _cautions(condition: Condition) -> Iterator[str]:
         yield f"Its number embeddings came from {formatting.printable(source)}, and {fate}."
     if not any(key.startswith("probe/") for key in first.metrics):
         yield "Too few numbers are single tokens for a probe. --analysis layers reads them from the hidden states."
-    if first.rank is not None and first.rank < first.n // ROWS_PER_COMPONENT:
-        yield from low_rank(first.rank)
+    for note in dict.fromkeys(note for final in condition.finals for note in final.notes):
+        names = [final.run.name for final in condition.finals if note in final.notes]
+        yield note if len(names) == len(condition.finals) else f"In {formatting.listed(names)}: {note}"
     if others and condition.first.is_baseline and all(other.metrics == first.metrics for other in others):
         yield "The seed does not change this baseline, so its spread of 0 is no measure of precision."
 

@@ -27,6 +27,7 @@ USUAL_AXES = frozenset(
         "baseline.method",
     }
 )
+MANY_RUNS = 30  # these take seconds, and a log file gets no progress bar
 
 logger = logging.getLogger(__name__)
 
@@ -85,6 +86,8 @@ def find_runs(folders: Sequence[Path]) -> FoundRuns:
         found.axes |= USUAL_AXES
     if None in names or len(set(names)) < len(names):
         names = list(distinct_names(paths))
+    if len(paths) >= MANY_RUNS:
+        logger.info("Reading %s runs.", f"{len(paths):,}")
     with progress("Reading runs", len(paths)) as advance:
         for path, name in zip(paths, map(printable, names), strict=True):
             try:

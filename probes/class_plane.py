@@ -27,7 +27,8 @@ class ClassPlane:
 def best_plane(table: Table, period: int, seed: int = 0) -> ClassPlane | None:
     """Fit the first two discriminant directions on two thirds of each class, and project the other third.
 
-    Return None if the classes are too small for a linear probe, or the embeddings are constant.
+    Return None if the classes are too small for a linear probe, if the embeddings are constant, or if holding copies
+    out together leaves a class on one side only.
     """
     if not has_kappa(len(table), period):
         return None
@@ -35,12 +36,17 @@ def best_plane(table: Table, period: int, seed: int = 0) -> ClassPlane | None:
     if components.shape[1] == 0:
         return None
     classes = np.random.default_rng(seed).permuted(np.arange(len(components)).reshape(-1, period), axis=0)
-    held_out, fitted = np.split(classes, [len(classes) // HELD_OUT_ONE_IN])
+    is_held_out = np.isin(np.arange(len(table)), classes[: len(classes) // HELD_OUT_ONE_IN])
+    if (groups := table.copies.held_together(period)) is not None:
+        is_held_out = is_held_out[table.copies.representatives(seed)[groups]]
+    numbers, fitted = np.flatnonzero(is_held_out[: classes.size]), np.flatnonzero(~is_held_out[: classes.size])
+    if any(len(np.unique(side % period)) < period for side in (numbers, fitted)):
+        return None
 
     # Whitening by the total scatter gives the directions that S_W would, and also works where S_W is singular.
-    centred = components - components[fitted.ravel()].mean(axis=0)
-    _, stds, axes = np.linalg.svd(centred[fitted.ravel()] / math.sqrt(fitted.size), full_matrices=False)
+    centred = components - components[fitted].mean(axis=0)
+    _, stds, axes = np.linalg.svd(centred[fitted] / math.sqrt(fitted.size), full_matrices=False)
     whitened = centred @ axes.T / np.where(stds > table.row_rounding, stds, np.inf)
-    directions = np.linalg.svd(whitened[fitted].mean(axis=0), full_matrices=False).Vh
-    numbers = np.sort(held_out.ravel())
+    means = [whitened[fitted[fitted % period == residue]].mean(axis=0) for residue in range(period)]
+    directions = np.linalg.svd(np.array(means), full_matrices=False).Vh
     return ClassPlane(period, numbers, whitened[numbers] @ directions[: min(2, period - 1, components.shape[1])].T)

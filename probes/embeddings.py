@@ -1,7 +1,7 @@
 """The embedding probe: run every measure on the number embeddings, for each period."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import cache, lru_cache
@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from ..errors import UserError
 from . import fourier, linear, notes
+from .copies import Indices
 from .fisher import ROWS_PER_COMPONENT, fisher, principal_components, shuffled_fisher
 from .permutations import SHUFFLES
 from .results import SIGNIFICANT_P, EmbeddingProbe, PeriodProbe, verdict
@@ -23,6 +24,8 @@ PERIODS = range(2, 11)
 # The smallest p-value is 1 / (1 + shuffles). With fewer, nothing could be significant.
 MIN_SHUFFLES = round(1 / SIGNIFICANT_P) - 1
 MAX_SHUFFLES = 100_000
+# A smaller share of numbers that never occur moves κ by under a point.
+UNTRAINED_SHARE = 0.01
 
 _thread_limit_lock = threading.RLock()
 
@@ -45,7 +48,8 @@ def probe_embeddings(
     Args:
         embeddings: [N, d], where row n is the embedding of the number n.
         periods: The periods T to test. The p-values are corrected for testing all of them.
-        counts: How often each number occurs in the corpus. Adds a baseline that uses only these counts.
+        counts: How often each number occurs in the corpus. Adds a baseline that uses only these counts, and if some
+            never occur, κ on the others.
         seed: Seeds the cross-validation folds and the shuffles.
         shuffles: How many permutations of the numbers the p-values use.
         logistic_shuffles: Also test κ by refitting the logistic probe on this many permutations.
@@ -61,28 +65,31 @@ def probe_embeddings(
     wanted = checked_periods(periods)
     check_draws(seed, shuffles, logistic_shuffles)
     known_counts = None if counts is None else _checked_counts(counts, len(table))
+    trained = trained_numbers(known_counts)
 
     with one_blas_thread():
         measurer, p_values = _PeriodMeasurer(table, seed), significance(table, wanted, shuffles, seed)
-        logistic = logistic_p_values(measurer.features, wanted, logistic_shuffles, seed, on_shuffle)
+        logistic = logistic_p_values(table, wanted, logistic_shuffles, seed, on_shuffle)
         by_period = {}
         for period in wanted:
+            groups = table.copies.held_together(period)
             by_period[period] = replace(
                 measurer.measure(period, p_values[period], known_counts) if period in p_values else _TOO_FEW_CYCLES,
-                kappa_blocks=linear.kappa_by_blocks(measurer.features, period) if blocks else None,
-                kappa_mlp=linear.mlp_kappa(measurer.features, period, seed) if mlp else None,
+                kappa_blocks=linear.kappa_by_blocks(measurer.features, period, groups) if blocks else None,
+                kappa_mlp=linear.mlp_kappa(measurer.features, period, seed, groups) if mlp else None,
                 kappa_p_logistic=logistic.get(period),
+                kappa_trained=None if trained is None else kappa_trained(table, trained, period, seed),
             )
             if on_period:
                 on_period()
-        rank = measurer.components(1).shape[1]
+        caveats = (*table_notes(embeddings, table), *notes.untrained(trained, len(table)))
     return EmbeddingProbe(
         n=len(table),
         dim=table.rows.shape[1],
         seed=int(seed),
         periods=by_period,
         spectrum=tuple(fourier.spectrum(table).tolist()),
-        notes=tuple(notes.low_rank(rank)) if rank < len(table) // ROWS_PER_COMPONENT else (),
+        notes=caveats,
         strongest=fourier.strongest(table),
         shuffles=int(shuffles),
         logistic_shuffles=int(logistic_shuffles),
@@ -104,7 +111,9 @@ class _PeriodMeasurer:
     def measure(self, period: int, p_values: Significance, counts: tuple[float, ...] | None) -> PeriodProbe:
         power, kappa = fourier.power(self.table, period), self.kappa(period)
         prominence = max(power.prominences.values())
-        low, high = (None, None) if kappa is None else linear.interval(kappa, len(self.table), period)
+        copies = self.table.copies
+        independent = len(self.table) if copies.held_together(period) is None else copies.distinct
+        low, high = (None, None) if kappa is None else linear.interval(kappa, independent, period)
         result = PeriodProbe(
             kappa=kappa,
             kappa_low=low,
@@ -123,12 +132,15 @@ class _PeriodMeasurer:
             *(notes.divisor_of_peak(period, power.prominences) if result.is_spectral else ()),
             *notes.chance(result),
             *notes.limits(period, len(self.table), result),
+            *(notes.code(copies, period) if kappa is not None else ()),
         )
         return replace(result, notes=caveats)
 
     def kappa(self, period: int) -> float | None:
         if period not in self._kappas:
-            self._kappas[period] = linear.kappa(self.features, period, self.seed)
+            self._kappas[period] = linear.kappa(
+                self.features, period, self.seed, self.table.copies.held_together(period)
+            )
         return self._kappas[period]
 
     def components(self, period: int) -> Floats:
@@ -151,6 +163,32 @@ class _PeriodMeasurer:
             "fisher_upper": real.upper,
             "fisher_shuffled": shuffled_fisher(components, period, rounding, self.seed),
         }
+
+
+def table_notes(embeddings: ArrayLike, table: Table) -> Iterator[str]:
+    """Yield the caveats about the embeddings as a whole: a low rank, and unusual rows. `table` is made of them."""
+    # A few columns mostly show that the rank is not low, and spare the SVD of a wide table.
+    narrow = Table(table.rows[:, : 2 * notes.STEADY_RANK], table.rounding)
+    if principal_components(narrow).shape[1] < notes.STEADY_RANK:
+        rank = principal_components(table).shape[1]
+        yield from notes.low_rank(rank) if rank < len(table) // ROWS_PER_COMPONENT else ()
+    yield from notes.unusual_rows(embeddings, table.copies)
+
+
+def trained_numbers(counts: Sequence[float] | None) -> Indices | None:
+    """Return the numbers that occur in the corpus, or None if nearly all do, or if the counts are unknown."""
+    if not counts:
+        return None
+    trained = np.flatnonzero(counts)
+    return trained if len(counts) - len(trained) >= UNTRAINED_SHARE * len(counts) else None
+
+
+def kappa_trained(table: Table, trained: Indices, period: int, seed: int) -> float | None:
+    """Return κ on the trained numbers alone, or None if a class has too few of them."""
+    if not linear.has_kappa(len(trained), period):
+        return None
+    own = table.subset(trained)
+    return linear.kappa_among(linear.features(own), trained, period, seed, own.copies.held_together(period))
 
 
 @lru_cache(maxsize=64)  # a run asks again at every probe step

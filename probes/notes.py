@@ -3,6 +3,11 @@
 import math
 from collections.abc import Iterator, Mapping
 
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..formatting import fixed, listed
+from .copies import Copies, Indices
 from .fourier import NEIGHBOURS
 from .linear import MIN_CLASS_SIZE, kappa_from_divisor
 from .results import GEOMETRIC_KAPPA, SIGNIFICANT_P, SPECTRAL_PROMINENCE, PeriodProbe
@@ -11,6 +16,9 @@ from .results import GEOMETRIC_KAPPA, SIGNIFICANT_P, SPECTRAL_PROMINENCE, Period
 KAPPA_MARGIN = 5
 # Below this rank, ‖F‖ averages over so few columns that noise often has a prominence of 1.5, and the p-value decides.
 STEADY_RANK = 10
+# As a multiple of the upper quartile of the distinct rows' lengths. Gaussian noise stays below it, even in one column.
+HUGE = 5
+MOST_NAMED = 5
 
 
 def divisor_of_kappa(period: int, kappas: Mapping[int, float | None], name: str = "κ") -> Iterator[str]:
@@ -66,3 +74,50 @@ def low_rank(rank: int) -> Iterator[str]:
         yield "Every number has the same embedding."
     elif rank < STEADY_RANK:
         yield f"The embeddings have rank {rank}. In so few dimensions, only a tall peak is significant."
+
+
+def unusual_rows(embeddings: ArrayLike, copies: Copies) -> Iterator[str]:
+    """Name the rows that are zero, that repeat another, or that are far longer than the rest."""
+    if copies.distinct == 1:  # `low_rank` says so
+        return
+    rows = np.asarray(embeddings, dtype=np.float64)
+    lengths, originals = np.linalg.norm(rows, axis=1), copies.originals
+    is_original = originals == np.arange(len(rows))
+    if rows.shape[1] > 1 and (zero := np.flatnonzero(lengths == 0)).size:
+        yield f"{_rows_are(zero)} zero ({_named(zero)})."
+    if (repeats := np.flatnonzero(~is_original & (lengths > 0))).size:
+        pairs = listed((f"{row} = {originals[row]}" for row in repeats), MOST_NAMED)
+        yield f"{_rows_are(repeats)} repeated ({pairs}), which leaves {copies.distinct:,} distinct rows."
+    if copies.held_together(period=2) is not None:
+        yield "Copies are held out together, and count once in p. The spectrum and the Fisher ratio count them all."
+    usual = np.quantile(lengths[is_original & (lengths > 0)], 0.75, method="lower") if lengths.any() else 0
+    if (huge := np.flatnonzero(lengths > HUGE * usual)).size:
+        yield (
+            f"{_rows_are(huge)} huge ({_named(huge)}): up to {fixed(lengths.max() / usual, 0)} times as long as most. "
+            "Huge rows can hide a peak and change κ, so the verdicts may be theirs."
+        )
+
+
+def code(copies: Copies, period: int) -> Iterator[str]:
+    """Say if copies stand on both sides of a fold, because the table is a code."""
+    if copies.distinct > 1 and copies.is_code(period):
+        yield "Too few distinct rows to hold copies out: κ only shows whether those rows tell the classes apart."
+
+
+def untrained(trained: Indices | None, n: int) -> Iterator[str]:
+    """Say how many of the `n` numbers the corpus lacks, if `trained` lists those that it has."""
+    if trained is not None:
+        yield (
+            f"{n - len(trained):,} of the {n:,} numbers never occur in the training text. κ and the verdict include "
+            f"them. Trained κ is that of the other {len(trained):,}, and needs {MIN_CLASS_SIZE} in each class."
+        )
+
+
+def _rows_are(rows: Indices) -> str:
+    return "1 row is" if len(rows) == 1 else f"{len(rows):,} rows are"
+
+
+def _named(rows: Indices) -> str:
+    """Name the rows, with neighbours as a range: "3, 7 to 9"."""
+    spans = np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1)
+    return listed((f"{span[0]} to {span[-1]}" if len(span) > 1 else str(span[0]) for span in spans), MOST_NAMED)

@@ -44,7 +44,10 @@ def period_plane(table: Table, period: int, landmarks: int = LANDMARKS) -> Perio
     rows = table.whole_cycles(period).rows
     ideal = wave(2 * np.pi * np.arange(len(rows)) / period)[:, : min(period - 1, 2)]  # sin(πn) is 0
     points = np.zeros((len(rows), 2))
-    points[:, : ideal.shape[1]] = _held_out_coordinates(rows, ideal, period)
+    folds = np.arange(len(table)) // period % FOLDS
+    if (groups := table.copies.held_together(period)) is not None:
+        folds = folds[table.copies.representatives(seed=0)[groups]]
+    points[:, : ideal.shape[1]] = _held_out_coordinates(rows, ideal, folds[: len(rows)])
     if np.sqrt(np.mean(points**2)) <= table.rounding.max():
         raise UserError(f"The embeddings do not vary at all at period {period}. Give another --period.")
     outlier = _most_isolated(points)
@@ -60,12 +63,12 @@ def period_plane(table: Table, period: int, landmarks: int = LANDMARKS) -> Perio
     return PeriodPlane(period, points, outlier, shape)
 
 
-def _held_out_coordinates(rows: Floats, ideal: Floats, period: int) -> Floats:
+def _held_out_coordinates(rows: Floats, ideal: Floats, folds: NDArray[np.intp]) -> Floats:
     """Project each fold of cycles onto a plane fitted to the other folds.
 
     A plane's axes are the orthonormal ones nearest to the cosine and sine directions, so that the folds line up.
     """
-    folds, points = np.arange(len(rows)) // period % FOLDS, np.empty_like(ideal)
+    points = np.empty_like(ideal)
     for fold in np.unique(folds):
         held_out = folds == fold
         left, _, right = np.linalg.svd(rows[~held_out].T @ ideal[~held_out], full_matrices=False)

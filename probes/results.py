@@ -12,7 +12,7 @@ GEOMETRIC_KAPPA = 20
 # The probes and the peaks each get half of a 5% false positive rate.
 SIGNIFICANT_P = 0.025
 
-LOGGED = ("kappa", "spike", "phi", "prominence", "fisher_max", "cond_sw", "kappa_p", "prominence_p")
+LOGGED = ("kappa", "spike", "phi", "prominence", "fisher_max", "cond_sw", "kappa_p", "prominence_p", "kappa_trained")
 
 Verdict = Literal["spectral", "geometric", "both", "neither"]
 
@@ -48,6 +48,8 @@ class PeriodProbe:
         kappa_blocks: κ with contiguous blocks of numbers held out.
         kappa_mlp: The κ of a probe with one hidden layer.
         kappa_p_logistic: The p-value of κ from refitting the logistic probe on shuffled numbers.
+        kappa_trained: κ on the numbers that occur in the corpus, with equal weight for each class. It is given only
+            if the counts are, and at least 1% of the numbers never occur.
     """
 
     kappa: float | None = None
@@ -77,6 +79,7 @@ class PeriodProbe:
     kappa_blocks: float | None = None
     kappa_mlp: float | None = None
     kappa_p_logistic: float | None = None
+    kappa_trained: float | None = None
 
     @property
     def is_spectral(self) -> bool:

@@ -1,16 +1,18 @@
 """Permutation tests of whether chance could have given a linear probe's score or a Fourier peak.
 
 Each p-value compares the embeddings with shuffles of their rows. The probes and the peaks are two families of tests,
-and each is corrected for its own multiple comparisons.
+and each is corrected for its own multiple comparisons. Of rows that are copies, only one takes part: they are no
+independent evidence.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from . import fourier, linear
+from .copies import Indices
 from .permutations import SHUFFLES, Orders, corrected, draw_orders, in_batches
 from .table import Floats, Table
 
@@ -32,37 +34,69 @@ def significance(
 ) -> dict[int, Significance]:
     """Return the p-values for each period. A period of which the numbers span under two cycles is left out."""
     measured = [period for period in periods if len(table) // period >= fourier.MIN_CYCLES]
-    permutations = draw_orders(len(table), shuffles, seed)
-    kappas = _ridge_p_values(table, [t for t in measured if linear.has_kappa(len(table), t)], permutations)
-    peaks = _peak_p_values(table, measured, permutations)
-    return {t: Significance(kappas.get(t), peaks[t][0], min(peaks[t])) for t in measured}
+    found = {}
+    for numbers, own in _tested_numbers(table, measured, seed):
+        probed = [t for t in measured if linear.has_kappa(len(table), t)]
+        kappas = _ridge_p_values(table, numbers, probed, draw_orders(len(numbers), shuffles, seed))
+        peaks = _peak_p_values(_with_only(table, numbers), measured, draw_orders(len(table), shuffles, seed))
+        found |= {t: Significance(kappas.get(t), peaks[t][0], min(peaks[t])) for t in own}
+    return {t: found[t] for t in measured}
 
 
 def logistic_p_values(
-    features: Floats, periods: Sequence[int], shuffles: int, seed: int, on_shuffle: Callable[[], object] | None
+    table: Table, periods: Sequence[int], shuffles: int, seed: int, on_shuffle: Callable[[], object] | None
 ) -> dict[int, float]:
     """Return each period's p-value for κ, by refitting the logistic probe on every shuffle. This is slow."""
-    probed = [period for period in periods if linear.has_kappa(len(features), period)]
+    probed = [period for period in periods if linear.has_kappa(len(table), period)]
     if not shuffles or not probed:
         return {}
-    kappas = []
-    for index, permutation in enumerate(draw_orders(len(features), shuffles, seed)):
-        kappas.append([linear.kappa(features[permutation], period, seed) for period in probed])
-        if index and on_shuffle:
-            on_shuffle()
-    return dict(zip(probed, corrected(np.array(kappas, dtype=np.float64)).tolist(), strict=True))
+    features, found = linear.features(table), {}
+
+    def kappa(rows: Floats, numbers: Indices, period: int) -> float:
+        if len(numbers) == len(table):
+            return linear.kappa(rows, period, seed) or 0
+        return linear.kappa_among(rows, numbers, period, seed) or 0
+
+    for numbers, own in _tested_numbers(table, probed, seed):
+        kappas = []
+        for index, permutation in enumerate(draw_orders(len(numbers), shuffles, seed)):
+            kappas.append([kappa(features[numbers[permutation]], numbers, period) for period in probed])
+            if index and on_shuffle:
+                on_shuffle()
+        p_values = dict(zip(probed, corrected(np.array(kappas, dtype=np.float64)).tolist(), strict=True))
+        found |= {period: p_values[period] for period in own}
+    return found
 
 
-def _ridge_p_values(table: Table, periods: Sequence[int], permutations: Orders) -> dict[int, float]:
+def _tested_numbers(table: Table, periods: Sequence[int], seed: int) -> Iterator[tuple[Indices, list[int]]]:
+    """Yield the numbers to test, with the periods at which to test them: all, or one for each distinct row."""
+    whole = [period for period in periods if table.copies.held_together(period) is None]
+    if whole:
+        yield np.arange(len(table)), whole
+    if rest := [period for period in periods if period not in whole]:
+        yield np.sort(table.copies.representatives(seed)), rest
+
+
+def _with_only(table: Table, numbers: Indices) -> Table:
+    """Return the table with every other row at the mean, so that a pattern of copies makes no peak."""
+    if len(numbers) == len(table):
+        return table
+    rows = np.zeros_like(table.rows)
+    rows[numbers] = table.subset(numbers).rows
+    return Table(rows, table.rounding)
+
+
+def _ridge_p_values(table: Table, numbers: Indices, periods: Sequence[int], permutations: Orders) -> dict[int, float]:
     """Return each period's p-value for a ridge probe, which stands in for the logistic one because it needs no refit.
 
     Two penalties are tried and corrected for: a light one finds a faint direction, and a heavy one copes with d ≈ N.
     """
     if not periods:
         return {}
-    axes, singular, _ = np.linalg.svd(table.standardised(), full_matrices=False)
-    shrinkages = np.array([singular**2 / (singular**2 + penalty) for penalty in (1, len(table))])
-    wins = np.hstack([ridge_wins(axes, shrinkages, period, permutations) for period in periods])
+    tested = table if len(numbers) == len(table) else table.subset(numbers)
+    axes, singular, _ = np.linalg.svd(tested.standardised(), full_matrices=False)
+    shrinkages = np.array([singular**2 / (singular**2 + penalty) for penalty in (1, len(tested))])
+    wins = np.hstack([ridge_wins(axes, shrinkages, period, numbers[permutations]) for period in periods])
     return dict(zip(periods, corrected(wins).reshape(len(periods), -1).min(axis=1).tolist(), strict=True))
 
 
@@ -76,7 +110,8 @@ def ridge_wins(axes: Floats, shrinkages: Floats, period: int, permutations: Orde
     n = len(axes)
     basis, weights = axes.astype(np.float32), shrinkages.astype(np.float32)
     leverages = weights @ (basis**2).T
-    sizes = np.bincount(np.arange(n) % period).astype(np.float32)
+    # Without its copies, a class may have one row or none. Any size then gives a valid test.
+    sizes = np.bincount(permutations[0] % period, minlength=period).clip(2).astype(np.float32)
     wins = []
     for batch in in_batches(permutations, period * n):
         residues = (batch % period)[:, None, :]  # [batch, 1, n]

@@ -1,12 +1,14 @@
 """Validated number embeddings, with a bound on their rounding error so that no measure mistakes it for structure."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..errors import UserError
+from .copies import Copies, Indices
 
 Floats = NDArray[np.float64]
 
@@ -44,9 +46,17 @@ class Table:
         """A bound on the root-mean-square norm of a row's rounding error."""
         return float(np.linalg.norm(self.rounding))
 
+    @cached_property
+    def copies(self) -> Copies:
+        return Copies.among(self.rows)
+
     def whole_cycles(self, period: int) -> Self:
         """Return the table cut to the largest multiple of `period` rows, and centred again."""
-        rows = self.rows[: len(self) - len(self) % period]
+        return self.subset(slice(len(self) - len(self) % period))
+
+    def subset(self, numbers: Indices | slice) -> Self:
+        """Return the table of these rows, centred again."""
+        rows = self.rows[numbers]
         return type(self)(rows - rows.mean(axis=0), self.rounding)
 
     def standardised(self) -> Floats:

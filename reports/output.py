@@ -186,7 +186,7 @@ def _svg_with_fixed_layout(figure: Figure) -> str:
     from .style import svg
 
     picture = svg(figure)
-    figure.set_layout_engine("none")
+    figure.set_layout_engine(None)
     return picture
 
 

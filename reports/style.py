@@ -24,7 +24,7 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 COLUMN_WIDTH, PAGE_WIDTH = 3.25, 6.75  # inches, in a paper of two columns
 FONT_SIZE, TITLE_SIZE = 7, 8  # points
@@ -190,7 +190,7 @@ def plain_log_ticks(axis: Axis) -> None:
     steps = (1,) if high > 100 * low else (1, 2, 5) if high > 5 * low else range(1, 10)
     axis.set_major_locator(LogLocator(subs=tuple(steps), numticks=8))
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:.3g}" if value < 1000 else f"{value:g}"))
-    axis.set_minor_formatter(NullFormatter())
+    axis.set_minor_locator(NullLocator())
 
 
 def svg(figure: Figure) -> str:

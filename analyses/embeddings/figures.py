@@ -121,8 +121,9 @@ def structure_figure(plots: Sequence[PlotData]) -> Figure:
 def strip_figures(plots: Sequence[PlotData]) -> list[Figure]:
     """Draw a small spectrum without axes for each source, all on one scale, for a table on a page."""
     figures = [new_figure(0.46, 2.6, layout=None) for _ in plots]
+    highest = _highest(plots)
     for figure, plot in zip(figures, plots, strict=True):
-        _draw_strip(figure.add_axes((0, 0.03, 1, 0.97)), plot, plots)
+        _draw_strip(figure.add_axes((0, 0.03, 1, 0.97)), plot, highest)
     return figures
 
 
@@ -164,7 +165,7 @@ def table_figure(sheet: Sheet, plots: Sequence[PlotData]) -> Figure:
         if not line.aside:
             page.hlines(top, margin, width - margin, color=RULE if drawn else INK, linewidth=0.6)
             bounds = (strip_left, top + height / 2 - 0.12, strip_width, 0.24)
-            _draw_strip(page.inset_axes(bounds, transform=page.transData), plots[drawn], plots)
+            _draw_strip(page.inset_axes(bounds, transform=page.transData), plots[drawn], _highest(plots))
             drawn += 1
         top += height
     page.hlines(top + 0.02, margin, width - margin, color=INK, linewidth=0.6)
@@ -199,9 +200,13 @@ def _draw_spectrum(axes: Axes, plot: PlotData) -> None:
         style.write_in_middle(axes, "no saved embeddings")
 
 
-def _draw_strip(axes: Axes, plot: PlotData, plots: Sequence[PlotData]) -> None:
-    """Draw a spectrum on a logarithmic scale, so that one tall spike in `plots` does not flatten every other strip."""
-    floor, highest = 0.6, max([4, *(value for other in plots for value in other.spectrum)])
+def _highest(plots: Sequence[PlotData]) -> float:
+    return max(max([4, *plot.spectrum]) for plot in plots)
+
+
+def _draw_strip(axes: Axes, plot: PlotData, highest: float) -> None:
+    """Draw a spectrum up to `highest`. The scale is logarithmic, so that one tall spike does not flatten the rest."""
+    floor = 0.6
     heights = np.log(np.maximum(plot.spectrum, floor) / floor)
     axes.plot(plot.frequencies, heights, color=plot.colour, linewidth=0.6)
     axes.fill_between(plot.frequencies, heights, color=plot.colour, alpha=0.15, linewidth=0)

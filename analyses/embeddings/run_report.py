@@ -1,5 +1,6 @@
 """What a run reports when it ends: its report.html, and its final result in the terminal."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from ...experiment.run import SavedRun, describe, first_word
@@ -7,16 +8,17 @@ from ...experiment.run_folder import RunFolder
 from ...formatting import fixed
 from ...probes import EmbeddingProbe
 from ...probes.results import metric_key
-from ...probes.table import MIN_ROWS, Table
+from ...probes.table import MIN_ROWS
 from ...reports.output import write_page
 from ...reports.page import Page
 from ...reports.sheets import Line, Sheet, print_sheet, print_warnings, print_words
-from ...sources.loading import read_array, run_source
+from ...sources.loading import run_source
 from ...terminal import stdout
 from .analysis import probe_source
+from .final_metrics import FinalMetrics
 from .page import held_out_scores, probe_page, run_warnings
 from .training_history import history
-from .verdicts import ExplainedVerdict, verdict_notes
+from .verdicts import verdict_notes
 
 TOO_FEW_NUMBERS = f"Fewer than {MIN_ROWS} numbers are single tokens, which is too few to probe."
 
@@ -37,29 +39,31 @@ def run_page(folder: RunFolder, last_probe: EmbeddingProbe | None = None) -> Pag
 def print_final_result(folder: RunFolder) -> None:
     """Print the held-out scores, and κ, spike and verdict at the headline periods, as the run last logged them."""
     run = SavedRun.read(folder)
-    periods = [period for period in run.headline_periods if metric_key("prominence", period) in run.logged]
-    embeddings = Table.of(read_array(run.embeddings_file())) if periods and run.embeddings else None
-    verdicts = {period: ExplainedVerdict.from_metrics(run.logged, period, embeddings) for period in periods}
-
+    final = FinalMetrics.of(run)
     step = "" if run.step is None or run.is_baseline else f", step {run.step:,}"
     print_words(run.name + step, "bold")
     if scores := held_out_scores(run):
         print_words(", ".join(f"{name} {score}" for name, score in scores.items()))
-    if verdicts:
+    if periods := [period for period in run.headline_periods if metric_key("prominence", period) in final.metrics]:
         stdout.print()
-        print_sheet(_final_sheet(run, verdicts))
+        print_sheet(_final_sheet(final, periods))
     elif not run.periods:
         print_words("Modular addition has no κ. `numscope probe --analysis manifold` measures its shapes.")
     elif run.embeddings and run.has_too_few_numbers:
         print_words(f"{TOO_FEW_NUMBERS} `numscope probe --analysis layers` reads the hidden states.")
-    print_warnings(run_warnings(run, verdicts[run.period].verdict if run.period in verdicts else None))
+    print_warnings(run_warnings(run, final.verdict(run.period)))
 
 
-def _final_sheet(run: SavedRun, verdicts: dict[int, ExplainedVerdict]) -> Sheet:
-    lines = []
-    for period, verdict in verdicts.items():
-        kappa, spike, peak = (run.logged.get(metric_key(name, period)) for name in ("kappa", "spike", "prominence"))
-        lines.append(
-            Line([str(period), fixed(kappa), fixed(spike), fixed(peak, 2), first_word(run.flaw) or str(verdict)])
-        )
-    return Sheet(["T", "κ %", "spike", "prominence", "verdict"], lines, verdict_notes(line.cells[-1] for line in lines))
+def _final_sheet(final: FinalMetrics, periods: Sequence[int]) -> Sheet:
+    def cell(name: str, period: int) -> str:
+        return fixed(final.metrics.get(metric_key(name, period)), 2 if name == "prominence" else 1)
+
+    columns = {"κ %": "kappa", "trained κ": "kappa_trained", "spike": "spike", "prominence": "prominence"}
+    if not any(metric_key("kappa_trained", period) in final.metrics for period in periods):
+        del columns["trained κ"]
+    verdicts = [first_word(final.run.flaw) or str(final.verdicts[period]) for period in periods]
+    lines = [
+        Line([str(period), *(cell(name, period) for name in columns.values()), verdict])
+        for period, verdict in zip(periods, verdicts, strict=True)
+    ]
+    return Sheet(["T", *columns, "verdict"], lines, [*verdict_notes(verdicts), *final.notes])

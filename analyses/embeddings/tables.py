@@ -17,6 +17,7 @@ Columns = Mapping[str, Callable[[PeriodProbe], str]]
 VERDICT_COLUMNS: Columns = {
     "κ %": lambda at: fixed(at.kappa),
     "95%": lambda at: _interval(at),
+    "trained κ": lambda at: fixed(at.kappa_trained),
     "p(κ)": lambda at: _p(at.kappa_p),
     "logistic p": lambda at: _p(at.kappa_p_logistic),
     "blocks": lambda at: fixed(at.kappa_blocks),
@@ -28,6 +29,7 @@ VERDICT_COLUMNS: Columns = {
 }
 # Shown only where they were measured, and then explained.
 EXTRAS = {
+    "trained κ": "",  # the result has a note on it
     "logistic p": "logistic p tests κ with the logistic probe itself; the verdict does not use it.",
     "blocks": "blocks is κ with blocks of neighbouring numbers held out.",
     "MLP": "MLP is the κ of a probe with one hidden layer.",
@@ -121,7 +123,13 @@ def _side_by_side_notes(probed: Sequence[ProbedSource], lines: Sequence[Line]) -
     if len({one.result.n for one in probed}) > 1:
         yield "The sources cover different ranges of numbers, and κ depends on N."
     for one in probed:
-        yield from (f"{one.source.name}: {note}" for note in one.result.periods[one.focus].notes)
+        focused = one.result.periods[one.focus]
+        trained = [] if focused.kappa_trained is None else [trained_in_words(one.focus, focused.kappa_trained)]
+        yield from (f"{one.source.name}: {note}" for note in (*one.result.notes, *trained, *focused.notes))
+
+
+def trained_in_words(period: int, kappa: float) -> str:
+    return f"Trained κ mod {period} is {fixed(kappa)}."
 
 
 def _verdict(state: ProbedStep, period: int) -> str:
@@ -154,7 +162,7 @@ def _shuffles(count: int) -> str:
 
 def _about_extras(columns: Columns) -> list[str]:
     offer = [] if {"blocks", "MLP"} & columns.keys() else ["For a second opinion on κ, add --blocks or --mlp."]
-    return [*offer, *(words for title, words in EXTRAS.items() if title in columns)]
+    return [*offer, *(words for title, words in EXTRAS.items() if words and title in columns)]
 
 
 def _notes_by_period(result: EmbeddingProbe) -> list[str]:

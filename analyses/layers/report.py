@@ -120,7 +120,11 @@ class LayerProbes:
             notes.append("The numbers cross 0, where the last digit stops giving the class: -3 is 7 mod 10.")
         if any(at.kappa is None for at in self.probes[0].periods.values()):
             notes.append(f"{MISSING} stands where the numbers span too few cycles. Raise --count.")
-        return notes
+        layers: dict[str, list[str]] = {}
+        for layer, probe in enumerate(self.probes):
+            for note in probe.notes:
+                layers.setdefault(note, []).append(str(layer))
+        return notes + [f"Layer {', '.join(sharing)}: {note}" for note, sharing in layers.items()]
 
     def _pictures(self) -> list[Section]:
         text = "Bands are 95% intervals. A dotted line is the most that the number's tokens give with no model."

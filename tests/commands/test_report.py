@@ -67,3 +67,15 @@ def test_a_users_file_or_a_run_is_never_written_over_and_the_table_still_prints(
     assert "κ mod 10" in printed.out
     assert "Choose another --out" in printed.err
     assert (sorted(Path(out).iterdir()), Path("paper/table.tex").read_text()) == (before, "mine")
+
+
+def test_many_conditions_share_one_overview_of_what_the_runs_logged(tmp_path, monkeypatch, capsys):
+    for index in range(17):
+        write_run(tmp_path / f"lr{index}", {"optim.lr": (index + 1) / 100})
+    for measure in ("probe_embeddings", "significance", "fisher"):
+        monkeypatch.delattr(f"numscope.analyses.embeddings.final_metrics.{measure}")
+    assert main(["report", str(tmp_path), "--json"]) == 0
+    files = [Path(file) for file in json.loads(capsys.readouterr().out)["files"]]
+    assert [file.name for file in files if file.suffix == ".pdf"] == ["overview.pdf"]
+    for name in ("overview.svg", "table.md", "report.html"):
+        assert all(f"lr{index}" in (tmp_path / "report" / name).read_text(encoding="utf-8") for index in range(17))

@@ -131,3 +131,22 @@ def test_a_diverged_run_has_no_verdict_anywhere(tmp_path, bad, capsys):
     steps = numscope.probe(bad.path, periods=[10], every_step=True).to_frame()
     assert steps.verdict.isna().tolist() == [False, False, True]
     assert numscope.probe(bad.path, periods=[10], max_numbers=50).to_dict()["diverged"]
+
+
+def test_untrained_numbers_are_noted_in_a_comparison_and_at_the_end_of_training(tmp_path, capsys):
+    run = write_run(tmp_path / "sparse", info={"number_counts": [9] * 40 + [0] * 20})
+    expected = numscope.probe(run.path, periods=[10]).to_frame().kappa_trained[10]
+    sheet = kappa_sheet(compare(tmp_path))
+    assert dict(zip(sheet.header, sheet.lines[0].cells, strict=True))["trained κ"] == f"{expected:.1f}"
+    assert any("20 of the 60 numbers never occur" in note for note in sheet.notes)
+    print_final_result(run)
+    assert "20 of the 60 numbers never occur" in capsys.readouterr().out
+
+
+def test_a_kappa_that_was_logged_with_copies_on_both_sides_is_measured_again(tmp_path):
+    run = write_run(tmp_path / "twice")
+    run.save_embeddings(100, np.tile(np.random.default_rng(0).normal(size=(40, 48)), (2, 1)))
+    comparison = compare(tmp_path)
+    assert run.metrics()[-1]["probe/kappa/mod10"] > 90
+    assert comparison.conditions[0].verdict(10) == "neither"
+    assert any("40 rows are repeated" in note for note in kappa_sheet(comparison).notes)

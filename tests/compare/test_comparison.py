@@ -177,7 +177,7 @@ def test_logged_figures_are_read_and_only_missing_ones_computed(tmp_path):
     logged, computed = (condition.finals[0] for condition in compare([tmp_path]).conditions)
     expected = probe_embeddings(planted(0.7), periods=[10]).periods[10]
     assert (logged.metrics[KAPPA], computed.metrics[KAPPA]) == (12.5, expected.kappa)
-    assert (computed.eigenvalues, computed.shuffled) == (expected.fisher_eigenvalues, expected.fisher_shuffled)
+    assert computed.fisher() == (expected.fisher_eigenvalues, expected.fisher_shuffled)
 
 
 @pytest.mark.parametrize(
