@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..experiment.discovery import FoundRuns
+from ..experiment.inputs import EMBEDDINGS
 from ..experiment.run import SavedRun, describe
 from ..formatting import printable
 from .confounds import is_planned, settings
@@ -57,6 +58,7 @@ def labels(runs: Sequence[SavedRun]) -> list[str]:
         return tuple(run.traits[trait] for trait in varying if run.traits[trait])
 
     identities = list(map(_identity, runs))
+    names = _names_of_embeddings(runs)
     values: dict[object, set[str]] = defaultdict(set)  # of each setting, among the runs that have the same traits
     for run, identity in zip(runs, identities, strict=True):
         for key, value in identity.items():
@@ -65,13 +67,20 @@ def labels(runs: Sequence[SavedRun]) -> list[str]:
     found = []
     for run, identity in zip(runs, identities, strict=True):
         differing = (key for key in identity if not _is_trait(key) and len(values[shown(run), key]) > 1)
-        details = [f"{printable(key)}={identity[key]}" for key in differing]
+        details = [f"{printable(key)}={names.get(identity[key], identity[key])}" for key in differing]
         if len(details) > MOST_DETAILS and (variant := re.fullmatch(r"(.+)_seed\d+", run.name)):
             found.append(variant[1])  # the sweep's name for this variant
         else:
             found.append(", ".join([*shown(run), *details]) or describe(run.traits))
     uses = Counter(label for run, label in zip(runs, found, strict=True) if run.is_sound)
     return [label if run.is_sound and uses[label] == 1 else run.name for run, label in zip(runs, found, strict=True)]
+
+
+def _names_of_embeddings(runs: Sequence[SavedRun]) -> dict[str, str]:
+    """Return the path of each table of initial embeddings by its checksum, with that too if the path held several."""
+    paths = {run.inputs[EMBEDDINGS]: printable(run.config[EMBEDDINGS]) for run in runs if EMBEDDINGS in run.inputs}
+    uses = Counter(paths.values())
+    return {table: path if uses[path] == 1 else f"{path} ({table})" for table, path in paths.items()}
 
 
 def in_plain_words(label: str) -> str:

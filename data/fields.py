@@ -19,11 +19,13 @@ from typing import Any
 USUAL = ("content", "contents", "raw_content", "body", "document", "article")
 CHATS = ("messages", "conversations", "conversation", "chat", "dialog", "dialogue", "turns")
 SYSTEM = ("system", "system_prompt")
-PROMPTS = ("instruction", "context", "input", "prompt", "question", "query", "problem", "human")
+PROMPTS = ("history", "instruction", "context", "input", "prompt", "question", "query", "problem", "human")
 ANSWERS = ("output", "response", "completion", "answer", "solution", "assistant", "gpt", "bot")
 
 # Names of fields within one turn of a chat.
 SPEAKERS = ("role", "from", "speaker")
+ROLES = ("system", "developer", "user", "human", "assistant", "gpt", "model")  # what SPEAKERS hold
+REASONING = ("reasoning_content", "reasoning", "thinking")
 CONTENTS = ("content", "value", "text", "parts", "message", "utterance")
 TOOL_CALLS = ("tool_calls", "function_call", "call_id")
 
@@ -51,9 +53,14 @@ class TextFinder:
     """The value of --text-column."""
     first: tuple[Field, ...] = ()
 
-    def fields(self, names: Iterable[str]) -> tuple[Field, ...]:
-        """Return the fields to read from a record with these names, or () if it lacks them."""
+    def fields(self, names: Iterable[str], chats: Iterable[str] = ()) -> tuple[Field, ...]:
+        """Return the fields to read from a record with these names, or () if it lacks them.
+
+        `chats` are those of the names that hold turns. If no name is a known one, a single chat will do.
+        """
         found = text_fields(names := tuple(names), self.wanted)
+        if not (found or self.wanted) and len(only := tuple(chats)) == 1:
+            found = (only,)
         if found and not self.first:
             self.first = found
             if not self.wanted and _plain(found[-1][0]) != "text":
@@ -71,11 +78,10 @@ class TextFinder:
         try:
             if not isinstance(record, dict):
                 return BETWEEN_TEXTS.join(_texts(record, "the text", may_be_list=False))
-            if not (fields := self.fields(record)):
+            if not (fields := self.fields(record, chats=(name for name in record if is_turns(record[name])))):
                 return self.missing(leaves(record))
-            *prompts, last = fields
-            texts = [text for field in prompts for text in self._read(record, field, optional=True)]
-            return BETWEEN_TEXTS.join(filter(None, [*texts, *self._read(record, last, optional=False)]))
+            texts = (text for field in fields for text in self._read(record, field, fields))
+            return BETWEEN_TEXTS.join(filter(None, texts))
         except ParseFailure as failure:
             return failure
         except RecursionError:
@@ -91,12 +97,15 @@ class TextFinder:
             "Name the right one with --text-column, or several with commas between them."
         )
 
-    def _read(self, record: dict[str, Any], field: Field, optional: bool) -> Iterator[str]:
-        name = ".".join(field)
+    def _read(self, record: dict[str, Any], field: Field, fields: tuple[Field, ...]) -> Iterator[str]:
+        """Yield the texts of one of `fields`. Where there are several, a prompt may be null, and an answer a number."""
+        name, is_prompt = ".".join(field), field != fields[-1]
         for value in _descend(record, field):
-            if value == "" or (value is None and optional):
+            if value == "" or (value is None and is_prompt):
                 continue
-            if _plain(field[-1]) in CHATS and (chat := _as_chat(value)) is not None:
+            if len(fields) > 1 and type(value) in (int, float):
+                yield str(value)
+            elif _plain(field[-1]) in CHATS and (chat := _as_chat(value)) is not None:
                 yield from _turns(chat)
             elif _plain(field[-1]) in CHATS and not self.wanted:
                 raise ParseFailure(f"{name!r} is {_shown(value)}, not a chat. Name the text with --text-column.")
@@ -104,7 +113,9 @@ class TextFinder:
                 inner = _listed(f"{name}.{leaf}" for leaf in leaves(value))
                 raise ParseFailure(f"{name!r} is an object, not a string. Give --text-column one of {inner}.")
             else:
-                yield from _texts(value, "the text" if name == "text" else repr(name), may_be_list=bool(self.wanted))
+                yield from _texts(
+                    value, "the text" if name == "text" else repr(name), may_be_list=is_prompt or bool(self.wanted)
+                )
 
 
 @lru_cache(maxsize=64)
@@ -130,8 +141,9 @@ def text_fields(names: tuple[str, ...], wanted: str | None) -> tuple[Field, ...]
 
 
 def is_turns(value: Any) -> bool:
-    """Return True if the value is a list that begins with a speaker's turn."""
-    return isinstance(value, list) and any(isinstance(turn, dict) and _find(turn, SPEAKERS) for turn in value[:1])
+    """Return True if the value is a list that begins with a turn in one of the usual ROLES."""
+    first = value[0] if isinstance(value, list) and value else None
+    return isinstance(first, dict) and any(_plain(first[name]) in ROLES for name in _find(first, SPEAKERS))
 
 
 def leaves(record: Mapping[str, Any], depth: int = 3) -> Iterator[str]:
@@ -176,7 +188,7 @@ def _texts(value: Any, name: str, may_be_list: bool) -> Iterator[str]:
 
 def _as_chat(value: Any) -> list[Any] | None:
     """Return a chat's turns. A CSV cell holds them as JSON, or as Python prints them if pandas wrote it."""
-    if isinstance(value, str) and re.match(r"\s*\[\s*[{\]]", value):
+    if isinstance(value, str) and re.match(r"""\s*\[\s*(\{\s*["']|\]\s*$)""", value):
         for parse in (json.loads, ast.literal_eval):
             with suppress(ValueError, SyntaxError, TypeError, MemoryError):
                 return list(parse(value.strip()))
@@ -187,10 +199,8 @@ def _as_chat(value: Any) -> list[Any] | None:
 
 def _turns(turns: list[Any]) -> Iterator[str]:
     for number, turn in enumerate(turns, 1):
-        if not isinstance(turn, dict):
+        if not isinstance(turn, dict) or _find(turn, CONTENTS):
             yield from _content(turn, number)
-        elif names := _find(turn, CONTENTS):
-            yield from _content(next((turn[name] for name in names if turn[name] is not None), None), number)
         elif exchange := text_fields(tuple(turn), None):
             yield from _content([turn[name] for name, *_ in exchange], number)
         elif not _find(turn, TOOL_CALLS):
@@ -203,10 +213,12 @@ def _content(value: Any, turn: int) -> Iterator[str]:
     """Yield the text of one turn, which is a string or a list of parts. A part without text is passed over."""
     if isinstance(value, list):
         for part in value:
-            if not isinstance(part, dict) or _find(part, CONTENTS):
+            if not isinstance(part, dict) or _find(part, CONTENTS + REASONING):
                 yield from _content(part, turn)
-    elif isinstance(value, dict) and (names := _find(value, CONTENTS)):
-        yield from _content(next((value[name] for name in names if value[name] is not None), None), turn)
+    elif isinstance(value, dict) and _find(value, CONTENTS + REASONING):
+        for choices in (REASONING, CONTENTS):  # exports often hold one text under two names
+            found = [value[name] for name in _find(value, choices) if value[name] is not None]
+            yield from _content(found[0] if found else None, turn)
     elif value is not None:
         yield from _texts(value, f"turn {turn}", may_be_list=False)
 

@@ -21,7 +21,7 @@ from typing import IO, Any, TextIO
 
 from .. import atomic
 from ..errors import in_a_line
-from .fields import CHATS, ParseFailure, TextFinder, is_turns, text_fields
+from .fields import CHATS, SPEAKERS, ParseFailure, TextFinder, is_turns, text_fields
 
 RECORD_LIMIT = 1 << 24
 """The most characters in one record."""
@@ -145,7 +145,10 @@ def _unwrap(value: Any, column: str | None) -> list[Any] | None:
     if len(lists) != 1 or text_fields(tuple(value), column or "text"):
         return None
     ((name, items),) = lists.items()
-    if not isinstance(items[0], dict) or (is_turns(items) and name.lower() in (*CHATS, "contents")):
+    if not isinstance(items[0], dict):
+        return None
+    has_speakers = name.lower() in CHATS and not items[0].keys().isdisjoint(SPEAKERS)
+    if not column and (has_speakers or is_turns(items)):
         return None
     outer, inner = text_fields(tuple(value), column), text_fields(tuple(items[0]), column)
     if not outer or (outer == ((name,),) and len(inner) == 1):
@@ -249,7 +252,10 @@ def _batches(file: IO[bytes], finder: TextFinder, kind: str) -> Iterator[Any]:
     import pyarrow.parquet
 
     def columns(schema: pyarrow.Schema) -> list[str]:
-        if not (fields := finder.fields(schema.names)):
+        items = {column.name: getattr(column.type, "value_type", None) for column in schema}
+        structs = {name: item for name, item in items.items() if isinstance(item, pyarrow.StructType)}
+        chats = [name for name, item in structs.items() if any(field.name in SPEAKERS for field in item)]
+        if not (fields := finder.fields(schema.names, chats)):
             raise FileError(finder.missing(schema.empty_table().flatten().column_names).cause)
         return list(dict.fromkeys(field[0] for field in fields))
 

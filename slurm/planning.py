@@ -3,6 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cache
@@ -15,7 +16,9 @@ from .. import atomic
 from ..analyses.catalogue import Request
 from ..data.store import MANIFEST
 from ..errors import UserError
-from ..experiment.config import Config, changed_keys, result_values
+from ..experiment.config import Config, changed_keys, flatten, result_values
+from ..experiment.inputs import EMBEDDINGS, embeddings_checksum, initial_embeddings
+from ..experiment.run_folder import RunFolder
 from ..experiment.sweep_folder import Job, Kind, RunEntry, SweepFolder, SweepRecord
 from ..formatting import listed, printable
 from ..terminal import progress
@@ -222,8 +225,12 @@ def _refuse_missing_embeddings(todo: list[PendingRun], folder: SweepFolder) -> N
 
 def _changes(run: PlannedRun, size: RunSize, entry: RunEntry, folder: SweepFolder) -> Iterator[str]:
     """Yield a phrase for each way in which a planned run differs from the recorded `entry`."""
+    is_same_table = _has_same_embeddings(run.config, folder.run(entry))
     for key, (old, new) in changed_keys(entry.config, run.config.to_dict()).items():
-        yield f"{key} was {old} and is {new}"
+        if key != EMBEDDINGS or is_same_table is None:
+            yield f"{key} was {old} and is {new}"
+    if is_same_table is False:
+        yield f"{EMBEDDINGS} holds other embeddings"
     if size.fingerprint and (made := folder.run(entry)).exists():
         try:
             is_same_data = made.info()["fingerprint"] == size.fingerprint
@@ -233,3 +240,15 @@ def _changes(run: PlannedRun, size: RunSize, entry: RunEntry, folder: SweepFolde
         is_same_data = run.config.data.store in (None, entry.config["data"]["store"])
     if not is_same_data and run.config.data.task == "text":
         yield "data.store holds other text"
+
+
+def _has_same_embeddings(config: Config, run: RunFolder) -> bool | None:
+    """Return whether init.embeddings holds what the run began with, or None if either is not known."""
+    if config.init.embeddings and run.exists():
+        from ..training.init_embeddings import given_embeddings
+
+        with suppress(UserError):  # the run itself will report it
+            begun_with = flatten(run.config()).get(EMBEDDINGS) and initial_embeddings(run, run.info())
+            if begun_with and (given := given_embeddings(config.init.embeddings, run)) is not None:
+                return embeddings_checksum(given) == begun_with
+    return None

@@ -29,6 +29,9 @@ LAYOUTS = {
     "system apart": lambda a, b: {"messages": [{"role": "user", "content": b}], "system": a},
     "ShareGPT": lambda a, b: {"conversations": turns(a, b, "from", "value")},
     "LMSYS": lambda a, b: {"conversation": turns(a, b), "turns": 2},
+    "any name": lambda a, b: {"id": 1, "items": turns(a, b, "from", "value")},
+    "named speakers": lambda a, b: {"dialogue": [{"speaker": "Ann", "text": a}, {"speaker": "Bo", "text": b}]},
+    "reasoning": lambda a, b: {"messages": [{"role": "assistant", "content": b, "reasoning_content": a}]},
     "Gemini": lambda a, b: {"contents": turns([{"text": a}], [{"text": b}], content="parts")},
     "exchanges": lambda a, b: {"conversation": [{"human": a, "assistant": b}]},
     "object of lists": lambda a, b: {"conversations": {"from": ["human", "gpt"], "value": [a, b]}},
@@ -64,7 +67,15 @@ def test_layouts_may_be_mixed_and_a_prompt_may_come_and_go():
     rows = [{"text": "1"}, {"messages": turns("2", "3")}, {"conversations": turns("4", "5", "from", "value")}]
     assert read("a.jsonl", as_jsonl(rows)) == ["1", "2\n\n3", "4\n\n5"]
     rows = [{"instruction": "1", "output": "2"}, {"instruction": "3", "input": "4", "output": "5"}]
-    assert read("a.jsonl", as_jsonl(rows)) == ["1\n\n2", "3\n\n4\n\n5"]
+    rows.append({"instruction": "8", "output": 9, "history": [["6", "7"]], "input": None})
+    assert read("a.jsonl", as_jsonl(rows)) == ["1\n\n2", "3\n\n4\n\n5", "6\n\n7\n\n8\n\n9"]
+
+
+def test_what_only_resembles_a_chat_is_read_as_records_and_text():
+    mails = [{"from": "ann", "text": "1"}, {"from": "bo", "text": "2"}]
+    assert read("a.json", json.dumps({"data": mails})) == ["1", "2"]
+    assert read("a.json", json.dumps({"messages": mails}), column="text") == ["1", "2"]
+    assert read("a.csv", "dialogue\n[{laughs}] 12\n", column="dialogue") == ["[{laughs}] 12"]
 
 
 @pytest.mark.parametrize(

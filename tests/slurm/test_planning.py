@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from numscope.cli import main
@@ -89,6 +90,17 @@ def test_embeddings_to_start_from_must_exist_unless_the_sweep_makes_them_or_has_
     begin(plan(set={"init.embeddings": "given.npy"}), "stopped")
     (tmp_path / "given.npy").unlink()
     assert plan(set={"init.embeddings": "given.npy"}).todo
+
+
+def test_embeddings_to_start_from_may_move_but_not_change(plan):
+    for name in ("given", "moved"):
+        np.save(name, np.eye(3))
+    begin(launch := plan(set={"init.embeddings": "given.npy"}), "stopped")
+    launch.folder.run(launch.todo[0].entry).save_embeddings(0, np.eye(3, dtype=np.float32))
+    assert plan(set={"init.embeddings": "moved.npy"}).todo
+    np.save("given", -np.eye(3))
+    with pytest.raises(UserError, match="holds other embeddings"):
+        plan(set={"init.embeddings": "given.npy"})
 
 
 def test_a_store_may_move_but_not_change(plan):

@@ -5,7 +5,7 @@ import pytest
 
 from numscope import atomic
 from numscope.cli import main
-from numscope.compare.conditions import experiment_of
+from numscope.compare.conditions import experiment_of, labels
 from numscope.experiment.run import SavedRun
 from numscope.experiment.run_folder import RunFolder, Status
 from support.training import assert_identical, command, figures, tiny_store, weights
@@ -79,6 +79,7 @@ def experiments(tmp_path, *names):
     return len({experiment_of(SavedRun.read(RunFolder(tmp_path / name))) for name in names})
 
 
+@pytest.mark.slow
 def test_seeds_are_one_condition_just_if_their_embeddings_had_the_same_content(tmp_path, given):
     np.save(tmp_path / "copy.npy", np.load(given).astype(np.float64))
     assert train(tmp_path, "a", init__embeddings=given) == 0
@@ -88,6 +89,9 @@ def test_seeds_are_one_condition_just_if_their_embeddings_had_the_same_content(t
     recorded = RunFolder(tmp_path / "changed").info()["inputs"]["init.embeddings"]
     assert recorded == hashlib.sha256(np.load(given).tobytes()).hexdigest()
     assert (experiments(tmp_path, "a", "copy"), experiments(tmp_path, "a", "changed")) == (1, 2)
+    runs = [SavedRun.read(RunFolder(tmp_path / name)) for name in ("a", "copy", "changed")]
+    assert labels([runs[0], runs[2]])[1] == f"init.embeddings={given} (table {recorded[:8]})"
+    assert labels(runs[1:])[1] == f"init.embeddings={given}"
     as_the_release_wrote_it(tmp_path / "a")
     assert (experiments(tmp_path, "a", "copy"), experiments(tmp_path, "a", "changed")) == (1, 2)
 
