@@ -20,7 +20,7 @@ from .files import ModelFiles, read_json
 from .tensors import LazyTensor, Weights
 
 CONFIG = "adapter_config.json"
-WEIGHTS = ("adapter_model.safetensors", "adapter_model.bin")
+ADAPTER_FILES = ("adapter_model.safetensors", "adapter_model.bin")
 
 # What an adapter may hold for a module. `weight` is its own copy, and BASE is the base model's, perhaps resized.
 BASE, TOKENS = "base_layer.weight", "trainable_tokens_delta"
@@ -32,6 +32,13 @@ _WRAPPERS = re.compile(r"\b(_orig_mod|token_adapter|modules_to_save(\.default)?)
 # The settings that make a LoRA something else than W + s·BA, and the starts that leave the base's W as it is.
 _VARIANTS = re.compile(r"use_(?!rslora)\w+|(?!eva_)\w+_config|alora_\w+|layer_replication|target_parameters")
 _PLAIN_STARTS = (True, False, "gaussian", "eva", "orthogonal")
+_SETTINGS: dict[str, Any] = {
+    "lora_alpha": int | float,
+    "alpha_pattern": dict,
+    "trainable_token_indices": list | dict,
+    "token_indices": list,
+    "revision": str,
+}
 
 
 @dataclass(frozen=True)
@@ -42,9 +49,13 @@ class Adapter:
 
     @classmethod
     def open(cls, files: ModelFiles, name: str) -> Self:
-        if not (found := [file for file in WEIGHTS if file in files.names]):
-            raise UserError(f"{name} has an {CONFIG}, but not the adapter's {WEIGHTS[0]}. Add that, or remove both.")
-        return cls(name, read_json(files, CONFIG), Weights(files, found[:1]))
+        if not (found := [file for file in ADAPTER_FILES if file in files.names]):
+            raise UserError(f"{name} has an {CONFIG}, but no {ADAPTER_FILES[0]}. Add the one, or remove the other.")
+        config = read_json(files, CONFIG)
+        for key, kind in _SETTINGS.items():
+            if not isinstance(config.get(key), kind | None):
+                raise UserError(f"{files.describe(CONFIG)} has {key} as {config[key]!r}, which peft would not write.")
+        return cls(name, {key: value for key, value in config.items() if value is not None}, Weights(files, found[:1]))
 
     @cached_property
     def modules(self) -> dict[str, dict[str, LazyTensor]]:
@@ -91,7 +102,7 @@ class Adapter:
             return start
         left, right = self._factors(parts, module or "", start, transposed)
         trained = self._trained_tokens(parts[TOKENS], module if TOKENS in own else tied_to) if TOKENS in parts else {}
-        if any(row.shape != start.shape[1:] for row in trained.values()):
+        if any(row.shape != start.shape[1:] or id_ not in range(start.shape[0]) for id_, row in trained.items()):
             raise self._misfit(parts[TOKENS], start)
 
         def read(ids: Sequence[int]) -> NDArray[Any]:

@@ -24,7 +24,7 @@ from .saved_model import SavedModel
 from .tensors import is_npy, is_npz, is_safetensors, npy_tensor, safetensors_metadata
 from .text_tables import TextTable
 from .torch_files import is_torch_file
-from .vectors import read_vectors
+from .vectors import check_is_vectors, read_vectors
 
 COUNTEREXAMPLE = "example:counterexample"
 
@@ -87,7 +87,10 @@ def _kind(location: Location) -> Kind:
     path = location.path
     if is_safetensors(path) and not is_npy(path):
         return "checkpoint" if "numscope" in safetensors_metadata(path) else "array"
-    return "array" if is_npy(path) or _has_named_tensors(path) or TextTable.open(path) else "vectors"
+    if is_npy(path) or _has_named_tensors(path) or TextTable.open(path):
+        return "array"
+    check_is_vectors(path)  # now, or a flag would be blamed for not fitting a file that cannot be read at all
+    return "vectors"
 
 
 def _has_named_tensors(path: Path) -> bool:

@@ -109,6 +109,11 @@ def _input_table(weights: Weights, ids: Sequence[int], tokens: int, name: str) -
         return _single_table(usual, ids, name)
     if misfits := _tables(weights, _is_called(INPUT), tokens=0):
         return misfits[0]  # whose misfit the caller explains
+    if flat := [tensor for tensor in filter(_is_called(INPUT), weights.names) if _is_flat(weights[tensor])]:
+        raise UserError(
+            f"{name} has {flat[0]} with the shape {list(weights[flat[0]].shape)}, which is no table. "
+            "If FSDP or ZeRO-3 sharded it, gather the weights before saving them."
+        )
     others = _tables(weights, lambda other: not _OTHER.search(other) and not _is_called(OUTPUT)(other), tokens)
     if len(others) == 1 and len(weights.names) == 1:
         return others[0]
@@ -117,6 +122,10 @@ def _input_table(weights: Weights, ids: Sequence[int], tokens: int, name: str) -
         return others[0]
     choices = _listed(others) if others else first_few(weights.names)
     raise UserError(f"{name} has no input embedding by a usual name. Choose with --tensor: {choices}.")
+
+
+def _is_flat(tensor: LazyTensor) -> bool:
+    return is_token_table(tensor.name) and len(tensor.shape) < 2
 
 
 def _is_called(modules: str) -> Callable[[str], bool]:

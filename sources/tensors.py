@@ -43,6 +43,8 @@ class LazyTensor:
     """Returns the rows of these ids, which must be in rising order."""
 
     def rows(self, ids: Sequence[int]) -> NDArray[Any]:
+        if not len(ids):
+            return np.zeros((0, *self.shape[1:]))
         rising, order = np.unique(np.array(ids, dtype=np.int64), return_inverse=True)
         return self.read(rising.tolist())[order]
 
@@ -164,30 +166,33 @@ def _npz_tensors(path: Path) -> dict[str, LazyTensor]:
     """Open each array of an .npz file. Only the rows that are wanted are kept, and nothing is unpickled."""
 
     @contextmanager
-    def opened(member: str) -> Iterator[tuple[IO[bytes], tuple[int, ...], bool, np.dtype[Any]]]:
+    def archive() -> Iterator[zipfile.ZipFile]:
         try:
-            with zipfile.ZipFile(path) as archive, archive.open(member) as file:
-                is_first_version = npy.read_magic(file) == (1, 0)
-                yield file, *(npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0)(file)
-        except (zipfile.BadZipFile, zlib.error, *_NPY_FAULTS):
+            with zipfile.ZipFile(path) as opened:
+                yield opened
+        except (zipfile.BadZipFile, zlib.error, RuntimeError, OSError, *_NPY_FAULTS):
             raise _damaged(str(path)) from None
 
+    def header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+        is_first_version = npy.read_magic(file) == (1, 0)
+        return (npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0)(file)
+
     def read(member: str, ids: Sequence[int]) -> NDArray[Any]:
-        with opened(member) as (file, (rows, columns), by_column, dtype):
+        with archive() as opened, opened.open(member) as file:
+            (rows, columns), by_column, dtype = header(file)
             # One pass through the whole member, since its checksum is verified only at its end.
             count, length, wanted = (columns, rows, {*range(columns)}) if by_column else (rows, columns, {*ids})
             lines = (np.frombuffer(file.read(length * dtype.itemsize), dtype, length) for _ in range(count))
             kept = [line[list(ids)] if by_column else line for at, line in enumerate(lines) if at in wanted]
             return np.stack(kept, axis=int(by_column))
 
-    def tensor(member: str) -> LazyTensor:
-        with opened(member) as (_, shape, _, dtype):
-            return LazyTensor(member.removesuffix(".npy"), shape, dtype.name, partial(read, member))
-
-    if not zipfile.is_zipfile(path):
-        raise _damaged(str(path))
-    with zipfile.ZipFile(path) as archive:
-        return {found.name: found for found in (tensor(name) for name in archive.namelist() if name.endswith(".npy"))}
+    tensors = {}
+    with archive() as opened:
+        for member in (name for name in opened.namelist() if name.endswith(".npy")):
+            with opened.open(member) as file:
+                name, (shape, _, dtype) = member.removesuffix(".npy"), header(file)
+            tensors[name] = LazyTensor(name, shape, dtype.name, partial(read, member))
+    return tensors
 
 
 def is_npy(path: Path) -> bool:

@@ -20,6 +20,8 @@ SAMPLE_LINES = 100
 LONGEST_LINE = 1 << 20
 TOKENS_BETWEEN_TICKS = 4096
 
+_AS_PYTHON = str.maketrans(",−", ".-")
+
 logger = logging.getLogger(__name__)
 
 
@@ -42,7 +44,7 @@ def opened(path: Path) -> Iterator[tuple[io.BufferedReader, Callable[[], None]]]
             yield (_unzipped(raw, path) if raw.peek(4).startswith(b"PK\3\4") else decompressed(raw)), tick
         except UnicodeError as error:
             raise UserError(f"{path} cannot be read as text ({in_a_line(error)}). Save it as UTF-8.") from None
-        except (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+        except (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, NotImplementedError) as error:
             if getattr(error, "errno", None):
                 raise
             raise UserError(f"{path} is truncated or damaged. Download or save it again.") from None
@@ -64,8 +66,12 @@ def is_float(text: str) -> bool:
 
 
 def is_number(text: str) -> bool:
-    """Return True for a float, also with a decimal comma."""
-    return is_float(text.replace(",", "."))
+    return is_float(text.translate(_AS_PYTHON))
+
+
+def value_of(text: str) -> float:
+    """Read a float, also with a decimal comma or a typographic minus."""
+    return float(text.translate(_AS_PYTHON))
 
 
 def is_digits(text: str) -> bool:
@@ -74,16 +80,19 @@ def is_digits(text: str) -> bool:
 
 def numbers_the_columns(row: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
     """Return True if a row is a header such as pandas' `0 1 2 ...`, and not values like those of the rows below it."""
-    if not below or not _rises(row):
+    numbers = [value_of(cell) for cell in row if is_number(cell)]
+    if not below or not numbers:
         return False
-    numbers = [int(cell) for cell in row if is_digits(cell)]
-    counts_up = numbers[0] <= 1 and numbers == [*range(numbers[0], numbers[0] + len(numbers))]
+    counts_up = numbers[0] in (0, 1) and _steps_by_one(row)
     if len(numbers) == 1:
-        return not row[0]
+        return counts_up and not row[0]
     if len(numbers) == 2:  # `0 1` may as well be the vector of 0, or a sine and a cosine
-        return counts_up and (len(numbers) < len(below[0]) or row[0] == below[0][0])
-    has_fractions = any(not cell.lstrip("-").isdigit() for each in below for cell in each[1:])
-    return has_fractions or (counts_up and not _rises(below[0]))
+        return counts_up and (len(below[0]) > 2 or row[0] == below[0][0])
+    if counts_up:
+        return not _steps_by_one(below[0])
+    # Some columns were chosen, or a column of labels came first.
+    rises = all(is_digits(cell) for cell in row if is_number(cell)) and all(a < b for a, b in pairwise(numbers[1:]))
+    return rises and len(numbers) > 3 and any("." in cell or "," in cell for cell in below[0][1:])
 
 
 def check_last_value(path: Path, number: int, line: str, value: str, others: Iterable[str]) -> None:
@@ -106,11 +115,8 @@ def ragged(path: Path, number: int, line: str, name: str, values: int, width: in
     return UserError(f"{path} is ragged: on line {number}, {name} has {values} values, not {width}. Mend the line.")
 
 
-def _rises(row: Sequence[str]) -> bool:
-    """Return True if a row's only numbers are whole ones that rise. The first may be a label, and need not."""
-    numbers = [cell for cell in row if is_number(cell)]
-    rising = numbers[1:] if len(numbers) > 3 else numbers
-    return bool(numbers) and all(map(is_digits, numbers)) and all(int(a) < int(b) for a, b in pairwise(rising))
+def _steps_by_one(row: Sequence[str]) -> bool:
+    return all(b == a + 1 for a, b in pairwise(value_of(cell) for cell in row if is_number(cell)))
 
 
 def _unzipped(raw: io.BufferedReader, path: Path) -> io.BufferedReader:

@@ -10,6 +10,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any, Self
@@ -29,6 +30,7 @@ from .text_files import (
     numbers_the_columns,
     opened,
     ragged,
+    value_of,
 )
 
 DELIMITERS = (";", "\t", "|", ",", " ")  # of two that fit equally, the first is taken
@@ -52,7 +54,7 @@ class TextTable:
     label: int | None
     """The column that says which number a row is. Without one, row n is the number n."""
     values: Sequence[int]
-    """The columns that are dimensions."""
+    """The columns that are dimensions. One without any number, such as a remark, is not."""
     has_header: bool
 
     @classmethod
@@ -78,7 +80,9 @@ class TextTable:
         ]
         if delimiter in " \t" and _are_word_vectors([lines[number] for number in body], sample, labels):
             return None
-        values = [at for at in range(length) if at not in labels]
+        values = [at for at in range(length) if at not in labels and any(is_number(row[at]) for row in sample)]
+        if not values:
+            return None
         return cls(path, delimiter, min(body), sample, _choose_label(labels, sample, path), values, has_header)
 
     @property
@@ -125,6 +129,10 @@ class TextTable:
 
         return LazyTensor(ARRAY, (len(lines), len(self.values)), "float64", read)
 
+    @cached_property
+    def _has_float_labels(self) -> bool:
+        return self.label is not None and _is_index_of_floats([row[self.label] for row in self.sample])
+
     def _rows(self) -> Iterator[tuple[int, str, Row]]:
         with opened(self.path) as (content, tick):
             for at, line in numbered_lines(content):
@@ -135,8 +143,8 @@ class TextTable:
     def _number_in(self, row: Row) -> int | None:
         assert self.label is not None
         label = row[self.label] if self.label < len(row) else ""
-        if not is_digits(self.sample[0][self.label]) and _counts_rows([each[self.label] for each in self.sample]):
-            label = f"{_value(label):.15g}" if is_number(label) else ""
+        if self._has_float_labels:
+            label = f"{value_of(label):.15g}" if is_number(label) else ""
         return int(label) if is_digits(label) and label == str(int(label)) else None
 
     def _vector(self, at: int, line: str, row: Row) -> NDArray[Any]:
@@ -147,7 +155,7 @@ class TextTable:
         if bad := [column for column in self.values if not is_number(row[column])]:
             place = f"{self.path}, line {at}, column {bad[0] + 1}"
             raise UserError(f"{place}: {row[bad[0]][:20]!r} is not a number. Mend it, or remove the column.")
-        return np.array([_value(row[column]) for column in self.values])
+        return np.array([value_of(row[column]) for column in self.values])
 
     def _check_length(self, at: int, line: str, row: Row) -> None:
         if surplus := len(row) - len(self.sample[0]):
@@ -155,12 +163,11 @@ class TextTable:
 
     def _check_sample(self) -> None:
         """Say so where a row or a column could be read in two ways."""
-        first = self.sample[0]
-        if self.label is None and not self.has_header and first == ["0", "1"]:
+        if self.label is None and not self.has_header and self.sample[0] == ["0", "1"]:
             raise UserError(f"{self.path} begins with 0 and 1, which may be a header or a row. Add an index column.")
-        if self.label is not None and not is_digits(first[self.label]) and self._number_in(first) is not None:
-            logger.warning("Column 1 of %s counts the rows, so it is taken for an index, and not probed.", self.path)
-        whole = [at for at in self.values if all(is_digits(row[at]) for row in self.sample)]
+        if self._has_float_labels:
+            logger.warning("Column 1 of %s has whole numbers, so it is taken for labels, and not probed.", self.path)
+        whole = [at for at in self.values if all(_is_whole(row[at]) for row in self.sample)]
         if (varied := [at for at in whole if len({row[at] for row in self.sample}) > 2]) and whole != self.values:
             logger.warning(
                 "Column %d of %s has only whole numbers. It is probed as a dimension: remove it if it is none.",
@@ -180,10 +187,6 @@ def _cells(line: str, delimiter: str) -> list[str]:
     while cells and not cells[-1]:
         cells.pop()
     return cells
-
-
-def _value(cell: str) -> float:
-    return float(cell.replace(",", "."))
 
 
 def _count_numbers(row: Row) -> int:
@@ -212,17 +215,29 @@ def _is_label(column: Row, at: int, sample: Sequence[Row], has_header: bool) -> 
     words = sum(not is_number(cell) for cell in column if cell)
     is_varied = 2 * len(set(column)) > len(column)
     if at == 0:
-        return bool(words) or (is_varied and all(map(is_digits, column))) or _counts_rows(column)
+        is_mostly_names = 2 * (words + sum(map(is_digits, column))) > len(column)
+        are_names = is_mostly_names if words else all(map(is_digits, column))
+        return (is_varied and are_names) or _is_index_of_floats(column)
     has_fractions = any("." in cell or "," in cell for cell in sample[-1])
     are_names = words + sum(map(is_digits, column)) > 0.9 * len(column)
     return is_varied and are_names and (bool(words) or (has_header and has_fractions))
 
 
+def _is_whole(cell: str) -> bool:
+    return is_number(cell) and value_of(cell) >= 0 and value_of(cell).is_integer()
+
+
+def _is_index_of_floats(column: Row) -> bool:
+    """Return True for distinct numbers such as 0.0, 1.0, 2.0, as `numpy.savetxt` writes an index."""
+    are_floats = all(_is_whole(cell) and not is_digits(cell) for cell in column)
+    return are_floats and len({*map(value_of, column)}) == len(column)
+
+
 def _counts_rows(column: Row) -> bool:
     """Return True for 0, 1, 2, ... or 1, 2, 3, ..., also as floats."""
-    if not all(map(is_number, column)) or (start := _value(column[0])) not in (0, 1):
+    if not all(map(is_number, column)) or (start := value_of(column[0])) not in (0, 1):
         return False
-    return all(_value(cell) == start + row for row, cell in enumerate(column))
+    return all(value_of(cell) == start + row for row, cell in enumerate(column))
 
 
 def _are_word_vectors(lines: Sequence[str], sample: Sequence[Row], labels: Sequence[int]) -> bool:
@@ -230,9 +245,10 @@ def _are_word_vectors(lines: Sequence[str], sample: Sequence[Row], labels: Seque
         return True
     tokens, values = [row[0] for row in sample], [cell for row in sample for cell in row[1:]]
     is_quoted = all(line.startswith('"') for line in lines)
-    has_float_index = _counts_rows(tokens) and not is_digits(tokens[0])
+    has_float_index = _is_index_of_floats(tokens)
     has_decimal_commas = any("," in cell for cell in values) and not any("." in cell for cell in values)
-    return labels == [0] and not (is_quoted or has_float_index or has_decimal_commas)
+    has_tokens = labels == [0] or (not labels and not all(map(is_number, tokens)))
+    return has_tokens and not (is_quoted or has_float_index or has_decimal_commas)
 
 
 def _choose_label(labels: Sequence[int], sample: Sequence[Row], path: Path) -> int | None:
@@ -244,4 +260,4 @@ def _choose_label(labels: Sequence[int], sample: Sequence[Row], path: Path) -> i
             f"In {path}, both column {named[0] + 1} and column {named[-1] + 1} could say which number a row is. "
             "Keep only the one that does."
         )
-    return named[0] if named else min(labels, key=lambda at: _value(columns[at][0]), default=None)
+    return named[0] if named else min(labels, key=lambda at: value_of(columns[at][0]), default=None)

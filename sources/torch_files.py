@@ -2,9 +2,7 @@
 
 import pickle
 import re
-import struct
 import warnings
-import zipfile
 from collections import OrderedDict, deque
 from collections.abc import Mapping
 from pathlib import Path
@@ -44,7 +42,8 @@ class _InertDict:
 def is_torch_file(path: Path) -> bool:
     """Return True for a file of `torch.save`, whatever its name, even if it is cut short."""
     opening = read_spans(path, [(0, 512)])
-    return opening.startswith(_OLD_MAGIC) or (opening.startswith(b"PK\3\4") and b"/data.pkl" in opening)
+    is_zip = opening.startswith(b"PK\3\4")
+    return opening.startswith(_OLD_MAGIC) or (is_zip and b"/data.pkl" in opening + _ending(path))
 
 
 def torch_tensors(path: Path) -> dict[str, "Tensor"]:
@@ -68,6 +67,11 @@ def torch_tensors(path: Path) -> dict[str, "Tensor"]:
     return found
 
 
+def _ending(path: Path) -> bytes:
+    """Return the end of a file, where a zip archive lists its last members."""
+    return read_spans(path, [(max(0, path.stat().st_size - (1 << 16)), 1 << 16)])
+
+
 def _load(path: Path) -> Any:
     """Unpickle with `weights_only`. The tensors' data stay on the disk, except in the old format."""
     import torch
@@ -75,11 +79,11 @@ def _load(path: Path) -> Any:
     opening = read_spans(path, [(0, 64)])
     check_has_content(opening, str(path))
     is_zip = opening.startswith(b"PK\3\4")
-    if is_zip and not zipfile.is_zipfile(path):
+    if is_zip and b"PK\5\6" not in _ending(path):
         raise UserError(f"{path} is truncated: the end of its archive is missing. Download or save it again.")
     if not is_zip and not opening.startswith(b"\x80"):
         raise UserError(f"{path} is not a file of torch.save. Download or save it again.")
-    if is_zip and b"/constants.pkl" in read_spans(path, [(max(0, path.stat().st_size - (1 << 16)), 1 << 16)]):
+    if is_zip and b"/constants.pkl" in _ending(path):
         raise UserError(f"{path} is a TorchScript program, which is never loaded. {_REMEDY}")
     try:
         foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path) if is_zip else []
@@ -90,5 +94,5 @@ def _load(path: Path) -> Any:
         named = re.search(r"GLOBAL ([\w.]+)", str(error))
         why = f"holds more than tensors ({named[1]})" if named else "has a pickle that torch's safe loader refuses"
         raise UserError(f"{path} {why}, and no pickled code is ever run. {_REMEDY}") from None
-    except (RuntimeError, EOFError, LookupError, TypeError, ValueError, AttributeError, struct.error) as error:
+    except Exception as error:  # a damaged pickle can raise anything
         raise UserError(f"torch cannot read {path} ({in_a_line(error)}). {_REMEDY}") from None

@@ -10,9 +10,10 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -66,6 +67,12 @@ def read_vectors(path: Path, limit: int) -> Embeddings:
     return Embeddings(np.stack([found[str(number)] for number in range(count)]), kind, {"tokens": tokens})
 
 
+def check_is_vectors(path: Path) -> None:
+    """Raise an error that says what a file is, unless it begins as word vectors do."""
+    with opened(path) as (content, tick):
+        _reader(content, (), tick, path)
+
+
 def unbroken_run(numbers: Collection[int], limit: int, name: str) -> tuple[int, str]:
     """Return how many of the numbers 0, 1, 2, ... are probed, given those that have a vector, and a description."""
     run = next((number for number in range(limit) if number not in numbers), limit)
@@ -89,32 +96,56 @@ def _reader(
     if binary := binary_vectors.reader_for(head):
         kind, read = binary
         return kind, read(content, wanted, tick, path)
-    return "word vectors", _text(numbered_lines(content), wanted, tick, path)
+    lines = numbered_lines(content)
+    return "word vectors", _text(_Beginning.of(lines, path), lines, wanted, tick, path)
 
 
-def _text(lines: Iterator[tuple[int, str]], wanted: Collection[str], tick: Callable[[], None], path: Path) -> Vectors:
-    """Yield the wanted vectors of a text file: a token and its values on each line, perhaps after a header."""
-    sample = list(islice(lines, SAMPLE_LINES))
-    numeric = {number: line for number, line in sample if is_float(_FIELD.findall(line)[-1])}
-    widths = Counter(len(_FIELD.findall(line)) - 1 for line in numeric.values())
-    width = max(widths, key=lambda width: (widths[width], width), default=0)
-    if not width or widths.total() < len(sample) / 2:
-        raise _unknown(path)
+@dataclass(frozen=True)
+class _Beginning:
+    """The first lines of a text file, from which its layout is known."""
 
-    first, *below = map(_FIELD.findall, islice(numeric.values(), ROWS_BELOW_HEADER))
-    if numbers_the_columns(first, below):
-        sample.remove((min(numeric), numeric.pop(min(numeric))))
+    lines: list[tuple[int, str]]
+    """With their numbers, and without any header."""
+    width: int
+    promised: int
+    """How many vectors a header says there are, or 0."""
 
-    promised = 0
-    header = _HEADER.fullmatch(sample[0][1])
-    if header and (width > 1 or (header[2] == "1" and int(header[1]) >= len(sample) - 1)):
-        promised, sample = int(header[1]), sample[1:]
+    @classmethod
+    def of(cls, lines: Iterator[tuple[int, str]], path: Path) -> Self:
+        sample = list(islice(lines, SAMPLE_LINES))
+        numeric = [(number, line) for number, line in sample if is_float(_FIELD.findall(line)[-1])]
+        widths = Counter(len(_FIELD.findall(line)) - 1 for _, line in numeric)
+        width = max(widths, key=lambda width: (widths[width], width), default=0)
+        if not width or len(numeric) < len(sample) / 2:
+            raise _unknown(path)
+        first, *below = (_FIELD.findall(line) for _, line in numeric[:ROWS_BELOW_HEADER])
+        if numbers_the_columns(first, below):
+            return cls([entry for entry in sample if entry != numeric[0]], width, promised=0)
+        header = _HEADER.fullmatch(sample[0][1])
+        if not header or not (width > 1 or (header[2] == "1" and int(header[1]) >= len(sample) - 1)):
+            return cls(sample, width, promised=0)
         if int(header[2]) != width:
             raise UserError(f"{path} says that a vector has {header[2]} values, but most have {width}. Mend it.")
+        return cls(sample[1:], width, promised=int(header[1]))
 
+    def whole_values(self) -> Iterator[str]:
+        """Yield the values on the lines that end."""
+        rows = (_FIELD.findall(line) for _, line in self.lines if line.endswith("\n"))
+        return (value for row in rows if len(row) > self.width for value in row[-self.width :] if is_float(value))
+
+
+def _text(
+    beginning: _Beginning,
+    rest: Iterator[tuple[int, str]],
+    wanted: Collection[str],
+    tick: Callable[[], None],
+    path: Path,
+) -> Vectors:
+    """Yield the wanted vectors of a text file, which has a token and its values on each line."""
+    width, promised = beginning.width, beginning.promised
     count, met = 0, set()
     too_long: dict[str, UserError] = {}
-    for number, line in chain(sample, lines):
+    for number, line in chain(beginning.lines, rest):
         count += 1
         tick()
         start = _FIRST_FIELD.match(line)
@@ -128,9 +159,7 @@ def _text(lines: Iterator[tuple[int, str]], wanted: Collection[str], tick: Calla
         if len(values) < width and token not in met:
             raise ragged(path, number, line, token, len(values), width)
         if values and token not in met:
-            rows = (_FIELD.findall(other) for at, other in numeric.items() if at != number)
-            whole = (value for row in rows if len(row) > width for value in row[-width:])
-            check_last_value(path, number, line, values[-1], whole)
+            check_last_value(path, number, line, values[-1], beginning.whole_values())
         if bad := [value for value in values if not is_float(value)]:
             raise UserError(f"{path}, line {number}: {bad[0][:20]!r} is not a number. Mend the line.")
         met.add(token)

@@ -1,5 +1,6 @@
 """Loading a tokenizer from a file, a folder or the hub, to find which of a table's rows are numbers."""
 
+import logging
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
 
 _ADD_ONE = "Save its tokenizer.json there, or for the embedding probe name one with --tokenizer."
 
+logger = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class NumberRows:
@@ -42,11 +45,11 @@ class NumberRows:
     @classmethod
     def of(cls, tokenizer: "Tokenizer | Mapping[str, int]", options: SourceOptions, name: str) -> Self:
         spellings = number_tokens(tokenizer, options.limit)
+        chosen = choose(spellings, options.tokens, name)
         if isinstance(tokenizer, Mapping):
-            tokens = max(tokenizer.values(), default=-1) + 1
-        else:
-            tokens = tokenizer.get_vocab_size(with_added_tokens=False)
-        return cls(choose(spellings, options.tokens, name), spellings, tokens)
+            return cls(chosen, spellings, max(tokenizer.values(), default=-1) + 1)
+        _warn_of_unused_tokens(tokenizer, chosen, name)
+        return cls(chosen, spellings, tokenizer.get_vocab_size(with_added_tokens=False))
 
     @classmethod
     def recorded(cls, ids: Sequence[int], options: SourceOptions) -> Self:
@@ -86,6 +89,21 @@ def choose(runs: Mapping[str, NumberTokens], spelling: str, name: str) -> Number
         f"{name} has no number tokens: its vocabulary lacks even some of 0 to 9. If it reads text, probe its "
         "hidden states with --analysis layers."
     )
+
+
+def _warn_of_unused_tokens(tokenizer: "Tokenizer", chosen: NumberTokens, name: str) -> None:
+    """Warn if the vocabulary lists many number tokens that text is never cut into, for want of a merge, say."""
+    if chosen.spelling == "subword":  # which depends on the rest of its word
+        return
+    texts = (f"{number} is {number} ({number}) x{number} {number}" for number in range(len(chosen.ids)))
+    found = (tokenizer.encode(text, add_special_tokens=False).ids for text in texts)
+    unused = [number for number, ids in enumerate(found) if chosen.ids[number] not in ids]
+    if len(unused) > len(chosen.ids) / 4:
+        logger.warning(
+            "The tokenizer of %s lists %d number tokens, such as %r, that it does not give for those numbers in text. "
+            "Their rows may never have been trained. --analysis layers uses the tokens that it gives.",
+            *(name, len(unused), chosen.form.format(unused[0])),
+        )
 
 
 def has_tokenizer(files: ModelFiles) -> bool:
@@ -180,7 +198,7 @@ def _check_sentencepiece(files: ModelFiles) -> None:
 
 def _read_file(files: ModelFiles, name: str) -> "Tokenizer | Mapping[str, int]":
     """Read a tokenizer.json, a JSON object of ids by token, or a file with a token on each line."""
-    from tokenizers import Tokenizer
+    from tokenizers import Tokenizer, models
 
     check_has_content(read_spans(files.fetch(name), [(0, 64)]), files.describe(name))
     try:
@@ -198,6 +216,12 @@ def _read_file(files: ModelFiles, name: str) -> "Tokenizer | Mapping[str, int]":
             raise UserError(f"{files.describe(name)} is no tokenizer.json, and does not map tokens to ids.")
         return ids
     try:
-        return Tokenizer.from_str(text)
+        tokenizer = Tokenizer.from_str(text)
     except Exception as error:  # the library raises no narrower class
         raise UserError(f"{files.describe(name)} is not a Hugging Face tokenizer.json: {error}.") from None
+    # The file keeps the settings of the training run that saved it.
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    if isinstance(tokenizer.model, models.BPE):
+        tokenizer.model.dropout = None
+    return tokenizer

@@ -11,7 +11,7 @@ from typing import Any
 
 from ..data.vocabulary import FEWEST_NUMBERS, USUAL_NUMBERS
 from ..errors import UserError
-from .adapters import Adapter
+from .adapters import ADAPTER_FILES, Adapter
 from .embeddings import Embeddings
 from .files import ModelFolder, read_config
 from .options import SourceOptions
@@ -88,6 +88,8 @@ def read_named_tensors(path: Path, options: SourceOptions) -> Embeddings:
     if recorded and options.tokenizer:
         options = _ignore_tokenizer(options, name)
     is_a_model = any(map(is_token_table, weights.names))
+    if path.name in ADAPTER_FILES and not (is_a_model or options.tensor):
+        raise UserError(f"{name} is an adapter, which needs its config and its base. Give its folder, {path.parent}.")
     # A trainer's folder may hold any tokenizer. Only the files of save_pretrained are known to belong together.
     is_pretrained = is_safetensors(path) or path.name.startswith("pytorch_model")
     if recorded or options.tokenizer or (is_a_model and is_pretrained and has_tokenizer(files)):

@@ -85,11 +85,6 @@ class PretrainedTokenizer:
     def __init__(self, tokenizer: Tokenizer, stop_ids: frozenset[int], rows: int, name: str) -> None:
         """`rows` is the number of rows in the model's embedding."""
         self.tokenizer, self.stop_ids, self._rows, self._name = tokenizer, stop_ids, rows, name
-        # A tokenizer.json keeps the settings of the training run that saved it.
-        tokenizer.no_padding()
-        tokenizer.no_truncation()
-        if isinstance(tokenizer.model, models.BPE):
-            tokenizer.model.dropout = None
         unknown = getattr(tokenizer.model, "unk_token", None)
         self._unknown_id = tokenizer.token_to_id(unknown) if unknown else None
         if isinstance(tokenizer.model, models.Unigram):

@@ -90,6 +90,7 @@ def test_a_lora_is_turned_round_for_the_matrices_of_gpt2():
         (ON_EMBEDDING, {"init_lora_weights": "pissa"}, "init_lora_weights=pissa"),
         ({f"{EMBEDDING}.oft_R.weight": A}, {"peft_type": "OFT"}, "of the type OFT"),
         (ON_EMBEDDING | {f"{EMBEDDING}.lora_embedding_B": B[:8]}, {}, "does not fit its base"),
+        (ON_EMBEDDING, {"lora_alpha": "16"}, "has lora_alpha as '16'"),
         (ON_EMBEDDING, {"base_model_name_or_path": "/moved/base"}, "its base cannot be opened.*/moved/base"),
     ],
 )
@@ -103,3 +104,9 @@ def test_what_cannot_be_applied_is_refused_by_both(tensors, settings, cause):
 def test_the_embeddings_can_be_probed_under_any_adapter_that_leaves_them_alone():
     write_adapter(Path("tuned"), ON_QUERY, saved(BASE, tiny_model()), use_dora=True)
     assert_allclose(read("tuned").embeddings, read(BASE).embeddings)
+
+
+def test_an_adapters_file_is_not_taken_for_a_table_of_numbers():
+    write_adapter(Path("tuned"), {f"{EMBEDDING}.trainable_tokens_delta": NEW})
+    with pytest.raises(UserError, match=r"is an adapter.*Give its folder"):
+        read("tuned/adapter_model.safetensors")

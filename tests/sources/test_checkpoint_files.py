@@ -76,6 +76,7 @@ def test_a_model_and_its_moving_average_are_told_apart_by_the_user():
         ({"step": 3}, TOKENIZER, "holds no tensors"),
         (weights() | {"transformer.wte.lora_A": OTHER.T}, TOKENIZER, "adapter.*as transformer.wte.lora_A shows"),
         ({"wte.original_module.weight": OTHER, "wte.modules_to_save.default.weight": WANTED}, TOKENIZER, "adapter"),
+        ({"wte.weight": torch.empty(0)}, TOKENIZER, r"wte.weight with the shape \[0\]"),
         ({"wte.weight": WANTED.to("meta")}, TOKENIZER, "meta device"),
     ],
 )
@@ -83,6 +84,38 @@ def test_a_checkpoint_that_cannot_give_the_table_says_why(state, options, cause)
     torch.save(state, "ckpt.pt")
     with pytest.raises(UserError, match=cause):
         read("ckpt.pt", **options)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        (b"", "is empty"),
+        (b"Dear all,", "Cannot probe"),
+    ],
+)
+def test_the_tokenizer_flag_is_not_blamed_for_a_file_that_is_no_checkpoint(content, cause):
+    Path("ckpt.pt").write_bytes(content)
+    with pytest.raises(UserError, match=cause):
+        read("ckpt.pt", **TOKENIZER)
+
+
+@pytest.mark.parametrize("file", ["ckpt.pt", "one.npz", "one.npy", "one.csv", "one.bin"])
+def test_a_file_with_random_damage_is_read_or_refused_and_never_ends_in_a_traceback(file):
+    rows, random, refusals = WANTED[:24, :3].numpy().copy(), np.random.default_rng(0), 0
+    torch.save({"table": torch.from_numpy(rows)}, "ckpt.pt"), np.savez("one.npz", rows), np.save("one.npy", rows)
+    np.savetxt("one.csv", rows, "%.2f", delimiter=",", header="0,1,2", comments="")
+    Path("one.bin").write_bytes(b"24 3\n" + b"".join(b"%d %s" % (n, row.tobytes()) for n, row in enumerate(rows)))
+    whole = Path(file).read_bytes()
+    for _ in range(40):
+        start, lost, new = random.integers(len(whole)), random.choice([0, 1, 1, 1, 9999]), random.bytes(1)
+        Path(file).write_bytes(whole[:start] + new + whole[start + lost :])
+        try:
+            assert np.isfinite(read(file).embeddings).all()
+        except UserError as error:
+            assert file in str(error)
+            refusals += 1
+    assert refusals > 0
 
 
 def test_a_folder_of_checkpoints_points_to_the_latest():

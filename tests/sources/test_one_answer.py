@@ -50,6 +50,15 @@ def test_a_tokenizer_class_does_not_rebuild_the_tokenizer_json():
     assert_both_read(model, [pieces.index(str(number)) for number in range(100)])
 
 
+def test_number_tokens_that_no_merge_forms_earn_a_warning(caplog):
+    saved(MODEL, tiny_model())
+    read(MODEL)
+    assert not caplog.text
+    edit("tokenizer.json", model=json.loads(Path("model/tokenizer.json").read_text())["model"] | {"merges": []})
+    read(MODEL)
+    assert "lists 90 number tokens, such as '10', that it does not give" in caplog.text
+
+
 def test_the_padding_truncation_and_dropout_of_training_are_not_applied_to_prompts():
     saved(MODEL, model := tiny_model())
     tokenizer = tiny_tokenizer().backend_tokenizer

@@ -49,9 +49,14 @@ FORMS = {
     "windows": ("\ufeff" + FRAME.to_csv(index=False)).replace("\n", "\r\n"),
     "utf-16": FRAME.to_csv(sep="|").encode("utf-16"),
     "title and empty rows": "Embeddings of 2024,,,\n,,,\n" + FRAME.to_csv(index=False) + ",,,\n\n",
+    "header of floats": FRAME.set_axis(np.arange(4.0), axis=1).to_csv(index=False),
+    "chosen columns": FRAME.set_axis([2, 3, 7, 9], axis=1).to_csv(index=False),
+    "remarks": FRAME.assign(model="gpt2").to_csv(),
+    "typographic minus": PLAIN.replace("-", "−"),
     "saved twice": FRAME.reset_index().to_csv(),
     "labels last": SHUFFLED.to_csv(index=False),
     "labels beside an index": SHUFFLED[["number", *NAMED]].to_csv(sep="\t"),
+    "labels as floats": SHUFFLED[["number", *NAMED]].astype(float).to_csv(index=False),
     "lists": pd.DataFrame({"embedding": TABLE.tolist()}).to_csv(),
 }
 
