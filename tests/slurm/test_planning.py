@@ -198,3 +198,10 @@ def test_a_sweep_that_cannot_run_is_refused_before_anything_is_written(tmp_path,
     assert main(["sweep", "grid.yaml", "--out", "out", *flags]) == 2
     assert complaint in capsys.readouterr().err
     assert [file.name for file in tmp_path.iterdir()] == ["grid.yaml"]
+
+
+def test_a_flag_narrows_a_sweep_that_was_begun_without_it(plan, tmp_path):
+    recipes = {"muon": {"optim.name": "muon", "optim.lr": 0.01}, "adamw": {"optim.name": "adamw"}}
+    begin(plan(axes={"recipe": recipes}), "finished", "stopped")
+    sweep = SweepSpec.read(tmp_path / "grid.yaml", tmp_path / "out", {"optim.name": "adamw"})
+    assert [run.name for run in sweep.runs] == ["adamw_seed0"]
