@@ -24,7 +24,7 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON document")
     options, config = parser.parse_with_config(arguments)
     options.audit_tokens = parsed("--audit-tokens", options.audit_tokens, int | None)
-    if not 0 <= options.step < 2**48:
+    if not 0 <= options.step < min(2**48, 2**63 // config.tokens_per_step - 1):
         parser.error(f"--step counts from 0, and cannot be {options.step}")
     for flag, value in (("--rows", options.rows), ("--audit-tokens", options.audit_tokens)):
         if value is not None and value < 1:

@@ -18,7 +18,7 @@ from .batch import Batch
 from .text import TextTask
 
 METHODS = ("frequency", "ppmi", "word2vec")
-LIMITS = {"tokens": 10**13, "width": 65_536, "window": 2**20, "vocabulary": 10**9}
+LIMITS = {"tokens": 10**13, "width": 8192, "window": 2**20, "vocabulary": 10**9}
 UNUSED = {"frequency": ("width", "window", "vocabulary"), "ppmi": (), "word2vec": ("vocabulary",)}
 
 CHUNK_TOKENS = 2**18

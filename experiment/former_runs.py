@@ -10,13 +10,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ..errors import UserError
-from ..formatting import listed
 from .config import Config, changed_keys, flatten, result_values
 from .config_files import Settings, build_config
 from .reading import Reading
 from .run_folder import RunFolder
 
-COMPARED_RUNS = 20
+COMPARED_RUNS, SHOWN_DEPARTURES = 20, 5
 
 T = TypeVar("T")
 Saved = Sequence[Mapping[str, Any]]
@@ -62,9 +61,11 @@ def read_as_begun(
             present.log_warnings()
             return now
     assert then is not None
+    departures = list(dict.fromkeys(former.departures))
+    said = "; ".join(departures[:SHOWN_DEPARTURES]) + "; and more" * (len(departures) > SHOWN_DEPARTURES)
     former.warnings.append(
         f"{folder} was begun when numscope read these settings otherwise, and goes on as it was begun: "
-        f"{listed(dict.fromkeys(former.departures))}. For the present reading, choose another --out."
+        f"{said}. For the present reading, choose another --out."
     )
     former.log_warnings()
     return then

@@ -73,8 +73,9 @@ def _count(build: Callable[[ModelConfig, int], list[nn.Module]], config: ModelCo
     """Count the layers' parameters. In our mixers every layer after the first adds as many, so two are built."""
     if not build.__module__.startswith(f"{__package__}."):
         return _count_as_built(build, config, width)
-    shape = replace(config, init_std=1.0, rope_base=1.0)  # so that a sweep over these counts once
-    one, two = (_count_as_built(build, replace(shape, depth=min(depth, config.depth)), width) for depth in (1, 2))
+    one, two = (
+        _count_as_built(build, replace(config.shape, depth=min(depth, config.depth)), width) for depth in (1, 2)
+    )
     return one + (config.depth - 1) * (two - one)
 
 

@@ -1,7 +1,7 @@
 """A model's shape."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Literal, Self
 
 from ..errors import UserError, check_limit
 
@@ -92,6 +92,11 @@ class ModelConfig:
     @property
     def learns_positions(self) -> bool:
         return self.arch == "pair-attention" or (self.arch == "transformer" and self.positions == "learned")
+
+    @property
+    def shape(self) -> Self:
+        """A copy that is equal for configs which differ only in values that size no tensor."""
+        return replace(self, init_std=1.0, rope_base=1.0)
 
     @property
     def head_size(self) -> int:

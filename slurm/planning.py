@@ -181,7 +181,7 @@ def measure_runs(sweep: SweepSpec, dry: bool) -> dict[str, RunSize]:
             try:
                 for line in run.config.log.analyses:
                     check_analysis(line)
-                key = (run.config.model, run.config.data)
+                key = (run.config.model.shape, run.config.data)
                 sizes[run.name] = known[key] = known.get(key) or size_of(run.config)
             except UserError as error:
                 raise UserError(f"{printable(run.name)}: {error}") from None

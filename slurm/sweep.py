@@ -5,13 +5,12 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
 from ..errors import UserError, check_limit, did_you_mean
-from ..experiment.config import BUDGET_KEYS, DEFAULTS, Config, WandbConfig, flatten, is_operational
-from ..experiment.config_files import Settings, absolute_path, find_config, is_file, is_ours
+from ..experiment.config import DEFAULTS, Config, WandbConfig, flatten, is_operational
+from ..experiment.config_files import absolute_path, find_config, is_file
 from ..experiment.former_runs import Saved, keep_former_values, read_as_begun
 from ..experiment.ignored_keys import warn_of_ignored_keys
 from ..experiment.reading import Reading
@@ -19,14 +18,13 @@ from ..experiment.sweep_folder import SweepFolder
 from ..experiment.values import as_list, parsed, shown
 from ..formatting import printable
 from ..plugins import load_plugin
-from .grid import MOST_BASES, MOST_RUNS, Cell, Layer, combinations, label_of, read_axes
+from .cells import LONGEST_NAME, CellReader, section_of
+from .grid import MOST_RUNS, Cell, label_of
 from .preparation import Preparation
-from .run_names import narrowed, refuse_false_name, refuse_shared_keys, stated_values
 
 KEYS = ("name", "base", "set", "axes", "exclude", "seeds", "prepare", "plugins")
 LONGEST_TAG, LONGEST_GROUP = 64, 128  # W&B's limits
 LONGEST_FOLDER = 160  # bytes, which leaves room under the usual 255
-LONGEST_NAME = 1024
 
 
 @dataclass(frozen=True)
@@ -91,7 +89,8 @@ class SweepSpec:
             out,
             present,
         )
-        warn_of_ignored_keys(list({tuple(run.choices.values()): run.config for run in sweep.runs}.values()))
+        one_for_each_cell = {tuple(run.choices.values()): run.config for run in sweep.runs}
+        warn_of_ignored_keys(list(one_for_each_cell.values()))
         return sweep
 
     @classmethod
@@ -100,18 +99,20 @@ class SweepSpec:
         preparing = {key: flags.pop(key) for key in list(flags) if key.startswith("prepare.")}
         if preparing and "data.store" in flags:
             raise UserError("--data.store names a store that is made already. To place a new one, give --prepare.out.")
-        recipe = reading.flat(_section(file, "prepare"), prefix="prepare.") | preparing
+        recipe = reading.flat(section_of(file, "prepare"), prefix="prepare.") | preparing
         preparation = Preparation.read(reading, recipe, out) if recipe and "data.store" not in flags else None
 
         name = reading.value("name", file.get("name"), str | None) or path.stem
         check_limit("The length of name", len(name), LONGEST_NAME)
         seeds = [] if "seed" in flags else _seeds(reading, file.get("seeds"))
-        cells = _CellReader(reading, path, flags, preparation).read(seeds)
+        cells = CellReader(reading, path, flags, preparation.store if preparation else None).configs(seeds)
         if all(config.data.task != "text" for config in cells.values()) and (preparation or flags.get("data.store")):
             raise UserError(f"No run of {path.name} reads text, so it has no use for a store. Leave that out.")
         configs = keep_former_values(list(cells.values()), saved, out, reading.warnings.append)
         axes = _differing_keys(configs)
-        common = {*flatten(_section(file, "set")), *flags}
+        common = {*flatten(section_of(file, "set")), *flags}
+        if "wandb.name" in common:
+            reading.warnings.append("wandb.name is ignored, since a sweep gives each run its own name.")
         runs = [
             run
             for cell, config in zip(cells, configs, strict=True)
@@ -121,75 +122,6 @@ class SweepSpec:
         return cls(name, runs, preparation)
 
 
-class _CellReader:
-    """Builds the config of each cell of a sweep's grid. Its axis values win over `set`, and the flags over both."""
-
-    def __init__(self, reading: Reading, path: Path, flags: Mapping[str, Any], preparation: Preparation | None) -> None:
-        self.reading, self.path, self.file, self.preparation = reading, path, reading.file(path), preparation
-        self.common = [
-            Layer.read(reading, {"base": self.file.get("base")}),
-            Layer.read(reading, _section(self.file, "set"), " in set"),
-        ]
-        self.given_flags, self.flags = flags, Layer.read(reading, flags)
-        self.is_bundled = is_ours(path)
-        self.settings_of_bases = cache(self._read_bases)
-
-    def read(self, seeds: Sequence[int]) -> dict[Cell, Config]:
-        reading, axes = self.reading, read_axes(self.reading, self.file.get("axes") or {})
-        cells = combinations(reading, axes, self.file.get("exclude"), self.given_flags, len(seeds) or 1)
-        refuse_shared_keys(reading, cells, bool(seeds))
-        stated = {
-            choice: values
-            for axis in axes.values()
-            for choice, values in stated_values(axis, lambda bases: self.settings_of_bases(bases).values).items()
-        }
-        if self.flags.bases:  # the labels of those that it has replaced count for it
-            stated |= {
-                fixed: stated[choice]
-                for fixed in cells[0]
-                for choice in axes[fixed.axis]
-                if fixed.label == choice.label
-            }
-        without_flags = Layer(self.flags.bases, {})
-        cells = narrowed(reading, cells, self.flags.values, stated, lambda c: self._settings(c, without_flags).values)
-        configs = {}
-        for cell in cells:
-            settings = self._settings(cell, self.flags)
-            refuse_false_name(reading, cell, settings.values, stated)
-            configs[cell] = self._config(cell, settings)
-        return configs
-
-    def _settings(self, cell: Cell, flags: Layer) -> Settings:
-        layers, values = [*self.common, *(choice.layer for choice in cell), flags], dict[str, Any]()
-        for layer in layers:
-            if not BUDGET_KEYS.isdisjoint(layer.values):  # the budget given last counts, as between configs
-                values = {key: value for key, value in values.items() if key not in BUDGET_KEYS}
-            values |= layer.values
-        settings = self.settings_of_bases(tuple(base for layer in layers for base in layer.bases))
-        bundled = {key: value for key, value in values.items() if self.is_bundled and key not in flags.values}
-        return settings.updated(values, inherited=bundled)
-
-    def _config(self, cell: Cell, settings: Settings) -> Config:
-        """Build a cell's config. The sweep's store goes only to the runs that read text."""
-        check_limit("The length of a run's name", len(label_of(cell)), LONGEST_NAME)
-        layers = [*self.common, *(choice.layer for choice in cell), self.flags]
-        given = [layer.values["data.store"] for layer in layers if "data.store" in layer.values]
-        store = (given and given[-1]) or (self.preparation and str(self.preparation.store))
-        if settings.values["data.task"] != "text" or not store:
-            store = self.settings_of_bases(tuple(base for layer in layers for base in layer.bases)).values["data.store"]
-        try:
-            return settings.updated({"data.store": store}).config(self.reading)
-        except UserError as error:
-            raise UserError(f"{printable(label_of(cell) or self.path.name)}: {error}") from None
-
-    def _read_bases(self, bases: tuple[str, ...]) -> Settings:
-        """Read config files. One beside the user's sweep is found first."""
-        check_limit("The number of a run's base configs", len(bases), MOST_BASES)
-        folder = self.path.parent
-        sources = [folder / base if is_file(folder / base) and not self.is_bundled else base for base in bases]
-        return Settings.read(self.reading, sources)
-
-
 def _check_keys(file: Mapping[str, Any], source: str | Path) -> None:
     for key in file:
         if key not in KEYS:
@@ -197,12 +129,6 @@ def _check_keys(file: Mapping[str, Any], source: str | Path) -> None:
             if "base" not in file and "axes" not in file:
                 hint = " If this is one run's config, use `numscope train`."
             raise UserError(f"{printable(key)} in {source} is no key of a sweep.{hint}")
-
-
-def _section(file: Mapping[str, Any], key: str) -> dict[str, Any]:
-    if not isinstance(section := file.get(key) or {}, dict):
-        raise UserError(f"{key} takes lines of `key: value`, not {shown(section)}.")
-    return section
 
 
 def _seeds(reading: Reading, given: Any) -> list[int]:

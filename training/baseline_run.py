@@ -42,7 +42,8 @@ def load_baseline(
             raise UserError("Choose a baseline with --method: frequency, ppmi or word2vec.")
         baseline = reading.section(BaselineConfig, own, "baseline.")
         reading.warnings += [f"baseline.{name} is ignored by {baseline.method}." for name in baseline.ignored()]
-        unused = {*BUDGET_KEYS, "model.kv_heads"}  # a baseline must not be refused over them
+        # A baseline must not be refused over these.
+        unused = {*BUDGET_KEYS, "model.kv_heads", "train.batch", "train.devices", "train.nodes"}
         used = {key: value for key, value in values.items() if key not in unused}
         return Settings.read(reading, [], used).config(reading), baseline
 

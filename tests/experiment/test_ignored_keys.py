@@ -5,7 +5,6 @@ import torch
 
 from numscope.cli import main
 from numscope.data.tasks import open_task
-from numscope.experiment.config import DEFAULTS
 from numscope.experiment.config_files import BUNDLED, load_config
 from numscope.experiment.ignored_keys import UNUSED_BY_ARCHITECTURE, ignored_keys, warn_of_ignored_keys
 from numscope.experiment.run_folder import RunFolder
@@ -80,13 +79,14 @@ def test_no_bundled_config_warns_nor_the_copy_that_a_run_saves(flags, caplog, tm
         warn_of_ignored_keys([config := load_config([file], flags)])
         RunFolder(tmp_path).describe(config.to_dict(), {})
         warn_of_ignored_keys([load_config([tmp_path / "config.yaml"])])
-    assert not caplog.text and DEFAULTS["model.state"] != load_config(["paper/text"]).model.state
+    assert not caplog.text
 
 
 @pytest.mark.parametrize(
     ("keys", "warnings"),
     [
         ({"set": {"model.state": 16}, "axes": {"model.arch": ["lstm", "gdn"]}}, []),
+        ({"set": {"wandb.name": "a"}}, ["wandb.name is ignored, since a sweep gives each run its own name."]),
         ({"set": {"model.state": 16}, "seeds": 3}, ["model.state is ignored, since model.arch is transformer."]),
         (
             {"axes": {"optim.name": ["muon", "adamw"], "optim.momentum": [0.8, 0.9]}},

@@ -44,6 +44,7 @@ def test_every_numeric_key_is_bounded_and_finite(key):
         ("baseline laptop/text --method ppmi --baseline.width 1e9 --out o", "baseline.width is"),
         ("plant --documents 1000000000 --out o", "--documents is"),
         ("prepare a.txt --workers 1000000 --out o", "--workers is"),
+        ("sweep sweeps/demo --jobs 1000000 --out o", "--jobs is"),
         ("bench --rounds 1000000000", "--rounds is"),
         ("probe o --max-numbers 1000000000", "--max-numbers is"),
         ("probe o --analysis layers --count 1000000000", "--count is"),
