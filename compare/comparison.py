@@ -74,7 +74,7 @@ class Condition:
         """The verdict at the base, for a table. If a divisor explains it in every seed, it says so."""
         if self.first.flaw:
             return first_word(self.first.flaw)
-        cells = {str(final.verdicts[self.period]) for final in self.finals}
+        cells = {str(final.verdict_at_base) for final in self.finals}
         return cells.pop() if len(cells) == 1 else self.verdict(self.period) or MISSING
 
     @property

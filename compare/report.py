@@ -1,5 +1,6 @@
 """The report on a comparison of runs: its tables for the terminal, its page, and the files for a paper."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -11,7 +12,7 @@ from matplotlib.figure import Figure
 from ..analyses.embeddings.figures import PlotData, strip_figures, structure_figure, table_figure
 from ..analyses.embeddings.page import DASHED, VERDICTS
 from ..analyses.embeddings.training_history import ACCURACY_TITLES
-from ..experiment.run import in_common
+from ..experiment.run import first_word, in_common
 from ..experiment.saved_analyses import check_is_no_run
 from ..probes.results import metric_key
 from ..reports.curves import Curve, Panel, curves_figure
@@ -80,7 +81,9 @@ def _page(comparison: Comparison, out: Path) -> Page:
 
     runs = [final.run for condition in comparison.conditions for final in condition.finals]
     finished, total = sum(run.finished for run in runs), len(runs) + len(comparison.absent)
-    subtitle = " · ".join(filter(None, (in_common(runs), f"{finished} of {total} runs finished")))
+    flaws = Counter(first_word(run.flaw) for run in runs if run.flaw)
+    counts = ", ".join([f"{finished} of {total} runs finished", *(f"{count} {flaw}" for flaw, count in flaws.items())])
+    subtitle = " · ".join(filter(None, (in_common(runs), counts)))
     strips = "Each strip is the spectrum from ν = 0 to 1/2, over its median; all share one logarithmic scale."
     table = Section("Can a linear probe read n mod T?", f"{VERDICTS} {strips}", _with_strips(sheet, plots))
     pictures = [Section(*caption, picture=figures[name]) for name, caption in CAPTIONS.items() if name in figures]
@@ -116,7 +119,7 @@ def _plot_data(condition: Condition, style: LineStyle) -> PlotData:
     kappas = {t: means[key] for t in condition.first.periods if (key := metric_key("kappa", t)) in means}
     return PlotData(
         label=condition.caption,
-        n=condition.finals[0].n,
+        n=max(final.n for final in condition.finals),
         spectrum=_mean([final.spectrum for final in condition.finals]),
         kappas={period: kappa.mean for period, kappa in kappas.items()},
         kappa_intervals={t: (k.mean - k.sd, k.mean + k.sd) for t, k in kappas.items() if k.sd is not None},
@@ -127,12 +130,13 @@ def _plot_data(condition: Condition, style: LineStyle) -> PlotData:
 
 def _with_fisher(plot: PlotData, condition: Condition) -> PlotData:
     eigenvalues, ratios = zip(*(final.fisher() for final in condition.finals), strict=True)
-    shuffled = None if None in ratios else float(np.mean(ratios))
-    return replace(plot, eigenvalues=_mean(eigenvalues), shuffled=shuffled)
+    shuffled = _mean([[ratio] for ratio in ratios if ratio is not None])
+    return replace(plot, eigenvalues=_mean(eigenvalues), shuffled=shuffled[0] if shuffled else None)
 
 
 def _mean(by_seed: Sequence[Sequence[float]]) -> list[float]:
-    """Return the mean over seeds of each value, or [] if the seeds have different numbers of values."""
+    """Return the mean of each value over the seeds that have any, or [] if they have different numbers of them."""
+    by_seed = [values for values in by_seed if values]
     return np.mean(by_seed, axis=0).tolist() if len({len(values) for values in by_seed}) == 1 else []
 
 

@@ -59,6 +59,11 @@ class AdditionConfig:
             raise UserError(f"Llama-3 has no tokens for base {self.base}. Set data.addition.vocabulary to compact.")
 
     @property
+    def largest_number(self) -> int:
+        """The largest operand or answer that a problem can have."""
+        return int(self.base**self.digits - 1) * (2 if self.answer_digits > self.digits else 1)
+
+    @property
     def answer_digits(self) -> int:
         return self.digits + (self.sampling == "by-length" and self.operation == "addition")
 

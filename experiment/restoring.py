@@ -39,13 +39,22 @@ def with_restored_embeddings(run: SavedRun, only_latest: bool = False) -> SavedR
     return replace(run, embeddings=run.folder.embeddings())
 
 
+def matches_log(table: Table, logged: Row, period: int) -> bool:
+    """Return False if the embeddings lack the Fourier power that was logged for them, which any change would move."""
+    phi = logged.get(metric_key("phi", period))
+    return phi is None or (
+        len(table) >= period
+        and math.isclose(fourier.phi(table, period), phi, rel_tol=1e-6, abs_tol=table.row_rounding**2)
+    )
+
+
 def _is_intact(file: Path, logged: Row, period: int) -> bool:
-    """Return True if the file can be read, and still has the Fourier power that was logged for it."""
+    """Return True if the file can be read, and agrees with what was logged of it."""
     with suppress(OSError, ValueError, EOFError, SyntaxError, TypeError):
         embeddings = np.load(file, mmap_mode="r")
-        if (phi := logged.get(metric_key("phi", period))) is None:
+        if metric_key("phi", period) not in logged:  # the table may be too small to probe
             return embeddings.ndim == 2 and bool(np.isfinite(embeddings).all())
-        return math.isclose(fourier.power(Table.of(embeddings), period).phi, phi, rel_tol=1e-6)
+        return matches_log(Table.of(embeddings), logged, period)
     return False
 
 

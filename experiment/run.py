@@ -16,7 +16,8 @@ from .. import formatting
 from ..data.addition_config import AdditionConfig
 from ..errors import UserError
 from ..models.config import family
-from ..probes.embeddings import PERIODS
+from ..probes.copies import Indices
+from ..probes.embeddings import PERIODS, trained_numbers
 from ..probes.table import MIN_ROWS
 from .config import base_of, flatten
 from .divergence import divergence
@@ -172,6 +173,14 @@ class SavedRun:
     @property
     def headline_periods(self) -> tuple[int, ...]:
         return headline_periods(self.period)
+
+    def trained_numbers(self, n: int) -> Indices | None:
+        """Return which of the numbers below `n` occur in the run's data, or None if nearly all do."""
+        if self.config.get("data.task") == "addition":
+            largest = addition_of(self.config).largest_number
+            return trained_numbers([number <= largest for number in range(n)])
+        counts = self.info.get("number_counts") or ()
+        return trained_numbers(counts) if len(counts) == n else None
 
     @cached_property
     def traits(self) -> dict[str, str]:

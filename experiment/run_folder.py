@@ -1,15 +1,16 @@
 """Reading and writing the files of a run. docs/formats.md describes them."""
 
+import inspect
 import io
 import json
 import math
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import yaml
@@ -29,6 +30,7 @@ NUMERIC = ("tokens", "train/", "held_out", "probe/", "analysis/")
 YAML_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 Row = dict[str, Any]
+Record = TypeVar("Record")
 
 
 @dataclass(frozen=True)
@@ -96,8 +98,11 @@ class RunFolder:
     def plugins(self) -> list[PluginRecord]:
         """Return the plugins that the run's latest start used. A folder without a run has none."""
         info = self.info() if self.exists() else {}
-        latest_start = (info.get("resumes") or [info])[-1]
-        return [PluginRecord(**record) for record in latest_start.get("plugins", ())]
+        try:
+            latest_start = (info.get("resumes") or [info])[-1]
+            return [from_known_keys(PluginRecord, record) for record in latest_start.get("plugins", ())]
+        except (TypeError, LookupError, AttributeError):
+            raise UserError(f"{self.info_file} is damaged: its starts and plugins cannot be read. {RESTORE}") from None
 
     def describe(self, config: dict[str, Any], info: dict[str, Any]) -> None:
         """Write config.yaml, and then run.json, which makes the folder a run."""
@@ -193,6 +198,12 @@ class RunFolder:
         return FileLock(self.path / ".lock", posix=True)
 
 
+def from_known_keys(kind: Callable[..., Record], saved: Mapping[str, Any]) -> Record:
+    """Build a dataclass from a file's mapping. A key that a later release or another tool has added is ignored."""
+    known = inspect.signature(kind).parameters
+    return kind(**{key: value for key, value in saved.items() if key in known})
+
+
 def files_by_step(folder: Path, suffix: str) -> dict[int, Path]:
     """Return a folder's files `step-N<suffix>` by N, in rising order."""
     pattern = re.compile(rf"step-(\d+){re.escape(suffix)}")
@@ -225,6 +236,9 @@ def _parse_row(line: bytes) -> Row | None:
         row = json.loads(line)
         if not isinstance(row, dict) or not isinstance(row.get("step"), int):
             return None
+        with suppress(TypeError):
+            if math.isfinite(sum(row.values())):  # the usual row, of finite numbers alone
+                return row
         row = {key: value for key, value in row.items() if value is not None}
         return None if any(key.startswith(NUMERIC) and not math.isfinite(value) for key, value in row.items()) else row
     except (ValueError, TypeError, OverflowError, RecursionError):

@@ -66,8 +66,11 @@ def sections_in(folders: Iterable[Path], without: str = "") -> Iterator[Section]
     files = {file.name: file for folder in folders for file in sorted(folder.glob(f"*{SECTIONS}"))}
     files.pop(f"{without}{SECTIONS}", None)
     for file in files.values():
-        for section in _read(file).get("sections", ()):
-            yield Section(**section | {"sheet": section["sheet"] and _sheet(**section["sheet"])})
+        try:
+            saved = _read(file).get("sections", ())
+            yield from [Section(**each | {"sheet": each["sheet"] and _sheet(**each["sheet"])}) for each in saved]
+        except (KeyError, TypeError):
+            logger.warning("%s is damaged, and left out.", file)
 
 
 def _sheet(lines: list[dict[str, Any]], wordy: list[str], **rest: Any) -> Sheet:

@@ -13,7 +13,7 @@ from ..errors import UserError
 from ..file_lock import FileLock
 from ..plugins import PluginRecord
 from .config import DEFAULTS, flatten
-from .run_folder import RunFolder
+from .run_folder import RunFolder, from_known_keys
 
 FORMAT = 1
 
@@ -121,7 +121,8 @@ class SweepFolder:
                 raise UserError(f"{self.path} exists and is not a sweep. Give --out a new or empty folder.")
             return SweepRecord()
         with self.reading("Restore it from a copy, or choose another --out") as saved:
-            runs, jobs = [RunEntry(**run) for run in saved["runs"]], [Job(**job) for job in saved["jobs"]]
+            runs = [from_known_keys(RunEntry, run) for run in saved["runs"]]
+            jobs = [from_known_keys(Job, job) for job in saved["jobs"]]
             return SweepRecord(saved["name"], saved["axes"], runs, jobs, saved.get("choices", {}))
 
     @contextmanager

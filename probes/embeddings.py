@@ -65,7 +65,6 @@ def probe_embeddings(
     wanted = checked_periods(periods)
     check_draws(seed, shuffles, logistic_shuffles)
     known_counts = None if counts is None else _checked_counts(counts, len(table))
-    trained = trained_numbers(known_counts)
 
     with one_blas_thread():
         measurer, p_values = _PeriodMeasurer(table, seed), significance(table, wanted, shuffles, seed)
@@ -78,12 +77,11 @@ def probe_embeddings(
                 kappa_blocks=linear.kappa_by_blocks(measurer.features, period, groups) if blocks else None,
                 kappa_mlp=linear.mlp_kappa(measurer.features, period, seed, groups) if mlp else None,
                 kappa_p_logistic=logistic.get(period),
-                kappa_trained=None if trained is None else kappa_trained(table, trained, period, seed),
             )
             if on_period:
                 on_period()
-        caveats = (*table_notes(embeddings, table), *notes.untrained(trained, len(table)))
-    return EmbeddingProbe(
+        caveats = tuple(table_notes(embeddings, table))
+    result = EmbeddingProbe(
         n=len(table),
         dim=table.rows.shape[1],
         seed=int(seed),
@@ -94,6 +92,7 @@ def probe_embeddings(
         shuffles=int(shuffles),
         logistic_shuffles=int(logistic_shuffles),
     )
+    return with_trained_kappa(result, table, trained_numbers(known_counts))
 
 
 _TOO_FEW_CYCLES = PeriodProbe(notes=(f"Not measured: the numbers span under {fourier.MIN_CYCLES} cycles.",))
@@ -181,6 +180,18 @@ def trained_numbers(counts: Sequence[float] | None) -> Indices | None:
         return None
     trained = np.flatnonzero(counts)
     return trained if len(counts) - len(trained) >= UNTRAINED_SHARE * len(counts) else None
+
+
+def with_trained_kappa(result: EmbeddingProbe, table: Table, trained: Indices | None) -> EmbeddingProbe:
+    """Return the result with κ on the `trained` numbers at each period, and a note on the others."""
+    if trained is None:
+        return result
+    with one_blas_thread():
+        periods = {
+            t: replace(at, kappa_trained=kappa_trained(table, trained, t, result.seed))
+            for t, at in result.periods.items()
+        }
+    return replace(result, periods=periods, notes=(*result.notes, notes.untrained(len(trained), len(table))))
 
 
 def kappa_trained(table: Table, trained: Indices, period: int, seed: int) -> float | None:

@@ -68,6 +68,12 @@ def power(table: Table, period: int) -> Power:
     )
 
 
+def phi(table: Table, period: int) -> float:
+    """Return Φ_T without a transform: it is N times the variance of the classes' means."""
+    cycles = table.rows[: len(table) - len(table) % period].reshape(-1, period, table.rows.shape[1])
+    return float(len(cycles) * period * cycles.mean(axis=0).var(axis=0).sum())
+
+
 def strongest(table: Table) -> tuple[Frequency, ...]:
     """Return the frequencies with the largest ‖F‖, largest first, omitting any that rounding error could explain."""
     n, norms = len(table), spectrum(table)

@@ -1,4 +1,4 @@
-"""The caveats that are printed under a probe's table. Each function yields the sentences that apply, if any."""
+"""The caveats that are printed under a probe's table. Each function gives the sentences that apply, if any."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -104,13 +104,12 @@ def code(copies: Copies, period: int) -> Iterator[str]:
         yield "Too few distinct rows to hold copies out: κ only shows whether those rows tell the classes apart."
 
 
-def untrained(trained: Indices | None, n: int) -> Iterator[str]:
-    """Say how many of the `n` numbers the corpus lacks, if `trained` lists those that it has."""
-    if trained is not None:
-        yield (
-            f"{n - len(trained):,} of the {n:,} numbers never occur in the training text. κ and the verdict include "
-            f"them. Trained κ is that of the other {len(trained):,}, and needs {MIN_CLASS_SIZE} in each class."
-        )
+def untrained(trained: int, n: int) -> str:
+    """Say that only `trained` of the `n` numbers occur in the data."""
+    return (
+        f"{n - trained:,} of the {n:,} numbers never occur in the training data. κ and the verdict include "
+        f"them. Trained κ is that of the other {trained:,}, and needs {MIN_CLASS_SIZE} in each class."
+    )
 
 
 def _rows_are(rows: Indices) -> str:

@@ -34,7 +34,7 @@ def significance(
 ) -> dict[int, Significance]:
     """Return the p-values for each period. A period of which the numbers span under two cycles is left out."""
     measured = [period for period in periods if len(table) // period >= fourier.MIN_CYCLES]
-    found = {}
+    found: dict[int, Significance] = {}
     for numbers, own in _tested_numbers(table, measured, seed):
         probed = [t for t in measured if linear.has_kappa(len(table), t)]
         kappas = _ridge_p_values(table, numbers, probed, draw_orders(len(numbers), shuffles, seed))
@@ -50,7 +50,8 @@ def logistic_p_values(
     probed = [period for period in periods if linear.has_kappa(len(table), period)]
     if not shuffles or not probed:
         return {}
-    features, found = linear.features(table), {}
+    features = linear.features(table)
+    found: dict[int, float] = {}
 
     def kappa(rows: Floats, numbers: Indices, period: int) -> float:
         if len(numbers) == len(table):

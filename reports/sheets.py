@@ -17,6 +17,7 @@ from ..terminal import stdout
 VERDICT_STYLES = {"both": "bold green", "geometric": "cyan", "spectral": "yellow", "neither": "dim"}
 VERDICT_STYLES |= {"diverged": "red", "incomplete": "red"}
 NARROWEST_NAME = 13
+NAME_ABOVE = "  ..."  # begins a row whose name stands on the line above
 
 PLAIN_LETTERS = {"κ": "kappa", "Φ": "Phi", "λ": "lambda", "±": "+-", "†": "*", "–": "-", "·": "-"}
 LATEX = {
@@ -89,11 +90,16 @@ def print_sheet(sheet: Sheet) -> None:
     for column, title in enumerate(header):
         justify: JustifyMethod = "left" if sheet.is_words(column) else "right"
         table.add_column(_text(title), justify=justify, no_wrap=column > 0, overflow="fold")
+    # Breaking "optim.lr=0.001" would show another number, so such a name stands on a line above its figures.
+    names_above: list[str] = []
     for line in sheet.lines:
         name, *rest = line.cells
         indent = "  " if line.aside else ""
+        parts = textwrap.wrap(name, name_width, initial_indent=indent, break_long_words=False)  # also at hyphens
+        if any(_text(part).cell_len > name_width for part in parts):
+            names_above, parts = [*names_above, indent + name], [NAME_ABOVE]
         table.add_row(
-            _text(textwrap.fill(name, name_width, initial_indent=indent)),  # also breaks at hyphens
+            _text("\n".join(parts)),
             *(_text(cell, VERDICT_STYLES.get(verdict_of(cell), "")) for cell in rest),
             style="dim" if line.aside else "",
         )
@@ -101,6 +107,8 @@ def print_sheet(sheet: Sheet) -> None:
     for segments in stdout.render_lines(table, options, pad=False):
         text = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
         text.rstrip()
+        if names_above and text.plain.startswith(NAME_ABOVE):
+            print_words(names_above.pop(0))
         stdout.print(text, soft_wrap=True)
     if sheet.notes:
         stdout.print()

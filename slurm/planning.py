@@ -234,7 +234,7 @@ def _changes(run: PlannedRun, size: RunSize, entry: RunEntry, folder: SweepFolde
     if size.fingerprint and (made := folder.run(entry)).exists():
         try:
             is_same_data = made.info()["fingerprint"] == size.fingerprint
-        except UserError:
+        except (UserError, KeyError):
             is_same_data = True  # the run itself will report its damage
     else:
         is_same_data = run.config.data.store in (None, entry.config["data"]["store"])

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from ...experiment.run import divergence_of, headline_periods
 from ...probes import EmbeddingProbe, probe_embeddings
 from ...probes.class_plane import ClassPlane, best_plane
-from ...probes.embeddings import PERIODS, one_blas_thread
+from ...probes.embeddings import PERIODS, one_blas_thread, with_trained_kappa
 from ...probes.linear import has_kappa
 from ...probes.table import Table
 from ...sources.loading import Source, read_array
@@ -94,8 +94,11 @@ def probe_source(
         )
         if diverged := divergence_of(source.path, step):
             result = replace(result, periods={t: replace(at, verdict=None) for t, at in result.periods.items()})
+        table = Table.of(embeddings)
+        if source.run and not source.counts:  # an arithmetic task has no counts, but may not reach every number
+            result = with_trained_kappa(result, table, source.run.trained_numbers(len(table)))
         with one_blas_thread():
-            plane = best_plane(Table.of(embeddings), focus, options.seed)
+            plane = best_plane(table, focus, options.seed)
         return ProbedStep(result, plane, step, tokens.get(step), diverged)
 
     probed = ProbedSource(

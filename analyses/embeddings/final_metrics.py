@@ -4,9 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
+from ...experiment.restoring import matches_log
 from ...experiment.run import SavedRun
 from ...probes import fourier, notes, probe_embeddings
-from ...probes.embeddings import kappa_trained, one_blas_thread, table_notes, trained_numbers
+from ...probes.copies import Indices
+from ...probes.embeddings import kappa_trained, one_blas_thread, table_notes
 from ...probes.fisher import fisher, principal_components, shuffled_fisher
 from ...probes.results import Verdict, metric_key
 from ...probes.significance import significance
@@ -16,6 +18,7 @@ from .figures import over_median
 from .verdicts import ExplainedVerdict
 
 SCORES = ("held_out/", "held_out_original/", "train/exact_match", "probe/")
+CHANGED = "The saved embeddings are not those that were probed. The figures are the logged ones."
 
 
 @dataclass(frozen=True)
@@ -23,8 +26,7 @@ class FinalMetrics:
     run: SavedRun
     metrics: dict[str, float]
     """Held-out scores and probes, by their keys in metrics.jsonl."""
-    verdicts: dict[int, ExplainedVerdict]
-    """At each of the run's headline periods."""
+    verdict_at_base: ExplainedVerdict
     n: int = 0
     spectrum: tuple[float, ...] = ()
     """‖F(k/n)‖ over its median. It is empty if no embeddings were saved."""
@@ -37,20 +39,23 @@ class FinalMetrics:
         if "held_out/loss" in metrics and run.config.get("data.perturbation", "none") == "none":
             metrics["held_out_original/loss"] = metrics["held_out/loss"]
         if not (run.periods and run.embeddings) or run.has_too_few_numbers:
-            return cls(run, metrics, _verdicts(run, metrics, None))
+            return cls(run, metrics, ExplainedVerdict.from_metrics(metrics, run.period, None))
         table = Table.of(embeddings := read_array(run.embeddings_file()))
-        trained = trained_numbers(counts if len(counts := run.info.get("number_counts") or ()) == len(table) else None)
         with one_blas_thread():
+            caveats = [*table_notes(embeddings, table)]
+            if not matches_log(table, run.logged, run.period):
+                return cls(
+                    run, metrics, ExplainedVerdict.from_metrics(metrics, run.period, None), notes=(CHANGED, *caveats)
+                )
             # The first release let copies stand on both sides of a fold, so what a run logged of them may be too high.
             if table.copies.held_together(run.period) is not None or not any(k.startswith("probe/") for k in metrics):
                 metrics |= probe_embeddings(embeddings, periods=run.periods).metrics()
             metrics |= _unlogged_p_values(table, run.periods, metrics)
-            if trained is not None and (key := metric_key("kappa_trained", run.period)) not in metrics:
-                kappa = kappa_trained(table, trained, run.period, seed=0)
-                metrics |= {} if kappa is None else {key: kappa}
-            caveats = (*table_notes(embeddings, table), *notes.untrained(trained, len(table)))
-        spectrum = tuple(over_median(fourier.spectrum(table)).tolist())
-        return cls(run, metrics, _verdicts(run, metrics, table), len(table), spectrum, caveats)
+            if (trained := run.trained_numbers(len(table))) is not None:
+                metrics |= _unlogged_kappa_trained(table, trained, run.period, metrics)
+                caveats.append(notes.untrained(len(trained), len(table)))
+        verdict, spectrum = ExplainedVerdict.from_metrics(metrics, run.period, table), fourier.spectrum(table)
+        return cls(run, metrics, verdict, len(table), tuple(over_median(spectrum).tolist()), tuple(caveats))
 
     def verdict(self, period: int) -> Verdict | None:
         return None if self.run.flaw else ExplainedVerdict.from_metrics(self.metrics, period, None).verdict
@@ -67,8 +72,12 @@ class FinalMetrics:
             return real.eigenvalues if real else (), shuffled_fisher(components, period, table.row_rounding, seed=0)
 
 
-def _verdicts(run: SavedRun, metrics: Mapping[str, float], table: Table | None) -> dict[int, ExplainedVerdict]:
-    return {period: ExplainedVerdict.from_metrics(metrics, period, table) for period in run.headline_periods}
+def _unlogged_kappa_trained(
+    table: Table, trained: Indices, period: int, metrics: Mapping[str, float]
+) -> dict[str, float]:
+    key = metric_key("kappa_trained", period)
+    kappa = None if key in metrics else kappa_trained(table, trained, period, seed=0)
+    return {} if kappa is None else {key: kappa}
 
 
 def _unlogged_p_values(table: Table, periods: Sequence[int], metrics: Mapping[str, float]) -> dict[str, float]:

@@ -8,17 +8,17 @@ from ...experiment.run_folder import RunFolder
 from ...formatting import fixed
 from ...probes import EmbeddingProbe
 from ...probes.results import metric_key
-from ...probes.table import MIN_ROWS
+from ...probes.table import MIN_ROWS, Table
 from ...reports.output import write_page
 from ...reports.page import Page
 from ...reports.sheets import Line, Sheet, print_sheet, print_warnings, print_words
-from ...sources.loading import run_source
+from ...sources.loading import read_array, run_source
 from ...terminal import stdout
 from .analysis import probe_source
 from .final_metrics import FinalMetrics
 from .page import held_out_scores, probe_page, run_warnings
 from .training_history import history
-from .verdicts import verdict_notes
+from .verdicts import ExplainedVerdict, verdict_notes
 
 TOO_FEW_NUMBERS = f"Fewer than {MIN_ROWS} numbers are single tokens, which is too few to probe."
 
@@ -61,7 +61,10 @@ def _final_sheet(final: FinalMetrics, periods: Sequence[int]) -> Sheet:
     columns = {"κ %": "kappa", "trained κ": "kappa_trained", "spike": "spike", "prominence": "prominence"}
     if not any(metric_key("kappa_trained", period) in final.metrics for period in periods):
         del columns["trained κ"]
-    verdicts = [first_word(final.run.flaw) or str(final.verdicts[period]) for period in periods]
+    table = Table.of(read_array(final.run.embeddings_file())) if final.n else None
+    verdicts = [
+        first_word(final.run.flaw) or str(ExplainedVerdict.from_metrics(final.metrics, t, table)) for t in periods
+    ]
     lines = [
         Line([str(period), *(cell(name, period) for name in columns.values()), verdict])
         for period, verdict in zip(periods, verdicts, strict=True)

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from numscope.cli import main
+from numscope.reports.sheets import Line, Sheet, print_sheet
 from numscope.terminal import stdout
 from support.planted_runs import write_run
 
@@ -79,3 +80,10 @@ def test_many_conditions_share_one_overview_of_what_the_runs_logged(tmp_path, mo
     assert [file.name for file in files if file.suffix == ".pdf"] == ["overview.pdf"]
     for name in ("overview.svg", "table.md", "report.html"):
         assert all(f"lr{index}" in (tmp_path / "report" / name).read_text(encoding="utf-8") for index in range(17))
+
+
+def test_a_value_in_a_label_is_never_broken_across_lines(capsys, monkeypatch):
+    monkeypatch.setattr(stdout, "_width", 30)
+    print_sheet(Sheet(["", "κ mod 10", "verdict"], [Line(["Muon, optim.weight_decay=0.001", "1.0", "neither"])]))
+    *_, name, figures = capsys.readouterr().out.splitlines()
+    assert (name.strip(), figures.split()) == ("optim.weight_decay=0.001", ["...", "1.0", "neither"])

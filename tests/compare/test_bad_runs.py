@@ -82,6 +82,7 @@ def test_a_damaged_run_is_named_and_the_others_are_unaffected(tmp_path, bad, cap
     [
         ("status.json", replacing(b'"cause"', b'"host": "node7", "cause"')),
         ("status.json", lambda content: b"\xef\xbb\xbf" + content.replace(b'""', b"null")),
+        ("../../sweep.json", replacing(b'"folder"', b'"owner": "me", "folder"')),
         ("run.json", replacing(b'"kind"', b'"owner": ["me"], "kind"')),
         ("metrics.jsonl", lambda content: content.replace(b"\n", b"\r\n").rstrip()),
         ("metrics.jsonl", replacing(b'"tokens"', b'"remark": "fine", "train/lr": null, "tokens"')),
@@ -133,19 +134,35 @@ def test_a_diverged_run_has_no_verdict_anywhere(tmp_path, bad, capsys):
     assert numscope.probe(bad.path, periods=[10], max_numbers=50).to_dict()["diverged"]
 
 
-def test_untrained_numbers_are_noted_in_a_comparison_and_at_the_end_of_training(tmp_path, capsys):
-    run = write_run(tmp_path / "sparse", info={"number_counts": [9] * 40 + [0] * 20})
+@pytest.mark.parametrize(
+    ("settings", "info", "note"),
+    [
+        ({}, {"number_counts": [9] * 40 + [0] * 80}, "80 of the 120 numbers never occur"),
+        (
+            {"data.task": "addition", "data.addition.digits": 2, "data.addition.sampling": "bounded-sum"},
+            {},
+            "20 of the 120",
+        ),
+    ],
+)
+def test_untrained_numbers_are_noted_in_a_comparison_and_at_the_end_of_training(tmp_path, capsys, settings, info, note):
+    run = write_run(tmp_path / "sparse", settings, info=info, size=(120, 12))
     expected = numscope.probe(run.path, periods=[10]).to_frame().kappa_trained[10]
     sheet = kappa_sheet(compare(tmp_path))
     assert dict(zip(sheet.header, sheet.lines[0].cells, strict=True))["trained κ"] == f"{expected:.1f}"
-    assert any("20 of the 60 numbers never occur" in note for note in sheet.notes)
+    assert note in " ".join(sheet.notes)
     print_final_result(run)
-    assert "20 of the 60 numbers never occur" in capsys.readouterr().out
+    assert note in capsys.readouterr().out
 
 
 def test_a_kappa_that_was_logged_with_copies_on_both_sides_is_measured_again(tmp_path):
     run = write_run(tmp_path / "twice")
-    run.save_embeddings(100, np.tile(np.random.default_rng(0).normal(size=(40, 48)), (2, 1)))
+    run.save_embeddings(100, table := np.tile(np.random.default_rng(0).normal(size=(40, 48)), (2, 1)))
+    changed = compare(tmp_path).conditions[0].finals[0]
+    assert changed.notes[0].startswith("The saved embeddings are not those") and changed.verdict(10) == "both"
+
+    phi = np.sum(np.abs(np.fft.fft(table, axis=0, norm="ortho")[8::8]) ** 2)
+    edit_metrics(run, lambda row: row | {"probe/phi/T10": phi})
     comparison = compare(tmp_path)
     assert run.metrics()[-1]["probe/kappa/mod10"] > 90
     assert comparison.conditions[0].verdict(10) == "neither"
