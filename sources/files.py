@@ -13,7 +13,10 @@ Span = tuple[int, int]
 """An offset and a length, in bytes."""
 
 # What a tokenizer may be made of, where there is no tokenizer.json.
-VOCABULARIES = ("vocab.json", "vocab.txt", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model", "spm.model")
+VOCABULARIES = (
+    *("vocab.json", "vocab.txt", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model", "spm.model"),
+    *("tekken.json", "tiktoken.model"),
+)
 TOKENIZER_FILES = (
     *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "merges.txt"),
     *VOCABULARIES,
