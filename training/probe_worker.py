@@ -30,7 +30,7 @@ def probe_file(
 
     check_cancelled()
     embeddings = np.load(file)
-    options: dict[str, Any] = {"periods": periods, "counts": counts}
+    options: dict[str, Any] = {"periods": list(periods), "counts": counts}
     if embeddings.size >= SUBPROCESS_MIN_VALUES:
         command = [sys.executable, "-P", "-m", __name__, str(file), json.dumps(options)]
         for _ in range(2):  # SLURM's SIGTERM ends the first, as it goes to all of a job's processes
