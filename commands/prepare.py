@@ -2,6 +2,7 @@
 
   numscope prepare articles.jsonl.gz --out stores/articles --vocab 4096
   numscope prepare hf://datasets/HuggingFaceFW/fineweb-edu/sample/10BT --out stores/fineweb-edu
+  numscope prepare crawl/ --out stores/numbers --min-number-share 0.05 --max-tokens 4e7
 
 Reads .txt, .md, .jsonl, .json, .csv, .tsv, .parquet and .arrow, also compressed. A chat, or a prompt with
 its answer, is one document. A record may have up to 16,777,216 characters.
@@ -30,6 +31,14 @@ def main(arguments: list[str]) -> None:
         type=int,
         metavar="K",
         help="keep K tokens in all: every digit token, and the commonest others",
+    )
+    add("--max-tokens", metavar="N", help="stop once N tokens are kept, such as 4e7, and fetch no further file")
+    add(
+        "--min-number-share",
+        type=float,
+        default=0.0,
+        metavar="SHARE",
+        help="keep the paragraphs (lines) of which at least this share is number tokens, such as 0.05",
     )
     add(
         "--held-out",
@@ -66,7 +75,10 @@ def main(arguments: list[str]) -> None:
     )
 
     from ..data.prepare import Recipe, prepare, summary
+    from ..experiment.values import parsed
 
+    if options["max_tokens"] is not None:
+        options["max_tokens"] = parsed("--max-tokens", options["max_tokens"], int)
     os.environ["TOKENIZERS_PARALLELISM"] = "false"  # our workers are the only threads, so --workers holds
     store = prepare(Recipe(**options), out.expanduser(), workers, check_disk=not no_disk_check)
     if verify:
@@ -82,4 +94,10 @@ def _print_table(counts: dict[str, Any]) -> None:
     print(f"\nVocabulary: {counts['vocab']:,} tokens, with {counts['numbers']:,} numbers{unknown}.")
     if counts["skipped_records"] or counts["empty_records"]:
         print(f"Records left out: {counts['skipped_records']:,} bad, {counts['empty_records']:,} empty.")
+    if read := counts["read"]:
+        end = "--max-tokens" if read["stopped_at_max_tokens"] else "the end of the text"
+        print(f"Documents read: {read['documents']:,}, up to {end}.")
+        if share := counts["min_number_share"]:
+            kept = 100 * read["kept_characters"] / read["characters"]
+            print(f"Kept by --min-number-share {share:g}: {kept:.3g}% of their characters.")
     print(f"Store: {counts['store']} (fingerprint {counts['fingerprint']})")

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import ClassVar, Protocol
 
 from ..errors import UserError, did_you_mean
 from .records import FORMATS, format_of
@@ -28,6 +28,8 @@ _KINDS = f"{', '.join(FORMATS)}, also compressed"
 class CorpusFile(Protocol):
     """One file of text, on the disk or on the hub."""
 
+    is_remote: ClassVar[bool]
+
     @property
     def name(self) -> str: ...
 
@@ -44,6 +46,8 @@ class CorpusFile(Protocol):
 
 @dataclass(frozen=True)
 class LocalFile:
+    is_remote: ClassVar[bool] = False
+
     name: str
     size: int
     stamp: str

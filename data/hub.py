@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 from urllib.parse import unquote
 
 from huggingface_hub import HfApi, constants, errors, hf_hub_download
@@ -36,6 +36,8 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class HubFile:
+    is_remote: ClassVar[bool] = True
+
     repo: str
     commit: str
     path: str

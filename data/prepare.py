@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from .. import atomic, host
-from ..errors import UserError, check_limit
+from ..errors import UserError, check_limit, check_range
+from ..flags import flag_of
 from ..version import __version__
+from .chunks import ReadOptions
 from .corpus_files import HUB, CorpusFile, chain_checksum, file_sha256, local_files
 from .splitting import check_vocab_size, choose_held_out, shrink_vocabulary
-from .staging import Cursor, ReadOptions, Staging, read_journal
+from .staging import Cursor, Staging, read_journal, texts_checksum
 from .store import MANIFEST, UNFINISHED, Store, write_blocks
 from .tokenizer import LLAMA3, load_tokenizer
 from .workspace import check_room, claimed
@@ -37,8 +39,13 @@ class Recipe:
     text_column: str | None = None
     encoding: str = "utf-8"
     skip_bad: bool = False
+    max_tokens: int | None = None
+    min_number_share: float = 0.0
 
     def __post_init__(self) -> None:
+        check_range("--max-tokens", self.max_tokens, 1)
+        if not 0 <= self.min_number_share <= 1:
+            raise UserError(f"--min-number-share {self.min_number_share:g} must be a share from 0 to 1, such as 0.05.")
         if self.held_out is not None and not 0 < self.held_out <= 0.5:
             raise UserError(f"--held-out {self.held_out:g} must be a share above 0 and up to 0.5, such as 0.02.")
         if self.from_hub and len(self.inputs) > 1:
@@ -53,6 +60,10 @@ class Recipe:
     @property
     def from_hub(self) -> bool:
         return any(given.startswith(HUB) for given in self.inputs)
+
+    @property
+    def read_options(self) -> ReadOptions:
+        return ReadOptions(self.text_column, self.encoding, self.skip_bad, self.max_tokens, self.min_number_share)
 
 
 def prepare(recipe: Recipe, out: Path, workers: int | None = None, check_disk: bool = True) -> Store:
@@ -80,10 +91,17 @@ def summary(store: Store) -> dict[str, Any]:
         "numbers": len(store.vocabulary.number_ids),
         "unknown_share": unknown / max(totals["tokens"], 1),
         **{key: store.manifest["source"][key] for key in ("skipped_records", "empty_records")},
+        **{key: _recipe_of(store)[key] for key in ("max_tokens", "min_number_share")},
+        "read": store.manifest.get("read"),
         **splits,
         "store": str(store.path),
         "fingerprint": store.fingerprint,
     }
+
+
+def _recipe_of(store: Store) -> dict[str, Any]:
+    """Return the store's recipe, with the defaults of the flags that are newer than the store."""
+    return asdict(Recipe([])) | store.manifest["recipe"]
 
 
 def _make(recipe: Recipe, out: Path, work: Path, workers: int, check_disk: bool) -> Store:
@@ -100,7 +118,7 @@ def _make(recipe: Recipe, out: Path, work: Path, workers: int, check_disk: bool)
     tokenizer = load_tokenizer(recipe.tokenizer)
     if recipe.vocab is not None:
         check_vocab_size(tokenizer.vocabulary, recipe.vocab)
-    staging = Staging(work, sources, tokenizer, ReadOptions(recipe.text_column, recipe.encoding, recipe.skip_bad))
+    staging = Staging(work, sources, tokenizer, recipe.read_options)
     if read_journal(work) and not staging.cursors:
         if not same_inputs:
             raise UserError(
@@ -109,15 +127,22 @@ def _make(recipe: Recipe, out: Path, work: Path, workers: int, check_disk: bool)
             )
         logger.warning("The work saved in %s does not fit these files and flags: starting again.", out)
     if check_disk:
-        check_room(out, sources, recipe.vocab, downloads=recipe.from_hub)
+        check_room(out, sources, recipe.vocab, recipe.max_tokens)
     atomic.write_json(plan_file, {"inputs": recipe.inputs, "commit": commit})
     end = staging.run(workers)
+    if end.read_documents and not end.documents:
+        raise UserError(
+            f"--min-number-share {recipe.min_number_share:g} keeps nothing: no paragraph in "
+            f"{' '.join(recipe.inputs[:3])} has that share of number tokens. Lower it, or give other text."
+        )
     if not end.documents:
         raise UserError(
             f"There is no text in {' '.join(recipe.inputs[:3])}: {end.empty:,} records are empty "
             f"and {end.skipped:,} are bad."
         )
     store = _finish(recipe, out, staging, end, commit)
+    if recipe.max_tokens and not staging.is_full(end):
+        logger.warning("The text ran out at %s tokens, short of --max-tokens.", f"{end.kept_tokens:,}")
     _warn(store)
     return store
 
@@ -144,10 +169,23 @@ def _finish(recipe: Recipe, out: Path, staging: Staging, end: Cursor, commit: st
             "skipped_records": end.skipped,
             "empty_records": end.empty,
         },
+        "read": _what_was_read(staging, end) if recipe.max_tokens or recipe.min_number_share else None,
         "held_out_by": "position" if splitter.last_bucket is None else "document",
         "unknown_id": unknown_id,
     }
     return write_blocks(out, vocabulary, blocks, about)
+
+
+def _what_was_read(staging: Staging, end: Cursor) -> dict[str, Any]:
+    """Return how much text was read, and how much of it passed the filter."""
+    stopped = staging.is_full(end)
+    return {
+        "files": end.source + 1 if stopped else end.source,
+        "documents": end.read_documents,
+        "characters": end.read_characters,
+        "kept_characters": end.kept_characters,
+        "stopped_at_max_tokens": stopped,
+    }
 
 
 def _warn(store: Store) -> None:
@@ -165,14 +203,13 @@ def _warn(store: Store) -> None:
 
 def _open_finished(recipe: Recipe, out: Path) -> Store:
     store = Store.open(out)
-    made, asked = store.manifest.get("recipe"), asdict(recipe)
     refusal = "A store is never overwritten: choose another --out, or remove it."
-    if made is None:
+    if "recipe" not in store.manifest:
         raise UserError(f"{out} already holds a generated store. {refusal}")
-    for key in asked.keys() - {"inputs"}:
+    made, asked = _recipe_of(store), asdict(recipe)
+    for key in sorted(asked.keys() - {"inputs"}):
         if made[key] != asked[key] and (key != "skip_bad" or store.manifest["source"]["skipped_records"]):
-            flag = f"--{key.replace('_', '-')}"
-            how = f"without {flag}" if made[key] is None else f"with {flag} {made[key]}".removesuffix(" True")
+            how = f"with {flag_of(key)} {made[key]}".removesuffix(" True") if made[key] else f"without {flag_of(key)}"
             raise UserError(f"{out} was prepared {how}. {refusal}")
     is_file = recipe.tokenizer != LLAMA3 and Path(recipe.tokenizer).exists()
     if is_file and load_tokenizer(recipe.tokenizer).sha256 != store.manifest["tokenizer"]["sha256"]:
@@ -198,6 +235,10 @@ def _same_text(recipe: Recipe, store: Store) -> bool:
         return True
     if _stamp(sources) == made["stamp"]:
         return True
+    if recipe.max_tokens:
+        read = store.manifest["read"]
+        documents = read["documents"] if read["stopped_at_max_tokens"] else None
+        return texts_checksum(sources, recipe.read_options, documents) == made["checksum"]
     if sum(source.size for source in sources) != made["bytes"]:
         return False
     return reduce(chain_checksum, (file_sha256(Path(source.name)) for source in sources), "") == made["checksum"]

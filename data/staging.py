@@ -1,7 +1,7 @@
 """The first step of `numscope prepare`: tokenizing on every core, into files from which a killed command resumes.
 
-One thread reads, the others tokenize, and their results are written in the order of the reading, so the
-bytes never depend on the number of workers. Now and then a cursor is saved to a journal.
+One thread reads ahead, and the others tokenize. Records are counted and written in the order of the reading, so
+neither the bytes nor the counts depend on the number of workers. Now and then a cursor is saved to a journal.
 """
 
 import hashlib
@@ -9,24 +9,29 @@ import json
 import logging
 import os
 from collections import deque
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import asdict, dataclass, replace
+from functools import reduce
 from itertools import accumulate, islice
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .. import atomic
-from ..errors import UserError
 from ..terminal import progress
-from .corpus_files import CorpusFile, chain_checksum, file_sha256
-from .records import BadRecord, read_documents
+from .chunks import Chunk, FileEnd, ReadOptions, read_chunks
+from .corpus_files import CorpusFile, chain_checksum
+from .paragraphs import keep_number_rich
+from .records import BadRecord
 from .tokenizer import Encoded, Tokenizer
 
 CHUNK_CHARACTERS = 1 << 20
 TOKENS_BETWEEN_SAVES = 1 << 23
+CHARACTERS_BETWEEN_SAVES = 1 << 26
+"""A filter may keep few tokens of much text, so the characters read lead to a save too."""
 BAD_RECORDS_SHOWN = 10
 
 TOKEN = np.dtype("<u4")
@@ -35,16 +40,7 @@ DOCUMENT = np.dtype([("hash", "<u4"), ("length", "<u4")])
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class ReadOptions:
-    """The flags that say how records are read."""
-
-    column: str | None
-    encoding: str
-    skip_bad: bool
-
-
-@dataclass(frozen=True)
+@dataclass
 class Cursor:
     """A point to resume from: all sources before `source` are done, and `records` of that one."""
 
@@ -53,16 +49,25 @@ class Cursor:
     stamp: str = ""
     """A checksum of the settings and of the sources' stamps up to this one. If it changes, the work is redone."""
     checksum: str = ""
-    """A checksum of the content of the finished sources."""
+    """A checksum of the finished sources' bytes. Under `max_tokens`, of the texts read: a file may stay unfinished."""
     empty: int = 0
     skipped: int = 0
     documents: int = 0
     tokens: int = 0
     """The tokens written, separators included."""
+    read_documents: int = 0
+    read_characters: int = 0
+    kept_characters: int = 0
+    """Those that passed `min_number_share`. A document that is cut at `max_tokens` counts whole."""
+
+    @property
+    def kept_tokens(self) -> int:
+        """The tokens written, without separators. `max_tokens` limits these."""
+        return self.tokens - self.documents
 
 
-Chunk = tuple[list[str], bytes, Cursor]
-"""Texts, four bytes of hash for each, and the cursor after them."""
+Tokenized = tuple[Chunk, list[str], Encoded]
+"""A chunk, what is kept of each of its texts ("" for nothing), and the tokens of what is kept."""
 
 
 class Staging:
@@ -71,9 +76,11 @@ class Staging:
     def __init__(self, folder: Path, sources: list[CorpusFile], tokenizer: Tokenizer, options: ReadOptions) -> None:
         self.folder, self.sources, self.tokenizer, self.options = folder, sources, tokenizer, options
         self.tokens_file, self.documents_file = folder / "tokens", folder / "documents"
-        settings = json.dumps([tokenizer.sha256, options.column, options.encoding])
+        settings = [tokenizer.sha256, options.column, options.encoding]
+        if options.max_tokens or options.min_number_share:  # without them, older journals stay valid
+            settings.append(f"limited: {bool(options.max_tokens)}, share: {options.min_number_share}")
         stamps = [source.stamp for source in sources] + ["end"]
-        self._stamps = list(accumulate(stamps, chain_checksum, initial=settings))[1:]
+        self._stamps = list(accumulate(stamps, chain_checksum, initial=json.dumps(settings)))[1:]
         self.cursors = [cursor for cursor in read_journal(folder) if self._is_valid(cursor)]
 
     def _is_valid(self, cursor: Cursor) -> bool:
@@ -84,80 +91,114 @@ class Staging:
         return (
             self._stamps[cursor.source : cursor.source + 1] == [cursor.stamp]
             and (self.options.skip_bad or not cursor.skipped)
+            and not self.is_full(cursor)
             and all(file.exists() and file.stat().st_size >= length for file, length in lengths.items())
         )
 
+    def is_full(self, cursor: Cursor) -> bool:
+        """Return True if the cursor has reached `max_tokens`."""
+        return self.options.max_tokens is not None and cursor.kept_tokens >= self.options.max_tokens
+
     def run(self, workers: int) -> Cursor:
-        """Tokenize everything after the last valid cursor, and return the final cursor."""
-        cursor = self.cursors[-1] if self.cursors else Cursor()
+        """Tokenize from the last valid cursor to the end of the text or to `max_tokens`. Return the final cursor."""
+        saved = self.cursors[-1] if self.cursors else Cursor()
         if self.cursors:
-            logger.info("Resuming after %s documents.", f"{cursor.documents:,}")
+            logger.info("Resuming after %s documents.", f"{saved.documents:,}")
         self._write_journal()  # before the files are cut, so that no later cursor outlives its tokens
-        sizes = [source.size for source in self.sources]
+        cursor, sizes = replace(saved), [source.size for source in self.sources]
+        chunks = read_chunks(self.sources, self.options, CHUNK_CHARACTERS, self.folder, (saved.source, saved.records))
+        total = sum(sizes)
+        shown = self._bytes_done(saved, sum(sizes[: saved.source]), total)
         with (
             self.tokens_file.open("ab") as tokens_file,
             self.documents_file.open("ab") as documents_file,
-            progress("Tokenizing", sum(sizes), sum(sizes[: cursor.source])) as advance,
-            closing(self._chunks(cursor, lambda size: advance(size, f"{cursor.tokens:,} tokens"))) as chunks,
-            closing(_encode_in_order(self.tokenizer, chunks, workers)) as results,
+            progress("Tokenizing", total, shown) as advance,
+            closing(chunks),
+            closing(_map_in_order(self._tokenize, chunks, workers)) as results,
         ):
             tokens_file.truncate(cursor.tokens * TOKEN.itemsize)
             documents_file.truncate(cursor.documents * DOCUMENT.itemsize)
-            saved = cursor.tokens
-            for (tokens, lengths), hashes, after in results:
+            for chunk, kept, (tokens, lengths) in results:
+                documents = self._count(cursor, chunk, iter(kept), iter(lengths.tolist()))
+                if is_full := self.is_full(cursor):
+                    end = int(documents["length"].sum()) - 1
+                    tokens = np.append(tokens[:end], self.tokenizer.vocabulary.separator_id)
                 tokens_file.write(tokens.astype(TOKEN, copy=False).data)
-                documents_file.write(np.rec.fromarrays([np.frombuffer(hashes, "<u4"), lengths], DOCUMENT).tobytes())
-                cursor = replace(after, documents=cursor.documents + len(lengths), tokens=cursor.tokens + len(tokens))
-                if cursor.tokens - saved >= TOKENS_BETWEEN_SAVES:
+                documents_file.write(documents.tobytes())
+                if is_full:
+                    break
+                if (
+                    cursor.tokens - saved.tokens >= TOKENS_BETWEEN_SAVES
+                    or cursor.read_characters - saved.read_characters >= CHARACTERS_BETWEEN_SAVES
+                ):
                     for file in (tokens_file, documents_file):
                         file.flush()
                         os.fsync(file.fileno())
-                    self.cursors.append(cursor)
+                    self.cursors.append(saved := replace(cursor, stamp=self._stamps[cursor.source]))
                     self._write_journal()
-                    saved = cursor.tokens
+                step = max(self._bytes_done(cursor, chunk.bytes_read, total) - shown, 0)
+                advance(step, f"{cursor.kept_tokens:,} tokens")
+                shown += step
         return cursor
+
+    def _bytes_done(self, cursor: Cursor, bytes_read: int, total: int) -> int:
+        """Return the progress out of `total` bytes: through the text or towards `max_tokens`, whichever is further."""
+        limit = self.options.max_tokens
+        return max(bytes_read, total * cursor.kept_tokens // limit if limit else 0)
 
     def _write_journal(self) -> None:
         # The last cursor of each source is kept: mending a later file then costs none of the earlier work.
         self.cursors = list({cursor.source: cursor for cursor in self.cursors}.values())
         atomic.write_text(self.folder / "journal.json", json.dumps(list(map(asdict, self.cursors))))
 
-    def _chunks(self, start: Cursor, advance: Callable[[int], None]) -> Generator[Chunk, None, None]:
-        texts: list[str] = []
-        hashes, size = bytearray(), 0
-        checksum, empty, skipped = start.checksum, start.empty, start.skipped
-        for index, source in islice(enumerate(self.sources), start.source, None):
-            done, shown = start.records if index == start.source else 0, 0
-            with source.fetched(self.folder) as path, path.open("rb") as raw:
-                found = read_documents(raw, source.name, self.options.column, self.options.encoding)
-                for records, text in enumerate(islice(found, done, None), done + 1):
-                    if isinstance(text, BadRecord):
-                        skipped += 1
-                        self._skip(text, skipped)
-                    elif not text or text.isspace():
-                        empty += 1
-                    else:
-                        texts.append(text)
-                        hashes += hashlib.sha256(text.encode()).digest()[:4]
-                        size += len(text)
-                    if size >= CHUNK_CHARACTERS:
-                        yield (
-                            texts,
-                            bytes(hashes),
-                            Cursor(index, records, self._stamps[index], checksum, empty, skipped),
-                        )
-                        texts, hashes, size = [], bytearray(), 0
-                        advance(step := max(raw.tell() - shown, 0))
-                        shown += step
-                checksum = chain_checksum(checksum, file_sha256(path))
-            advance(source.size - shown)
-        yield texts, bytes(hashes), Cursor(len(self.sources), 0, self._stamps[-1], checksum, empty, skipped)
+    def _tokenize(self, chunk: Chunk) -> Tokenized:
+        share = self.options.min_number_share
+        kept = keep_number_rich(chunk.texts, self.tokenizer, share) if share else chunk.texts
+        return chunk, kept, self.tokenizer.encode([text for text in kept if text])
 
-    def _skip(self, record: BadRecord, count: int) -> None:
-        if not self.options.skip_bad:
-            raise UserError(f"{record.message}\n--skip-bad leaves out such records, and counts them.")
-        if count <= BAD_RECORDS_SHOWN:
-            logger.warning("Skipped %s", record.message)
+    def _count(self, cursor: Cursor, chunk: Chunk, kept: Iterator[str], lengths: Iterator[int]) -> NDArray[np.void]:
+        """Move the cursor over a chunk's records, and return the hash and length of each document to write.
+
+        At `max_tokens` the document is cut short, and the later records are ignored.
+        """
+        limit, documents = self.options.max_tokens, []
+        for record in chunk.records:
+            if self.is_full(cursor):
+                break
+            cursor.records += 1
+            if isinstance(record, FileEnd):
+                cursor.source, cursor.records = cursor.source + 1, 0
+                if record.sha256:
+                    cursor.checksum = chain_checksum(cursor.checksum, record.sha256)
+            elif isinstance(record, BadRecord):
+                cursor.skipped += 1
+                if cursor.skipped <= BAD_RECORDS_SHOWN:
+                    logger.warning("Skipped %s", record.message)
+            elif not record:
+                cursor.empty += 1
+            else:
+                cursor.read_documents += 1
+                cursor.read_characters += len(record)
+                if limit:
+                    cursor.checksum = _chain_text(cursor.checksum, record)
+                if text := next(kept):
+                    length = min(next(lengths), limit - cursor.kept_tokens + 1) if limit else next(lengths)
+                    # Documents that differ only in dropped paragraphs are duplicates, so the kept text is hashed.
+                    documents.append((int.from_bytes(hashlib.sha256(text.encode()).digest()[:4], "little"), length))
+                    cursor.documents += 1
+                    cursor.tokens += length
+                    cursor.kept_characters += len(text)
+        return np.array(documents, DOCUMENT)
+
+
+def texts_checksum(sources: list[CorpusFile], options: ReadOptions, documents: int | None) -> str:
+    """Return the checksum that a cursor has under `max_tokens` after so many documents of local files, or after all."""
+    with closing(read_chunks(sources, options, CHUNK_CHARACTERS, scratch=Path())) as chunks:
+        return reduce(_chain_text, islice((text for chunk in chunks for text in chunk.texts), documents), "")
+
+
+def _chain_text(checksum: str, text: str) -> str:
+    return chain_checksum(checksum, hashlib.sha256(text.encode()).hexdigest())
 
 
 def read_journal(folder: Path) -> list[Cursor]:
@@ -165,19 +206,18 @@ def read_journal(folder: Path) -> list[Cursor]:
     return [Cursor(**fields) for fields in json.loads(journal.read_text())] if journal.exists() else []
 
 
-def _encode_in_order(
-    tokenizer: Tokenizer, chunks: Iterator[Chunk], workers: int
-) -> Generator[tuple[Encoded, bytes, Cursor], None, None]:
-    """Encode chunks in parallel, and yield them in order. Read only far enough ahead to keep the workers busy."""
-    pending: deque[tuple[Future[Encoded], bytes, Cursor]] = deque()
+def _map_in_order(
+    work: Callable[[Chunk], Tokenized], chunks: Iterable[Chunk], workers: int
+) -> Generator[Tokenized, None, None]:
+    """Work on chunks in parallel, and yield the results in order. Read only enough ahead to keep the workers busy."""
+    pending: deque[Future[Tokenized]] = deque()
     pool = ThreadPoolExecutor(workers)
     try:
-        while True:
-            for texts, hashes, cursor in islice(chunks, 2 * workers + 1 - len(pending)):
-                pending.append((pool.submit(tokenizer.encode, texts), hashes, cursor))
-            if not pending:
-                return
-            encoded, hashes, cursor = pending.popleft()
-            yield encoded.result(), hashes, cursor
+        for chunk in chunks:
+            pending.append(pool.submit(work, chunk))
+            while len(pending) > (0 if chunk.is_barrier else 2 * workers):
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)

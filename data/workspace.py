@@ -17,21 +17,23 @@ from .store import FILES, MANIFEST, UNFINISHED
 BYTES_A_TOKEN = 4.5
 
 
-def check_room(out: Path, sources: list[CorpusFile], vocab: int | None, downloads: bool) -> None:
+def check_room(out: Path, sources: list[CorpusFile], vocab: int | None, max_tokens: int | None) -> None:
     """Raise if the disk cannot hold the staged tokens and the store, both estimated from the files' sizes."""
 
     def expansion(name: str) -> float:
         return 3 if name.lower().endswith(COMPRESSED_SUFFIXES) else 1.7 if format_of(name) == "parquet" else 1
 
     tokens = sum(source.size * expansion(source.name) for source in sources) / BYTES_A_TOKEN
+    tokens = min(tokens, max_tokens or tokens)
     stored = 2 if vocab and vocab <= 1 << 16 else 4
-    download = max(source.size for source in sources) if downloads else 0
+    download = max((source.size for source in sources if source.is_remote), default=0)
     needed = tokens * (TOKEN.itemsize + stored) + download
     free = shutil.disk_usage(out).free + sum(file.stat().st_size for file in out.rglob("*") if file.is_file())
     if needed > free:
         raise UserError(
             f"Preparing needs about {needed / 1e9:,.2f} GB, and {out} has {free / 1e9:,.2f} GB free. "
-            "Make room, choose another --out, or overrule this estimate with --no-disk-check."
+            "Make room, choose another --out, read less with --max-tokens, "
+            "or overrule this estimate with --no-disk-check."
         )
 
 

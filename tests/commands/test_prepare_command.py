@@ -29,6 +29,15 @@ def test_the_counts_are_printed_as_json_or_as_a_table(capsys):
     assert f"{tokens:,}" in capsys.readouterr().out
 
 
+def test_the_table_says_how_much_was_read_and_kept(capsys, tmp_path):
+    write_jsonl(tmp_path / "a.jsonl", ["Four\nIn 12"] * 10)  # "In", " " and "12" are three tokens
+    assert main(["prepare", "a.jsonl", "--out", "store", "--min-number-share", "0.4"]) == 2
+    assert "--min-number-share 0.4 keeps nothing" in capsys.readouterr().err
+    assert main(["prepare", "a.jsonl", "--out", "store", "--min-number-share", "0.3", "--max-tokens", "2e1"]) == 0
+    printed = capsys.readouterr().out
+    assert "Documents read: 7, up to --max-tokens.\nKept by --min-number-share 0.3: 50% of their characters." in printed
+
+
 def test_the_help_states_the_limit_on_a_record(capsys):
     with pytest.raises(SystemExit):
         main(["prepare", "--help"])
@@ -44,6 +53,10 @@ def test_the_help_states_the_limit_on_a_record(capsys):
         ("*.pdf", "no file of a known format"),
         ("news.jsonl --vocab 1000", "take 1,112"),
         ("news.jsonl --held-out 5", "such as 0.02"),
+        ("news.jsonl --max-tokens 0", "at least 1"),
+        ("news.jsonl --max-tokens 40M", "takes a whole number, not '40M'"),
+        ("news.jsonl --min-number-share 10", "such as 0.05"),
+        ("news.jsonl --min-number-share nan", "such as 0.05"),
         ("news.jsonl --workers 0", "at least 1"),
         ("news.jsonl --encoding klingon", "unknown"),
         ("news.jsonl --subset a", "on the hub"),

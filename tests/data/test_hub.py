@@ -1,4 +1,5 @@
 import io
+import re
 import resource
 import time
 
@@ -53,8 +54,8 @@ def hub(monkeypatch, tmp_path, waits):
 def make(tmp_path):
     tokenizer = str(small_tokenizer(tmp_path / "tokenizer.json"))
 
-    def make(given=f"{DATASET}/sample/10BT", out="store", **options):
-        return prepare(Recipe([given], **{"tokenizer": tokenizer, **options}), tmp_path / out, workers=1)
+    def make(given=f"{DATASET}/sample/10BT", out="store", workers=1, **options):
+        return prepare(Recipe([given], **{"tokenizer": tokenizer, **options}), tmp_path / out, workers)
 
     return make
 
@@ -141,6 +142,18 @@ def test_an_outage_is_resumed_at_the_first_commit_without_fetching_again(hub, ma
     hub.commit(dict.fromkeys(FILES, shard(["new text"])))
     assert make().fingerprint == expected
     assert not any("000_00000" in request or "001_00000" in request for request in hub.requests)
+
+
+@pytest.mark.parametrize(("more", "needed"), [(0, {"000"}), (1, {"000", "001"})])
+def test_no_file_after_max_tokens_is_asked_for(hub, make, tmp_path, more, needed):
+    first = make(f"{DATASET}/sample/10BT/000_00000.parquet", "first", min_number_share=0.1)
+    flags = {"max_tokens": summary(first)["tokens"] + more, "min_number_share": 0.1}
+    hub.requests.clear()
+    store = make(workers=4, **flags)
+    assert set(re.findall(r"(\d+)_00000", " ".join(hub.requests))) == needed
+    assert store.manifest["read"]["files"] == len(needed)
+    assert store.fingerprint == make(str(write_jsonl(tmp_path / "local.jsonl", TEXTS)), "local", **flags).fingerprint
+    assert not list(store.path.rglob("*.parquet"))
 
 
 def test_a_pinned_commit_is_read_and_a_finished_store_needs_no_network(hub, make, expected):

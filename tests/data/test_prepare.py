@@ -131,7 +131,9 @@ def test_a_small_vocabulary_keeps_the_digits_and_the_commonest_training_tokens(m
     assert summary(small)["unknown_share"] == unknown / summary(full)["tokens"] > 0
 
 
-def test_any_number_of_workers_gives_the_same_bytes(make, recipe):
+@pytest.mark.parametrize("flags", [{}, {"max_tokens": 9000, "min_number_share": 0.25}], ids=str)
+def test_any_number_of_workers_gives_the_same_bytes(make, recipe, flags):
+    recipe = replace(recipe, **flags)
     assert content(make(recipe, "one", workers=1)) == content(make(recipe, "three", workers=3))
 
 
@@ -244,3 +246,120 @@ def test_a_small_disk_is_refused_before_any_work(make, recipe, monkeypatch, enco
         make(recipe)
     assert not encoded
     assert json.loads(content(make(recipe, check_disk=False))[MANIFEST])["source"]["files"] == 3
+    assert summary(make(replace(recipe, max_tokens=9000), "fits"))["tokens"] == 9000
+
+
+def all_documents(store):
+    separator = store.vocabulary.separator_id
+    return sorted(documents(store.train, separator) + documents(store.held_out, separator))
+
+
+def first_tokens(texts, limit):
+    """The texts' tokens up to the limit, a list for each text."""
+    kept = []
+    for tokens in map(llama3_encoding().encode, texts):
+        if room := limit - sum(map(len, kept)):
+            kept.append(tokens[:room])
+    return kept
+
+
+def rich_paragraphs(text, share):
+    def is_rich(line):
+        pieces = llama3_encoding().decode_tokens_bytes(llama3_encoding().encode(line))
+        return pieces and sum(piece.isdigit() for piece in pieces) / len(pieces) >= share
+
+    return "\n".join(filter(is_rich, text.split("\n")))
+
+
+@pytest.mark.parametrize("past_the_first_file", [-1, 0, 1])
+def test_max_tokens_keeps_exactly_the_first_tokens_and_reads_little_more(make, recipe, encoded, past_the_first_file):
+    limit = sum(len(llama3_encoding().encode(text)) for text in TEXTS[:200]) + past_the_first_file
+    store, expected = make(replace(recipe, max_tokens=limit)), first_tokens(TEXTS, limit)
+    assert all_documents(store) == sorted(expected)
+    counts = summary(store)
+    assert counts["tokens"] == counts["max_tokens"] == store.manifest["recipe"]["max_tokens"] == limit
+    assert (counts["read"]["documents"], counts["read"]["files"]) == (len(expected), 1 + (past_the_first_file > 0))
+    assert len(encoded) < len(expected) + 60
+
+
+def test_a_limit_beyond_the_text_warns_and_changes_no_token(make, recipe, caplog):
+    store = make(replace(recipe, max_tokens=10**9))
+    assert store.fingerprint == make(recipe, "whole").fingerprint
+    assert (store.manifest["read"]["files"], store.manifest["read"]["stopped_at_max_tokens"]) == (3, False)
+    assert "short of --max-tokens" in caplog.text
+
+
+@pytest.mark.parametrize("skip_bad", [False, True])
+def test_records_after_the_limit_are_neither_refused_nor_counted(make, tmp_path, caplog, skip_bad):
+    (tmp_path / "a.jsonl").write_text('"one two"\n""\n"three four"\n""\n{"text":\n')
+    (tmp_path / "b.parquet").write_text("no table")
+    counts = summary(make(Recipe(["a.jsonl", "b.parquet"], skip_bad=skip_bad, max_tokens=4), workers=3))
+    assert (counts["tokens"], counts["empty_records"], counts["skipped_records"]) == (4, 1, 0)
+    assert "Skipped" not in caplog.text
+    with pytest.raises(UserError, match="b.parquet" if skip_bad else "a.jsonl, line 5"):
+        make(Recipe(["a.jsonl", "b.parquet"], skip_bad=skip_bad, max_tokens=5), "longer")
+
+
+@pytest.mark.parametrize("limit", [None, 9000])
+def test_the_paragraphs_rich_in_numbers_are_kept_and_count_towards_the_limit(make, recipe, limit):
+    store = make(replace(recipe, min_number_share=0.25, max_tokens=limit))
+    kept = [rich_paragraphs(text, 0.25) for text in TEXTS]
+    assert all_documents(store) == sorted(first_tokens(list(filter(None, kept)), limit or 10**9))
+    read = store.manifest["read"]
+    assert (read["documents"] < 600) == read["stopped_at_max_tokens"] == bool(limit)
+    assert read["characters"] == sum(map(len, TEXTS[: read["documents"]]))
+    assert read["kept_characters"] == sum(map(len, kept[: read["documents"]])) < read["characters"] / 2
+    assert store.manifest["recipe"]["min_number_share"] == 0.25
+
+
+def test_documents_that_differ_only_in_dropped_paragraphs_never_straddle_the_splits(make, tmp_path):
+    write_jsonl(tmp_path / "a.jsonl", [f"{title}\nIn {n}" for title in ("News", "Olds") for n in range(100)])
+    store = make(Recipe(["a.jsonl"], held_out=0.3, min_number_share=0.1))
+    assert len(held_out := texts_of(store, store.held_out)) == 60
+    assert not set(held_out) & set(texts_of(store, store.train))
+
+
+@pytest.mark.parametrize(
+    ("limit", "share", "resumes"), [(18_000, 0.25, True), (500, 0.25, False), (18_000, 0.3, False)]
+)
+def test_interrupted_work_is_kept_if_it_fits_the_limit_and_the_share(
+    make, recipe, monkeypatch, encoded, limit, share, resumes
+):
+    def save_and_stop(self, save=staging.Staging._write_journal):
+        save(self)
+        if self.cursors and self.cursors[-1].source == 1:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(staging, "TOKENS_BETWEEN_SAVES", 10**9)
+    monkeypatch.setattr(staging, "CHARACTERS_BETWEEN_SAVES", 20_000)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(staging.Staging, "_write_journal", save_and_stop)
+        make(replace(recipe, max_tokens=18_000, min_number_share=0.25))
+    encoded.clear()
+    recipe = replace(recipe, max_tokens=limit, min_number_share=share)
+    resumed = make(recipe, workers=2)
+    assert any(text.startswith("Report 0:") for text in encoded) != resumes
+    assert content(resumed) == content(make(recipe, "straight"))
+
+
+def test_a_limited_store_is_compared_with_the_text_that_it_read(make, recipe, tmp_path):
+    recipe = replace(recipe, max_tokens=9000, min_number_share=0.25)
+    before = content(store := make(recipe))
+    for flag, message in {"max_tokens": "with --max-tokens 9000", "min_number_share": "share 0.25"}.items():
+        with pytest.raises(UserError, match=message):
+            make(replace(recipe, **{flag: 1}))
+    read = TEXTS[: store.manifest["read"]["documents"]]
+    write_jsonl(tmp_path / "copy.jsonl", [*read, "other text"])
+    assert content(make(replace(recipe, inputs=["copy.jsonl"]))) == before
+    write_jsonl(tmp_path / "copy.jsonl", [*read[:-1], "other text"])
+    with pytest.raises(UserError, match="other text"):
+        make(replace(recipe, inputs=["copy.jsonl"]))
+
+
+def test_a_store_from_before_the_limit_and_the_share_is_found_done(make, recipe):
+    store = make(recipe)
+    del store.manifest["read"], store.manifest["recipe"]["max_tokens"], store.manifest["recipe"]["min_number_share"]
+    (store.path / MANIFEST).write_text(json.dumps(store.manifest))
+    assert summary(make(recipe))["fingerprint"] == store.fingerprint
+    with pytest.raises(UserError, match="prepared without --max-tokens"):
+        make(replace(recipe, max_tokens=9000))

@@ -2,6 +2,9 @@
 
 import pytest
 
+from numscope.cli import main
+from numscope.data.prepare import summary
+from numscope.data.store import Store
 from numscope.errors import UserError
 from numscope.experiment.config_files import BUNDLED
 from numscope.slurm.sweep import SweepSpec
@@ -64,6 +67,16 @@ def test_the_store_goes_to_the_runs_that_read_text_and_a_given_one_needs_no_prep
     given = read({"data.store": "/stores/mine"}, **keys)
     assert (given.runs[0].config.data.store, given.preparation) == ("/stores/mine", None)
     assert "data.store" not in given.axes
+
+
+def test_a_sweep_and_its_job_prepare_the_same_number_rich_store(read, tmp_path):
+    (text := tmp_path / "a.txt").write_text("Words alone\nIn 12\n" * 100)
+    section = {"inputs": str(text), "min_number_share": 0.3}
+    preparation = read({"prepare.max_tokens": "1e2"}, prepare=section).preparation
+    assert main(preparation.arguments()) == 0
+    preparation.check()  # which refuses a store of another recipe
+    counts = summary(Store.open(preparation.store))
+    assert (counts["tokens"], counts["number_tokens"]) == (100, 25)
 
 
 def test_seeds_share_a_wandb_group_and_each_axis_is_a_tag_that_wandb_accepts(read):

@@ -79,5 +79,7 @@ def test_a_probe_in_another_process_gives_the_same_figures_even_if_that_dies(tmp
     monkeypatch.setattr(probe_worker, "SUBPROCESS_MIN_VALUES", 1)
     monkeypatch.setattr(probe_worker.subprocess, "Popen", watched)
     np.save(tmp_path / "e.npy", embeddings := np.random.default_rng(0).normal(size=(20, 4)))
-    assert probe_worker.probe_file(tmp_path / "e.npy", range(2, 13, 10)) == probe_embeddings(embeddings, periods=(2, 12))
+    assert probe_worker.probe_file(tmp_path / "e.npy", range(2, 13, 10)) == probe_embeddings(
+        embeddings, periods=(2, 12)
+    )
     assert [process.returncode for process in processes] == ([1, 1] if dies else [0])
