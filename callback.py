@@ -114,7 +114,8 @@ def _number_ids_from(tokenizer: Any) -> list[int]:
     """Return the token ids of 0, 1, 2, and so on, chosen as `numscope probe` would choose them."""
     from tokenizers import Tokenizer
 
-    from .sources.numbers import choose, number_tokens
+    from .data.vocabulary import number_tokens
+    from .sources.vocabularies import choose
 
     vocabulary = getattr(tokenizer, "backend_tokenizer", tokenizer)
     if not isinstance(vocabulary, Tokenizer | Mapping):

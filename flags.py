@@ -65,7 +65,8 @@ def add_flags(parser: ArgumentParser, options: type[Any], title: str) -> None:
     for field in fields(options):
         default = getattr(defaults, field.name)
         shown = ",".join(map(str, default)) if isinstance(default, tuple) else str(default)
-        meaning = meanings.get(field.name, "") + ("" if default in (None, (), "", False) else f" [{shown}]")
+        is_unset = default is False or default in (None, (), "")
+        meaning = meanings.get(field.name, "") + ("" if is_unset else f" [{shown}]")
         reading = _reading(hints[field.name], default)
         group.add_argument(flag_of(field.name), default=None, help=meaning.replace("%", "%%"), **reading)
 
@@ -87,7 +88,7 @@ def from_flags(options: type[T], given: Namespace) -> T:
     return options(**{name: tuple(v) if isinstance(v, list) else v for name, v in values.items() if v is not None})
 
 
-def departures(options: Any) -> dict[str, Any]:
+def non_defaults(options: Any) -> dict[str, Any]:
     """Return the fields of a dataclass instance that differ from their defaults."""
     usual = type(options)()
     return {name: value for name, value in vars(options).items() if value != getattr(usual, name)}

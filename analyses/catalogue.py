@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from ..errors import UserError, did_you_mean, in_a_line
-from ..flags import Parser, add_flags, departures, flag_of, from_flags
+from ..flags import Parser, add_flags, flag_of, from_flags, non_defaults
 from ..plugins import ANALYSES, load_installed, origin
 from ..sources.options import SourceOptions
 from .embeddings.options import Options as EmbeddingOptions
@@ -160,14 +160,14 @@ class Request:
         return json.loads(json.dumps(asdict(self.options), default=str))
 
     @property
-    def departures(self) -> dict[str, Any]:
+    def non_defaults(self) -> dict[str, Any]:
         """The settings that are not at their default. A file's name comes with its digest, so an edit shows."""
         settings = self.settings
         settings |= {name: f"{settings[name]} ({digest})" for name, digest in self.digests.items()}
-        return {name: settings[name] for name in departures(self.options)}
+        return {name: settings[name] for name in non_defaults(self.options)}
 
     @property
     def stem(self) -> str:
         """The stem of the result's file names. Other options give another stem, so they replace no result."""
-        digest = hashlib.sha256(json.dumps(self.departures, sort_keys=True).encode()).hexdigest()[:8]
-        return f"{self.name}-{digest}" if self.departures else self.name
+        digest = hashlib.sha256(json.dumps(self.non_defaults, sort_keys=True).encode()).hexdigest()[:8]
+        return f"{self.name}-{digest}" if self.non_defaults else self.name

@@ -18,7 +18,7 @@ from ..experiment.checkpoint import Checkpoint
 from ..experiment.divergence import NO_EVIDENCE
 from ..experiment.run import SavedRun, divergence_of
 from ..experiment.run_folder import RunFolder
-from ..flags import departures, flag_of, from_flags
+from ..flags import flag_of, from_flags, non_defaults
 from ..formatting import listed, printable, strict_json
 from ..reports.output import PAGE, Report, check_replaceable, may_replace
 from ..reports.page import Page, Section
@@ -77,7 +77,7 @@ class Analysed:
         analyse_embeddings = request.analysis.analyse_embeddings
         assert analyse_embeddings is not None
         facts = {"source": location, "description": source.description, "step": source.step, "untrained": False}
-        facts |= departures(replace(options, step=None)) | {**source.facts}
+        facts |= non_defaults(replace(options, step=None)) | {**source.facts}
         return cls(request, analyse_embeddings(source.embeddings, request.options), source.name, facts, run)
 
     def to_dict(self) -> dict[str, Any]:
@@ -98,7 +98,7 @@ class Analysed:
         facts = {key: value for key, value in self.facts.items() if key not in USUAL_FACTS}
         if facts.get("precision") == "float32":
             del facts["precision"]
-        facts["options"] = ", ".join(f"{key} {value}" for key, value in self.request.departures.items())
+        facts["options"] = ", ".join(f"{key} {value}" for key, value in self.request.non_defaults.items())
         return {key: printable(value) for key, value in facts.items() if value}
 
     def summary(self) -> list[Section]:
@@ -200,12 +200,12 @@ class AnalysisPlan:
         """Raise if an option applies to no source: ignoring it would let one result pass for another."""
         model, source = self.model_options, self.source_options
         models = [location for location in self.locations if location not in read]
-        used = {"device", "batch", *(name for each in models for name in departures(model.applicable_to(each)))}
+        used = {"device", "batch", *(name for each in models for name in non_defaults(model.applicable_to(each)))}
         if source and read:
-            used |= {*departures(source)}  # `open_sources` judges these
+            used |= {*non_defaults(source)}  # `open_sources` judges these
         elif source and source.revision in (location.revision for location in models):
             used.add("revision")
-        for name in departures(model) | (departures(source) if source else {}):
+        for name in non_defaults(model) | (non_defaults(source) if source else {}):
             if name not in used:
                 otherwise = "embeddings that are read from a file, unlike those of --untrained or a modular run"
                 user = OPTION_IS_FOR.get(name, otherwise)

@@ -125,7 +125,7 @@ def _array_source(array: Any, given: Namespace) -> Source:
     import numpy as np
 
     from ..analyses.options import ModelOptions
-    from ..flags import departures, from_flags
+    from ..flags import from_flags, non_defaults
     from ..probes.table import Table
     from ..sources.loading import Source
     from ..sources.options import SourceOptions
@@ -133,8 +133,8 @@ def _array_source(array: Any, given: Namespace) -> Source:
 
     if not hasattr(array, "shape") and not (isinstance(array, list) and all(isinstance(row, list) for row in array)):
         raise UserError(f"Cannot probe a {type(array).__name__}. Give one name, path, run, array or tensor.")
-    unused = departures(from_flags(SourceOptions, given))
-    unused |= departures(from_flags(ModelOptions, given)) if "untrained" in given else {}
+    unused = non_defaults(from_flags(SourceOptions, given))
+    unused |= non_defaults(from_flags(ModelOptions, given)) if "untrained" in given else {}
     numbers = unused.pop("max_numbers", None)
     if unused:
         raise UserError(f"An array's row n is the number n, so {', '.join(unused)} would change nothing. Leave it out.")

@@ -20,10 +20,10 @@ from ..models.segments import send
 from ..models.selection import Selection
 from ..training.gpu import require_gpus, require_kernels_for, uses_gpus
 from ..training.hardware import compute_dtype
-from ..training.micro_batch import first_micro_batch, halving
+from ..training.micro_batch import first_micro_batch, halve_until_it_fits
 from ..training.optimizers import build_optimizers
 from ..training.set_up import make_ready
-from ..training.update import SummedLoss, accumulate, descend
+from ..training.update import SummedLoss, accumulate, clip_and_step
 from .peers import Builder
 
 SIZES = {"cpu": ("laptop/text", 4096), "cuda": ("paper/text", 128_256)}  # the config, and its vocabulary
@@ -54,8 +54,8 @@ class Contender:
             self.model.zero_grad()
             return accumulate(self.summed_loss, batch, rows=rows, labels=batch.label_count)
 
-        loss, self.micro_batch = halving(attempt, self.micro_batch)
-        descend(self.optimizers, self.config.optim.clip)
+        loss, self.micro_batch = halve_until_it_fits(attempt, self.micro_batch)
+        clip_and_step(self.optimizers, self.config.optim.clip)
         return loss
 
     def state_bytes(self) -> int:

@@ -1,4 +1,4 @@
-"""What one update asks of a GPU, counted without a clock, and the least time in which a card could do that."""
+"""Counting an update's kernel launches, memory traffic and FLOPs, and estimating its least time from them."""
 
 import math
 import warnings

@@ -17,11 +17,11 @@ from ..models.language_model import LanguageModel
 from ..models.selection import Selection, select
 from ..training.gpu import driver_cuda_version, require_compiler, require_gpus
 from ..training.hardware import compute_dtype
-from ..training.micro_batch import first_micro_batch, halving
+from ..training.micro_batch import first_micro_batch, halve_until_it_fits
 from ..training.set_up import explained_failures
 from .cards import card_named
 from .contenders import SIZES, default_device, ours, random_store
-from .timing import hours_for_10b_tokens, race, warmed_up
+from .timing import hours_for_10b_tokens, time_in_turn, warmed_up
 
 ROUNDS = 3
 
@@ -75,7 +75,7 @@ def speed(arch: str) -> Finding:
     on_gpu = device.type == "cuda"
     with _config(device, arch, {"train.kernels": "fused" if on_gpu else "auto"}) as config, explained_failures():
         contender = warmed_up(ours(config, SIZES[device.type][1], device, compiled=on_gpu))
-        (timing,) = race([contender], ROUNDS, device)
+        (timing,) = time_in_turn([contender], ROUNDS, device)
     assert isinstance(contender.model, LanguageModel)
     card = card_named(torch.cuda.get_device_name(device)) if on_gpu else None
     share = card and timing.speed * contender.model.flops_per_token(config.data.context) / card.flops
@@ -101,7 +101,9 @@ def _selected(config: Config, device: torch.device) -> Selection:
         model = LanguageModel(config.model, 1, config.data.context)
     model.compute_dtype = compute_dtype(device)
     ids = torch.from_numpy(open_task(config.data, rows=config.train.batch, seed=0).batch(0).segments)
-    return halving(lambda rows: select(model, "fused", ids[:rows]), first_micro_batch(config, len(ids), device))[0]
+    return halve_until_it_fits(
+        lambda rows: select(model, "fused", ids[:rows]), first_micro_batch(config, len(ids), device)
+    )[0]
 
 
 @contextmanager

@@ -22,7 +22,7 @@ from .cards import card_named
 from .contenders import SIZES, Contender, default_device, ours, peer, random_store
 from .counting import Counts, count
 from .peers import GPU_PEERS, PEERS, Builder
-from .timing import Timing, hours_for_10b_tokens, race, save_profile, warmed_up
+from .timing import Timing, hours_for_10b_tokens, save_profile, time_in_turn, warmed_up
 
 GPU_BATCH = 64  # rows: one of eight GPUs' share of the paper's batch
 CONTROLS = ("swap-numbers", "unigram", "isolate-1", "isolate-8", "context-2", "context-64")
@@ -32,7 +32,7 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Counted:
+class CountedUpdate:
     """One update of one contender on a GPU."""
 
     label: str
@@ -61,12 +61,12 @@ class BenchmarkRow:
     """Our FLOPs a second."""
     share_of_peak: float | None
     hours_for_10b_tokens: float
-    counted: list[Counted]
+    counted: list[CountedUpdate]
     """Ours first, then each form of the peer. Empty on a CPU."""
 
 
 @dataclass(frozen=True)
-class Match:
+class Case:
     """One row to time: our step with the config `keys`, against a peer's or else against our own without them."""
 
     name: str
@@ -83,19 +83,19 @@ def run_suite(
     results, failed = [], []
     with tempfile.TemporaryDirectory() as folder:
         bench = _Bench(device, random_store(Path(folder), SIZES[device.type][1]), compile_, rounds, profiles)
-        matches = [match for match in bench.matches() if match.name.startswith(tuple(only) or "")]
-        if not matches:
+        cases = [case for case in bench.cases() if case.name.startswith(tuple(only) or "")]
+        if not cases:
             raise UserError(f"No row's name starts with {' or '.join(only)}. Try step, control, muon or length.")
-        with progress("Benchmark", len(matches)) as advance:
-            for _, of_one_arch in itertools.groupby(matches, lambda match: match.arch):
+        with progress("Benchmark", len(cases)) as advance:
+            for _, of_one_arch in itertools.groupby(cases, lambda case: case.arch):
                 torch.compiler.reset()  # all blocks share their code, and torch keeps only eight graphs of it
-                for match in of_one_arch:
-                    advance(0, match.name)
+                for case in of_one_arch:
+                    advance(0, case.name)
                     try:
-                        results.append(bench.play(match))
+                        results.append(bench.measure(case))
                     except Exception as error:
-                        logger.warning("%s failed (%s).", match.name, in_a_line(error))
-                        failed.append(match.name)
+                        logger.warning("%s failed (%s).", case.name, in_a_line(error))
+                        failed.append(case.name)
                     gc.collect()
                     torch.cuda.empty_cache()
                     advance()
@@ -120,37 +120,37 @@ class _Bench:
             common["train.batch"] = ENOUGH_LSTM_ROWS if arch == "lstm" else GPU_BATCH
         return load_config([SIZES[self.device.type][0]], common | keys)
 
-    def matches(self) -> Iterator[Match]:
+    def cases(self) -> Iterator[Case]:
         for arch in PEERS:
-            yield Match(f"step/{arch}", arch, {}, PEERS)
+            yield Case(f"step/{arch}", arch, {}, PEERS)
             if self.on_gpu and arch in GPU_PEERS:
-                yield Match(f"library/{arch}", arch, {}, GPU_PEERS)
-            yield Match(f"muon/{arch}", arch, {"optim.name": "muon"})
+                yield Case(f"library/{arch}", arch, {}, GPU_PEERS)
+            yield Case(f"muon/{arch}", arch, {"optim.name": "muon"})
             for control in CONTROLS:
-                yield Match(f"control/{control}/{arch}", arch, {"data.perturbation": control})
+                yield Case(f"control/{control}/{arch}", arch, {"data.perturbation": control})
             if arch != "transformer" and not self.on_gpu:
-                yield Match(f"length/{arch}", arch, {"data.context": LONGER * self.config(arch, {}).data.context})
+                yield Case(f"length/{arch}", arch, {"data.context": LONGER * self.config(arch, {}).data.context})
 
-    def play(self, match: Match) -> BenchmarkRow:
-        vocabulary, config = SIZES[self.device.type][1], self.config(match.arch, match.keys)
+    def measure(self, case: Case) -> BenchmarkRow:
+        vocabulary, config = SIZES[self.device.type][1], self.config(case.arch, case.keys)
         as_trained = self.compile and self.on_gpu
-        if match.peers is None:
-            usual = self.config(match.arch, {})
+        if case.peers is None:
+            usual = self.config(case.arch, {})
             own, others = ([warmed_up(ours(each, vocabulary, self.device, as_trained))] for each in (config, usual))
         else:
             build_ours = partial(ours, config, vocabulary, self.device)
             own = [warmed_up(build_ours(as_trained))] if self.on_gpu else self._both_ways(build_ours)
-            name, build = match.peers[match.arch]
+            name, build = case.peers[case.arch]
             others = self._both_ways(partial(peer, name, build, config, vocabulary, self.device))
-        timings = race([*own, *others], self.rounds, self.device)
+        timings = time_in_turn([*own, *others], self.rounds, self.device)
         mine, theirs = (max(side, key=lambda t: t.speed) for side in (timings[: len(own)], timings[len(own) :]))
         best = own[timings.index(mine)]
         if self.profiles:
-            save_profile(best, self.profiles / match.name.replace("/", "-"), self.device)
+            save_profile(best, self.profiles / case.name.replace("/", "-"), self.device)
         assert isinstance(best.model, LanguageModel)
         flops = mine.speed * best.model.flops_per_token(config.data.context)
         counted = [_counted(*pair) for pair in zip([*own, *others], timings, strict=True) if self.on_gpu]
-        return self._result(match.name, mine, theirs, flops, counted)
+        return self._result(case.name, mine, theirs, flops, counted)
 
     def _both_ways(self, build: Callable[[bool], Contender]) -> list[Contender]:
         """Build a model uncompiled, and compiled too if that works."""
@@ -162,7 +162,9 @@ class _Bench:
                 logger.warning("%s does not compile (%s).", found[0].label, in_a_line(error))
         return found
 
-    def _result(self, name: str, mine: Timing, theirs: Timing, flops: float, counted: list[Counted]) -> BenchmarkRow:
+    def _result(
+        self, name: str, mine: Timing, theirs: Timing, flops: float, counted: list[CountedUpdate]
+    ) -> BenchmarkRow:
         device = torch.cuda.get_device_name() if self.on_gpu else f"cpu, {torch.get_num_threads()} threads"
         card = card_named(device)
         return BenchmarkRow(
@@ -184,7 +186,7 @@ class _Bench:
         )
 
 
-def _counted(contender: Contender, timing: Timing) -> Counted:
+def _counted(contender: Contender, timing: Timing) -> CountedUpdate:
     counts, config = count(contender.step, card_named(torch.cuda.get_device_name())), contender.config
     speed = counts.estimated_seconds and config.tokens_per_step / counts.estimated_seconds
-    return Counted(contender.label, config.train.batch, contender.micro_batch, timing.peak_bytes, speed, counts)
+    return CountedUpdate(contender.label, config.train.batch, contender.micro_batch, timing.peak_bytes, speed, counts)

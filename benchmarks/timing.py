@@ -1,4 +1,4 @@
-"""Timing contenders in turn, so that whatever else the machine does falls on all alike."""
+"""Timing contenders in turn, so that other load on the machine slows them all alike."""
 
 import itertools
 import math
@@ -50,7 +50,8 @@ def warmed_up(contender: Contender) -> Contender:
     return contender
 
 
-def race(contenders: Sequence[Contender], rounds: int, device: torch.device) -> list[Timing]:
+def time_in_turn(contenders: Sequence[Contender], rounds: int, device: torch.device) -> list[Timing]:
+    """Time each contender once a round, and measure its peak memory."""
     speeds: list[list[float]] = [[] for _ in contenders]
     for _ in range(rounds):
         for contender, found in zip(contenders, speeds, strict=True):

@@ -23,9 +23,9 @@ if TYPE_CHECKING:
 
 def main(arguments: list[str]) -> None:
     parser = Parser("bench", __doc__)
-    parser.add_argument("--only", nargs="+", default=[], metavar="ROW", help="the rows whose names start so")
+    parser.add_argument("--only", nargs="+", default=[], metavar="ROW", help="run only the rows with these prefixes")
     parser.add_argument("--no-compile", action="store_true", help="compile neither side, which is quicker")
-    parser.add_argument("--rounds", type=int, default=5, metavar="N", help="turns for each side (default 5)")
+    parser.add_argument("--rounds", type=int, default=5, metavar="N", help="how often each side is timed (default: 5)")
     parser.add_argument("--profile", type=Path, metavar="DIR", help="save a trace and a table of our step in each row")
     parser.add_argument("--json", action="store_true", help="print one JSON document")
     options = parser.parse_args(arguments)

@@ -19,8 +19,14 @@ from ..terminal import print_json, stderr, stdout
 def main(arguments: list[str]) -> None:
     parser = Parser("doctor", __doc__)
     add = parser.add_argument
-    add("--only", nargs="+", default=[], metavar="STAGE", help="node, and the stages whose names start so")
-    add("--out", type=Path, default=Path("doctor.json"), metavar="FILE", help="written after each stage (%(default)s)")
+    add("--only", nargs="+", default=[], metavar="STAGE", help="run only `node` and the stages with these prefixes")
+    add(
+        "--out",
+        type=Path,
+        default=Path("doctor.json"),
+        metavar="FILE",
+        help="the results so far (default: %(default)s)",
+    )
     add("--json", action="store_true", help="print that JSON document too")
     options = parser.parse_args(arguments)
     names = stages_named(options.only)

@@ -19,9 +19,11 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("source", metavar="RUN_OR_CHECKPOINT")
     parser.add_argument("--out", type=Path, required=True, help="a new .safetensors file, or a new or empty folder")
     parser.add_argument(
-        "--format", choices=("safetensors", "transformers"), help="(safetensors if --out ends so, else transformers)"
+        "--format",
+        choices=("safetensors", "transformers"),
+        help="what to write (default: safetensors if --out ends in .safetensors, else transformers)",
     )
-    parser.add_argument("--step", type=int, help="which of a run's checkpoints (the latest)")
+    parser.add_argument("--step", type=int, metavar="N", help="the checkpoint's step (default: the latest)")
     parser.add_argument("--store", type=Path, help="where the run's store has moved; it holds the vocabulary")
     parser.add_argument("--json", action="store_true", help="print one JSON document")
     options = parser.parse_args(arguments)

@@ -17,10 +17,10 @@ from .configuring import ConfigParser
 
 def main(arguments: list[str]) -> None:
     parser = ConfigParser("inspect", __doc__)
-    parser.add_argument("--step", type=int, default=0, metavar="N", help="whose batch to show; the first is 0")
-    parser.add_argument("--rows", type=int, default=2, metavar="N", help="the rows to show (2); JSON has all")
+    parser.add_argument("--step", type=int, default=0, metavar="N", help="the step whose batch is shown (default: 0)")
+    parser.add_argument("--rows", type=int, default=2, metavar="N", help="the rows to show (default: 2); JSON has all")
     parser.add_argument("--audit", action="store_true", help="measure what the control kept and removed")
-    parser.add_argument("--audit-tokens", metavar="N", help=f"audit this many tokens ({TOKENS}), or one epoch")
+    parser.add_argument("--audit-tokens", metavar="N", help=f"the tokens to audit, up to an epoch (default: {TOKENS})")
     parser.add_argument("--json", action="store_true", help="print one JSON document")
     options, config = parser.parse_with_config(arguments)
     options.audit_tokens = parsed("--audit-tokens", options.audit_tokens, int | None)

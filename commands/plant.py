@@ -19,14 +19,20 @@ def main(arguments: list[str]) -> None:
     parser = Parser("plant", __doc__)
     parser.add_argument("--out", type=Path, required=True, metavar="STORE", help="a new or empty folder")
     parser.add_argument(
-        "--channels", nargs="+", default=CHANNELS, metavar="NAME", help="those that are on, or none (all)"
+        "--channels", nargs="+", default=CHANNELS, metavar="NAME", help="which to turn on, or none (default: all)"
     )
     parser.add_argument(
-        "--frequencies", choices=FREQUENCIES, default="flat", help="peaked favours round numbers (flat)"
+        "--frequencies", choices=FREQUENCIES, default="flat", help="peaked favours round numbers (default: flat)"
     )
-    parser.add_argument("--numbers", type=int, default=500, metavar="N", help="plant 0 to N - 1 (500)")
-    parser.add_argument("--documents", type=int, default=100_000, help="of about 19 tokens each (100000)")
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--numbers", type=int, default=500, metavar="N", help="plant 0 to N - 1 (default: 500)")
+    parser.add_argument(
+        "--documents",
+        type=int,
+        default=100_000,
+        metavar="N",
+        help="how many documents, of 16 to 19 tokens (default: 100000)",
+    )
+    parser.add_argument("--seed", type=int, default=0, metavar="N", help="the seed of the text (default: 0)")
     parser.add_argument("--json", action="store_true", help="print one JSON document")
     options = parser.parse_args(arguments)
 

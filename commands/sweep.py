@@ -4,7 +4,7 @@
   numscope sweep sweeps/architectures --out runs/architectures --dry-run
   numscope sweep sweeps/architectures --out runs/architectures --slurm --data.store stores/fineweb-edu
 
-Any key of a config, or of the sweep's `prepare`, can be set with --key.sub VALUE.
+Any key of a config, or of the sweep's `prepare`, can be set with --key.sub VALUE, and its `base` with --base.
 """
 
 import argparse

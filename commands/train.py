@@ -1,4 +1,11 @@
-"""Train a model, probing its number embeddings as it goes. The same command resumes the run."""
+"""Train a model, probing its number embeddings as it goes. The same command resumes the run.
+
+  numscope train laptop/addition-9digit --out runs/addition
+  numscope train laptop/text mine.yaml --data.store stores/mine --model.arch gdn --out runs/text
+
+The bundled configs in laptop/ are for a CPU, and those in paper/ have the paper's size. Each folder has
+text, addition-3digit, addition-9digit and modular-addition. They override the defaults below.
+"""
 
 from pathlib import Path
 

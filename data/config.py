@@ -118,7 +118,7 @@ class DataConfig:
     """The data.
 
     Args:
-        task: Text from a store; or addition or modular (addition), which are generated as they are read.
+        task: text, addition or modular. Text comes from a store, and problems are generated as they are read.
         store: A folder that `numscope prepare` made.
         perturbation: none, swap-numbers, unigram, a plugin's control, isolate-K or context-L; or two, joined by +.
         context: The tokens in a row of a batch. A modular problem has two.

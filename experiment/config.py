@@ -119,9 +119,9 @@ class TrainConfig:
         threads: The number of CPU threads in each process; null leaves it to torch.
         precision: auto, bfloat16 or float32: the type of matrix products. auto is bfloat16 on a GPU that supports
             it, and otherwise float32. The weights are always float32, and the LSTM always computes in float32.
-        kernels: auto, fused or plain. fused insists on the fused GPU kernels of Mamba-2 and Gated DeltaNet, and
-            plain uses PyTorch code instead. auto uses the fused ones where they run, and insists on them in a SLURM
-            job that holds a GPU.
+        kernels: auto, fused or plain. fused insists on the fused GPU kernels of attention, Mamba-2 and Gated
+            DeltaNet, and plain uses slower PyTorch code for all three. auto uses the fused ones where they run, and
+            insists on them in a SLURM job that holds a GPU.
         compile: Whether to use torch.compile; null means true on a GPU and false on a CPU.
     """
 

@@ -13,7 +13,7 @@ from typing import Any, Self
 import numpy as np
 
 from .. import formatting
-from ..data.addition_config import AdditionConfig
+from ..data.config import AdditionConfig
 from ..errors import UserError
 from ..models.config import family
 from ..probes.copies import Indices

@@ -254,6 +254,8 @@ def _read_mapping(file: Path, remedy: str = RESTORE) -> dict[str, Any]:
         content = file.read_bytes()
         mapping = json.loads(content) if file.suffix == ".json" else yaml.load(content, YAML_LOADER)
     except FileNotFoundError:
+        if not file.parent.exists():
+            raise UserError(f"{file.parent} does not exist.") from None
         raise UserError(f"{file.parent} is not a complete run: it has no {file.name}.") from None
     except (ValueError, yaml.YAMLError, RecursionError):
         mapping = None

@@ -50,7 +50,7 @@ class ModelConfig:
         kv_heads: Attention's key and value heads; null is one for each query head.
         mlp_ratio: The Transformer's MLP width over `width`.
         state: Mamba-2's state size, and Gated DeltaNet's head size.
-        positions: How the Transformer knows positions. pair-attention always learns them; the rest use neither way.
+        positions: rope or learned: how the Transformer encodes positions. pair-attention always learns them.
         rope_base: The base of RoPE's wavelengths.
         tie_embeddings: Whether the head shares the embedding's weights.
         init_std: The standard deviation of the initial embeddings and projections.

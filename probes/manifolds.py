@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .homology import LANDMARKS
-from .neurons import TERMS, Neurons, census
+from .neurons import TERMS, Neurons, group_neurons
 from .shapes import BETTI, RANK_SHARE, Shape, shape_of
 from .table import Floats
 
@@ -45,7 +45,7 @@ class Group:
 
 
 @dataclass(frozen=True, eq=False)
-class Layer:
+class LayerManifolds:
     """One layer's groups of neurons, and how many neurons are in no group."""
 
     name: str
@@ -106,15 +106,15 @@ class Logits:
         return {"terms": self.terms, "cloud": self.whole and self.whole.to_dict(), "planes": planes}
 
 
-def layer_manifolds(name: str, values: NDArray[np.floating], landmarks: int = LANDMARKS) -> Layer:
+def layer_manifolds(name: str, values: NDArray[np.floating], landmarks: int = LANDMARKS) -> LayerManifolds:
     """Group a layer's neurons and measure each group's shape, from pre-activations indexed [a, b, neuron]."""
     neurons = Neurons.of(values)
-    grouping, variances, groups = census(neurons), neurons.variances(), []
+    grouping, variances, groups = group_neurons(neurons), neurons.variances(), []
     for frequency, members in grouping.groups.items():
         group, share = neurons[members], float(variances[members].sum() / variances.sum())
         shape = shape_of(group, {frequency: 1}, landmarks) if len(group) >= FEWEST_NEURONS else None
         groups.append(Group(frequency, len(group), share, group.phases(frequency), shape))
-    return Layer(name, len(neurons), grouping.dead, grouping.unclear, _term_shares(neurons), groups)
+    return LayerManifolds(name, len(neurons), grouping.dead, grouping.unclear, _term_shares(neurons), groups)
 
 
 def logit_manifolds(values: NDArray[np.floating], landmarks: int = LANDMARKS) -> Logits:

@@ -74,7 +74,7 @@ class Neurons:
 
 
 @dataclass(frozen=True, eq=False)
-class Census:
+class NeuronGrouping:
     """A layer's neurons by key frequency. Each neuron is counted once: as dead, as unclear, or in one group."""
 
     dead: int
@@ -85,13 +85,13 @@ class Census:
     """The neurons' indices for each key frequency. The group with the most variance is first."""
 
 
-def census(neurons: Neurons) -> Census:
+def group_neurons(neurons: Neurons) -> NeuronGrouping:
     variances, powers = neurons.variances(), neurons.powers().sum(axis=0)
     alive = variances > DEAD**2 * variances.max()
     clear = alive & (powers.max(axis=0) >= KEY_SHARE * variances)
     keys = powers.argmax(axis=0)
     groups = {int(key): np.flatnonzero(clear & (keys == key)) for key in np.unique(keys[clear])}
-    return Census(
+    return NeuronGrouping(
         dead=int(np.sum(~alive)),
         unclear=int(np.sum(alive & ~clear)),
         groups=dict(sorted(groups.items(), key=lambda group: -variances[group[1]].sum())),

@@ -45,7 +45,7 @@ class Mantel:
 
 
 @dataclass(frozen=True)
-class Findings:
+class VariabilityStats:
     """The statistics of one layer, or their mean over several layers. None means undefined."""
 
     scaling: dict[str, Scaling]
@@ -62,7 +62,7 @@ class Findings:
 
 
 @dataclass(frozen=True)
-class LayerVariability(Findings):
+class LayerVariability(VariabilityStats):
     """One layer's statistics, with the values of V that they were fitted to."""
 
     v: dict[str, list[float]]
@@ -77,7 +77,7 @@ class Variability:
 
     layers: list[LayerVariability]
     upper_layers: list[int]
-    upper_half: Findings
+    upper_half: VariabilityStats
     depth_rho: dict[str, float | None]
     """For each measure, Spearman's ρ of α with the layer's depth, leaving out the embedding layer."""
 
@@ -208,7 +208,7 @@ def _mantel(centroids: Floats, n: Floats, rounding: Floats, shuffles: NDArray[np
     return {name: correlation(np.abs(at[:, i] - at[:, j]), distances) for name, at in positions.items()}
 
 
-def _summarise(layers: list[dict[tuple[str, str], Floats]]) -> Findings:
+def _summarise(layers: list[dict[tuple[str, str], Floats]]) -> VariabilityStats:
     """Average the layers' statistics in each resample or permutation, and return their intervals and p-values."""
 
     def mean(*key: str) -> Floats:
@@ -218,7 +218,7 @@ def _summarise(layers: list[dict[tuple[str, str], Floats]]) -> Findings:
         return None if np.isnan(r[0]) else Mantel(float(r[0]), float(np.mean(r >= r[0])))
 
     statistics = ("alpha", "theil_sen", "rho", "partial")
-    return Findings(
+    return VariabilityStats(
         {name: Scaling(*(Estimate.of(mean(name, statistic)) for statistic in statistics)) for name in MEASURES},
         Estimate.of(mean_of_defined([layer["proj", "alpha"] - layer["off_axis", "alpha"] for layer in layers])),
         {name: mantel(mean(name, "r")) for name in GEOMETRIES},

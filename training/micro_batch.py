@@ -37,7 +37,7 @@ def first_micro_batch(config: Config, rows: int, device: torch.device) -> int:
     return math.ceil(rows / math.ceil(rows / enough))
 
 
-def halving(attempt: Callable[[int], T], rows: int) -> tuple[T, int]:
+def halve_until_it_fits(attempt: Callable[[int], T], rows: int) -> tuple[T, int]:
     """Call `attempt(rows)` with half the rows until the GPU's memory suffices. Return its result and those rows."""
     while True:
         try:

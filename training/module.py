@@ -20,9 +20,9 @@ from ..experiment.model_state import restore
 from ..models.language_model import LanguageModel
 from ..signals import StopRequest
 from .evaluation import evaluate
-from .micro_batch import halving
+from .micro_batch import halve_until_it_fits
 from .optimizers import build_optimizers, lr_factor, set_learning_rates
-from .update import accumulate, descend, share_of
+from .update import accumulate, clip_and_step, share_of
 
 logger = logging.getLogger(__name__)
 
@@ -79,13 +79,13 @@ class Training(LightningModule):
 
     def training_step(self, batch: Batch, batch_idx: int) -> None:
         optim, optimizers, labels = self.config.optim, self.trainer.optimizers, batch.label_count
-        loss, rows = halving(partial(self._accumulate, batch), self.micro_batch)
+        loss, rows = halve_until_it_fits(partial(self._accumulate, batch), self.micro_batch)
         if rows < self.micro_batch:
             logger.warning("%s ran out of memory, and goes on with %d rows at a time.", self.device, rows)
             self.micro_batch = rows
         factor = lr_factor(optim, self.step, self.config.steps)
         set_learning_rates(optimizers, factor)
-        grad_norm = descend(optimizers, optim.clip)
+        grad_norm = clip_and_step(optimizers, optim.clip)
         self.step += 1
 
         losses, norms, signals = self._gather([loss, grad_norm, self.stop.signal_number]).T

@@ -16,7 +16,7 @@ from ..models.language_model import LanguageModel
 from ..models.selection import Selection, compile_checked, select
 from .gpu import require_compiler, was_given_gpus
 from .hardware import Hardware
-from .micro_batch import first_micro_batch, halving, require_room_for
+from .micro_batch import first_micro_batch, halve_until_it_fits, require_room_for
 from .update import as_tensors, share_of
 
 logger = logging.getLogger(__name__)
@@ -53,7 +53,7 @@ def make_ready(model: LanguageModel, share: Batch, config: Config) -> tuple[Sele
                 require_room_for(model, share[:rows])
         return selection
 
-    return halving(attempt, first_micro_batch(config, len(share), device))
+    return halve_until_it_fits(attempt, first_micro_batch(config, len(share), device))
 
 
 @contextmanager

@@ -46,7 +46,7 @@ def accumulate(
     return torch.stack(losses).sum()
 
 
-def descend(optimizers: Sequence[Optimizer], clip: float | None) -> Tensor:
+def clip_and_step(optimizers: Sequence[Optimizer], clip: float | None) -> Tensor:
     """Clip the gradient, step, and clear it. Return its norm before clipping."""
     parameters = [p for optimizer in optimizers for group in optimizer.param_groups for p in group["params"]]
     norm = torch.nn.utils.clip_grad_norm_(parameters, clip or math.inf)

@@ -29,7 +29,7 @@ from ..probes.table import Table
 
 HEADLINE = "0_headline"  # W&B sorts a run's sections by name
 TIMEOUT_SECONDS = 60
-STOPPING_TIMEOUT_SECONDS = 10  # SLURM kills a job 30 after its SIGTERM, and it must requeue itself before that
+STOPPING_TIMEOUT_SECONDS = 10  # SLURM kills a job 30 s after SIGTERM, and it must requeue itself before that
 
 logger = logging.getLogger(__name__)
 

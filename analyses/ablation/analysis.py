@@ -49,7 +49,7 @@ class Options:
         text: A text file to score on. By default a run's held-out data, or for another model generated sentences.
         rows: How many rows to score on: by default 512 of problems, 128 of a run's text, or 16 of another.
         context: The tokens in a row of a text: by default 64.
-        seed: Draws the random components.
+        seed: The seed of the random components.
     """
 
     periods: tuple[int, ...] = ()

@@ -19,7 +19,7 @@ class Options:
         shuffles: How many times the numbers are shuffled for the p-values.
         logistic_shuffles: Also test κ with the logistic probe itself, which is refitted this many times.
         every_step: Probe each of a run's saved embeddings, and not only the last.
-        seed: Draws the folds, the shuffles and the numbers that the picture holds out.
+        seed: The seed of the folds, the shuffles and the numbers that the picture holds out.
     """
 
     periods: tuple[int, ...] = ()

@@ -72,6 +72,8 @@ def held_out_scores(run: SavedRun) -> dict[str, str]:
     scores = {}
     if "held_out/loss" in run.logged:
         scores["held-out loss"] = formatting.fixed(run.logged["held_out/loss"], 3)
+    if (original := run.logged.get("held_out_original/loss")) is not None:  # the one that compares between controls
+        scores["loss without the control"] = formatting.fixed(original, 3)
     if run.logged.get("held_out/exact_match") is not None:
         scores["held-out exact match"] = f"{run.logged['held_out/exact_match']:.1%}"
     elif run.logged.get("train/exact_match") is not None:

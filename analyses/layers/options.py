@@ -18,17 +18,17 @@ class Options:
 
     Args:
         start: The first number. It may be negative.
-        count: How many numbers. By default 1000, or as many as a run on arithmetic can spell.
-        stride: From one number to the next. Periods count these steps, so with 10, period 10 is the tens digit.
+        count: How many numbers. By default 1000, or fewer if an addition run's numbers end sooner.
+        stride: The step between numbers. Periods count these steps, so with 10, period 10 is the tens digit.
         decimals: Write each number with this many of its digits after the point: with 2, 123 is 1.23.
         notation: 1230, 1,230, 1.230e+3, or one thousand two hundred thirty.
         script: The digits' script, by Unicode's name: arabic-indic, devanagari, thai, fullwidth, ...
         language: The language of number words: en, de, fr, zh, ...
         template: A sentence with {n} where the number goes. The states of several are averaged.
         templates: A file of such sentences, one to a line.
-        read: At the number's last token, at the token after it, or at the sentence's last.
-        periods: By default 2, 5 and 10, or the divisors of a run's own base.
-        seed: Draws the folds and the shuffles.
+        read: Where the state is read: at the number's last token, the token after it, or the sentence's last.
+        periods: The periods T to test. By default 2, 5 and 10, or the divisors of a run's own base.
+        seed: The seed of the folds and the shuffles.
     """
 
     start: int = 0

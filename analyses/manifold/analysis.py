@@ -15,7 +15,7 @@ from ...data.modular import ModularTask
 from ...errors import UserError, check_range
 from ...plugins import analysis
 from ...probes.homology import LANDMARKS
-from ...probes.manifolds import Layer, alignment, layer_manifolds, logit_manifolds
+from ...probes.manifolds import LayerManifolds, alignment, layer_manifolds, logit_manifolds
 from ...probes.period_plane import period_plane
 from ...probes.table import Table
 from ...sources.subjects.subject import Subject
@@ -141,7 +141,7 @@ def _accuracy(logits: NDArray, is_held_out: NDArray[np.bool_]) -> dict[str, floa
     return {name: float(is_right[pairs].mean()) if pairs.any() else None for name, pairs in splits.items()}
 
 
-def _metrics(first: Layer) -> dict[str, float | None]:
+def _metrics(first: LayerManifolds) -> dict[str, float | None]:
     return {
         **{f"cka_{name}": (first.cka or {}).get(name) for name in ("disc", "torus")},
         "alignment": alignment(first.phases),

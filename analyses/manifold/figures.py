@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ...probes.homology import LATEST_BIRTH, SHORTEST_LIFE
-from ...probes.manifolds import Layer, Logits
+from ...probes.manifolds import LayerManifolds, Logits
 from ...probes.neighbour_layout import neighbour_layout
 from ...probes.period_plane import PeriodPlane
 from ...probes.shapes import Shape
@@ -35,7 +35,7 @@ class CloudRow:
     """Each point's position on the circle of colours, from 0 to 1."""
 
 
-def network_pictures(modulus: int, layers: Sequence[Layer], logits: Logits) -> list[Section]:
+def network_pictures(modulus: int, layers: Sequence[LayerManifolds], logits: Logits) -> list[Section]:
     sums = np.indices((modulus, modulus)).sum(axis=0).ravel()
 
     def view(label: str, shape: Shape, frequency: int) -> CloudRow:
@@ -99,7 +99,7 @@ def _draw_points(axes: Axes, points: Floats, turns: Floats, title: str, reach: f
     axes.set_title(title, fontsize=style.TITLE_SIZE, color=INK, pad=4)
 
 
-def _phase_figure(layers: Sequence[Layer]) -> Figure:
+def _phase_figure(layers: Sequence[LayerManifolds]) -> Figure:
     figure, grid = square_grid(len(layers))
     for axes, layer in zip(grid, layers, strict=True):
         draw_phases(axes, [(group.phases, colour(index)) for index, group in enumerate(layer.groups)], layer.name)

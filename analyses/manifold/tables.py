@@ -5,7 +5,7 @@ from typing import Any
 
 from ...formatting import MISSING, fixed
 from ...probes.homology import SHORTEST_LIFE
-from ...probes.manifolds import FEWEST_NEURONS, Layer, Logits, alignment
+from ...probes.manifolds import FEWEST_NEURONS, LayerManifolds, Logits, alignment
 from ...probes.neurons import DEAD, KEY_SHARE, TERMS
 from ...probes.period_plane import OUTLIERS, PeriodPlane
 from ...probes.shapes import BETTI, FEWEST_STEPS, RANK_SHARE, Shape
@@ -17,7 +17,9 @@ BETTI_NOTE = (
 )
 
 
-def network_tables(layers: Sequence[Layer], logits: Logits, accuracy: Mapping[str, float | None]) -> list[Section]:
+def network_tables(
+    layers: Sequence[LayerManifolds], logits: Logits, accuracy: Mapping[str, float | None]
+) -> list[Section]:
     facts = {
         f"accuracy {split}": f"{_percent(share)}%"
         for split, share in zip(("in training", "held out"), accuracy.values(), strict=True)
@@ -48,7 +50,7 @@ def plane_tables(plane: PeriodPlane, control: PeriodPlane) -> list[Section]:
     return [Section(f"The plane of period {plane.period}", sheet=sheet)]
 
 
-def network_rows(layers: Sequence[Layer], logits: Logits) -> list[dict[str, Any]]:
+def network_rows(layers: Sequence[LayerManifolds], logits: Logits) -> list[dict[str, Any]]:
     """Return a row of the frame for each group of neurons, and for each key frequency of the logits."""
     rows = [
         {"layer": layer.name, "frequency": group.frequency, "neurons": group.neurons, "share": group.share}
@@ -74,7 +76,7 @@ def caption(shape: Shape) -> str:
     return shape.name or f"none: {shape.doubt}"
 
 
-def _neuron_sheet(layers: Sequence[Layer], logits: Logits) -> Sheet:
+def _neuron_sheet(layers: Sequence[LayerManifolds], logits: Logits) -> Sheet:
     def terms(shares: Mapping[str, float]) -> list[str]:
         return [_percent(shares[term]) for term in TERMS]
 
@@ -90,7 +92,7 @@ def _neuron_sheet(layers: Sequence[Layer], logits: Logits) -> Sheet:
     return Sheet(["layer", "neurons", "dead", "unclear", "keyed", "keys", *(f"{t} %" for t in TERMS)], lines, [note])
 
 
-def _manifold_sheet(layers: Sequence[Layer], logits: Logits) -> Sheet:
+def _manifold_sheet(layers: Sequence[LayerManifolds], logits: Logits) -> Sheet:
     def figures(shape: Shape | None) -> list[str]:
         if shape is None:
             return [*[MISSING] * 5, "too few"]

@@ -12,7 +12,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Literal
 
 from ...data.addition import AdditionTask
-from ...data.addition_config import AdditionConfig
+from ...data.config import AdditionConfig
 from ...errors import UserError, check_limit, check_range
 from ...plugins import analysis
 from ...probes.value import FEWEST_IN_A_SPLIT
@@ -54,7 +54,7 @@ class Options:
         steer: The probe whose direction is steered along: that of the model's answer, or of the true result.
         stride: Fit MLPs, patch and start windows only at every so many layers.
         skip: A part to leave out.
-        seed: Draws the problems, the controls and the intervals.
+        seed: The seed of the problems, the controls and the intervals.
     """
 
     template: str | None = None

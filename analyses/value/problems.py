@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...data.addition import AdditionTask
-from ...data.addition_config import AdditionConfig
 from ...data.batch import Ints
+from ...data.config import AdditionConfig
 from ...data.operands import draw_operands
 from ...errors import UserError
 from ...probes.table import Floats

@@ -47,7 +47,7 @@ class Options:
         templates: A file of such sentences, one to a line.
         magnitudes: The numbers. By default 26 from 1 to 1000, as far as an arithmetic run has them.
         corpus: A store from `numscope prepare`, in which to count the numbers. By default a run's own.
-        seed: Draws the bootstrap and the Mantel test.
+        seed: The seed of the bootstrap and the Mantel test.
     """
 
     template: tuple[str, ...] = ()

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from ...formatting import MISSING, count, fixed, printable
-from ...probes.variability import GEOMETRIES, MEASURES, OUTLIER_FACTOR, SCALAR_RANGE, Findings, Variability
+from ...probes.variability import GEOMETRIES, MEASURES, OUTLIER_FACTOR, SCALAR_RANGE, Variability, VariabilityStats
 from ...reports.page import Section
 from ...reports.sheets import Line, Sheet
 from ...reports.style import QUIET, RULE, add_legend, colour, new_figure, plain_log_ticks, style_axes
@@ -86,7 +86,7 @@ def _alpha_sheet(setup: VariabilitySetup, found: Variability) -> Sheet:
     return Sheet(["measure", "least squares", "Theil-Sen", "ρ with depth"], lines, [*notes, *setup.notes])
 
 
-def _frequency(setup: VariabilitySetup, top: Findings, title: str) -> Section:
+def _frequency(setup: VariabilitySetup, top: VariabilityStats, title: str) -> Section:
     if setup.counts is None:
         return Section(title, "There is no corpus to count the numbers in. Name a store with --corpus.")
     lines = [
@@ -101,7 +101,7 @@ def _frequency(setup: VariabilitySetup, top: Findings, title: str) -> Section:
     return Section(title, sheet=Sheet(["measure", "Spearman's ρ", "partial ρ"], lines, [note]))
 
 
-def _geometry_sheet(top: Findings) -> Sheet:
+def _geometry_sheet(top: VariabilityStats) -> Sheet:
     lines = [
         Line([DISTANCES[name], *((fixed(test.r, 3), fixed(test.p, 4)) if test else (MISSING, MISSING))])
         for name, test in top.geometry.items()

@@ -9,8 +9,7 @@ import torch
 from numscope.analyses.value.analysis import Options, analyse
 from numscope.analyses.value.problems import ProblemSet, parse_answer
 from numscope.api.probing import ProbeResult
-from numscope.data.addition_config import AdditionConfig
-from numscope.data.config import DataConfig
+from numscope.data.config import AdditionConfig, DataConfig
 from numscope.data.operands import is_held_out
 from numscope.errors import UserError
 from support.figures import assert_pictures_ready_for_a_paper

@@ -6,8 +6,7 @@ import pytest
 import torch
 
 from numscope.analyses.variability.analysis import MAGNITUDES, Options, analyse
-from numscope.data.addition_config import AdditionConfig
-from numscope.data.config import DataConfig
+from numscope.data.config import AdditionConfig, DataConfig
 from numscope.data.store import write_store
 from numscope.errors import UserError
 from support.figures import assert_pictures_ready_for_a_paper

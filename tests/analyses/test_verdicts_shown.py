@@ -54,6 +54,13 @@ def test_the_final_result_is_what_the_run_logged(tmp_path, capsys):
     assert "held-out loss 3.667, held-out exact match 50.0%" in printed and "flat was still learning" in printed
 
 
+def test_the_final_result_under_a_control_has_the_loss_that_a_report_compares(tmp_path, capsys):
+    run = write_run(tmp_path / "run", {"data.perturbation": "context-2"})
+    run.append_metrics(run.metrics()[-1] | {"held_out/loss": 4.5, "held_out_original/loss": 6.25})
+    print_final_result(run)
+    assert "held-out loss 4.500, loss without the control 6.250" in capsys.readouterr().out
+
+
 @pytest.mark.parametrize(("task", "advice"), [("modular", "Modular addition has no κ"), ("addition", "too few")])
 def test_a_final_result_without_kappa_has_the_scores_and_says_why(tmp_path, capsys, task, advice):
     run = write_run(tmp_path / "run", {"data.task": task}, reached=50)

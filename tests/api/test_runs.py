@@ -63,6 +63,8 @@ def test_a_step_that_was_not_saved_is_refused_with_those_that_were(run):
 def test_a_folder_of_the_wrong_kind_is_refused(run, tmp_path):
     with pytest.raises(UserError, match=r"no run\.json"):
         numscope.open_run(tmp_path)
+    with pytest.raises(UserError, match="misspelt does not exist"):
+        numscope.open_run(tmp_path / "misspelt")
     with pytest.raises(UserError, match="not a sweep"):
         numscope.open_sweep(run)
 

@@ -94,6 +94,13 @@ def test_help_sets_every_key_apart_from_its_description(command, capsys):
     assert listed == list(DEFAULTS) if command == "train" else "baseline.vocabulary" in listed
 
 
+def test_help_shows_a_default_of_zero_and_none_for_a_switch(capsys):
+    with pytest.raises(SystemExit):
+        main(["probe", "--help"])
+    said = " ".join(capsys.readouterr().out.split())
+    assert "the picture holds out. [0]" in said and "[False]" not in said
+
+
 def test_every_bundled_config_loads():
     names = [
         f"{path.parent.name}/{path.stem}" for size in ("laptop", "paper") for path in (BUNDLED / size).glob("*.yaml")

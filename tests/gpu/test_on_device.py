@@ -12,7 +12,7 @@ from numscope.models.config import ModelConfig
 from numscope.models.language_model import LanguageModel
 from numscope.models.segments import Segments
 from numscope.training.optimizers import build_optimizers
-from numscope.training.update import accumulate, descend
+from numscope.training.update import accumulate, clip_and_step
 from support.muon import distance_from_torchs_muon
 from support.references import (
     PAIRS,
@@ -112,6 +112,6 @@ def test_compiled_blocks_give_the_same_loss_and_the_host_never_waits_in_an_updat
         for mode in ("default", "error"):  # the first update may still tune kernels
             torch.cuda.set_sync_debug_mode(mode)
             accumulate(model.loss, batch, rows=2, labels=600)
-            descend(optimizers, clip=1.0)
+            clip_and_step(optimizers, clip=1.0)
     finally:
         torch.cuda.set_sync_debug_mode("default")

@@ -5,7 +5,7 @@ from scipy.spatial.distance import pdist
 from sklearn.decomposition import PCA
 
 from numscope.probes.estimates import resamples
-from numscope.probes.variability import MEASURES, Findings, Mantel, measure_variability
+from numscope.probes.variability import MEASURES, Mantel, VariabilityStats, measure_variability
 
 N = [*range(1, 11), 15, *range(20, 101, 10), 150, 200, 300, 500, 700, 1000]
 n = np.array(N, dtype=float)
@@ -83,7 +83,7 @@ def test_centroids_that_coincide_have_no_axis_and_no_geometry():
 
 
 def test_a_poorer_geometry_is_not_called_the_best_for_its_smaller_p():
-    assert Findings({}, None, {"linear": Mantel(0.56, 0.02), "sqrt": Mantel(0.52, 0.002)}).best_geometry is None
+    assert VariabilityStats({}, None, {"linear": Mantel(0.56, 0.02), "sqrt": Mantel(0.52, 0.002)}).best_geometry is None
 
 
 def test_noise_has_no_slope_and_no_geometry():

@@ -11,9 +11,9 @@ from numscope.models.config import ModelConfig
 from numscope.models.language_model import LanguageModel
 from numscope.probes import probe_embeddings
 from numscope.training import probe_worker
-from numscope.training.micro_batch import halving
+from numscope.training.micro_batch import halve_until_it_fits
 from numscope.training.muon import Muon
-from numscope.training.update import accumulate, descend
+from numscope.training.update import accumulate, clip_and_step
 
 BATCH = AdditionTask(AdditionConfig(), rows=5, context=70, seed=0).batch(0)
 
@@ -25,7 +25,7 @@ def test_the_host_reads_nothing_from_the_device_during_an_update(arch, monkeypat
         model = LanguageModel(ModelConfig(arch=arch, depth=1), 1113, 70)
     muon = Muon(model.hidden_matrices(), lr=0.1, momentum=0.9, weight_decay=0.1, dtype=torch.bfloat16)
     loss = accumulate(model.loss, BATCH, rows=3, labels=BATCH.label_count)
-    assert descend([muon], clip=1.0).is_meta
+    assert clip_and_step([muon], clip=1.0).is_meta
     with pytest.raises(RuntimeError, match="meta"):
         loss.item()
 
@@ -49,7 +49,7 @@ def test_gradients_are_exchanged_after_the_last_micro_batch_alone():
 def test_the_gradient_is_clipped_as_a_whole(clip, moved):
     a, b = torch.nn.Parameter(torch.zeros(())), torch.nn.Parameter(torch.zeros(()))
     (3 * a + 4 * b).backward()
-    assert descend([torch.optim.SGD([a], 1), torch.optim.SGD([b], 1)], clip) == 5
+    assert clip_and_step([torch.optim.SGD([a], 1), torch.optim.SGD([b], 1)], clip) == 5
     assert [a.item(), b.item()] == pytest.approx(moved, rel=1e-5) and a.grad is None
 
 
@@ -64,7 +64,7 @@ def test_the_micro_batch_is_halved_while_memory_runs_out(most, tried):
         return "done"
 
     with contextlib.nullcontext() if most else pytest.raises(torch.OutOfMemoryError):
-        assert halving(attempt, 29) == ("done", tried[-1])
+        assert halve_until_it_fits(attempt, 29) == ("done", tried[-1])
     assert calls == tried
 
 
