@@ -4,7 +4,8 @@
   numscope sweep sweeps/architectures --out runs/architectures --dry-run
   numscope sweep sweeps/architectures --out runs/architectures --slurm --data.store stores/fineweb-edu
 
-Any key of a config, or of the sweep's `prepare`, can be set with --key.sub VALUE, and its `base` with --base.
+Any key of a config, or of the sweep's `prepare`, can be set with --key.sub VALUE.
+--base CONFIG adds a config after the sweep's own bases.
 """
 
 import argparse
