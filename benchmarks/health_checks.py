@@ -1,4 +1,4 @@
-"""What the stages of `numscope doctor` find out. Each returns a sentence and its figures, or raises with the cause."""
+"""The checks of `numscope doctor`. Each returns a summary and its measurements, or raises with the cause."""
 
 import tempfile
 from collections.abc import Iterator

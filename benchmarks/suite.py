@@ -33,7 +33,7 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class CountedUpdate:
-    """One update of one contender on a GPU."""
+    """The launches, memory traffic and FLOPs of one contender's update on a GPU."""
 
     label: str
     rows: int

@@ -33,7 +33,7 @@ def overview_figure(comparison: Comparison, styles: Sequence[style.LineStyle]) -
         return figure.add_axes(tuple(inches / np.tile([style.PAGE_WIDTH, height], 2)))
 
     course, final = (panel(column, BOTTOM, ROW * edges[-1]) for column in range(2))
-    kappas = np.array([_course(condition) for condition in conditions])
+    kappas = np.array([_kappa_over_training(condition) for condition in conditions])
     image = course.pcolormesh(np.linspace(0, 1, COLUMNS + 1), edges, kappas, vmin=0, vmax=100, rasterized=True)
     course.xaxis.set_major_formatter(PercentFormatter(1))
     style.style_axes(course, xlabel="share of training", grid=False)
@@ -61,7 +61,7 @@ def overview_figure(comparison: Comparison, styles: Sequence[style.LineStyle]) -
     return figure
 
 
-def _course(condition: Condition) -> NDArray[np.float64]:
+def _kappa_over_training(condition: Condition) -> NDArray[np.float64]:
     """Return the seeds' mean κ at the probe nearest to each of COLUMNS moments. It is NaN where the log has ended."""
     key = metric_key("kappa", condition.period)
     tokens, by_seed = Curve("", style.LineStyle(), key, [final.run.rows for final in condition.finals]).points()

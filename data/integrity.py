@@ -74,7 +74,7 @@ class StoreFile:
         self.trust(stamp)
 
     def trust(self, stamp: Stamp) -> None:
-        """Record that the file is intact for as long as it has this stamp. A cache that is read-only costs time."""
+        """Record that the file is intact for as long as it has this stamp. Errors in caching that are ignored."""
         self.intact = stamp
         if self.is_large:
             with suppress(OSError, RuntimeError):

@@ -1,4 +1,4 @@
-"""The one way from a result to terminal text, JSON, a page and files, and the one rule for overwriting.
+"""Writing a result as terminal text, JSON, a page and files, and deciding which files may be overwritten.
 
 The rule: numscope replaces or removes a file only if it can tell that it wrote it. A page says so in its head. Any
 other file must still have the SHA-256 that the earlier report listed for it.

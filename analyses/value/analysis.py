@@ -37,7 +37,7 @@ MOST_DIGITS = 15  # an answer is kept in a float64, exactly
 
 @dataclass(frozen=True)
 class Options:
-    """What is asked, and how much of it.
+    """The prompts, their number, and the settings of patching and steering.
 
     Args:
         template: The prompt of an addition, with {a} and {b}. The answer must come straight after it,
