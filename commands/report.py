@@ -1,7 +1,7 @@
 """Compare runs: a table here, and an offline page with CSV, Markdown, LaTeX and PDF for a paper.
 
 Seeds of one config share a line. Missing and unfinished runs, and unplanned differences, are named.
-Runs of modular addition are compared by their manifolds.
+A sweep over learning rates names the best ones. Runs of modular addition are compared by their manifolds.
 """
 
 from pathlib import Path
@@ -23,6 +23,8 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON document")
     given = parser.parse_intermixed_args(arguments)
 
+    from ..compare.rate_report import with_best_rates
+    from ..compare.rate_search import search_rates
     from ..experiment.discovery import find_runs
     from ..reports.output import publish
 
@@ -38,4 +40,4 @@ def main(arguments: list[str]) -> None:
         from ..compare.report import comparison_report
 
         report = comparison_report(compare_runs(found), out, optional=not given.out)
-    publish([report], as_json=given.json)
+    publish([with_best_rates(report, search_rates(found))], as_json=given.json)

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from ..errors import UserError, in_a_line
 from ..formatting import listed, printable
@@ -66,6 +66,8 @@ class FoundRuns:
     axes: set[str] = field(default_factory=set)
     """The dotted keys that are meant to differ."""
     sweeps: list[str] = field(default_factory=list)
+    planned: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """The config of each run that a sweep has planned, started or not, by the run's name."""
 
 
 def find_runs(folders: Sequence[Path]) -> FoundRuns:
@@ -86,6 +88,9 @@ def find_runs(folders: Sequence[Path]) -> FoundRuns:
         found.axes |= USUAL_AXES
     if None in names or len(set(names)) < len(names):
         names = list(distinct_names(paths))
+    found.planned = {
+        printable(n): search.configs[p] for p, n in zip(search.paths, names, strict=True) if p in search.configs
+    }
     if len(paths) >= MANY_RUNS:
         logger.info("Reading %s runs.", f"{len(paths):,}")
     with progress("Reading runs", len(paths)) as advance:
@@ -108,6 +113,7 @@ class _Search:
         self.paths: dict[Path, Path] = {}
         """Each run's path as it was given, by its resolved one."""
         self.planned: dict[Path, str] = {}
+        self.configs: dict[Path, dict[str, Any]] = {}
         self.axes: set[str] = set()
         self.sweeps: list[str] = []
         self._holds_runs: dict[Path, bool] = {}
@@ -148,6 +154,7 @@ class _Search:
                 self.axes.update(run.get("values", ()))
                 self.paths.setdefault(path.resolve(), path)
                 self.planned[path.resolve()] = run["name"]
+                self.configs[path.resolve()] = dict(run.get("config", {}))
         return True
 
 

@@ -110,6 +110,11 @@ class SweepFolder:
     def file(self) -> Path:
         return self.path / "sweep.json"
 
+    @property
+    def rates_file(self) -> Path:
+        """The copy of the learning rates that the sweep took from a file."""
+        return self.path / "used-rates.yaml"
+
     def run(self, entry: RunEntry) -> RunFolder:
         return RunFolder(self.path / entry.folder)
 

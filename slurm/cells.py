@@ -8,6 +8,7 @@ from typing import Any
 from ..errors import UserError, check_limit
 from ..experiment.config import BUDGET_KEYS, Config
 from ..experiment.config_files import Settings, is_file, is_ours
+from ..experiment.rates import RatesFile
 from ..experiment.reading import Reading
 from ..experiment.values import shown
 from ..formatting import printable
@@ -18,14 +19,22 @@ LONGEST_NAME = 1024
 
 
 class CellReader:
-    """Reads a sweep's grid. All bases come first, then `set`, the axes and the flags, and later ones win."""
+    """Reads a sweep's grid. All bases come first, then `set`, the axes, the rates and the flags. Later ones win."""
 
-    def __init__(self, reading: Reading, path: Path, flags: Mapping[str, Any], prepared_store: Path | None) -> None:
+    def __init__(
+        self,
+        reading: Reading,
+        path: Path,
+        flags: Mapping[str, Any],
+        prepared_store: Path | None,
+        rates: RatesFile | None,
+    ) -> None:
         self.reading, self.path, self.file = reading, path, reading.file(path)
         self.base = Layer.read(reading, {"base": self.file.get("base")})
         self.set = Layer.read(reading, section_of(self.file, "set"), " in set")
         self.flags_as_given, self.flags = flags, Layer.read(reading, flags)
         self.prepared_store = prepared_store and str(prepared_store)
+        self.rates = rates
         self.is_bundled = is_ours(path)
         self.settings_of_bases = cache(self._read_bases)
 
@@ -49,13 +58,25 @@ class CellReader:
         """Build a cell's config. The sweep's store goes only to the runs that read text."""
         check_limit("The length of a run's name", len(label_of(cell)), LONGEST_NAME)
         settings = self._settings(cell, self.flags)
-        refuse_false_name(self.reading, cell, settings.values, stated)
         bases, values = self._merged(cell, self.flags)
         store = (values.get("data.store") or self.prepared_store) if settings.values["data.task"] == "text" else None
+        stored = self._with_rates(settings.updated({"data.store": store or bases.values["data.store"]}), values)
+        refuse_false_name(self.reading, cell, stored.values | {"data.store": settings.values["data.store"]}, stated)
         try:
-            return settings.updated({"data.store": store or bases.values["data.store"]}).config(self.reading)
+            return stored.config(self.reading)
         except UserError as error:
             raise UserError(f"{printable(label_of(cell) or self.path.name)}: {error}") from None
+
+    def _with_rates(self, settings: Settings, own: Mapping[str, Any]) -> Settings:
+        """Apply the file of rates, if there is one. `own` are the values from `set`, the axes and the flags."""
+        if self.rates is None:
+            return settings
+        entry, file = self.rates.require(settings.values), printable(self.rates.path)
+        rates = {key: rate for key, rate in entry.rates.items() if key not in self.flags.values}
+        overridden = (key for key, rate in rates.items() if own.get(key, rate) != rate)
+        self.reading.warnings += [f"{file} overrides the {key} that the sweep's file sets." for key in overridden]
+        self.reading.warnings += [f"The search behind {file} warns: {printable(text)}" for text in entry.warnings]
+        return settings.updated(rates)
 
     def _settings(self, cell: Cell, flags: Layer) -> Settings:
         bases, values = self._merged(cell, flags)

@@ -49,7 +49,7 @@ def run_locally(sweep: SweepSpec, out: Path, at_once: int | None = None) -> list
     with contextlib.ExitStack() as stack:
         with plan_that_fits(sweep, folder) as plan:
             logger.info("%s", plan.summary())
-            folder.write(plan.record)
+            plan.save()
             if not plan.todo:
                 return [status for status in plan.others if status.name in plan.asked]
             machine = Machine.for_runs(plan.todo, at_once)

@@ -18,6 +18,7 @@ from ..data.store import MANIFEST
 from ..errors import UserError
 from ..experiment.config import Config, changed_keys, flatten, result_values
 from ..experiment.inputs import EMBEDDINGS, embeddings_checksum, initial_embeddings
+from ..experiment.rates import RatesEntry, to_yaml
 from ..experiment.run_folder import RunFolder
 from ..experiment.sweep_folder import Job, Kind, RunEntry, SweepFolder, SweepRecord
 from ..formatting import listed, printable
@@ -68,6 +69,7 @@ class LaunchPlan:
     """The names of the runs that --only selects, or of all runs."""
     deferred: int
     """How many more would be in `todo` without --only."""
+    rates: Sequence[RatesEntry]
 
     @classmethod
     def of(cls, sweep: SweepSpec, sizes: Mapping[str, RunSize], folder: SweepFolder) -> Self:
@@ -112,7 +114,7 @@ class LaunchPlan:
         choices = {name: chosen for name, chosen in sweep_status.record.choices.items() if name in dropped}
         choices |= {entry.name: run.choices for entry, run in zip(entries, sweep.runs, strict=True)}
         record = SweepRecord(sweep.name, axes, [*entries, *dropped.values()], [*sweep_status.record.jobs], choices)
-        return cls(sweep_status, record, todo, active, others, asked, deferred)
+        return cls(sweep_status, record, todo, active, others, asked, deferred, sweep.rates)
 
     @property
     def folder(self) -> SweepFolder:
@@ -130,6 +132,12 @@ class LaunchPlan:
         total = sum(counts.values())
         parts = ", ".join(f"{count} {state}" for state, count in counts.items() if count)
         return f"{printable(self.record.name)}: {total} run{'s' * (total != 1)}; {parts}."
+
+    def save(self) -> None:
+        """Write sweep.json, and the copy of the rates."""
+        self.folder.write(self.record)
+        if self.rates:
+            atomic.write_text(self.folder.rates_file, to_yaml(self.rates))
 
     def freeze(self) -> str:
         """Write sweep.json and a copy of the code, and return the copy's folder."""

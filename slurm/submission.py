@@ -31,7 +31,7 @@ def submit(sweep: SweepSpec, out: Path, cluster: Cluster) -> list[Job]:
             logger.info("%s", line)
         warn_of_a_full_disk(plan, cluster.at_once)
         earlier = len(plan.record.jobs)
-        folder.write(plan.record)
+        plan.save()
         _submit(sweep, plan, cluster)
         return plan.record.jobs[earlier:]
 

@@ -13,16 +13,18 @@ from ..experiment.config import DEFAULTS, Config, WandbConfig, flatten, is_opera
 from ..experiment.config_files import absolute_path, find_config, is_file
 from ..experiment.former_runs import Saved, keep_former_values, read_as_begun
 from ..experiment.ignored_keys import warn_of_ignored_keys
+from ..experiment.rates import RatesEntry
 from ..experiment.reading import Reading
 from ..experiment.sweep_folder import SweepFolder
 from ..experiment.values import as_list, parsed, shown
 from ..formatting import printable
 from ..plugins import load_plugin
 from .cells import LONGEST_NAME, CellReader, section_of
+from .given_rates import read_rates, used_rates
 from .grid import MOST_RUNS, Cell, label_of
 from .preparation import Preparation
 
-KEYS = ("name", "base", "set", "axes", "exclude", "seeds", "prepare", "plugins")
+KEYS = ("name", "base", "set", "axes", "exclude", "seeds", "rates", "prepare", "plugins")
 LONGEST_TAG, LONGEST_GROUP = 64, 128  # W&B's limits
 LONGEST_FOLDER = 160  # bytes, which leaves room under the usual 255
 
@@ -59,6 +61,8 @@ class SweepSpec:
     preparation: Preparation | None
     only: Sequence[str] = ()
     """Shell patterns. If there are any, this command starts only the runs whose names match one."""
+    rates: Sequence[RatesEntry] = ()
+    """The learning rates that it has taken from a file."""
 
     @property
     def axes(self) -> list[str]:
@@ -69,8 +73,8 @@ class SweepSpec:
     def read(cls, source: str | Path, out: Path, overrides: Mapping[str, Any] | None = None) -> Self:
         """Read a sweep's file, and load the plugins that it names.
 
-        `overrides` are keys of `prepare`, or config keys, which win over the file or narrow its grid. If an earlier
-        release began the sweep in `out`, its runs get the values that they had then.
+        `overrides` are `rates`, keys of `prepare`, or config keys. They win over the file or narrow its grid. If an
+        earlier release began the sweep in `out`, its runs get the values that they had then.
         """
         path, present = find_config(source), Reading()
         file = present.file(path)
@@ -96,6 +100,7 @@ class SweepSpec:
     @classmethod
     def _read(cls, reading: Reading, path: Path, out: Path, flags: dict[str, Any], saved: Saved) -> Self:
         file = reading.file(path)
+        rates = read_rates(reading, file.get("rates"), flags.pop("rates", None), path)
         preparing = {key: flags.pop(key) for key in list(flags) if key.startswith("prepare.")}
         if preparing and "data.store" in flags:
             raise UserError("--data.store names a store that is made already. To place a new one, give --prepare.out.")
@@ -105,7 +110,7 @@ class SweepSpec:
         name = reading.value("name", file.get("name"), str | None) or path.stem
         check_limit("The length of name", len(name), LONGEST_NAME)
         seeds = [] if "seed" in flags else _seeds(reading, file.get("seeds"))
-        cells = CellReader(reading, path, flags, preparation.store if preparation else None).configs(seeds)
+        cells = CellReader(reading, path, flags, preparation.store if preparation else None, rates).configs(seeds)
         if all(config.data.task != "text" for config in cells.values()) and (preparation or flags.get("data.store")):
             raise UserError(f"No run of {path.name} reads text, so it has no use for a store. Leave that out.")
         configs = keep_former_values(list(cells.values()), saved, out, reading.warnings.append)
@@ -119,7 +124,7 @@ class SweepSpec:
             for run in _runs_of(name, cell, config, seeds, axes, common)
         ]
         _check_distinct(runs)
-        return cls(name, runs, preparation)
+        return cls(name, runs, preparation, rates=used_rates(rates, configs, SweepFolder(out)))
 
 
 def _check_keys(file: Mapping[str, Any], source: str | Path) -> None:

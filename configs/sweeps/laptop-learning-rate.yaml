@@ -1,4 +1,4 @@
-# sweeps/learning-rate at laptop size. Give it --data.store, and choose by held-out loss, never by κ.
+# sweeps/learning-rate at laptop size. Give it --data.store.
 base: laptop/text
 axes:
   model.arch: [transformer, gdn, mamba2, lstm]

@@ -1,4 +1,4 @@
-# The paper states no learning rate. Choose one by the held-out loss of these shorter runs, never by κ.
+# The paper states no learning rate. The report on these shorter runs writes the best, for another sweep's --rates.
 base: paper/text
 prepare:
   inputs: hf://datasets/HuggingFaceFW/fineweb-edu/sample/10BT
