@@ -9,7 +9,7 @@ from typing import Any
 from ..analyses.embeddings.final_metrics import FinalMetrics
 from ..errors import UserError
 from ..experiment.discovery import FoundRuns, MissingRun, absence_warnings
-from ..experiment.emergence import emergence, is_still_learning
+from ..experiment.emergence import emergence, is_still_learning, is_undecided
 from ..experiment.run import SavedRun, first_word
 from ..formatting import MISSING, listed
 from ..terminal import progress
@@ -84,9 +84,9 @@ class Condition:
     @cached_property
     def is_undecided(self) -> bool:
         """Whether no seed is geometric at the base, and some seed might yet become so."""
-        verdicts = {final.verdict(self.period) for final in self.finals}
-        can_move = not self.first.config.get("init.frozen") and any(is_still_learning(f.run) for f in self.finals)
-        return verdicts <= {"neither", "spectral"} and can_move
+        verdicts = [final.verdict(self.period) for final in self.finals]
+        can_move = any(is_undecided(final.run, verdict) for final, verdict in zip(self.finals, verdicts, strict=True))
+        return set(verdicts) <= {"neither", "spectral"} and can_move
 
     @cached_property
     def emergences(self) -> list[int]:

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 from .. import formatting
-from ..analyses.embeddings.verdicts import verdict_notes
-from ..experiment.emergence import EMERGENCE, UNDECIDED, emergence, is_still_learning
+from ..analyses.embeddings.verdicts import undecided, verdict_notes
+from ..experiment.emergence import EMERGENCE, emergence, is_still_learning
 from ..experiment.run import PLANTED, describe, first_word
 from ..formatting import MISSING, fixed, significant
 from ..probes.embeddings import frequency_alone
@@ -194,9 +194,7 @@ def _kappas(comparison: Comparison) -> dict[str, Column]:
 
 
 def _verdict(condition: Condition) -> str:
-    if not condition.is_undecided:
-        return condition.shown_verdict
-    return f"{condition.shown_verdict}, undecided" if condition.verdict(condition.period) == "spectral" else "undecided"
+    return undecided(condition.shown_verdict) if condition.is_undecided else condition.shown_verdict
 
 
 def _notes(comparison: Comparison, scores: Mapping[str, Column]) -> Iterator[str]:
@@ -205,8 +203,6 @@ def _notes(comparison: Comparison, scores: Mapping[str, Column]) -> Iterator[str
     trained = ", trained κ" if "trained κ" in scores else ""
     yield f"κ is in percent. Spike, prominence{trained} and verdict are at {comparison.base}.{held_out}"
     yield from verdict_notes(map(_verdict, conditions))
-    if any(condition.is_undecided for condition in conditions):
-        yield UNDECIDED
     if "loss" in scores and {condition.first.traits["corpus"] for condition in conditions} - {"original", ""}:
         yield "Every loss is on the original text, whatever control the run trained under."
     if any(condition.first.traits["task"] == PLANTED for condition in conditions):

@@ -1,6 +1,6 @@
 """When a run's κ emerged, and whether the run was still learning at its end."""
 
-from ..probes.results import GEOMETRIC_KAPPA, metric_key
+from ..probes.results import GEOMETRIC_KAPPA, Verdict, metric_key
 from .run import SavedRun
 
 LAST_PART = 0.25  # of the steps
@@ -38,6 +38,12 @@ def is_still_learning(run: SavedRun) -> bool:
 
     (loss_before, loss), (kappa_before, kappa) = change("held_out/loss"), change(metric_key("kappa", run.period))
     return loss_before - loss > max(LOSS_SHARE * loss_before, LOSS_NATS) or kappa - kappa_before > KAPPA_POINTS
+
+
+def is_undecided(run: SavedRun, verdict_at_base: Verdict | None) -> bool:
+    """Return True if the run is not geometric at its base, and might yet become so."""
+    can_move = bool(run.periods) and not run.config.get("init.frozen")
+    return verdict_at_base in ("spectral", "neither") and can_move and is_still_learning(run)
 
 
 def _curve(run: SavedRun, key: str) -> dict[int, float]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from ...experiment.emergence import is_undecided
 from ...experiment.run import divergence_of, headline_periods
 from ...probes import EmbeddingProbe, probe_embeddings
 from ...probes.class_plane import ClassPlane, best_plane
@@ -28,6 +29,8 @@ class ProbedStep:
     tokens: int | None = None
     divergence: str = ""
     """How training had diverged by this step, if it had. The result then has no verdicts."""
+    undecided_period: int | None = None
+    """At a run's latest step, its base, if the run was still learning and is not geometric there."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,7 @@ class ProbedSource:
             "finished": source.run.finished if source.run else None,
             "state": source.run.state if source.run else None,
             "diverged": bool(self.latest.divergence),
+            "undecided": self.latest.undecided_period is not None,
             "facts": dict(source.facts),
             **self.result.to_dict(),
             **({"steps": steps} if steps else {}),
@@ -101,9 +105,10 @@ def probe_source(
             plane = best_plane(table, focus, options.seed)
         return ProbedStep(result, plane, step, tokens.get(step), diverged)
 
-    probed = ProbedSource(
-        source, focus, _headlines(source, periods, focus), measure(source.embeddings, source.step, known)
-    )
+    latest, run = measure(source.embeddings, source.step, known), source.run
+    if run and (at_base := latest.result.periods.get(run.period)) and is_undecided(run, at_base.verdict):
+        latest = replace(latest, undecided_period=run.period)
+    probed = ProbedSource(source, focus, _headlines(source, periods, focus), latest)
     if not (options.every_step and source.run):
         return probed
     earlier = [measure(read_array(file), step) for step, file in sorted(source.run.embeddings.items())[:-1]]

@@ -7,7 +7,7 @@ import numpy as np
 
 from ... import formatting
 from ...experiment.divergence import NO_EVIDENCE
-from ...experiment.emergence import is_still_learning
+from ...experiment.emergence import is_undecided
 from ...experiment.run import SavedRun, first_word
 from ...probes.results import Verdict
 from ...reports.curves import Panel, curves_figure, curves_of
@@ -62,7 +62,7 @@ def run_warnings(run: SavedRun, verdict_at_base: Verdict | None) -> list[str]:
     if not run.is_sound:
         advice = ADVICE.get(first_word(run.flaw), "") if run.finished else ""
         return [f"{run.name} is {run.state}. {advice}".rstrip()]
-    if run.periods and verdict_at_base in ("spectral", "neither") and is_still_learning(run):
+    if is_undecided(run, verdict_at_base):
         return [f"{run.name} was still learning when it ended, so n mod {run.period} is undecided: κ can jump late."]
     return []
 

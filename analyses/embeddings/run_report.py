@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from ...experiment.emergence import is_undecided
 from ...experiment.run import SavedRun, describe, first_word
 from ...experiment.run_folder import RunFolder
 from ...formatting import fixed
@@ -18,7 +19,7 @@ from .analysis import probe_source
 from .final_metrics import FinalMetrics
 from .page import held_out_scores, probe_page, run_warnings
 from .training_history import history
-from .verdicts import ExplainedVerdict, verdict_notes
+from .verdicts import ExplainedVerdict, undecided, verdict_notes
 
 TOO_FEW_NUMBERS = f"Fewer than {MIN_ROWS} numbers are single tokens, which is too few to probe."
 
@@ -58,15 +59,14 @@ def _final_sheet(final: FinalMetrics, periods: Sequence[int]) -> Sheet:
     def cell(name: str, period: int) -> str:
         return fixed(final.metrics.get(metric_key(name, period)), 2 if name == "prominence" else 1)
 
+    def verdict(period: int) -> str:
+        found = ExplainedVerdict.from_metrics(final.metrics, period, table)
+        is_open = period == final.run.period and is_undecided(final.run, found.verdict)
+        return first_word(final.run.flaw) or (undecided(str(found)) if is_open else str(found))
+
     columns = {"κ %": "kappa", "trained κ": "kappa_trained", "spike": "spike", "prominence": "prominence"}
     if not any(metric_key("kappa_trained", period) in final.metrics for period in periods):
         del columns["trained κ"]
     table = Table.of(read_array(final.run.embeddings_file())) if final.n else None
-    verdicts = [
-        first_word(final.run.flaw) or str(ExplainedVerdict.from_metrics(final.metrics, t, table)) for t in periods
-    ]
-    lines = [
-        Line([str(period), *(cell(name, period) for name in columns.values()), verdict])
-        for period, verdict in zip(periods, verdicts, strict=True)
-    ]
-    return Sheet(["T", *columns, "verdict"], lines, [*verdict_notes(verdicts), *final.notes])
+    lines = [Line([str(t), *(cell(name, t) for name in columns.values()), verdict(t)]) for t in periods]
+    return Sheet(["T", *columns, "verdict"], lines, [*verdict_notes(line.cells[-1] for line in lines), *final.notes])

@@ -7,7 +7,7 @@ from ...probes import EmbeddingProbe, PeriodProbe
 from ...probes.fourier import Frequency
 from ...reports.sheets import Line, Sheet
 from .analysis import ProbedSource, ProbedStep
-from .verdicts import ExplainedVerdict, verdict_notes
+from .verdicts import ExplainedVerdict, undecided, verdict_notes
 
 STRONGEST_IN_WORDS = 12
 NOT_MEASURED = PeriodProbe()
@@ -133,7 +133,8 @@ def trained_in_words(period: int, kappa: float) -> str:
 
 
 def _verdict(state: ProbedStep, period: int) -> str:
-    return "diverged" if state.divergence else str(ExplainedVerdict.of(state.result.periods[period]))
+    cell = "diverged" if state.divergence else str(ExplainedVerdict.of(state.result.periods[period]))
+    return undecided(cell) if period == state.undecided_period else cell
 
 
 def _rule(lines: Sequence[Line]) -> list[str]:

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Self
 
+from ...experiment.emergence import UNDECIDED
 from ...formatting import MISSING
 from ...probes import PeriodProbe, fourier
 from ...probes.notes import divisor_of_kappa, divisor_of_peak
@@ -70,12 +71,18 @@ class ExplainedVerdict:
         return self.verdict or MISSING
 
 
+def undecided(cell: str) -> str:
+    """Return the cell of a verdict whose run was still learning. A peak that it has shown stays."""
+    return "undecided" if cell in ("neither", "mixed") else f"{cell}, undecided"
+
+
 def verdict_notes(cells: Iterable[str]) -> list[str]:
     """Return the rule for verdicts, and the meaning of each mark that occurs in these cells."""
     shown = " ".join(cells)
     meanings = {
         EXPLAINED: "Explained by: the period passes only through that divisor, and shows nothing of its own.",
         "*": "* The period passes the other test too, but only through a divisor.",
+        "undecided": UNDECIDED,
     }
     return [RULE, *(meaning for mark, meaning in meanings.items() if mark in shown)]
 

@@ -5,12 +5,20 @@ import json
 import numpy as np
 import pytest
 
+from numscope.analyses.embeddings.analysis import probe_source
+from numscope.analyses.embeddings.options import Options
 from numscope.analyses.embeddings.run_report import print_final_result
+from numscope.analyses.embeddings.tables import side_by_side_sheet, verdict_sheet
 from numscope.analyses.embeddings.verdicts import ExplainedVerdict
 from numscope.cli import main
+from numscope.compare.comparison import compare_runs
+from numscope.compare.tables import kappa_sheet
+from numscope.experiment.discovery import find_runs
+from numscope.experiment.run import SavedRun
 from numscope.probes import probe_embeddings
 from numscope.probes.table import Table
-from support.planted_runs import write_run
+from numscope.sources.loading import run_source
+from support.planted_runs import edit_metrics, write_run
 
 
 def with_periods(*periods, n=240):
@@ -50,7 +58,7 @@ def test_the_final_result_is_what_the_run_logged(tmp_path, capsys):
     print_final_result(run)
     printed = capsys.readouterr().out
     prominence = f"{run.metrics()[-1]['probe/prominence/T10']:.2f}"
-    assert ["10", "12.5", "0.9", prominence, "neither"] in [line.split() for line in printed.splitlines()]
+    assert ["10", "12.5", "0.9", prominence, "undecided"] in [line.split() for line in printed.splitlines()]
     assert "held-out loss 3.667, held-out exact match 50.0%" in printed and "flat was still learning" in printed
 
 
@@ -59,6 +67,20 @@ def test_the_final_result_under_a_control_has_the_loss_that_a_report_compares(tm
     run.append_metrics(run.metrics()[-1] | {"held_out/loss": 4.5, "held_out_original/loss": 6.25})
     print_final_result(run)
     assert "held-out loss 4.500, loss without the control 6.250" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("settings", "is_falling", "expected"),
+    [({}, True, "undecided"), ({}, False, "neither"), ({"init.embeddings": "a", "init.frozen": True}, True, "neither")],
+)
+def test_a_run_is_undecided_in_every_table_or_in_none(tmp_path, capsys, settings, is_falling, expected):
+    run = write_run(tmp_path / "flat", settings, strength=0)
+    edit_metrics(run, lambda row: row if is_falling else row | {"held_out/loss": 7.0})
+    probed = probe_source(run_source(SavedRun.read(run)), Options(periods=(10,)))
+    sheets = verdict_sheet(probed), side_by_side_sheet([probed]), kappa_sheet(compare_runs(find_runs([tmp_path])))
+    assert [sheet.lines[0].cells[-1] for sheet in sheets] == [expected] * 3
+    print_final_result(run)
+    assert ("undecided" in capsys.readouterr().out) == probed.to_dict()["undecided"] == (expected == "undecided")
 
 
 @pytest.mark.parametrize(("task", "advice"), [("modular", "Modular addition has no κ"), ("addition", "too few")])
