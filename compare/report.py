@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 
@@ -24,6 +24,7 @@ from ..terminal import progress
 from . import tables
 from .comparison import Comparison, Condition
 from .overview import overview_figure
+from .rank_correlation import rank_correlations
 
 FORMER_NAMES = (
     *("table.csv", "runs.csv", "table.md", "table.tex", "details.md"),
@@ -54,7 +55,8 @@ def comparison_report(comparison: Comparison, out: Path, optional: bool = False)
     """Return the report whose files go into the folder `out`. If they are `optional`, failing to write only warns."""
     sheets = (tables.kappa_sheet(comparison), tables.emergence_sheet(comparison))
     summary, page = [Section("", sheet=sheet) for sheet in sheets if sheet], partial(_page, comparison, out)
-    document, warnings = comparison.to_dict(), comparison.warnings
+    document = comparison.to_dict() | {"rank_correlations": list(map(asdict, rank_correlations(comparison)))}
+    warnings = comparison.warnings
     return Report("comparison", document, summary, page, out / PAGE, optional, warnings, former_names=FORMER_NAMES)
 
 

@@ -13,6 +13,7 @@ from ..probes.notes import divisor_of_kappa
 from ..probes.results import metric_key
 from ..probes.table import MIN_ROWS
 from ..reports.sheets import Line, Sheet
+from . import rank_correlation
 from .comparison import Comparison, Condition, SeedMean
 from .conditions import swept_values
 from .published import PUBLISHED_PERIODS, Published
@@ -222,6 +223,7 @@ def _notes(comparison: Comparison, scores: Mapping[str, Column]) -> Iterator[str
         yield f"Published: Fu et al., Convergent Evolution, arXiv 2604.20817.{corpus}"
         if not all(figures.same_scale for figures in published):
             yield f"{OTHER_SCALE} At another scale than ours: about 300M parameters, 3B to 10B tokens."
+        yield from rank_correlation.in_words(rank_correlation.rank_correlations(comparison))
 
 
 def _cautions(condition: Condition) -> Iterator[str]:
