@@ -81,8 +81,8 @@ def emergence_sheet(comparison: Comparison) -> Sheet | None:
 def accuracy_sheet(comparison: Comparison, kind: str) -> Sheet | None:
     """Return the table of held-out exact match by `length` or by `carries`, or None if no run logged it."""
     prefix = f"held_out/exact_match/{kind}"
-    keys = {key for condition in comparison.conditions for key in condition.means if key.startswith(prefix)}
-    sizes = sorted(int(key.removeprefix(prefix)) for key in keys)
+    endings = {key.removeprefix(prefix) for condition in comparison.conditions for key in condition.means}
+    sizes = sorted(int(ending) for ending in endings if ending.isdecimal())
     columns = {str(size): Column(f"{prefix}{size}", lambda value: fixed(100 * value, 0)) for size in sizes}
     lines = [line for condition in comparison.conditions for line in _lines(comparison, condition, columns)]
     return Sheet([kind, *columns], lines, ["In percent. The rarest kinds have few problems."]) if sizes else None

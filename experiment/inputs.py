@@ -24,7 +24,7 @@ def initial_embeddings(folder: RunFolder, info: Mapping[str, Any]) -> str | None
 
     An earlier release did not record it in run.json (`info`), but saved those embeddings at step 0.
     """
-    if recorded := info.get("inputs", {}).get(EMBEDDINGS):
+    if recorded := (info.get("inputs") or {}).get(EMBEDDINGS):
         return recorded
     with suppress(OSError, ValueError, EOFError, SyntaxError, TypeError):
         return embeddings_checksum(np.load(folder.embeddings_at(0)))
@@ -34,8 +34,8 @@ def initial_embeddings(folder: RunFolder, info: Mapping[str, Any]) -> str | None
 def inputs_by_content(folder: RunFolder, config: Mapping[str, Any], info: Mapping[str, Any]) -> dict[str, str]:
     """Return short checksums of a run's init.embeddings and plugin files, as if they were its settings."""
     versions: dict[str, dict[str, None]] = defaultdict(dict)  # a run may have been resumed with an edited plugin
-    for start in (info, *info.get("resumes", ())):
-        for plugin in start.get("plugins", ()):
+    for start in (info, *(info.get("resumes") or ())):
+        for plugin in start.get("plugins") or ():
             if plugin["sha256"]:
                 versions[f"plugin {plugin['name']}"][plugin["sha256"][:8]] = None
     found = {name: "+".join(checksums) for name, checksums in versions.items()}

@@ -22,7 +22,7 @@ from ..probes.table import MIN_ROWS
 from .config import base_of, flatten
 from .divergence import divergence
 from .inputs import inputs_by_content
-from .run_folder import Row, RunFolder, Status
+from .run_folder import RESTORE, Row, RunFolder, Status
 from .validation import check_config, check_info
 
 PLANTED = "planted corpus"
@@ -65,6 +65,12 @@ class SavedRun:
             _ = run.traits, run.periods, run.headline_periods
         except (TypeError, ValueError) as error:
             raise UserError(f"{folder.config_file} does not describe a task: {error}") from None
+        try:
+            _ = run.inputs
+        except (TypeError, LookupError, AttributeError):
+            raise UserError(
+                f"{folder.info_file} is damaged: its starts and plugins cannot be read. {RESTORE}"
+            ) from None
         return run
 
     def embeddings_file(self, step: int | None = None) -> Path:
@@ -177,8 +183,7 @@ class SavedRun:
     def trained_numbers(self, n: int) -> Indices | None:
         """Return which of the numbers below `n` occur in the run's data, or None if nearly all do."""
         if self.config.get("data.task") == "addition":
-            largest = addition_of(self.config).largest_number
-            return trained_numbers([number <= largest for number in range(n)])
+            return numbers_in_addition(self.config, n)
         counts = self.info.get("number_counts") or ()
         return trained_numbers(counts) if len(counts) == n else None
 
@@ -217,6 +222,14 @@ def addition_of(config: Mapping[str, Any]) -> AdditionConfig:
     """Return the addition settings of a config with dotted keys. A missing key takes its default."""
     keys = {field.name: f"data.addition.{field.name}" for field in fields(AdditionConfig)}
     return AdditionConfig(**{name: config[key] for name, key in keys.items() if key in config})
+
+
+def numbers_in_addition(config: Mapping[str, Any], n: int) -> Indices | None:
+    """Return which numbers below `n` a problem can have, or None if nearly all can or the task is no addition."""
+    if config.get("data.task") != "addition":
+        return None
+    largest = addition_of(config).largest_number
+    return trained_numbers([number <= largest for number in range(n)])
 
 
 def traits(config: Mapping[str, Any], method: str | None = None) -> dict[str, str]:

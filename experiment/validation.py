@@ -15,8 +15,8 @@ SECTIONS = {
 INFO_TYPES = {
     **dict.fromkeys(("kind", "method", "commit", "fingerprint"), str),
     **dict.fromkeys(("steps", "tokens"), int),
-    **dict.fromkeys(("parameters", "hardware"), dict),
-    "number_counts": list,
+    **dict.fromkeys(("parameters", "hardware", "inputs"), dict),
+    **dict.fromkeys(("number_counts", "resumes", "plugins"), list),
 }
 
 

@@ -47,6 +47,8 @@ class Source:
     """Which tokens and which tensor were read."""
     base: int = 10
     """The base in which the numbers are written."""
+    config: Mapping[str, Any] = field(default_factory=dict)
+    """For a run or a checkpoint, its settings by dotted key."""
 
     @property
     def location(self) -> str:
@@ -70,9 +72,8 @@ def run_source(run: SavedRun, step: int | None = None) -> Source:
     latest = max(run.embeddings)
     step = latest if step is None else step
     embeddings, counts = read_array(file), run.info.get("number_counts")
-    source = Source(
-        run.name, run.folder.path, "run", embeddings, describe(run.traits), counts, step, run, base=run.period
-    )
+    source = Source(run.name, run.folder.path, "run", embeddings, describe(run.traits), counts, step, run)
+    source = replace(source, base=run.period, config=run.config)
     return source if step == latest else _without_run(source)
 
 
@@ -126,8 +127,8 @@ def _open(location: Location, kind: Kind, name: str, options: SourceOptions) -> 
     if kind in ("run", "checkpoint"):
         checkpoint = open_checkpoint(location.path, options.step)
         source = _source(name, checkpoint.path, "checkpoint", read_checkpoint(checkpoint, options))
-        description = describe(traits(flatten(checkpoint.config)))
-        return replace(source, description=description, counts=checkpoint.number_counts, step=checkpoint.step)
+        config, counts = flatten(checkpoint.config), checkpoint.number_counts
+        return replace(source, description=describe(traits(config)), counts=counts, step=checkpoint.step, config=config)
     return _source(name, location.path if location.is_local else None, kind, _read(location, kind, options))
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from ...experiment.emergence import is_undecided
-from ...experiment.run import divergence_of, headline_periods
+from ...experiment.run import divergence_of, headline_periods, numbers_in_addition
 from ...probes import EmbeddingProbe, probe_embeddings
 from ...probes.class_plane import ClassPlane, best_plane
 from ...probes.embeddings import PERIODS, one_blas_thread, with_trained_kappa
@@ -99,8 +99,8 @@ def probe_source(
         if diverged := divergence_of(source.path, step):
             result = replace(result, periods={t: replace(at, verdict=None) for t, at in result.periods.items()})
         table = Table.of(embeddings)
-        if source.run and not source.counts:  # an arithmetic task has no counts, but may not reach every number
-            result = with_trained_kappa(result, table, source.run.trained_numbers(len(table)))
+        if not source.counts:  # an arithmetic task has no counts, but may not reach every number
+            result = with_trained_kappa(result, table, numbers_in_addition(source.config, len(table)))
         with one_blas_thread():
             plane = best_plane(table, focus, options.seed)
         return ProbedStep(result, plane, step, tokens.get(step), diverged)

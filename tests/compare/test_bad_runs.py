@@ -9,7 +9,7 @@ import numscope
 from numscope.analyses.embeddings.run_report import print_final_result, run_page
 from numscope.cli import main
 from numscope.compare.comparison import compare_runs
-from numscope.compare.tables import kappa_sheet
+from numscope.compare.tables import accuracy_sheet, kappa_sheet
 from numscope.experiment.discovery import find_runs
 from support.planted_runs import edit_metrics, write_run, write_sweep
 
@@ -56,6 +56,9 @@ DAMAGE = [
     ("config.yaml", replacing(b"seed: 2", b"seed: [2]"), "`seed` has a value of the wrong type"),
     ("run.json", replacing(b'"steps": 100', b'"steps": "100"'), "`steps` has a value of the wrong type"),
     ("run.json", replacing(b"100000", b'"many"'), "`parameters` has a value of the wrong type"),
+    ("run.json", replacing(b'"kind"', b'"resumes": 1, "kind"'), "`resumes` has a value of the wrong type"),
+    ("run.json", replacing(b'"kind"', b'"resumes": [1], "kind"'), "its starts and plugins cannot be read"),
+    ("run.json", replacing(b'"kind"', b'"plugins": [{}], "kind"'), "its starts and plugins cannot be read"),
     ("run.json", None, "it has no run.json"),
 ]
 
@@ -84,6 +87,7 @@ def test_a_damaged_run_is_named_and_the_others_are_unaffected(tmp_path, bad, cap
         ("status.json", lambda content: b"\xef\xbb\xbf" + content.replace(b'""', b"null")),
         ("../../sweep.json", replacing(b'"folder"', b'"owner": "me", "folder"')),
         ("run.json", replacing(b'"kind"', b'"owner": ["me"], "kind"')),
+        ("run.json", replacing(b'"kind"', b'"resumes": null, "plugins": null, "kind"')),
         ("metrics.jsonl", lambda content: content.replace(b"\n", b"\r\n").rstrip()),
         ("metrics.jsonl", replacing(b'"tokens"', b'"remark": "fine", "train/lr": null, "tokens"')),
     ],
@@ -93,6 +97,12 @@ def test_an_unknown_key_or_another_editor_changes_nothing(tmp_path, bad, capsys,
     (bad.path / name).write_bytes(edit((bad.path / name).read_bytes()))
     assert compare(tmp_path).to_dict() == before
     assert states(tmp_path, capsys) == ["finished"] * 3
+
+
+def test_a_metric_of_the_users_own_is_not_taken_for_a_length(tmp_path):
+    own = {"held_out/exact_match/length2": 0.5, "held_out/exact_match/length_mean": 0.1}
+    edit_metrics(write_run(tmp_path / "run", {"data.task": "addition"}), lambda row: row | own)
+    assert accuracy_sheet(compare(tmp_path), "length").header == ["length", "2"]
 
 
 def test_a_run_whose_tokenizer_has_single_digits_gets_a_line_and_a_note(tmp_path):
@@ -153,6 +163,7 @@ def test_untrained_numbers_are_noted_in_a_comparison_and_at_the_end_of_training(
     assert note in " ".join(sheet.notes)
     print_final_result(run)
     assert note in capsys.readouterr().out
+    assert note in " ".join(numscope.probe(run.path, periods=[10], step=50).to_dict()["notes"])
 
 
 def test_a_kappa_that_was_logged_with_copies_on_both_sides_is_measured_again(tmp_path):
