@@ -40,6 +40,11 @@ class SavedModel:
         files, commit = _files_at(location)
         model = cls(str(location), files, files, commit=commit)
         if adapters.CONFIG not in files.names:
+            if stray := [name for name in adapters.ADAPTER_FILES if name in files.names]:
+                raise UserError(
+                    f"{model.name} has an {stray[0]}, but no {adapters.CONFIG} to say how it applies. "
+                    "Add the one, or remove the other."
+                )
             return model
         adapter = Adapter.open(files, model.name)
         if not weight_files(files):

@@ -90,6 +90,8 @@ def read_named_tensors(path: Path, options: SourceOptions) -> Embeddings:
     is_a_model = any(map(is_token_table, weights.names))
     if path.name in ADAPTER_FILES and not (is_a_model or options.tensor):
         raise UserError(f"{name} is an adapter, which needs its config and its base. Give its folder, {path.parent}.")
+    if path.name not in ADAPTER_FILES and not set(ADAPTER_FILES).isdisjoint(files.names) and is_a_model:
+        logger.warning("%s is read without the adapter beside it. To apply that, give the folder.", name)
     # A trainer's folder may hold any tokenizer. Only the files of save_pretrained are known to belong together.
     is_pretrained = is_safetensors(path) or path.name.startswith("pytorch_model")
     if recorded or options.tokenizer or (is_a_model and is_pretrained and has_tokenizer(files)):

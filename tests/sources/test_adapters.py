@@ -106,6 +106,17 @@ def test_the_embeddings_can_be_probed_under_any_adapter_that_leaves_them_alone()
     assert_allclose(read("tuned").embeddings, read(BASE).embeddings)
 
 
+def test_an_adapter_that_is_not_applied_is_named(caplog):
+    saved(BASE, tiny_model())
+    write_adapter(BASE, ON_EMBEDDING)
+    read("base/model.safetensors")
+    assert "read without the adapter beside it" in caplog.text
+    (BASE / "adapter_config.json").unlink()
+    for reader in (read, open_subject):
+        with pytest.raises(UserError, match=r"has an adapter_model\.safetensors, but no adapter_config\.json"):
+            reader(BASE)
+
+
 def test_an_adapters_file_is_not_taken_for_a_table_of_numbers():
     write_adapter(Path("tuned"), {f"{EMBEDDING}.trainable_tokens_delta": NEW})
     with pytest.raises(UserError, match=r"is an adapter.*Give its folder"):
