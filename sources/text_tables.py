@@ -37,6 +37,9 @@ DELIMITERS = (";", "\t", "|", ",", " ")  # of two that fit equally, the first is
 
 # The brackets and quotes around a vector that is one cell, as pandas writes a column of lists.
 _LIST = re.compile(r'"\[(?=-?[0-9])|(?<=[0-9])\]"')
+_LINE_OF_JSON = re.compile(r"\s*\[(-?[0-9].*,.*[0-9])\],?\s*")
+# What pandas writes for a column of arrays: no commas, 8 digits, and "..." in a long one.
+_PRINTED_ARRAY = re.compile(r'(^"|[,;\t]"?)\[ *-?[0-9][-+.0-9e]* +-?[0-9]')
 
 Row = Sequence[str]
 
@@ -55,7 +58,8 @@ class TextTable:
     """The column that says which number a row is. Without one, row n is the number n."""
     values: Sequence[int]
     """The columns that are dimensions. One without any number, such as a remark, is not."""
-    has_header: bool
+    header: Row
+    """The names of the columns, if there are any."""
 
     @classmethod
     def open(cls, path: Path) -> Self | None:
@@ -64,6 +68,11 @@ class TextTable:
             if binary_vectors.reader_for(content.peek(4096)):
                 return None
             lines = dict(islice(numbered_lines(content), SAMPLE_LINES))
+        if sum(bool(_PRINTED_ARRAY.search(line)) for line in lines.values()) > 1:
+            raise UserError(
+                f"{path} holds its vectors as NumPy prints them, which may round or drop values. "
+                "Save a column for each dimension, or use numpy.save."
+            )
         splits = {each: {number: _cells(line, each) for number, line in lines.items()} for each in DELIMITERS}
         delimiter = max(splits, key=lambda each: sum(map(_count_numbers, splits[each].values())))
         rows = splits[delimiter]
@@ -71,24 +80,23 @@ class TextTable:
         length, count = max(lengths.items(), key=lambda entry: entry[::-1], default=(0, 0))
         if length < 2 or 2 * count < sum(map(bool, rows.values())):
             return None
-        body, has_header = _below_header(rows, lines, length)
-        sample = [row for row in body.values() if len(row) == length and _is_data(row)]
+        body, header = _below_header(rows, lines, length)
+        sample = [row for row in body.values() if len(row) == length and _is_data(row) and row != header]
         if len(sample) < 2:
             return None
-        labels = [
-            at for at, column in enumerate(zip(*sample, strict=True)) if _is_label(column, at, sample, has_header)
-        ]
+        columns = enumerate(zip(*sample, strict=True))
+        labels = [at for at, column in columns if _is_label(column, at, sample, bool(header))]
         if delimiter in " \t" and _are_word_vectors([lines[number] for number in body], sample, labels):
             return None
         values = [at for at in range(length) if at not in labels and any(is_number(row[at]) for row in sample)]
         if not values:
             return None
-        return cls(path, delimiter, min(body), sample, _choose_label(labels, sample, path), values, has_header)
+        return cls(path, delimiter, min(body), sample, _choose_label(labels, sample, path), values, header)
 
     @property
     def layout(self) -> str:
         """How the file was read, for the user to check."""
-        header = "a header, then " * self.has_header
+        header = "a header, then " * bool(self.header)
         label = "no column of labels" if self.label is None else f"the labels in column {self.label + 1}"
         return f"{header}rows from line {self.first_line}, with {len(self.values)} values and {label}"
 
@@ -137,8 +145,11 @@ class TextTable:
         with opened(self.path) as (content, tick):
             for at, line in numbered_lines(content):
                 tick()
-                if at >= self.first_line and not line.startswith("#"):
-                    yield at, line, _cells(line, self.delimiter)
+                if at < self.first_line or line.startswith("#"):
+                    continue
+                row = _cells(line, self.delimiter)
+                if not self.header or row != self.header:  # a file that was written in parts repeats its header
+                    yield at, line, row
 
     def _number_in(self, row: Row) -> int | None:
         assert self.label is not None
@@ -163,12 +174,12 @@ class TextTable:
 
     def _check_sample(self) -> None:
         """Say so where a row or a column could be read in two ways."""
-        if self.label is None and not self.has_header and self.sample[0] == ["0", "1"]:
+        if self.label is None and not self.header and self.sample[0] == ["0", "1"]:
             raise UserError(f"{self.path} begins with 0 and 1, which may be a header or a row. Add an index column.")
         if self._has_float_labels:
             logger.warning("Column 1 of %s has whole numbers, so it is taken for labels, and not probed.", self.path)
         whole = [at for at in self.values if all(_is_whole(row[at]) for row in self.sample)]
-        if (varied := [at for at in whole if len({row[at] for row in self.sample}) > 2]) and whole != self.values:
+        if (varied := [at for at in whole if len({row[at] for row in self.sample}) > 1]) and whole != self.values:
             logger.warning(
                 "Column %d of %s has only whole numbers. It is probed as a dimension: remove it if it is none.",
                 varied[0] + 1,
@@ -178,7 +189,8 @@ class TextTable:
 
 def _cells(line: str, delimiter: str) -> list[str]:
     """Split a line, and drop empty cells at its end. Lines are taken alone, since a token may be a lone quote."""
-    line = _LIST.sub("", line) if "[" in line else line
+    if "[" in line:
+        line = listed[1] if (listed := _LINE_OF_JSON.fullmatch(line)) else _LIST.sub("", line)
     line = line.replace("\t", " ").strip() if delimiter == " " else line
     try:
         cells = [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
@@ -197,17 +209,18 @@ def _is_data(row: Row) -> bool:
     return bool(row) and 2 * _count_numbers(row) >= len(row)
 
 
-def _below_header(rows: dict[int, list[str]], lines: dict[int, str], length: int) -> tuple[dict[int, list[str]], bool]:
-    """Return the rows below any titles, comments and header, by line, and whether there is a header."""
-    body, has_header = {at: row for at, row in rows.items() if not lines[at].startswith("#")}, False
+def _below_header(rows: dict[int, list[str]], lines: dict[int, str], length: int) -> tuple[dict[int, list[str]], Row]:
+    """Return the rows below any titles, comments and header, by line, and the header, which may be empty."""
+    body, header = {at: row for at, row in rows.items() if not lines[at].startswith("#")}, list[str]()
     for at, row in list(body.items()):
         if _is_data(row) and (len(row) >= length or _count_numbers(row) == len(row)):
             below = [each for line, each in body.items() if line > at and len(each) == length]
             if numbers_the_columns(row, below):
-                has_header = bool(body.pop(at))
+                header = body.pop(at)
             break
-        has_header |= len(body.pop(at)) >= max(2, length - 1)
-    return body, has_header
+        if len(body.pop(at)) >= max(2, length - 1):
+            header = row
+    return body, header
 
 
 def _is_label(column: Row, at: int, sample: Sequence[Row], has_header: bool) -> bool:

@@ -58,6 +58,10 @@ FORMS = {
     "labels beside an index": SHUFFLED[["number", *NAMED]].to_csv(sep="\t"),
     "labels as floats": SHUFFLED[["number", *NAMED]].astype(float).to_csv(index=False),
     "lists": pd.DataFrame({"embedding": TABLE.tolist()}).to_csv(),
+    "lines of JSON": "".join(f"{row}\n" for row in TABLE.tolist()),
+    "appended early": FRAME[:30].to_csv(index=False) + FRAME[30:].to_csv(index=False),
+    "appended late": FRAME[:110].to_csv(index=False) + FRAME[110:].to_csv(index=False),
+    "appended with names": NAMED[:30].to_csv(index=False) + NAMED[30:].to_csv(index=False),
 }
 
 
@@ -89,8 +93,9 @@ def test_an_index_of_token_ids_is_read_with_the_tokenizer():
     assert_array_equal(found.embeddings, vocabulary[BARE])
 
 
-def test_a_column_of_counts_is_pointed_out(caplog):
-    read(saved(NAMED.assign(count=np.arange(len(TABLE)) % 7).to_csv()))
+@pytest.mark.parametrize("classes", [2, 7])
+def test_a_column_of_classes_is_pointed_out(caplog, classes):
+    read(saved(NAMED.assign(residue=np.arange(len(TABLE)) % classes).to_csv()))
     assert "Column 6 of table.csv has only whole numbers" in caplog.text
 
 
@@ -103,6 +108,7 @@ FAULTS = {
     "shorter than all others": savetxt(TABLE / 1000, delimiter=",")[:-5],
     "may be a header or a row": FRAME[[0, 1]].to_csv(index=False),
     "both column 1 and column 6": SHUFFLED.set_axis(range(len(TABLE), 0, -1)).to_csv(),
+    "as NumPy prints them": pd.DataFrame({"embedding": list(np.tile(TABLE, 4))}).to_csv(),
     "lacks the number 12": FRAME.drop(12).to_csv(),
 }
 
