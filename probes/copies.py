@@ -16,6 +16,8 @@ Indices = NDArray[np.intp]
 SKETCH_WIDTH = 16
 # As shares of a typical row's distance from the centre. In few directions, rows lie that near each other by chance.
 EQUAL, NEARLY_EQUAL, FEWEST_DIRECTIONS = 1e-9, 1e-3, 4
+# A rounded copy lies farther off. It is known by the gap around it: the next row is GAP times as far.
+ROUNDED, GAP, MOST_ROUNDED = 0.03, 10, 4
 # A code has as few rows as a base has digits, and uses each several times.
 CODE_ROWS, CODE_USES = 16, 4
 
@@ -74,5 +76,19 @@ def _labels(points: NDArray[np.float64]) -> Indices:
     # Along two axes the search is quick, and leaves few pairs to check in full.
     pairs = KDTree(points[:, :2]).query_pairs(radius, output_type="ndarray")
     pairs = pairs[np.linalg.norm(points[pairs[:, 0]] - points[pairs[:, 1]], axis=1) <= radius]
+    if directions >= FEWEST_DIRECTIONS:
+        pairs = np.concatenate([pairs, _isolated_pairs(points, ROUNDED * typical)])
     links = coo_array((np.ones(len(pairs)), pairs.T), shape=(len(points), len(points)))
     return connected_components(links, directed=False)[1][inverse]
+
+
+def _isolated_pairs(points: NDArray[np.float64], radius: float) -> Indices:
+    """Return [pairs, 2]: the points within `radius` that a gap parts from all others. A smooth curve has no gaps."""
+    from scipy.spatial import KDTree
+
+    tree = KDTree(points)
+    close = np.flatnonzero(np.isfinite(tree.query(points, k=2, distance_upper_bound=radius)[0][:, 1]))
+    distances, neighbours = tree.query(points[close], k=range(2, MOST_ROUNDED + 3))
+    before_gap = (distances[:, :-1] <= radius) & (distances[:, 1:] > GAP * distances[:, :-1])
+    rows, ranks = np.nonzero(np.logical_or.accumulate(before_gap[:, ::-1], axis=1)[:, ::-1])
+    return np.column_stack([close[rows], neighbours[rows, ranks]])

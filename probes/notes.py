@@ -4,13 +4,14 @@ import math
 from collections.abc import Iterator, Mapping
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from ..formatting import fixed, listed
 from .copies import Copies, Indices
 from .fourier import NEIGHBOURS
 from .linear import MIN_CLASS_SIZE, kappa_from_divisor
 from .results import GEOMETRIC_KAPPA, SIGNIFICANT_P, SPECTRAL_PROMINENCE, PeriodProbe
+from .table import Floats
 
 # Three standard errors of κ mod 10 near 50, at N = 1000. Two values of κ this close count as equal.
 KAPPA_MARGIN = 5
@@ -18,6 +19,8 @@ KAPPA_MARGIN = 5
 STEADY_RANK = 10
 # As a multiple of the upper quartile of the distinct rows' lengths. Gaussian noise stays below it, even in one column.
 HUGE = 5
+# A row is nearly zero if all the usual rows are this many times as long.
+TINY = 25
 MOST_NAMED = 5
 
 
@@ -77,7 +80,7 @@ def low_rank(rank: int) -> Iterator[str]:
 
 
 def unusual_rows(embeddings: ArrayLike, copies: Copies) -> Iterator[str]:
-    """Name the rows that are zero, that repeat another, or that are far longer than the rest."""
+    """Name the rows that are zero, that repeat another, or whose size sets them apart from the rest."""
     if copies.distinct == 1:  # `low_rank` says so
         return
     rows = np.asarray(embeddings, dtype=np.float64)
@@ -96,6 +99,26 @@ def unusual_rows(embeddings: ArrayLike, copies: Copies) -> Iterator[str]:
             f"{_rows_are(huge)} huge ({_named(huge)}): up to {fixed(lengths.max() / usual, 0)} times as long as most. "
             "Huge rows can hide a peak and change κ, so the verdicts may be theirs."
         )
+    if rows.shape[1] > 1:
+        yield from _rows_apart(rows, named=huge)
+
+
+def _rows_apart(rows: Floats, named: Indices) -> Iterator[str]:
+    """Name the rows that a gap parts from most others, however many they are and whatever offset all rows share."""
+    lengths = np.linalg.norm(rows, axis=1)
+    kept = np.flatnonzero(lengths)
+    if (tiny := kept[_above_a_gap(1 / lengths[kept], TINY)]).size:
+        yield f"{_rows_are(tiny)} nearly zero ({_named(tiny)})."
+    kept = np.setdiff1d(kept, tiny)
+    distances = np.linalg.norm(rows[kept] - np.median(rows[kept], axis=0), axis=1)
+    if (far := np.setdiff1d(kept[_above_a_gap(distances, HUGE)], named)).size:
+        yield f"{_rows_are(far)} far from the rest ({_named(far)}), which can hide a peak and change κ."
+
+
+def _above_a_gap(sizes: Floats, factor: float) -> NDArray[np.bool_]:
+    """Mark the sizes above the first jump by `factor` in the upper half of the distinct ones."""
+    upper = (distinct := np.unique(sizes[sizes > 0]))[(len(distinct) - 1) // 2 :]
+    return sizes > min(upper[:-1][upper[1:] > factor * upper[:-1]], default=np.inf)
 
 
 def code(copies: Copies, period: int) -> Iterator[str]:

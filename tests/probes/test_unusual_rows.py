@@ -9,6 +9,7 @@ from sklearn.preprocessing import scale
 
 from numscope.probes import linear, probe_embeddings
 from numscope.probes.class_plane import best_plane
+from numscope.probes.notes import unusual_rows
 from numscope.probes.period_plane import period_plane
 from numscope.probes.table import Table
 from support.planted_runs import planted
@@ -27,7 +28,9 @@ def with_rows(table, rows, values):
 
 
 @pytest.mark.parametrize(
-    "table", [TWICE, TWICE + 1e-5 * NOISE[::-1], NOISE[N % 40]], ids=["twice", "nearly", "5 times"]
+    "table",
+    [TWICE, TWICE + 1e-5 * NOISE[::-1], with_rows(TWICE, N >= 100, NOISE[:100].round(2)), NOISE[N % 40]],
+    ids=["twice", "nearly", "rounded", "5 times"],
 )
 def test_noise_that_is_repeated_earns_no_verdict(table):
     result = probe_embeddings(table, periods=[5], blocks=True)
@@ -67,6 +70,9 @@ def test_a_code_is_probed_as_it_is_and_says_so(period):
         (with_rows(NOISE, 150, NOISE[4]), "1 row is repeated (150 = 4), which leaves 199 distinct rows."),
         (with_rows(NOISE, 7, 100 * NOISE[7]), "1 row is huge (7)"),
         (with_rows(NOISE, slice(20), 10 * NOISE[:20]), "20 rows are huge (0 to 19)"),
+        (with_rows(NOISE, slice(80), 100 * NOISE[:80]), "80 rows are far from the rest (0 to 79)"),
+        (with_rows(NOISE + 50, 7, 2 * (NOISE[7] + 50)), "1 row is far from the rest (7)"),
+        (with_rows(NOISE, 7, 1e-9 * NOISE[7]), "1 row is nearly zero (7)."),
     ],
 )
 def test_a_note_names_the_unusual_rows(table, note):
@@ -77,6 +83,12 @@ def test_a_note_names_the_unusual_rows(table, note):
 def test_rows_that_lie_near_each_other_by_chance_are_no_copies(rank):
     random = np.random.default_rng(rank)
     assert Table.of(random.normal(size=(1000, rank)) @ random.normal(size=(rank, 64))).copies.distinct == 1000
+
+
+def test_a_smooth_curve_and_tight_classes_have_no_unusual_rows():
+    angles = np.outer(np.arange(1000), [1, 2, 3]) * 2 * np.pi / 1000
+    for rows in (np.hstack([np.sin(angles), np.cos(angles)]), planted(100, n=200), np.outer(N + 1, NOISE[0])):
+        assert list(unusual_rows(rows, Table.of(rows).copies)) == []
 
 
 def test_kappa_on_the_trained_numbers_stands_beside_the_usual_one():
