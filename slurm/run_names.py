@@ -12,9 +12,15 @@ from ..experiment.config import BUDGET_KEYS, DEFAULTS, is_operational
 from ..experiment.reading import Reading
 from ..experiment.values import shown
 from ..formatting import listed, printable
+from ..models.config import FAMILIES
 from .grid import AxisValue, Cell, label_of
 
 NUMBER = re.compile(r"[0-9]+(?:\.[0-9]+)?(?:e[-+]?[0-9]+)?")
+# A variant that is called by one of these values states it, even if it leaves that key to the base.
+VALUE_NAMES = {
+    **{name: {"optim.name": name} for name in ("adamw", "muon")},
+    **{name: {"model.arch": name} for name in FAMILIES},
+}
 
 Values = Mapping[str, Any]
 Stated = Mapping[AxisValue, Values]
@@ -28,7 +34,8 @@ def stated_values(axis: Sequence[AxisValue], values_of_bases: Callable[[tuple[st
     for choice in axis:
         if choice.is_variant or choice.layer.bases:
             inherited = values_of_bases(choice.layer.bases)
-            stated[choice] = _mentioned(choice.label, {key: inherited[key] for key in differing} | choice.layer.values)
+            own = {key: inherited[key] for key in differing} | choice.layer.values
+            stated[choice] = _mentioned(choice.label, VALUE_NAMES.get(choice.label.lower(), {}) | own)
         else:
             stated[choice] = choice.layer.values
     return stated

@@ -70,7 +70,8 @@ class Writer(random.Random):
             key = self.key()
             return f"{key}: [{', '.join(dict.fromkeys(self.value(key) for _ in range(2)))}]"
         names = self.sample(["muon", "adamw", "lr0.01", "off", "010", "3", self.choice(ODD)], 2)
-        return f"{self.pick('uvw')}: {{{', '.join(f'{name}: {{{self.some(self.setting, 2)}}}' for name in names)}}}"
+        variants = (f"{name}: {self.pick([f'{{{self.some(self.setting, 2)}}}'])}" for name in names)
+        return f"{self.pick('uvw')}: {{{', '.join(variants)}}}"
 
     def sweep(self):
         recipe = ["vocab", "held_out", "encoding", "tokenizer", "out", "subset", "skip_bad", "text_column"]

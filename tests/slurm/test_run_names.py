@@ -72,6 +72,8 @@ def test_a_flag_that_changes_no_result_drops_no_run(read):
     ("text", "flags", "complaint"),
     [
         ("axes: {v: {muon: {optim.name: muon}}}", {"optim.name": "adamw"}, "muon stands for optim.name 'muon'"),
+        ("axes: {v: {muon: {}, wide: {model.width: 128}}}", {"optim.name": "adamw"}, "muon stands for optim.name"),
+        ("axes: {v: {LSTM: {optim.lr: 0.1}}}", {}, "LSTM stands for model.arch 'lstm', and its runs would have 'tr"),
         ("axes: {v: {lr1e-3: {optim.lr: 0.001}}}", {"optim.lr": "0.5"}, "lr1e-3 stands for optim.lr 0.001"),
         ("axes: {train.steps: [10]}", {"train.tokens": "1e6"}, "steps10 stands for train.steps 10"),
         (DIGITS, {"data.addition.digits": "5"}, "stands for data.addition.digits 3, and its runs would have 5"),
