@@ -70,6 +70,8 @@ def _read(location: Location) -> NDArray[Any]:
         run = SavedRun.read(RunFolder(location.path))
         if not (run.finished and run.embeddings):
             raise UserError(f"{location} has no final embeddings, and is {run.state}. Finish it, or name a checkpoint.")
+        if run.flaw:
+            logger.warning("init.embeddings: %s is %s.", location, run.flaw)
         return npy_tensor(run.embeddings[max(run.embeddings)]).whole()
     if location.kind == "file" and is_npy(location.path):
         return npy_tensor(location.path).whole()

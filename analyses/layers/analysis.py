@@ -99,7 +99,7 @@ def _number_prompt(subject: Subject, template: Template, numeral: str, options: 
 def _mean_states(subject: Subject, prompts: list[list[NumberPrompt]]) -> Floats:
     """Return the mean state over the templates, [numbers, layers, width]."""
     total = np.zeros((len(prompts[0]), subject.depth + 1, subject.width), np.float32)
-    with subject.progress("NumberPrompt the states", sum(map(len, prompts))):
+    with subject.progress("Reading the states", sum(map(len, prompts))):
         for alike in prompts:
             total += subject.states([each.prompt for each in alike], [each.position for each in alike])[:, 0]
     return total / np.float32(len(prompts))

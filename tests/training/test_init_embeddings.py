@@ -8,6 +8,8 @@ from numscope.cli import main
 from numscope.compare.conditions import experiment_of, labels
 from numscope.experiment.run import SavedRun
 from numscope.experiment.run_folder import RunFolder, Status
+from numscope.training.init_embeddings import given_embeddings
+from support.planted_runs import edit_metrics, write_run
 from support.training import assert_identical, command, figures, tiny_store, weights
 
 NUMBERS = 20
@@ -62,6 +64,12 @@ def test_a_run_or_a_checkpoint_gives_its_numbers_however_few(store, tmp_path, so
     assert main(command(store, tmp_path / "second", seed=1, init__embeddings=tmp_path / source)) == 0
     given, taken = (RunFolder(tmp_path / name).embeddings() for name in ("first", "second"))
     assert len(np.load(taken[0])) == 8 and np.array_equal(np.load(taken[0]), np.load(given[12]))
+
+
+def test_embeddings_from_a_diverged_run_come_with_a_warning(tmp_path, caplog):
+    edit_metrics(write_run(tmp_path / "first"), lambda row: row | {"train/loss": 490})
+    given_embeddings(str(tmp_path / "first"), RunFolder(tmp_path / "second"))
+    assert "first is diverged: its loss rose" in caplog.text
 
 
 def stop_early(run):
