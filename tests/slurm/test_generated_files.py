@@ -83,6 +83,7 @@ class Writer(random.Random):
             "exclude": f"[{{{self.pick(['u: muon', 'v: off', self.setting()])}}}]",
             "seeds": self.pick(["2", "[1, 010]"]),
             "prepare": f"{{inputs: {self.pick(['a.txt'])}, {self.choice(recipe)}: {self.choice(ODD)}}}",
+            "rates": self.pick(["null"]),
             "plugins": self.pick(["[]"]),
         }
         chosen = [key for key in KEYS if self.random() < (0.9 if key == "axes" else 0.2)]
