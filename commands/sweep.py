@@ -64,6 +64,7 @@ def _parse(arguments: list[str]) -> tuple[argparse.Namespace, dict[str, str]]:
     add("--jobs", type=int, metavar="N", help="local runs at a time (default: one a GPU, or else one a core)")
     add("--only", action="append", metavar="PATTERN", help="start only runs with such a name, as 'gdn_*'; repeatable")
     add("--rates", metavar="FILE", help="take the learning rates from the report/rates.yaml of a search")
+    add("--baselines", metavar="A,B", help="also make these baselines, such as frequency,ppmi,word2vec; or none")
     add("--dry-run", action="store_true", help="check every config, print the script and the cost, write nothing")
     options, overrides = parser.parse_with_keys(arguments)
     if options.jobs is not None and (options.slurm or options.jobs < 1):
@@ -71,4 +72,5 @@ def _parse(arguments: list[str]) -> tuple[argparse.Namespace, dict[str, str]]:
     check_limit("--jobs", options.jobs, 1024)
     if options.cluster and not (options.slurm or options.dry_run):
         parser.error("--cluster needs --slurm or --dry-run")
-    return options, overrides | ({} if options.rates is None else {"rates": options.rates})
+    of_the_file = {key: value for key in ("rates", "baselines") if (value := getattr(options, key)) is not None}
+    return options, overrides | of_the_file

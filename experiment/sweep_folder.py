@@ -30,6 +30,15 @@ class RunEntry:
     config: dict[str, Any]
     steps: int
 
+    @property
+    def is_baseline(self) -> bool:
+        return "baseline" in self.config
+
+    @property
+    def command(self) -> str:
+        """The numscope command that makes the run."""
+        return "baseline" if self.is_baseline else "train"
+
 
 @dataclass
 class Job:
@@ -84,15 +93,18 @@ class SweepRecord:
 
         These are the axes of the sweep's file, every other key in which the runs differ, and the seed.
         """
-        configs = [DEFAULTS | flatten(entry.config) for entry in self.runs]
+        configs = [DEFAULTS | flatten(entry.config) for entry in self.runs if not entry.is_baseline]
         differing = [key for key in DEFAULTS if any(config[key] != configs[0][key] for config in configs)]
         written = [axis for choices in self.choices.values() for axis in choices]
-        keys = [key for key in (*written, *self.axes, *differing) if key != "seed" and not key.startswith("wandb.")]
+        of_baselines = [key for entry in self.runs if entry.is_baseline for key in entry.values]
+        every = (*written, *self.axes, *differing, *of_baselines)
+        keys = [key for key in every if key != "seed" and not key.startswith("wandb.")]
         return {f"{key}_variant" if key in ("run", "step", "tokens") else key: key for key in (*keys, "seed")}
 
     def swept_values(self, name: str, config: Mapping[str, Any]) -> dict[str, Any]:
         """Return the value in each of `swept_columns` for the run of this name, which was trained with `config`."""
-        values = self.choices.get(name, {}) | DEFAULTS | flatten(config)
+        flat = flatten(config)
+        values = flat if "baseline.method" in flat else self.choices.get(name, {}) | DEFAULTS | flat
         return {column: values.get(key) for column, key in self.swept_columns.items()}
 
     def new_job(self, kind: Kind, code: str, runs: list[str], slurm_name: str | None = None, pack: int = 1) -> Job:

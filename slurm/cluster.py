@@ -39,6 +39,8 @@ class Allocation:
     gpus: int
     cpus: int
     pack: int
+    command: str = "train"
+    """`train`, or `baseline`, which runs where the jobs without a GPU do."""
 
     def __str__(self) -> str:
         return f"{self.nodes} node(s), each with {self.gpus} GPU(s) and {self.tasks} task(s) of {self.cpus} CPU(s)"
@@ -120,6 +122,10 @@ class Cluster:
     def usual_allocation(self) -> Allocation:
         """The allocation of a run whose config leaves the hardware to the cluster file."""
         return Allocation(self.nodes, self.tasks_a_node, self.gpus, self.cpus, self.pack)
+
+    @property
+    def baseline_allocation(self) -> Allocation:
+        return Allocation(nodes=1, tasks=1, gpus=0, cpus=self.cpus, pack=1, command="baseline")
 
     def fit(self, config: Config, given: Collection[str] = ()) -> Config:
         """Return the config with the cluster's hardware wherever the run has not chosen its own.

@@ -12,6 +12,6 @@ warning: 300        # the seconds (or M:S) before the time limit at which it is 
 at_once: null       # the most runs at a time
 pack: 1             # the runs that one job trains in turn; above 1 for runs of seconds, on one device
 options: []         # more flags of sbatch for the training, such as --qos=long
-cpu_partition: null # for preparing and reporting, which ask for no GPU
+cpu_partition: null # for preparing, baselines and reporting, which ask for no GPU
 cpu_options: []
 setup: []           # shell lines that each job runs first, such as `module load cuda`

@@ -26,7 +26,8 @@ def estimate(plan: LaunchPlan) -> Iterator[str]:
     """Yield lines that tell the user the time and disk space of the runs that are still to start."""
     speeds = _measured_speeds(plan)
     hours: dict[str | None, list[float]] = defaultdict(list)
-    for run in plan.todo:
+    models = [run for run in plan.todo if not run.entry.is_baseline]
+    for run in models:
         config = run.config
         device, speed = speeds.get(_speed_key(config.to_dict()), (None, 0))
         assumed = min(PEAK * ASSUMED_SHARE / (6 * run.size.parameters), config.tokens_per_step / SHORTEST_STEP)
@@ -41,6 +42,8 @@ def estimate(plan: LaunchPlan) -> Iterator[str]:
             "recurrent models may fall far short of it"
         )
         yield f"Time: about {_rounded(sum(each))} {unit} for {len(each)} run{'s' * (len(each) > 1)}, from {basis}."
+    if baselines := len(plan.todo) - len(models):
+        yield f"The time of {baselines} baseline run{'s' * (baselines > 1)}, on CPUs, is not estimated."
     if plan.todo:
         yield (
             f"Disk: about {_gigabytes(_needed_bytes(plan))} more, for the checkpoints and embeddings that the runs "

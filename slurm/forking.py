@@ -38,8 +38,8 @@ class ForkServer:
         for number in SIGNALS:
             signal.signal(number, self._forward_signal)
 
-    def train(self, config: str, out: str, log: str, *flags: str) -> int:
-        """Run `numscope train` in a fork, and return its exit status, or minus the signal that killed it.
+    def train(self, config: str, out: str, log: str, *flags: str, command: str = "train") -> int:
+        """Run the command for a run in a fork, and return its exit status, or minus the signal that killed it.
 
         The fork leaves this call by raising SystemExit, so do not call it inside a `try` or a `with`.
         """
@@ -47,7 +47,7 @@ class ForkServer:
         signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)  # until it is known who is to get them
         child = None if self.stopped_by else _fork()
         if child == 0:
-            self._run_in_fork(["train", config, "--out", out, *flags], log)
+            self._run_in_fork([command, config, "--out", out, *flags], log)
         self._child = child
         signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
         if child is None:

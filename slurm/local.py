@@ -163,7 +163,8 @@ class _WorkerPool:
             self.workers.pop(slot).close()
         if slot not in self.workers:
             self.workers[slot] = Worker(self.folder.path, environment, log)
-        self.workers[slot].start(self.job.config(index), run.entry.folder, log, *plugin_flags(self.job.code))
+        flags = plugin_flags(self.job.code)
+        self.workers[slot].start(self.job.config(index), run.entry.folder, log, *flags, command=run.entry.command)
         self.running[slot] = index
         if self.stopped_by:
             self.workers[slot].process.terminate()

@@ -86,7 +86,7 @@ class LaunchPlan:
             by_values[result_values(entry.config)].append(entry)
         entries, todo, active, others = [], [], [], []
         for run in sweep.runs:
-            size, config = sizes[run.name], run.config.to_dict()
+            size, config = sizes[run.name], run.settings()
             # A new axis renames every run, and those that have begun are still the same runs.
             alike = by_values[result_values(config)] if dropped and run.name not in started else []
             if old := next((e for e in alike if e.name in dropped and not any(_changes(run, size, e, folder))), None):
@@ -155,7 +155,8 @@ class LaunchPlan:
         job = self.record.new_job(kind, code, [run.entry.name for run in runs], slurm_name, pack)
         (self.folder.path / job.folder).mkdir(parents=True, exist_ok=True)
         for index, run in enumerate(runs):
-            text = yaml.safe_dump(run.config.to_dict(), sort_keys=False, allow_unicode=True)
+            config = run.entry.config if run.entry.is_baseline else run.config.to_dict()
+            text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
             atomic.write_text(self.folder.path / job.config(index), text)
         self.folder.write(self.record)
         return job
@@ -190,7 +191,8 @@ def measure_runs(sweep: SweepSpec, dry: bool) -> dict[str, RunSize]:
                 for line in run.config.log.analyses:
                     check_analysis(line)
                 key = (run.config.model.shape, run.config.data)
-                sizes[run.name] = known[key] = known.get(key) or size_of(run.config)
+                size = known[key] = known.get(key) or size_of(run.config)
+                sizes[run.name] = replace(size, parameters=0, non_embedding=0) if run.baseline else size
             except UserError as error:
                 raise UserError(f"{printable(run.name)}: {error}") from None
             advance()
@@ -234,7 +236,7 @@ def _refuse_missing_embeddings(todo: list[PendingRun], folder: SweepFolder) -> N
 def _changes(run: PlannedRun, size: RunSize, entry: RunEntry, folder: SweepFolder) -> Iterator[str]:
     """Yield a phrase for each way in which a planned run differs from the recorded `entry`."""
     is_same_table = _has_same_embeddings(run.config, folder.run(entry))
-    for key, (old, new) in changed_keys(entry.config, run.config.to_dict()).items():
+    for key, (old, new) in changed_keys(entry.config, run.settings()).items():
         if key != EMBEDDINGS or is_same_table is None:
             yield f"{key} was {old} and is {new}"
     if is_same_table is False:

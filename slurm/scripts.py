@@ -36,6 +36,7 @@ def script(
         job=job,
         cluster=cluster,
         cpus=allocation.cpus,
+        command=allocation.command,
         directives=_directives(job, cluster, allocation),
         arguments=arguments,
         plugin_flags=plugin_flags(job.code),
@@ -60,16 +61,17 @@ def _directives(job: Job, cluster: Cluster, allocation: Allocation) -> list[str]
     """Return the job's #SBATCH options."""
     flags: dict[str, object] = {"account": cluster.account, "time": cluster.time, "cpus-per-task": allocation.cpus}
     if job.kind == "train":
+        is_baseline = allocation.command == "baseline"
         flags |= {
             "array": f"0-{job.element(len(job.runs) - 1)}" + (f"%{cluster.at_once}" if cluster.at_once else ""),
-            "partition": cluster.partition,
+            "partition": (is_baseline and cluster.cpu_partition) or cluster.partition,
             "nodes": allocation.nodes,
             "ntasks-per-node": allocation.tasks,
             "gres": allocation.gpus and ":".join(filter(None, ["gpu", cluster.gpu_type, str(allocation.gpus)])),
             "mem": cluster.memory,
             "signal": f"USR1@{cluster.warning}",
         }
-        extra = ["--requeue", *cluster.options]
+        extra = ["--requeue", *(cluster.cpu_options if is_baseline else cluster.options)]
     else:
         flags |= {"partition": cluster.cpu_partition or cluster.partition, "ntasks": 1, "mem": cluster.memory}
         extra = cluster.cpu_options

@@ -58,8 +58,8 @@ def _fitted(sweep: SweepSpec, out: Path, cluster: Cluster) -> SweepSpec:
     """Return the sweep with the cluster's hardware in each config, and warn of runs that choose their own."""
     if "\\" in str(out.absolute()):
         raise UserError("SLURM cannot name an array's logs in a path with a backslash. Choose another --out.")
-    runs = [replace(run, config=cluster.fit(run.config, run.given)) for run in sweep.runs]
-    for allocation, count in Counter(cluster.allocation(run.config) for run in runs).items():
+    runs = [run if run.baseline else replace(run, config=cluster.fit(run.config, run.given)) for run in sweep.runs]
+    for allocation, count in Counter(cluster.allocation(run.config) for run in runs if not run.baseline).items():
         if allocation != cluster.usual_allocation:
             logger.warning(
                 f"The train keys of {count} run(s) win over the cluster file: their jobs ask for {allocation}."
@@ -71,7 +71,7 @@ def _arrays(todo: list[PendingRun], cluster: Cluster) -> Iterator[tuple[Allocati
     """Divide the runs among job arrays, since the elements of one array all get the same hardware."""
     alike = defaultdict(list)
     for run in todo:
-        alike[cluster.allocation(run.config)].append(run)
+        alike[cluster.baseline_allocation if run.entry.is_baseline else cluster.allocation(run.config)].append(run)
     for allocation, runs in alike.items():
         most = LONGEST_ARRAY * allocation.pack
         for first in range(0, len(runs), most):

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
+from ..data.baselines import BaselineConfig
 from ..errors import UserError, check_limit, did_you_mean
 from ..experiment.config import DEFAULTS, Config, WandbConfig, flatten, is_operational
 from ..experiment.config_files import absolute_path, find_config, is_file
@@ -19,19 +20,21 @@ from ..experiment.sweep_folder import SweepFolder
 from ..experiment.values import as_list, parsed, shown
 from ..formatting import printable
 from ..plugins import load_plugin
+from ..training.baseline_run import baseline_settings
+from .baselines import PlannedBaseline, read_baselines
 from .cells import LONGEST_NAME, CellReader, section_of
 from .given_rates import read_rates, used_rates
 from .grid import MOST_RUNS, Cell, label_of
 from .preparation import Preparation
 
-KEYS = ("name", "base", "set", "axes", "exclude", "seeds", "rates", "prepare", "plugins")
+KEYS = ("name", "base", "set", "axes", "exclude", "seeds", "rates", "baselines", "prepare", "plugins")
 LONGEST_TAG, LONGEST_GROUP = 64, 128  # W&B's limits
 LONGEST_FOLDER = 160  # bytes, which leaves room under the usual 255
 
 
 @dataclass(frozen=True)
 class PlannedRun:
-    """One cell of a sweep's grid, with one seed."""
+    """One cell of a sweep's grid, or one of its baselines, with one seed."""
 
     name: str
     config: Config
@@ -41,6 +44,11 @@ class PlannedRun:
     """The keys that the sweep's `set`, its axes or a flag gave, as opposed to a base config."""
     choices: dict[str, Any] = field(default_factory=dict)
     """Its value on each axis as the sweep's file spells it, such as a variant's name."""
+    baseline: BaselineConfig | None = None
+
+    def settings(self) -> dict[str, Any]:
+        """Return its config as sweep.json records it."""
+        return baseline_settings(self.config, self.baseline) if self.baseline else self.config.to_dict()
 
     @property
     def folder(self) -> str:
@@ -73,8 +81,8 @@ class SweepSpec:
     def read(cls, source: str | Path, out: Path, overrides: Mapping[str, Any] | None = None) -> Self:
         """Read a sweep's file, and load the plugins that it names.
 
-        `overrides` are `rates`, keys of `prepare`, or config keys. They win over the file or narrow its grid. If an
-        earlier release began the sweep in `out`, its runs get the values that they had then.
+        `overrides` are `rates`, `baselines`, keys of `prepare`, or config keys. They win over the file or narrow its
+        grid. If an earlier release began the sweep in `out`, its runs get the values that they had then.
         """
         path, present = find_config(source), Reading()
         file = present.file(path)
@@ -84,16 +92,16 @@ class SweepSpec:
                 raise UserError(f"The plugin {printable(plugin_file)} does not exist, or is no file.")
             load_plugin(plugin_file)
         folder = SweepFolder(out)
-        saved = [entry.config for entry in folder.read().runs] if folder.file.exists() else []
+        saved = [entry.config for entry in folder.read().runs if not entry.is_baseline] if folder.file.exists() else []
 
         sweep = read_as_begun(
             lambda reading: cls._read(reading, path, out, dict(overrides or {}), saved),
-            lambda sweep: [run.config.to_dict() for run in sweep.runs],
+            lambda sweep: [run.config.to_dict() for run in sweep.runs if not run.baseline],
             saved,
             out,
             present,
         )
-        one_for_each_cell = {tuple(run.choices.values()): run.config for run in sweep.runs}
+        one_for_each_cell = {tuple(run.choices.values()): run.config for run in sweep.runs if not run.baseline}
         warn_of_ignored_keys(list(one_for_each_cell.values()))
         return sweep
 
@@ -101,6 +109,7 @@ class SweepSpec:
     def _read(cls, reading: Reading, path: Path, out: Path, flags: dict[str, Any], saved: Saved) -> Self:
         file = reading.file(path)
         rates = read_rates(reading, file.get("rates"), flags.pop("rates", None), path)
+        baselines = flags.pop("baselines", file.get("baselines"))
         preparing = {key: flags.pop(key) for key in list(flags) if key.startswith("prepare.")}
         if preparing and "data.store" in flags:
             raise UserError("--data.store names a store that is made already. To place a new one, give --prepare.out.")
@@ -123,6 +132,9 @@ class SweepSpec:
             for cell, config in zip(cells, configs, strict=True)
             for run in _runs_of(name, cell, config, seeds, axes, common)
         ]
+        for planned in read_baselines(reading, baselines, configs):
+            runs += _seeds_of(planned, seeds)
+            check_limit("The number of runs and baselines", len(runs), MOST_RUNS)
         _check_distinct(runs)
         return cls(name, runs, preparation, rates=used_rates(rates, configs, SweepFolder(out)))
 
@@ -173,6 +185,12 @@ def _runs_of(
         yield PlannedRun(name, replace(config, seed=seed, wandb=wandb), values, given, choices)
 
 
+def _seeds_of(planned: PlannedBaseline, seeds: Sequence[int]) -> Iterator[PlannedRun]:
+    for seed in seeds or [planned.config.seed]:
+        config, values = replace(planned.config, seed=seed), planned.values | {"seed": seed}
+        yield PlannedRun(f"{planned.label}_seed{seed}", config, values, baseline=planned.baseline)
+
+
 def _tag(text: str) -> str:
     """Shorten a W&B tag in the middle, since long values tend to differ at their ends."""
     half = (LONGEST_TAG - 1) // 2
@@ -184,7 +202,8 @@ def _check_distinct(runs: Sequence[PlannedRun]) -> None:
     by_config: dict[str, PlannedRun] = {}
     by_folder: dict[str, PlannedRun] = {}
     for run in runs:
-        if (twin := by_config.setdefault(repr(replace(run.config, wandb=WandbConfig())), run)) is not run:
+        settings = repr((replace(run.config, wandb=WandbConfig()), run.baseline))
+        if (twin := by_config.setdefault(settings, run)) is not run:
             which = f"{run.name} is given twice" if twin.name == run.name else f"{twin.name} and {run.name} are one run"
             raise UserError(f"{printable(which)}. Remove one from the sweep.")
         if by_folder.setdefault(run.folder.casefold(), run) is not run:

@@ -40,10 +40,10 @@ class Worker:
         """Return True if the worker has this environment, is alive, and has had no stop signal."""
         return environment == self._environment and self.process.poll() is None and not self._was_stopped
 
-    def start(self, config: str, out: str, log: str, *flags: str) -> None:
+    def start(self, config: str, out: str, log: str, *flags: str, command: str = "train") -> None:
         """Start training a run, and return at once."""
         with contextlib.suppress(BrokenPipeError):  # `status` will tell
-            self._stdin.write(f"{json.dumps([config, out, log, *flags])}\n".encode())
+            self._stdin.write(f"{json.dumps([command, config, out, log, *flags])}\n".encode())
 
     def status(self) -> int | None:
         """Return the run's exit status, once, when it has ended. Return None while it is running."""
@@ -77,7 +77,8 @@ def _serve() -> None:
     os.dup2(2, 1)  # what a library prints on import is no answer
     server = ForkServer()
     while order := sys.stdin.readline():
-        status = server.train(*json.loads(order))
+        command, *arguments = json.loads(order)
+        status = server.train(*arguments, command=command)
         with contextlib.suppress(BrokenPipeError):  # the sweep was killed
             os.write(answers, f"{json.dumps([status, bool(server.stopped_by)])}\n".encode())
     os._exit(0)  # there is nothing to save, and unloading torch takes a second

@@ -59,6 +59,12 @@ def load_baseline(
     return read_as_begun(read, settings_of, [compared(folder.config())] if folder.config_file.is_file() else [], out)
 
 
+def baseline_settings(config: Config, baseline: BaselineConfig) -> dict[str, Any]:
+    """Return all that a baseline depends on, as its config.yaml has it."""
+    data = {key: getattr(config.data, key) for key in DATA_KEYS}
+    return {"seed": config.seed, "data": data, "baseline": asdict(baseline)}
+
+
 def run_baseline(config: Config, baseline: BaselineConfig, out: str | Path) -> Row:
     """Make the baseline's run in the folder `out`, unless it is there already, and return its metrics."""
     from ..analyses.embeddings.run_report import write_run_report
@@ -67,11 +73,7 @@ def run_baseline(config: Config, baseline: BaselineConfig, out: str | Path) -> R
     if not isinstance(task, TextTask):
         raise UserError(f"A baseline is made from a store of text, and data.task is {config.data.task}.")
     baseline = baseline.resolved(task, config.model.width)
-    settings = {
-        "seed": config.seed,
-        "data": {key: getattr(config.data, key) for key in DATA_KEYS},
-        "baseline": asdict(baseline),
-    }
+    settings = baseline_settings(config, baseline)
     folder = RunFolder(Path(out))
     check_resumable(folder, settings, task.fingerprint)
     with folder.locked():

@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from numscope.cli import main
+from numscope.data.planted import plant
 from numscope.slurm import submission
 from support.plugin_files import CONTROL, MIXER, unload_plugin_files
 from support.sweeps import ADDITION, TINY, write_yaml
@@ -34,6 +35,19 @@ def asked(script):
     flags = dict(line.removeprefix("#SBATCH --").partition("=")[::2] for line in script.splitlines())
     assert f"srun --kill-on-bad-exit=1 --cpus-per-task={flags['cpus-per-task']} " in script
     return int(flags["nodes"]), int(flags["ntasks-per-node"]), flags.get("gres"), int(flags["cpus-per-task"])
+
+
+def test_baselines_get_an_array_of_their_own_without_a_gpu(tmp_path):
+    store = plant(tmp_path / "store", channels=["word"], numbers=40, documents=200)
+    cluster = FOUR_GPUS | {"partition": "big", "cpu_partition": "small", "options": ["--qos=gpu"]}
+    assert (
+        sweep(cluster, "--slurm", "--baselines", "ppmi", set=TINY | {"data.store": str(store.path), "train.batch": 4})
+        == 0
+    )
+    models, baselines = (Path(f"out/jobs/{n}-train/job.sbatch").read_text() for n in (1, 2))
+    assert (asked(models), asked(baselines)) == ((1, 4, "gpu:h100:4", 8), (1, 1, None, 8))
+    assert "--partition=small" in baselines and "--qos" not in baselines
+    assert "numscope baseline" in baselines and "numscope train" in models
 
 
 def test_a_dry_run_without_a_cluster_file_asks_for_the_devices_given(capsys):
