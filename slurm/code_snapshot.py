@@ -19,10 +19,7 @@ def freeze(sweep_folder: Path) -> str:
 
     The copy is named after a hash of its content, and never changes.
     """
-    files = {f"numscope/{file.relative_to(PACKAGE)}": file.read_bytes() for file in _package_files()} | _plugin_files()
-    if made_from := commit():
-        files["numscope/COMMIT"] = f"{made_from}\n".encode()
-    code = f"code/{hashlib.sha256(repr(sorted(files.items())).encode()).hexdigest()[:12]}"
+    code, files = _snapshot()
     if not (sweep_folder / code).exists():
         partial = sweep_folder / "code" / ".partial"
         shutil.rmtree(partial, ignore_errors=True)
@@ -35,9 +32,22 @@ def freeze(sweep_folder: Path) -> str:
     return code
 
 
+def code_folder() -> str:
+    """Return the path that `freeze` would, without writing anything."""
+    return _snapshot()[0]
+
+
 def plugin_flags(code: str) -> list[str]:
     """Return the `--plugin` flags that load the copies which `freeze` put into the folder `code`."""
     return [f"--plugin={code}/{name}" for name in _plugin_files()]
+
+
+def _snapshot() -> tuple[str, dict[str, bytes]]:
+    """Return the copy's folder, and its files by their paths in it."""
+    files = {f"numscope/{file.relative_to(PACKAGE)}": file.read_bytes() for file in _package_files()} | _plugin_files()
+    if made_from := commit():
+        files["numscope/COMMIT"] = f"{made_from}\n".encode()
+    return f"code/{hashlib.sha256(repr(sorted(files.items())).encode()).hexdigest()[:12]}", files
 
 
 def _plugin_files() -> dict[str, bytes]:

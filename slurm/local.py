@@ -51,7 +51,7 @@ def run_locally(sweep: SweepSpec, out: Path, at_once: int | None = None) -> list
             logger.info("%s", plan.summary())
             plan.save()
             if not plan.todo:
-                return [status for status in plan.others if status.name in plan.asked]
+                return [status for status in SweepStatus.of(out).runs() if status.name in plan.asked]
             machine = Machine.for_runs(plan.todo, at_once)
             warn_of_a_full_disk(plan, machine.at_once)
             runs = [machine.fit(run) for run in plan.todo]

@@ -24,6 +24,7 @@ from ..experiment.sweep_folder import Job, Kind, RunEntry, SweepFolder, SweepRec
 from ..formatting import listed, printable
 from ..terminal import progress
 from .code_snapshot import freeze
+from .shared_runs import SharedRun, WantedRun, find_shared_runs
 from .status import RunStatus, SweepStatus
 from .sweep import PlannedRun, SweepSpec
 
@@ -70,6 +71,8 @@ class LaunchPlan:
     deferred: int
     """How many more would be in `todo` without --only."""
     rates: Sequence[RatesEntry]
+    shared: dict[str, SharedRun]
+    """The runs that are left out of `todo` because another sweep has them, by name."""
 
     @classmethod
     def of(cls, sweep: SweepSpec, sizes: Mapping[str, RunSize], folder: SweepFolder) -> Self:
@@ -84,7 +87,7 @@ class LaunchPlan:
         by_values = defaultdict(list)
         for entry in dropped.values():
             by_values[result_values(entry.config)].append(entry)
-        entries, todo, active, others = [], [], [], []
+        entries, todo, active, others, wanted = [], [], [], [], {}
         for run in sweep.runs:
             size, config = sizes[run.name], run.settings()
             # A new axis renames every run, and those that have begun are still the same runs.
@@ -101,9 +104,12 @@ class LaunchPlan:
                 others.append(status)
             else:
                 todo.append(pending)
+                if not folder.run(pending.entry).path.exists():
+                    wanted[name] = WantedRun(run, size.fingerprint)
         asked = _matching([entry.name for entry in entries], sweep.only)
         deferred = sum(run.entry.name not in asked for run in todo)
-        todo = [run for run in todo if run.entry.name in asked]
+        shared = find_shared_runs(sweep.name, folder, {name: run for name, run in wanted.items() if name in asked})
+        todo = [run for run in todo if run.entry.name in asked and run.entry.name not in shared]
         _refuse_missing_embeddings(todo, folder)
         if dropped:
             logger.warning(
@@ -114,7 +120,7 @@ class LaunchPlan:
         choices = {name: chosen for name, chosen in sweep_status.record.choices.items() if name in dropped}
         choices |= {entry.name: run.choices for entry, run in zip(entries, sweep.runs, strict=True)}
         record = SweepRecord(sweep.name, axes, [*entries, *dropped.values()], [*sweep_status.record.jobs], choices)
-        return cls(sweep_status, record, todo, active, others, asked, deferred, sweep.rates)
+        return cls(sweep_status, record, todo, active, others, asked, deferred, sweep.rates, shared)
 
     @property
     def folder(self) -> SweepFolder:
@@ -126,6 +132,8 @@ class LaunchPlan:
         counts = {
             "finished": finished,
             "queued or running": len(self.others) - finished,
+            "finished by another sweep": sum(run.is_finished for run in self.shared.values()),
+            "under way in another sweep": sum(not run.is_finished for run in self.shared.values()),
             "to start": len(self.todo),
             "left for later": self.deferred,
         }
@@ -134,10 +142,18 @@ class LaunchPlan:
         return f"{printable(self.record.name)}: {total} run{'s' * (total != 1)}; {parts}."
 
     def save(self) -> None:
-        """Write sweep.json, and the copy of the rates."""
+        """Write sweep.json and the copy of the rates, and take the runs that another sweep has finished."""
         self.folder.write(self.record)
         if self.rates:
             atomic.write_text(self.folder.rates_file, to_yaml(self.rates))
+        for entry in (entry for entry in self.record.runs if entry.name in self.shared):
+            shared, name = self.shared[entry.name], printable(entry.name)
+            source = printable(shared.folder.path)
+            if shared.is_finished:
+                shared.copy_to(self.folder.run(entry))
+                logger.info("%s is taken from %s, which is the same run.", name, source)
+            else:
+                logger.warning("%s is under way as %s. When that has ended, repeat this command.", name, source)
 
     def freeze(self) -> str:
         """Write sweep.json and a copy of the code, and return the copy's folder."""
