@@ -19,7 +19,7 @@ COMMANDS = {
     "plant": "write a store with planted answers, to calibrate the controls",
     "inspect": "show a config's sizes and the batch of a step; trains nothing",
     "train": "train a model, or resume its run",
-    "baseline": "embed numbers without a network: frequency, PPMI or word2vec",
+    "baseline": "embed numbers without a network: frequency, PPMI, word2vec or positions",
     "sweep": "train a grid of runs, here or on SLURM, and report on it",
     "status": "show the runs of a sweep: state, progress, κ, and why one failed",
     "probe": "measure how embeddings represent numbers",

@@ -19,7 +19,8 @@ MARKS, PLAIN_MARKS = ("⟨", "⟩", "┃", "→", "…"), ("<", ">", "|", "->", 
 AUDIT_NOTES = (
     "Information is in bits, among pairs that share a segment. Small samples show information where there "
     "is none: compare each figure with the shuffled one under it.",
-    "The distance of frequencies is total variation, from the store's. Independent draws give that much by chance.",
+    "The distance of frequencies is total variation, from those that data.sampling gives. "
+    "Independent draws give that much by chance.",
 )
 
 

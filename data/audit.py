@@ -37,7 +37,7 @@ class Measures:
     """Statistics of the text, either before or after the control."""
 
     frequency_distance: float
-    """The total variation distance of the number tokens' frequencies from the store's: 0 to 1."""
+    """The total variation distance of the number tokens' frequencies from those that the sampling gives: 0 to 1."""
     words: dict[int, Information]
     """By offset: the information between a number and the token that far after it, if that is not a number."""
     next_number: Information
@@ -57,7 +57,7 @@ class Audit:
     """The share of number tokens that changed. A number may be replaced by itself."""
     other_tokens_changed: float
     frequency_noise: float
-    """The `frequency_distance` of as many independent draws from the store's frequencies."""
+    """The `frequency_distance` of as many independent draws from those frequencies."""
     before: Measures
     after: Measures
 
@@ -68,7 +68,8 @@ class Audit:
 def audit(task: TextTask, tokens: int = TOKENS) -> Audit:
     """Compare the first `tokens` of training with and without the control.
 
-    At most one epoch is read: a pair that comes round again would pass for information.
+    A pair that comes round again would pass for information. So at most one epoch is read, and where rows overlap, a
+    number's pairs count only the first time.
     """
     rows = min(max(tokens // task.context, 1), task.windows)
     before, after = (task.read(0, rows, control) for control in (Perturbation(), task.perturbation))
@@ -81,14 +82,14 @@ def audit(task: TextTask, tokens: int = TOKENS) -> Audit:
         )
     changed = before.tokens != after.tokens
     number_labels = task.vocabulary.is_digits[before.labels]
-    counts = task.store.train.counts * task.vocabulary.is_digits
+    counts, is_new = task.expected_counts(), _is_new(task, rows)
     totals = np.cumsum(counts)
     fresh = np.searchsorted(totals, below(totals[-1], "audit", task.seed, np.arange(numbers)), side="right")
 
     measures = []
     with progress("Auditing", 2) as advance:
         for batch in (before, after):
-            measures.append(_measure(batch, task.vocabulary.is_digits, counts, number_labels))
+            measures.append(_measure(batch, task.vocabulary.is_digits, counts, number_labels, is_new))
             advance()
     return Audit(
         perturbation=str(task.perturbation),
@@ -102,13 +103,23 @@ def audit(task: TextTask, tokens: int = TOKENS) -> Audit:
     )
 
 
-def _measure(batch: Batch, is_digits: np.ndarray, counts: Ints, number_labels: np.ndarray) -> Measures:
+def _is_new(task: TextTask, rows: int) -> Ints:
+    """Return [rows, context + 1] flags of the tokens that no earlier row has shown."""
+    is_new = np.full((rows, task.context + 1), int(task.sampling == "sequential"))
+    if task.sampling != "sequential":
+        positions = task.offsets(np.arange(rows))[:, None] + np.arange(task.context + 1)
+        is_new.flat[np.unique(positions, return_index=True)[1]] = 1
+    return is_new
+
+
+def _measure(batch: Batch, is_digits: np.ndarray, counts: Ints, number_labels: np.ndarray, new: Ints) -> Measures:
     tokens, segments = batch.flatten()
+    is_new, _ = Batch(new[:, :-1], np.where(batch.labels == IGNORE, IGNORE, new[:, 1:]), batch.segments).flatten()
     is_number = is_digits[tokens]
     positions = np.flatnonzero(is_number)
 
     def paired(numbers: Ints, others: Ints) -> Information:
-        together = segments[numbers] == segments[others]
+        together = (segments[numbers] == segments[others]) & (is_new[numbers] == 1)
         return information(tokens[numbers[together]], tokens[others[together]])
 
     def with_word(offset: int) -> Information:

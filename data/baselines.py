@@ -14,22 +14,28 @@ from numpy.typing import NDArray
 from .. import host
 from ..errors import UserError, check_limit, check_range, did_you_mean
 from ..terminal import progress
-from .batch import Batch
+from .batch import Batch, Ints
 from .text import TextTask
 
-METHODS = ("frequency", "ppmi", "word2vec")
+METHODS = ("frequency", "ppmi", "word2vec", "positions")
 LIMITS = {"tokens": 10**13, "width": 8192, "window": 2**20, "vocabulary": 10**9}
-UNUSED = {"frequency": ("width", "window", "vocabulary"), "ppmi": (), "word2vec": ("vocabulary",)}
+UNUSED = {
+    "frequency": ("width", "window", "vocabulary"),
+    "ppmi": (),
+    "word2vec": ("vocabulary",),
+    "positions": ("window",),
+}
 
 CHUNK_TOKENS = 2**18
 POWER_ITERATIONS = 12
+OFFSETS = (-2, -1, 1, 2)
 BYTES_PER_PAIR = 8 + 4  # its count and its PPMI
 LONGEST_SENTENCE = 10_000  # gensim ignores the rest of a longer one, silently
 FIRST_RATE, LAST_RATE = 0.025, 0.0001
 
 # Counting gains nothing from a second epoch, and word2vec does. The caps bound the time on a large store.
-DEFAULT_EPOCHS = {"frequency": 1, "ppmi": 1, "word2vec": 5}
-DEFAULT_MOST_TOKENS = {"frequency": 10**9, "ppmi": 10**9, "word2vec": 2 * 10**8}
+DEFAULT_EPOCHS = {"frequency": 1, "ppmi": 1, "word2vec": 5, "positions": 1}
+DEFAULT_MOST_TOKENS = {"frequency": 10**9, "ppmi": 10**9, "word2vec": 2 * 10**8, "positions": 10**9}
 
 
 @dataclass(frozen=True)
@@ -37,11 +43,11 @@ class BaselineConfig:
     """Embeddings without a network.
 
     Args:
-        method: frequency, ppmi or word2vec.
+        method: frequency, ppmi, word2vec, or positions (counts of the two tokens on each side, by their place).
         tokens: How much to read; null is one epoch, up to 1e9 (word2vec: five epochs, up to 2e8).
         width: The size of an embedding; null is the config's model.width.
         window: How far apart two tokens may be, and still co-occur.
-        vocabulary: PPMI counts the number tokens and this many of the commonest others.
+        vocabulary: ppmi and positions count the number tokens and this many of the commonest others.
     """
 
     method: str
@@ -64,8 +70,9 @@ class BaselineConfig:
 
     def resolved(self, task: TextTask, model_width: int) -> Self:
         """Return a copy with the defaults filled in, and `tokens` rounded down to whole rows."""
-        if self.method == "ppmi":
-            _check_memory(len(_commonest(task, self.vocabulary)))
+        if self.method in ("ppmi", "positions"):
+            kept = len(_commonest(task, self.vocabulary))
+            _check_memory(self.method, kept, kept if self.method == "ppmi" else len(OFFSETS) * len(task.number_counts))
         epochs = DEFAULT_EPOCHS[self.method] * task.windows * task.context
         tokens = self.tokens or min(epochs, DEFAULT_MOST_TOKENS[self.method])
         rows = max(tokens // task.context, 1)
@@ -79,15 +86,40 @@ def embed(task: TextTask, config: BaselineConfig) -> NDArray[np.float32]:
         return frequency(task, config.tokens)
     if config.method == "ppmi":
         return ppmi(task, config.tokens, config.width, config.window, config.vocabulary)
+    if config.method == "positions":
+        return positions(task, config.tokens, config.width, config.vocabulary)
     return word2vec(task, config.tokens, config.width, config.window)
 
 
 def frequency(task: TextTask, tokens: int) -> NDArray[np.float32]:
     """Return embeddings of one column: log(1 + count)."""
-    counts = np.zeros(len(task.vocabulary), dtype=np.int64)
-    for batch in _chunks(task, tokens, "Counting"):
-        counts += np.bincount(batch.tokens.ravel(), minlength=len(counts))
-    return np.log1p(counts[list(task.vocabulary.number_ids), None]).astype(np.float32)
+    return np.log1p(count_numbers(task, tokens)[:, None]).astype(np.float32)
+
+
+def count_numbers(task: TextTask, tokens: int) -> Ints:
+    """Return how often each number is among the first `tokens` of training."""
+    return np.sum([task.count_numbers(batch) for batch in _chunks(task, tokens, "Counting")], axis=0)
+
+
+def positions(task: TextTask, tokens: int, width: int, vocabulary: int) -> NDArray[np.float32]:
+    """Return the top left singular vectors of √P, where P[n] is the distribution of (offset, token) beside n."""
+    kept, numbers = _commonest(task, vocabulary), task.vocabulary.number_ids
+    row, column = np.full((2, len(task.vocabulary)), -1)
+    row[list(numbers)], column[kept] = np.arange(len(numbers)), np.arange(len(kept))
+    counts = np.zeros((len(numbers), len(OFFSETS), len(kept)))
+    for batch in _chunks(task, tokens, "Counting neighbours"):
+        text, segments = batch.flatten()
+        found = np.flatnonzero(row[text] >= 0)
+        for side, offset in enumerate(OFFSETS):
+            at = found[(found + offset >= 0) & (found + offset < len(text))]
+            at = at[(segments[at] == segments[at + offset]) & (column[text[at + offset]] >= 0)]
+            np.add.at(counts, (row[text[at]], side, column[text[at + offset]]), 1)
+    roots = counts.reshape(len(numbers), -1)
+    roots /= np.maximum(roots.sum(axis=1, keepdims=True), 1)
+    np.sqrt(roots, out=roots)
+    values, vectors = np.linalg.eigh(roots @ roots.T)  # in rising order
+    rank = np.count_nonzero(values > 1e-9 * values[-1])  # the other vectors are arbitrary, and could show any period
+    return vectors[:, ::-1][:, : max(min(width, rank), 1)].astype(np.float32)
 
 
 def ppmi(task: TextTask, tokens: int, width: int, window: int, vocabulary: int) -> NDArray[np.float32]:
@@ -110,12 +142,12 @@ def _commonest(task: TextTask, others: int) -> NDArray[np.intp]:
     return np.union1d(commonest[counts[commonest] > 0], task.vocabulary.digit_ids)
 
 
-def _check_memory(size: int) -> None:
-    needed, memory = BYTES_PER_PAIR * size**2, host.memory()
+def _check_memory(method: str, size: int, rows: int) -> None:
+    needed, memory = BYTES_PER_PAIR * size * rows, host.memory()
     if needed > memory:
         raise UserError(
-            f"PPMI over {size:,} tokens needs {needed / 1e9:.0f} GB, and this machine has {memory / 1e9:.0f}. "
-            "Lower baseline.vocabulary."
+            f"{'PPMI' if method == 'ppmi' else 'Counting'} over {size:,} tokens needs {needed / 1e9:.0f} GB, "
+            f"and this machine has {memory / 1e9:.0f}. Lower baseline.vocabulary."
         )
 
 

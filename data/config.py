@@ -5,6 +5,7 @@ from typing import Literal
 
 from ..errors import UserError, check_limit, check_range
 from .controls import Perturbation
+from .sampling import Sampling
 
 LARGEST_INT64 = 2**63 - 1
 LARGEST_MODULUS = 4096  # every pair is kept in memory, and scored at each probe
@@ -121,6 +122,8 @@ class DataConfig:
         task: text, addition or modular. Text comes from a store, and problems are generated as they are read.
         store: A folder that `numscope prepare` made.
         perturbation: none, swap-numbers, unigram, a plugin's control, isolate-K or context-L; or two, joined by +.
+        sampling: Where rows of text lie. sequential cuts the text into rows; numbers places each row around a number;
+            balanced does that with every number equally often.
         context: The tokens in a row of a batch. A modular problem has two.
         workers: The threads that read batches ahead; with 0 the training loop reads them.
     """
@@ -132,6 +135,7 @@ class DataConfig:
     workers: int = 0
     addition: AdditionConfig = field(default_factory=AdditionConfig)
     modular: ModularConfig = field(default_factory=ModularConfig)
+    sampling: Sampling = "sequential"
 
     def __post_init__(self) -> None:
         check_range("data.context", self.context, 2)

@@ -15,6 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
+from .. import host
 from ..errors import UserError
 from ..terminal import progress
 
@@ -82,8 +83,7 @@ class StoreFile:
                 self._receipt(stamp).touch()
 
     def _receipt(self, stamp: Stamp) -> Path:
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        return cache / "numscope" / "verified" / "-".join(map(str, (self.sha256, *stamp)))
+        return host.cache_folder() / "verified" / "-".join(map(str, (self.sha256, *stamp)))
 
 
 class StoreGuard:

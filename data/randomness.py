@@ -13,6 +13,8 @@ from .batch import Ints
 
 Key = str | ArrayLike
 
+FEISTEL_ROUNDS = 6
+
 
 def hashed(*keys: Key) -> NDArray[np.uint64]:
     """Return 64 random bits for each combination of keys. Keys are strings or integers, and broadcast together."""
@@ -26,6 +28,24 @@ def hashed(*keys: Key) -> NDArray[np.uint64]:
 def below(bound: ArrayLike, *keys: Key) -> Ints:
     """Return integers uniform on 0..bound-1 (up to a bias of bound / 2⁶⁴), as a function of the keys."""
     return (hashed(*keys) % np.asarray(bound).astype(np.uint64)).astype(np.int64)
+
+
+def permuted(positions: Ints, size: ArrayLike, keys: NDArray[np.uint64]) -> Ints:
+    """Map each position through the permutation of 0..size-1 that its key selects, without building it.
+
+    A Feistel network permutes a square just larger than `size`; what lands outside goes through again.
+    """
+    sizes = np.broadcast_to(size, positions.shape)
+    sides = np.sqrt(sizes - 1).astype(np.int64) + 1
+    positions, pending = positions.copy(), np.arange(len(positions))
+    while len(pending):
+        side = sides[pending]
+        left, right = np.divmod(positions[pending], side)
+        for turn in range(FEISTEL_ROUNDS):
+            left, right = right, (left + below(side, turn, keys[pending], right)) % side
+        positions[pending] = left * side + right
+        pending = pending[positions[pending] >= sizes[pending]]
+    return positions
 
 
 def _splitmix64(state: NDArray[np.uint64]) -> NDArray[np.uint64]:

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from ..errors import UserError, in_a_line
 from ..plugins import CONTROLS, control
 from .batch import Ints, ranks
+from .number_pool import NumberPool
 from .randomness import below, hashed
 from .store import Split, Tokens, prefetch
 from .vocabulary import Vocabulary
@@ -50,6 +51,8 @@ class Rows:
 
     split: Split
     seed: int | str
+    pool: NumberPool | None
+    """The numbers of other rows, if `data.sampling` places rows around numbers."""
     tokens: Ints
     """[rows, context + 1]"""
     is_number: NDArray[np.bool_]
@@ -71,21 +74,28 @@ class Rows:
     def vocabulary(self) -> Vocabulary:
         return self.split.vocabulary
 
+    @property
+    def counts(self) -> Ints:
+        """How often each number token is read, by id, up to a common factor."""
+        return self.pool.counts if self.pool else self.split.counts
+
 
 @control("unigram")
 def unigram(rows: Rows) -> Ints:
-    """Draw every number token independently from the split's frequencies."""
+    """Draw every number token independently with the frequencies of the rows that are read."""
     digit_ids = np.array(rows.vocabulary.digit_ids)
-    totals = np.cumsum(rows.split.counts[digit_ids])
+    totals = np.cumsum(rows.counts[digit_ids])
     picks = below(totals[-1], "unigram", rows.seed, np.repeat(rows.indices, rows.lengths), ranks(rows.lengths))
     return digit_ids[np.searchsorted(totals, picks, side="right")]
 
 
 @control("swap-numbers")
-def swap_numbers(rows: Rows) -> Tokens:
+def swap_numbers(rows: Rows) -> Tokens | Ints:
     """Give each row a run of consecutive number tokens from elsewhere in the split."""
     split, lengths = rows.split, rows.lengths
     total, keys = len(split.numbers), ("swap", rows.seed, rows.indices)
+    if rows.pool:
+        return rows.pool.of_other_rows(lengths, *keys)
     if split.is_small:
         own = np.searchsorted(split.number_offsets, rows.offsets)
         before, after = np.maximum(own - lengths + 1, 0), np.maximum(total - own - 2 * lengths + 1, 0)

@@ -69,6 +69,11 @@ class Split:
         return np.frombuffer((self.folder / f"{self.name}.counts").read_bytes(), dtype="<i8")
 
     @cached_property
+    def number_counts(self) -> Ints:
+        """How often the number 0 occurs, the number 1, and so on."""
+        return self.counts[list(self.vocabulary.number_ids)]
+
+    @cached_property
     def number_offsets(self) -> Ints:
         """The index in `tokens` of each of `numbers`. Computing it reads the whole split."""
         offsets = np.flatnonzero(self.vocabulary.is_digits[self.tokens])

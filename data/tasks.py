@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeGuard
 
 from ..errors import UserError
 from .addition import AdditionTask
@@ -26,7 +27,14 @@ def open_task(config: DataConfig, *, rows: int, seed: int) -> Task:
     if config.store is None:
         raise UserError("Text needs a store: make one with `numscope prepare`, and pass --data.store STORE.")
     store, perturbation = Store.open(Path(config.store)), Perturbation.parse(config.perturbation)
-    return TextTask(store, rows=rows, context=config.context, seed=seed, perturbation=perturbation)
+    return TextTask(
+        store, rows=rows, context=config.context, seed=seed, perturbation=perturbation, sampling=config.sampling
+    )
+
+
+def is_sampled(task: Task) -> TypeGuard[TextTask]:
+    """Return True if the task's rows are placed around numbers, so that it reads other counts than its store has."""
+    return isinstance(task, TextTask) and task.sampling != "sequential"
 
 
 @dataclass(frozen=True)

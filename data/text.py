@@ -1,23 +1,23 @@
 """Batches of text, as a pure function of store, seed and step.
 
-The order of the data never changes between versions. A split is cut into windows of context + 1 tokens, each
-starting on the last token of the one before. Row r of step s has the index s · rows + r. An epoch visits every
-window once, in an order that depends on the seed and the epoch alone: never on the control.
+Row r of step s has the index s · rows + r. Where it starts depends on that index and the seed (see sampling.py), and
+never on the control.
 """
 
-import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from ..errors import UserError
 from .batch import Batch, Ints
 from .controls import Perturbation
-from .randomness import below, hashed
+from .number_pool import FEWEST_DONORS, POOL_TOKENS, NumberPool
+from .randomness import hashed
 from .replacements import Rows, run_control
-from .store import Split, Store, prefetch
+from .sampling import Sampler, Sampling, Sequential, sampler_for
+from .store import Store, Tokens, prefetch
 
-FEISTEL_ROUNDS = 6
 CHECKED_ROWS = 64
 
 
@@ -26,21 +26,37 @@ class TextTask:
 
     periods = tuple(range(2, 11))  # the periods that are probed during training
 
-    def __init__(self, store: Store, *, rows: int, context: int, seed: int, perturbation: Perturbation) -> None:
+    def __init__(
+        self,
+        store: Store,
+        *,
+        rows: int,
+        context: int,
+        seed: int,
+        perturbation: Perturbation,
+        sampling: Sampling = "sequential",
+    ) -> None:
         if len(store.train.tokens) <= context:
             raise UserError(
                 f"{store.path} has {len(store.train.tokens):,} training tokens, too few for one row of "
                 f"{context:,} and its last label. Prepare more text, or use a shorter context."
             )
+        if sampling != "sequential" and not store.train.number_counts.any():
+            raise UserError(
+                f"data.sampling is {sampling}, and the training text of {store.path} has no number token to place a "
+                "row around. Use sequential, or other text."
+            )
         store.guard.check()
         self.store, self.rows, self.context = store, rows, context
-        self.seed, self.perturbation = seed, perturbation
+        self.seed, self.perturbation, self.sampling = seed, perturbation, sampling
         self.vocabulary = store.vocabulary
         self.fingerprint = store.fingerprint
         self.planted = store.manifest.get("planted")
-        self.number_counts: list[int] = store.train.counts[list(self.vocabulary.number_ids)].tolist()
-        self._train = _Reader(store.train, context, seed)
-        self.windows = self._train.windows
+        self.number_counts: list[int] = store.train.number_counts.tolist()
+        self._train = _Reader(sampler_for(store, store.train, context, sampling), seed)
+        held_out_context = min(context, len(store.held_out.tokens) - 1)
+        self._held_out = _Reader(sampler_for(store, store.held_out, held_out_context, sampling), "held out")
+        self.windows = self._train.sampler.epoch_rows
         self.steps_per_epoch = self.windows / rows
         if perturbation.uses_plugin:
             self._check_reproducible()
@@ -56,23 +72,43 @@ class TextTask:
     def read(self, first: int, rows: int, perturbation: Perturbation) -> Batch:
         """Return `rows` rows from index `first`, in the endless sequence of rows that the steps are cut from."""
         indices = first + np.arange(rows)
-        epochs, positions = np.divmod(indices, self.windows)
-        windows = _permute(positions, self.windows, keys=hashed("order", self.seed, epochs))
-        return self.store.guard.read(lambda: self._train.read(windows, indices, perturbation))
+        return self.store.guard.read(lambda: self._train.read(self.offsets(indices), indices, perturbation))
+
+    def offsets(self, indices: Ints) -> Ints:
+        """Return where the rows with these indices start in the training text."""
+        return self._train.sampler.offsets(indices, self.seed)
+
+    def expected_counts(self) -> Ints:
+        """Return how often each digit token is read, by id, up to a common factor."""
+        pool = self.store.guard.read(lambda: self._train.pool)
+        return pool.counts if pool else self.store.train.counts * self.vocabulary.is_digits
+
+    def repetition(self, steps: int) -> str | None:
+        """Say how often this many steps read the same text, if that is more than once."""
+        if self.sampling == "balanced":
+            counts = [count for count in self.number_counts if count]
+            times, what = steps * self.rows / len(counts) / np.median(counts), "each occurrence of the median number"
+        else:
+            what = "the store's training text" if self.sampling == "sequential" else "each occurrence of a number"
+            times = steps / self.steps_per_epoch
+        return f"it reads {what} {times:.3g} times" if times > 1 else None
+
+    def count_numbers(self, batch: Batch) -> Ints:
+        """Return how often a batch has the number 0, the number 1, and so on."""
+        return np.bincount(batch.tokens.ravel(), minlength=len(self.vocabulary))[list(self.vocabulary.number_ids)]
 
     def held_out(self, rows: int) -> dict[str, Batch]:
-        """Return at most `rows` windows, evenly spread and the same for every seed. Empty if the split is."""
-        split = self.store.held_out
-        if len(split.tokens) < 2:
+        """Return at most `rows` held-out rows, sampled as in training and the same for every seed."""
+        reader, sampler = self._held_out, self._held_out.sampler
+        if sampler.context < 1 or not (rows := min(rows, sampler.epoch_rows)):
             return {}
-        reader = _Reader(split, min(self.context, len(split.tokens) - 1), seed="held out")
-        rows = min(rows, reader.windows)
-        windows = np.arange(rows) * reader.windows // rows
+        offsets = self.store.guard.read(lambda: sampler.fixed_offsets(rows))
+        indices = offsets // sampler.context if isinstance(sampler, Sequential) else np.arange(rows)
         controls = {"held_out": self.perturbation} | (
             {"held_out_original": Perturbation()} if self.perturbation else {}
         )
         return self.store.guard.read(
-            lambda: {name: reader.read(windows, windows, control) for name, control in controls.items()}
+            lambda: {name: reader.read(offsets, indices, control) for name, control in controls.items()}
         )
 
     def _check_reproducible(self) -> None:
@@ -89,47 +125,37 @@ class TextTask:
 
 @dataclass(frozen=True)
 class _Reader:
-    """Reads the windows of one split. Replacements come from that split too."""
+    """Reads the rows of one split. Replacements come from that split too."""
 
-    split: Split
-    context: int
+    sampler: Sampler
     seed: int | str
 
-    @property
-    def windows(self) -> int:
-        return (len(self.split.tokens) - 1) // self.context
+    @cached_property
+    def pool(self) -> NumberPool | None:
+        """The numbers of other rows, if rows are placed around numbers."""
+        if isinstance(self.sampler, Sequential):
+            return None
+        indices = np.arange(max(POOL_TOKENS // self.sampler.context, FEWEST_DONORS))
+        windows = self._windows(self.sampler.offsets(indices, hashed("pool", self.seed)))
+        return NumberPool.of(windows, self.sampler.split.vocabulary)
 
-    def read(self, windows: Ints, indices: Ints, perturbation: Perturbation) -> Batch:
-        """Return these windows as a batch. Replacements are keyed by `indices`, so they differ in each epoch."""
-        offsets = windows * self.context
-        prefetch(self.split.tokens, offsets, self.context + 1)
-        every_window = np.lib.stride_tricks.sliding_window_view(self.split.tokens, self.context + 1)
-        text = every_window[offsets].astype(np.int64)
-        is_number = self.split.vocabulary.is_digits[text]
+    def read(self, offsets: Ints, indices: Ints, perturbation: Perturbation) -> Batch:
+        """Return the rows that start here. Replacements are keyed by `indices`, so they differ in each epoch."""
+        split, text = self.sampler.split, self._windows(offsets).astype(np.int64)
+        is_number = split.vocabulary.is_digits[text]
         if perturbation.replacement and is_number.any():
             arrays = text, is_number, np.count_nonzero(is_number, axis=1), indices, offsets
-            rows = Rows(self.split, self.seed, *map(_read_only, arrays))
+            rows = Rows(split, self.seed, self.pool, *map(_read_only, arrays))
             text[is_number] = run_control(perturbation.replacement, rows)
         return perturbation.cut(text, is_number)
+
+    def _windows(self, offsets: Ints) -> Tokens:
+        tokens, length = self.sampler.split.tokens, self.sampler.context + 1
+        prefetch(tokens, offsets, length)
+        return np.lib.stride_tricks.sliding_window_view(tokens, length)[offsets]
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:
     view = array.view()
     view.flags.writeable = False
     return view
-
-
-def _permute(positions: Ints, size: int, keys: np.ndarray) -> Ints:
-    """Map each position through the permutation of 0..size-1 that its key selects, without building it.
-
-    A Feistel network permutes a square just larger than `size`; what lands outside goes through again.
-    """
-    side = math.isqrt(size - 1) + 1
-    positions, pending = positions.copy(), np.arange(len(positions))
-    while len(pending):
-        left, right = np.divmod(positions[pending], side)
-        for turn in range(FEISTEL_ROUNDS):
-            left, right = right, (left + below(side, turn, keys[pending], right)) % side
-        positions[pending] = left * side + right
-        pending = pending[positions[pending] >= size]
-    return positions

@@ -1,7 +1,6 @@
 """Write docs/config.md from the docstrings of the config's dataclasses. `make docs` runs this."""
 
 import json
-from itertools import groupby
 from pathlib import Path
 
 from numscope.experiment.config import DEFAULTS, is_operational
@@ -19,7 +18,10 @@ override them. † marks a key that changes a result by rounding at most, so it 
 
 def page() -> str:
     lines, descriptions = [INTRODUCTION], key_help()
-    for section, keys in groupby(DEFAULTS, lambda key: key.rpartition(".")[0]):
+    sections: dict[str, list[str]] = {}
+    for key in DEFAULTS:
+        sections.setdefault(key.rpartition(".")[0], []).append(key)
+    for section, keys in sections.items():
         if section:
             lines.append(f"\n## {section}\n")
         for key in keys:

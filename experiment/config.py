@@ -35,6 +35,7 @@ BUDGET_KEYS = frozenset({"train.steps", "train.tokens"})
 # The largest values. The sections `model` and `data` state their own.
 LIMITS: dict[str, float] = {
     **dict.fromkeys(("optim.lr", "optim.muon_lr", "optim.weight_decay"), 1e30),  # they must fit a float32
+    **dict.fromkeys(("optim.embedding_lr", "optim.embedding_weight_decay"), 1e30),
     "train.steps": 10**12,
     "train.tokens": 10**16,
     "train.batch": 2**23,
@@ -79,6 +80,8 @@ class OptimConfig:
         warmup: The fraction of all steps, at the start, over which the learning rate rises from 0.
         decay: The fraction of all steps, at the end, over which the learning rate falls to 0.
         clip: The global gradient norm to clip to; null turns clipping off.
+        embedding_lr: The peak learning rate of the embeddings and of an untied head; null means optim.lr.
+        embedding_weight_decay: Their weight decay; null means optim.weight_decay.
     """
 
     name: Literal["adamw", "muon"] = "muon"
@@ -91,10 +94,12 @@ class OptimConfig:
     warmup: float = 0.02
     decay: float = 0.2
     clip: float | None = 1.0
+    embedding_lr: float | None = None
+    embedding_weight_decay: float | None = None
 
     def __post_init__(self) -> None:
-        _require("optim", self, "lr muon_lr clip", "above 0", lambda value: 0 < value < math.inf)
-        _require("optim", self, "weight_decay", "0 or more", lambda value: 0 <= value < math.inf)
+        _require("optim", self, "lr muon_lr embedding_lr clip", "above 0", lambda value: 0 < value < math.inf)
+        _require("optim", self, "weight_decay embedding_weight_decay", "0 or more", lambda value: 0 <= value < math.inf)
         _require("optim", self, "beta1 beta2 momentum", "at least 0 and below 1", lambda value: 0 <= value < 1)
         _require("optim", self, "warmup decay", "a share of the steps, from 0 to 1", lambda value: 0 <= value <= 1)
         if self.warmup + self.decay > 1:

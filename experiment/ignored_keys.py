@@ -34,6 +34,8 @@ def ignored_keys(config: Config) -> dict[str, str]:
         for key in DEFAULTS
         if key.startswith(("data.addition.", "data.modular.")) and key.split(".")[1] != data.task
     }
+    if data.task != "text":
+        reasons["data.sampling"] = f"data.task is {data.task}"
     if data.task == "modular":
         reasons["log.held_out_rows"] = "data.task is modular, which scores every held-out pair"
     if data.task == "addition":

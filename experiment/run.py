@@ -27,7 +27,13 @@ from .validation import check_config, check_info
 
 PLANTED = "planted corpus"
 NOT_FINITE = "stopped being finite"  # in the cause of a run that training gave up
-OTHER_NAMES = {"adamw": "AdamW", "muon": "Muon", "ppmi": "PPMI", "frequency": "token frequency"}
+OTHER_NAMES = {
+    "adamw": "AdamW",
+    "muon": "Muon",
+    "ppmi": "PPMI",
+    "frequency": "token frequency",
+    "positions": "counts by position",
+}
 
 
 @dataclass(frozen=True)

@@ -45,6 +45,7 @@ ARCHITECTURE_COLOURS = {
     "concatenating MLP": COLOURS[8],
     "PPMI": "#000000",
     "word2vec": "#666666",
+    "counts by position": "#444444",
     "token frequency": "#a0a0a0",
 }
 # For a plugin's mixer: those that no language model of ours has.

@@ -37,7 +37,7 @@ def read_checkpoint(checkpoint: Checkpoint, options: SourceOptions) -> Embedding
 
 def task_of(config: "Config", checkpoint: Checkpoint, tokens: int, store: Path | None = None) -> "Task":
     """Open the task that a model with `tokens` tokens was trained on. `store` says where its text has moved."""
-    from ..data.tasks import open_task
+    from ..data.tasks import is_sampled, open_task
 
     data = config.data
     if store is not None:
@@ -50,7 +50,8 @@ def task_of(config: "Config", checkpoint: Checkpoint, tokens: int, store: Path |
             "Say where it is with --store, or prepare it again."
         )
     task = open_task(data, rows=config.train.batch, seed=config.seed)
-    found = len(task.vocabulary), list(task.vocabulary.number_ids), task.number_counts
+    counts = checkpoint.number_counts if is_sampled(task) else task.number_counts  # a sampled run saves what it read
+    found = len(task.vocabulary), list(task.vocabulary.number_ids), counts
     run = RunFolder(checkpoint.path.parent.parent)
     same_text = data.store is None or not run.exists() or run.info().get("fingerprint") == task.fingerprint
     if found != (tokens, checkpoint.number_ids, checkpoint.number_counts) or not same_text:

@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from ..data.baselines import BaselineConfig, embed
+from ..data.baselines import METHODS, BaselineConfig, count_numbers, embed
 from ..data.tasks import open_task
 from ..data.text import TextTask
 from ..errors import UserError
@@ -21,7 +21,7 @@ from ..plugins import PluginRecord
 from ..probes import probe_embeddings
 
 STEP = 1
-DATA_KEYS = ("task", "store", "perturbation", "context")
+DATA_KEYS = ("task", "store", "perturbation", "context", "sampling")
 COMPARED_KEYS = ("seed", "data.context", "baseline.width", "baseline.window", "baseline.vocabulary")
 
 logger = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ def load_baseline(
         values |= reading.flat(overrides)
         own = {key.removeprefix("baseline."): values.pop(key) for key in list(values) if key.startswith("baseline.")}
         if own.get("method") is None:
-            raise UserError("Choose a baseline with --method: frequency, ppmi or word2vec.")
+            raise UserError(f"Choose a baseline with --method: {', '.join(METHODS)}.")
         baseline = reading.section(BaselineConfig, own, "baseline.")
         reading.warnings += [f"baseline.{name} is ignored by {baseline.method}." for name in baseline.ignored()]
         # A baseline must not be refused over these.
@@ -101,6 +101,8 @@ def _write(
         "planted": task.planted,
         "number_counts": task.number_counts,
     }
+    if task.sampling != "sequential" and baseline.tokens:
+        info["number_counts"] = count_numbers(task, baseline.tokens).tolist()
     task.store.guard.start()
     folder.describe(settings, describe_environment(plugins) | info)
     folder.rewind(STEP - 1)

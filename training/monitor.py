@@ -9,6 +9,7 @@ from typing import Any
 from lightning.pytorch import Callback, Trainer
 
 from ..analyses.catalogue import Request
+from ..data.batch import Batch
 from ..data.text import TextTask
 from ..errors import NumscopeError
 from ..experiment.model_state import snapshot
@@ -40,12 +41,14 @@ class Monitor(Callback):
             self._save(trainer)
         self._restart_clock()
 
-    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
+    def on_train_batch_end(self, trainer: Trainer, _: Any, __: Any, batch: Batch, *___: Any) -> None:
         config, step, result = self.config, self.training.step, self.training.result
         assert result is not None
         if not result.is_finite:
             self._end(trainer, self._diverged(result))
             return
+        if self.recorder:
+            self.recorder.count(batch)
 
         def due(every: int) -> bool:
             return step % every == 0 or step == config.steps

@@ -16,8 +16,10 @@ def build_optimizers(model: LanguageModel, config: OptimConfig) -> list[Optimize
     hidden = model.hidden_matrices()
     tables = [module.weight for module in model.children() if isinstance(module, nn.Embedding)]
     matrices = {*hidden, *tables}
+    table_decay = config.weight_decay if config.embedding_weight_decay is None else config.embedding_weight_decay
     groups = [
-        {"params": tables + (hidden if config.name == "adamw" else []), "weight_decay": config.weight_decay},
+        {"params": tables, "lr": config.embedding_lr or config.lr, "weight_decay": table_decay},
+        *([{"params": hidden, "weight_decay": config.weight_decay}] if config.name == "adamw" else []),
         {"params": [p for p in model.parameters() if p not in matrices], "weight_decay": 0.0},
     ]
     optimizers: list[Optimizer] = [torch.optim.AdamW(groups, config.lr, (config.beta1, config.beta2), fused=True)]
@@ -35,7 +37,7 @@ def lr_factor(config: OptimConfig, step: int, steps: int) -> float:
 
 
 def set_learning_rates(optimizers: Sequence[Optimizer], factor: float) -> None:
-    """Set each optimizer's learning rate to this fraction of its peak."""
+    """Set each parameter group's learning rate to this fraction of its peak."""
     for optimizer in optimizers:
         for group in optimizer.param_groups:
-            group["lr"] = factor * optimizer.defaults["lr"]
+            group["lr"] = factor * group.setdefault("peak_lr", group["lr"])

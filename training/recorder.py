@@ -9,9 +9,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ..data.tasks import Task
+from ..data.batch import Batch
+from ..data.tasks import Task, is_sampled
 from ..errors import NumscopeError, explain_os_error
-from ..experiment.checkpoint import Arrays, write_checkpoint
+from ..experiment.checkpoint import Arrays, Checkpoint, write_checkpoint
 from ..experiment.config import Config, base_of
 from ..experiment.retention import checkpoint_path, prune
 from ..experiment.run_folder import Row, RunFolder
@@ -34,13 +35,19 @@ class Recorder:
     not reached are saved with each checkpoint, and a resumed run begins with them.
     """
 
-    def __init__(self, folder: RunFolder, config: Config, task: Task, wandb: WandbLog) -> None:
+    def __init__(
+        self, folder: RunFolder, config: Config, task: Task, wandb: WandbLog, resume: Checkpoint | None
+    ) -> None:
         self.folder, self.config, self.task, self.wandb = folder, config, task, wandb
         self.headline = ""
         """The latest probe, in a few words."""
         self.last_probe: EmbeddingProbe | None = None
         """The probe of the last step, with its token-frequency control, so that the report need not repeat it."""
         self._plugins = config.plugins()
+        self._counts = task.number_counts
+        """How often each number has been read. Sequential rows are taken to hold the store's counts."""
+        if is_sampled(task):
+            self._counts = resume.number_counts if resume else None
         self._saver = ThreadPoolExecutor(1, thread_name_prefix="saver")
         self._logger = ThreadPoolExecutor(1, thread_name_prefix="logger")
         self._failures: dict[ThreadPoolExecutor, Exception] = {}
@@ -68,6 +75,11 @@ class Recorder:
         self._raise_failure()
         self.folder.sync_metrics(self._pending.copy())
 
+    def count(self, batch: Batch) -> None:
+        """Add a batch's numbers to those that have been read."""
+        if is_sampled(self.task):
+            self._counts = (self.task.count_numbers(batch) + (self._counts or 0)).tolist()
+
     def record(
         self, step: int, metrics: Row, embeddings: Embeddings | None, analysed: Sequence[SaveAnalysis] = ()
     ) -> None:
@@ -79,7 +91,7 @@ class Recorder:
         """Write a checkpoint in the background, once the one before it is written."""
         wait(self._saving)  # one copy of the state at a time
         self._raise_failure()
-        self._saving = [self._submit(self._saver, self._write_checkpoint, step, snapshot())]
+        self._saving = [self._submit(self._saver, self._write_checkpoint, step, snapshot(), self._counts)]
 
     def _stop_early(self) -> None:
         """Cancel the probes that are waiting, and shorten the wait for W&B."""
@@ -132,7 +144,7 @@ class Recorder:
         file, periods = self.folder.embeddings_at(step), self.task.periods
         if periods and len(self.task.vocabulary.number_ids) >= MIN_ROWS and file.exists():
             if step == self.config.steps:
-                probe = self.last_probe = probe_file(file, periods, self._stopping, self.task.number_counts)
+                probe = self.last_probe = probe_file(file, periods, self._stopping, self._counts)
             else:
                 probe = probe_file(file, periods, self._stopping)
             row = row | probe.metrics()
@@ -155,9 +167,11 @@ class Recorder:
             return f"κ mod {base}: {round(kappa)}"
         return f"held out: {row['held_out/exact_match']:.0%} right" if "held_out/exact_match" in row else ""
 
-    def _write_checkpoint(self, step: int, arrays: Arrays) -> None:
+    def _write_checkpoint(self, step: int, arrays: Arrays, counts: list[int] | None) -> None:
         _require_finite(step, arrays)
         self.folder.sync_metrics(self._pending.copy())
+        if is_sampled(self.task):
+            self.folder.describe(self.config.to_dict(), self.folder.info() | {"number_counts": counts})
         write_checkpoint(
             checkpoint_path(self.folder, step),
             arrays,
@@ -165,7 +179,7 @@ class Recorder:
             tokens=step * self.config.tokens_per_step,
             config=self.config.to_dict(),
             number_ids=list(self.task.vocabulary.number_ids),
-            number_counts=self.task.number_counts,
+            number_counts=counts,
             plugins=self._plugins,
         )
         prune(self.folder, self.config.checkpoint)

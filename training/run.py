@@ -10,7 +10,7 @@ from typing import Any
 
 from ..analyses.catalogue import Request
 from ..data.integrity import DamagedStore
-from ..data.tasks import Task, open_task
+from ..data.tasks import Task, is_sampled, open_task
 from ..data.text import TextTask
 from ..experiment.checkpoint import Checkpoint, DamagedCheckpoint
 from ..experiment.config import Config
@@ -83,7 +83,7 @@ def train(config: Config, out: str | Path) -> None:
             check_resumable(folder, config.to_dict(), task.fingerprint, checksum)  # another process may have come first
             resume = latest_valid_checkpoint(folder)
             info = _record_start(folder, config, task, model, hardware, selection.in_use, resume, checksum)
-            recorder = resources.enter_context(_recording(folder, config, task, info["wandb_id"]))
+            recorder = resources.enter_context(_recording(folder, config, task, info["wandb_id"], resume))
 
         training = Training(config, task, model, micro_batch, resume, stop)
         monitor = Monitor(training, recorder, resources, requests)
@@ -141,7 +141,7 @@ def _record_start(
             "wandb_id": secrets.token_hex(6),
             "resumes": [],
             "planted": task.planted,
-            "number_counts": task.number_counts,
+            "number_counts": None if is_sampled(task) else task.number_counts,
         }
     folder.describe(config.to_dict(), info)
     folder.rewind(resume.step if resume else -1)
@@ -159,8 +159,8 @@ def _record_start(
     if resume:
         logger.info(f"Resuming from step {resume.step:,}.")
         warn_of_changed_plugins(resume.plugins, resume.path)
-    if isinstance(task, TextTask) and (epochs := config.steps / task.steps_per_epoch) > 1:
-        logger.warning(f"This budget repeats the data: it reads the store's training text {epochs:.3g} times.")
+    if isinstance(task, TextTask) and (repetition := task.repetition(config.steps)):
+        logger.warning(f"This budget repeats the data: {repetition}.")
     return info
 
 
@@ -170,12 +170,14 @@ def _in_words(kernels_in_use: dict[str, str]) -> str:
 
 
 @contextlib.contextmanager
-def _recording(folder: RunFolder, config: Config, task: Task, wandb_id: str) -> Iterator[Recorder]:
+def _recording(
+    folder: RunFolder, config: Config, task: Task, wandb_id: str, resume: Checkpoint | None
+) -> Iterator[Recorder]:
     """Yield the recorder. However the block ends, write the files and the status, and only then close W&B."""
     folder.set_status(Status("running"))
     wandb = WandbLog(folder, config, wandb_id, task.periods)
     try:
-        with Recorder(folder, config, task, wandb) as recorder:
+        with Recorder(folder, config, task, wandb, resume) as recorder:
             yield recorder
     except BaseException as error:
         folder.set_ended_by(error)

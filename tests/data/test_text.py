@@ -8,9 +8,8 @@ import pytest
 from scipy import stats
 
 from numscope.data.batch import IGNORE
-from numscope.data.randomness import below, hashed
+from numscope.data.randomness import below, hashed, permuted
 from numscope.data.store import write_store
-from numscope.data.text import _permute
 from numscope.errors import UserError
 from support.corpora import store_of, task_of, vocabulary_of
 from support.stores import stretch
@@ -121,7 +120,7 @@ def test_offsets_hold_past_two_to_the_32(tmp_path):
     """The store is a hole, which reads as the number 0, but for the stretches that step 5 should read."""
     small = store_of(tmp_path, vocabulary_of(numbers=1000, words=0), [0])
     store, draws = stretch(small, tokens=10**10, numbers=10**10), 5 * 16 + np.arange(16)
-    offsets = 32 * _permute(draws, (10**10 - 1) // 32, hashed("order", 0, 0 * draws))
+    offsets = 32 * permuted(draws, (10**10 - 1) // 32, hashed("order", 0, 0 * draws))
     starts = below(10**10 - 32, "swap", 0, draws)
     assert min(offsets.max(), starts.max()) > 2**32
     text = 1 + np.arange(16 * 33, dtype="<u2").reshape(16, 33)

@@ -28,5 +28,6 @@ def store_of(path, vocabulary, train, held_out=None):
     return write_store(path, vocabulary, *(np.append(tokens, vocabulary.separator_id) for tokens in splits))
 
 
-def task_of(store, control="none", *, rows=16, context=32, seed=0):
-    return TextTask(store, rows=rows, context=context, seed=seed, perturbation=Perturbation.parse(control))
+def task_of(store, control="none", *, rows=16, context=32, seed=0, sampling="sequential"):
+    control = Perturbation.parse(control)
+    return TextTask(store, rows=rows, context=context, seed=seed, perturbation=control, sampling=sampling)

@@ -6,7 +6,7 @@ from numscope.models.architectures import ARCHITECTURES
 from numscope.models.config import ModelConfig
 from numscope.models.language_model import LanguageModel
 from numscope.training.muon import orthogonalise
-from numscope.training.optimizers import build_optimizers, lr_factor
+from numscope.training.optimizers import build_optimizers, lr_factor, set_learning_rates
 from support.muon import distance_from_torchs_muon
 
 
@@ -41,6 +41,22 @@ def test_muon_gets_only_hidden_matrices_and_only_matrices_decay(arch, name):
         is_matrix = parameter.ndim == 2 and "convolution" not in label
         is_muons = name == "muon" and is_matrix and label.startswith("layers.")
         assert treatment[parameter] == ["Muon" if is_muons else "AdamW", 0.1 * is_matrix], label
+
+
+@pytest.mark.parametrize("name", ["adamw", "muon"])
+def test_the_embeddings_take_their_own_rate_and_decay_along_the_schedule(name):
+    model = LanguageModel(ModelConfig(), 50, 8)
+    optimizers = build_optimizers(model, OptimConfig(name, lr=0.01, embedding_lr=0.2, embedding_weight_decay=0.5))
+    weights = model.embedding.weight, model.hidden_matrices()[0]
+    before = [weight.detach().clone() for weight in weights]
+    for factor in (0.1, 0.5):
+        set_learning_rates(optimizers, factor)
+    for parameter in model.parameters():
+        parameter.grad = torch.zeros_like(parameter)  # so that only the decay acts
+    for optimizer in optimizers:
+        optimizer.step()
+    torch.testing.assert_close(weights[0], before[0] * (1 - 0.5 * 0.2 * 0.5), rtol=1e-6, atol=0)
+    torch.testing.assert_close(weights[1], before[1] * (1 - 0.5 * 0.01 * 0.1), rtol=1e-6, atol=0)
 
 
 def test_the_rate_rises_holds_and_falls():
