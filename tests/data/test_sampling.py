@@ -113,7 +113,7 @@ def test_a_large_split_gives_the_same_rows_from_an_index_in_the_cache(lone, samp
     assert np.array_equal(rows(), in_memory) and file.stat().st_mtime_ns == written
 
     file.write_bytes(bytes(file.stat().st_size))
-    with pytest.raises(UserError, match="int64 is damaged. Remove it"):
+    with pytest.raises(UserError, match=r"int64 is damaged\. Remove it"):
         rows()
 
 
