@@ -17,6 +17,7 @@ from ..terminal import stdout
 VERDICT_STYLES = {"both": "bold green", "geometric": "cyan", "spectral": "yellow", "neither": "dim"}
 VERDICT_STYLES |= {"diverged": "red", "incomplete": "red"}
 NARROWEST_NAME = 13
+NARROWEST_VERDICT = 10
 NAME_ABOVE = "  ..."  # begins a row whose name stands on the line above
 
 PLAIN_LETTERS = {"κ": "kappa", "Φ": "Phi", "λ": "lambda", "±": "+-", "†": "*", "–": "-", "·": "-"}
@@ -79,12 +80,16 @@ def with_notes(sheet: Sheet, notes: Iterable[str]) -> Sheet:
 
 
 def print_sheet(sheet: Sheet) -> None:
-    """Print a table. The first column and the header wrap to fit the terminal, and no number is ever cut."""
-    header = sheet.header
-    longest_name = max(_text(cells[0]).cell_len for cells in (header, *(line.cells for line in sheet.lines)))
-    if _figures_width(header, sheet.lines) + longest_name > stdout.width:
+    """Print a table. Its header and words wrap to fit the terminal, and no number is ever cut."""
+    header, lines = sheet.header, sheet.lines
+    longest_name = max(_text(cells[0]).cell_len for cells in (header, *(line.cells for line in lines)))
+    if _figures_width(header, lines) + longest_name > stdout.width:
         header = [header[0], *map(on_two_lines, header[1:])]
-    figures_width = _figures_width(header, sheet.lines)
+    if header[-1] == "verdict" and _figures_width(header, lines) + min(longest_name, NARROWEST_NAME) > stdout.width:
+        lines = [
+            replace(line, cells=[*line.cells[:-1], textwrap.fill(line.cells[-1], NARROWEST_VERDICT)]) for line in lines
+        ]
+    figures_width = _figures_width(header, lines)
     name_width = max(stdout.width - figures_width, NARROWEST_NAME)
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for column, title in enumerate(header):
@@ -92,7 +97,7 @@ def print_sheet(sheet: Sheet) -> None:
         table.add_column(_text(title), justify=justify, no_wrap=column > 0, overflow="fold")
     # Breaking "optim.lr=0.001" would show another number, so such a name stands on a line above its figures.
     names_above: list[str] = []
-    for line in sheet.lines:
+    for line in lines:
         name, *rest = line.cells
         indent = "  " if line.aside else ""
         parts = textwrap.wrap(name, name_width, initial_indent=indent, break_long_words=False)  # also at hyphens

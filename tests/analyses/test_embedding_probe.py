@@ -114,7 +114,7 @@ def test_a_run_that_logged_no_p_values_gets_those_of_probe_py():
     final, result = FinalMetrics.of(run), probe_source(run_source(run), Options()).result
     assert final.metrics.items() >= {key: p for key, p in result.metrics().items() if "_p/" in key}.items()
     assert [final.verdict(t) for t in (2, 5, 10)] == [result.periods[t].verdict for t in (2, 5, 10)]
-    assert FinalMetrics.of(run, period=5).eigenvalues == result.periods[5].fisher_eigenvalues
+    assert final.fisher()[0] == result.periods[10].fisher_eigenvalues
 
 
 def test_a_run_with_one_digit_a_token_keeps_its_scores():

@@ -65,7 +65,7 @@ def test_a_users_file_or_a_run_is_never_written_over_and_the_table_still_prints(
     before = sorted(Path(out).iterdir())
     assert main(["report", "demo", "--out", out]) == 2
     printed = capsys.readouterr()
-    assert "κ mod 10" in printed.out
+    assert "κ mod" in printed.out
     assert "Choose another --out" in printed.err
     assert (sorted(Path(out).iterdir()), Path("paper/table.tex").read_text()) == (before, "mine")
 

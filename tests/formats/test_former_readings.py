@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 from numscope.errors import UserError
+from numscope.experiment.config import DEFAULTS, flatten
 from numscope.experiment.config_files import load_config
 from numscope.experiment.former_runs import keep_former_values, load_config_as_begun
 from numscope.experiment.run_folder import RunFolder
@@ -22,6 +23,10 @@ ADAMW = {"optim.name": "adamw"}
 @pytest.fixture(autouse=True)
 def _in_a_copy(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(Path(__file__).with_name("former-readings"), tmp_path / "copy"))
+
+
+def with_later_keys(config):
+    return DEFAULTS | flatten(config)
 
 
 def runs(name, out=None, flags=None):
@@ -38,7 +43,8 @@ def runs(name, out=None, flags=None):
     ],
 )
 def test_the_command_that_began_a_sweep_plans_the_same_runs_with_a_warning(name, flags, warning, caplog):
-    assert runs(name, flags=flags) == {entry.name: entry.config for entry in SweepFolder(Path(name)).read().runs}
+    begun = {entry.name: with_later_keys(entry.config) for entry in SweepFolder(Path(name)).read().runs}
+    assert {run: flatten(config) for run, config in runs(name, flags=flags).items()} == begun
     (message,) = (message for message in caplog.messages if "as it was begun" in message)
     assert warning in message
 
@@ -64,7 +70,7 @@ def test_an_old_sweep_takes_more_seeds_but_no_new_run_that_is_now_refused():
 @pytest.mark.parametrize("name", ["run-octal", "run-refused"])
 def test_the_command_that_began_a_run_gives_its_config_with_a_warning(name, caplog):
     config = load_config_as_begun(["tiny.yaml", f"{name}.yaml"], None, RunFolder(Path(name)))
-    assert config.to_dict() == yaml.safe_load(Path(name, "config.yaml").read_text())
+    assert flatten(config.to_dict()) == with_later_keys(yaml.safe_load(Path(name, "config.yaml").read_text()))
     assert caplog.text.count("as it was begun") == 1
 
 

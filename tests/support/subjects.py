@@ -83,13 +83,17 @@ def tiny_tokenizer(numbers=100):
 
 
 def tiny_model(kind="llama", vocabulary=348, **settings):
-    from transformers import AutoConfig, AutoModelForCausalLM
+    import transformers
+    from transformers.models.auto.configuration_auto import CONFIG_MAPPING_NAMES
 
+    config_class = getattr(
+        transformers, CONFIG_MAPPING_NAMES[kind]
+    )  # AutoConfig has fla's Mamba, once that is imported
     shape = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "num_key_value_heads": 2}
     shape |= {"intermediate_size": 32, "initializer_range": 0.3, "bos_token_id": 0, "eos_token_id": 1}
     with torch.random.fork_rng():
         torch.manual_seed(0)
-        return AutoModelForCausalLM.from_config(AutoConfig.for_model(kind, vocab_size=vocabulary, **shape | settings))
+        return transformers.AutoModelForCausalLM.from_config(config_class(vocab_size=vocabulary, **shape | settings))
 
 
 def saved(folder, model):

@@ -228,11 +228,11 @@ def test_a_budget_that_repeats_the_data_is_pointed_out(store, out, capsys):
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"model__width": 1_000_000}, "Lower model.width"),
+        ({"model__width": 32_768, "model__depth": 5}, "Lower model.width"),
         ({"model__arch": "mamba"}, "Did you mean mamba2?"),
         ({"data__store": "nowhere"}, "nowhere"),
         ({"data__store": "null"}, "--data.store"),
-        ({"train__accelerator": "cuda", "train__devices": 999, "train__batch": 999}, "GPU"),
+        ({"train__accelerator": "cuda", "train__devices": 99, "train__batch": 99}, "GPU"),
         ({"train__nodes": 2}, "srun or torchrun"),
     ],
 )
