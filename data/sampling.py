@@ -76,7 +76,7 @@ class AroundNumbers:
         """Look up these entries of the index, and check that the text has these numbers there."""
         tokens, anchors = self.split.tokens, np.asarray(self._positions[picks])
         expected = np.array(self.split.vocabulary.number_ids)[numbers]
-        if is_right := ((anchors >= 0) & (anchors < len(tokens))).all():
+        if is_right := bool(((anchors >= 0) & (anchors < len(tokens))).all()):
             prefetch(tokens, anchors, 1)
             is_right = np.array_equal(tokens[anchors], expected)
         if not is_right:

@@ -87,7 +87,8 @@ class TextTask:
         """Say how often this many steps read the same text, if that is more than once."""
         if self.sampling == "balanced":
             counts = [count for count in self.number_counts if count]
-            times, what = steps * self.rows / len(counts) / np.median(counts), "each occurrence of the median number"
+            times = steps * self.rows / len(counts) / float(np.median(counts))
+            what = "each occurrence of the median number"
         else:
             what = "the store's training text" if self.sampling == "sequential" else "each occurrence of a number"
             times = steps / self.steps_per_epoch
