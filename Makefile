@@ -8,7 +8,7 @@ KERNELS := fla-core==0.6.0 flash-linear-attention==0.6.0 mamba-ssm==2.3.2.post1
 TRITON := triton==3.7.1
 PURE_PYTHON := MAMBA_SKIP_CUDA_BUILD=TRUE MAMBA_FORCE_BUILD=TRUE
 
-.PHONY: install kernels demo docs test test-slow test-null-gpu test-gpu lint gpu-kit wheels
+.PHONY: install kernels cuda-torch demo docs test test-slow test-null-gpu test-gpu lint gpu-kit wheels
 
 install: $(INSTALLED)
 
@@ -42,7 +42,9 @@ $(CUDA_TORCH)/installed: | install
 	$(BIN)/python -m pip install --upgrade --target $(CUDA_TORCH) torch==2.14.1
 	touch $@
 
-test-null-gpu: kernels $(CUDA_TORCH)/installed
+cuda-torch: $(CUDA_TORCH)/installed
+
+test-null-gpu: kernels cuda-torch
 	OMP_NUM_THREADS=1 PYTHONPATH=$(CUDA_TORCH) tests/null_gpu/run $(BIN)/python -m pytest -n 2 --dist loadgroup tests/null_gpu
 
 # Installs nothing from a network: see docs/gpu.md.

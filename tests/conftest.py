@@ -1,6 +1,25 @@
+import gc
 import logging
+from pathlib import Path
 
 import pytest
+
+from support.figures import skip_rendering
+
+# The tests in these folders and files do not look at pictures.
+UNDRAWN = ("training", "pinned", "formats", "slurm", "null_gpu", "commands/test_baseline.py")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # else every full collection walks through torch and transformers
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _blank_pictures(request):
+    with pytest.MonkeyPatch.context() as patch:
+        if any(request.path.is_relative_to(Path(__file__).parent / name) for name in UNDRAWN):
+            skip_rendering(patch)
+        yield
 
 
 @pytest.fixture(autouse=True)

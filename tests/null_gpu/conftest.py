@@ -36,12 +36,21 @@ def _fresh_card(monkeypatch):
     torch.cuda.set_per_process_memory_fraction(1.0)
 
 
+def prepare_the_manual(folder, *flags):
+    """Real text with many numbers."""
+    pages = sorted(Path(__file__).parents[2].glob("docs/*.md"))
+    (corpus := folder / "manual.txt").write_text("\n\n".join(page.read_text() for page in pages))
+    assert main(["prepare", str(corpus), "--out", str(folder / "manual"), "--held-out", "0.2", *flags]) == 0
+    return folder / "manual"
+
+
 @pytest.fixture(scope="session")
 def store(tmp_path_factory):
-    """Real text with many numbers, in Llama-3's whole vocabulary: this project's manual."""
-    out = tmp_path_factory.mktemp("stores") / "manual"
-    pages = sorted(Path(__file__).parents[2].glob("docs/*.md"))
-    corpus = out.with_name("manual.txt")
-    corpus.write_text("\n\n".join(page.read_text() for page in pages))
-    assert main(["prepare", str(corpus), "--out", str(out), "--held-out", "0.2"]) == 0
-    return out
+    """In Llama-3's whole vocabulary."""
+    return prepare_the_manual(tmp_path_factory.mktemp("stores"))
+
+
+@pytest.fixture(scope="session")
+def small_store(tmp_path_factory):
+    """The whole vocabulary makes a checkpoint of 2 GB, which takes most of a short run's time."""
+    return prepare_the_manual(tmp_path_factory.mktemp("stores"), "--vocab", "2048")

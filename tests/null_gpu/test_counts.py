@@ -128,7 +128,7 @@ def test_the_benchmark_counts_each_side_at_the_micro_batch_that_it_can_take(caps
     assert mine["counts"]["launches"] > 0 and mine["estimated_tokens_per_second"] is None
 
 
-@by_architecture("transformer", "gdn", "mamba2")
+@by_architecture(*BUDGETS)
 def test_the_doctor_checks_the_kernels_on_whole_rows_and_on_segments(arch):
     _, details = health_checks.kernels(arch)
     assert [len(selection["checks"]) for selection in details.values()] == [1, 1]
@@ -136,9 +136,9 @@ def test_the_doctor_checks_the_kernels_on_whole_rows_and_on_segments(arch):
 
 @pytest.mark.xdist_group("lstm")
 def test_the_doctor_reports_the_card_and_a_models_speed(tmp_path, capsys):
-    assert main(["doctor", "--only", "kernels/lstm", "speed/lstm", "--json", "--out", str(tmp_path / "d.json")]) == 0
+    assert main(["doctor", "--only", "speed/lstm", "--json", "--out", str(tmp_path / "d.json")]) == 0
     report = json.loads(capsys.readouterr().out)
-    node, _, speed = (stage["details"] for stage in report["stages"])
+    node, speed = (stage["details"] for stage in report["stages"])
     assert (node["device"], node["driver_cuda"], speed["micro_batch"]) == ("Null H100", "13.0", 256)
     assert report == json.loads((tmp_path / "d.json").read_text())
 

@@ -63,13 +63,13 @@ def case(arch, optimizer, data, kernel=None):
         case("mamba2", "muon", "swap-numbers"),
         case("mamba2", "adamw", "context-4"),
         case("gdn", "muon", "none"),
-        case("gdn", "adamw", "addition-9digit"),
+        case("gdn", "adamw", "addition-9digit"),  # in the whole vocabulary
     ],
 )
 def test_a_run_goes_from_its_checks_through_a_signal_and_a_resume_to_its_report(
-    store, out, updates, arch, optimizer, data, kernel
+    small_store, out, updates, arch, optimizer, data, kernel
 ):
-    text = {"data__store": store, "data__perturbation": data}
+    text = {"data__store": small_store, "data__perturbation": data}
     keys = {"model__arch": arch, "optim__name": optimizer} | ({"config": f"paper/{data}"} if "digit" in data else text)
     assert train(out, **keys) == 128 + signal.SIGUSR1
     assert train(out, **keys) == 0
@@ -108,8 +108,9 @@ def test_a_run_whose_memory_runs_out_halves_its_micro_batch_and_goes_on(store, o
 
 
 @pytest.mark.xdist_group("transformer")
-def test_a_local_sweeps_forked_workers_train_on_the_gpu_and_probe_py_analyses_there(store, out, tmp_path, capsys):
-    small = {"model.width": 128, "model.heads": 8, "train.compile": False, "data.store": str(store), "train.batch": 4}
+def test_a_local_sweeps_forked_workers_train_on_the_gpu_and_probe_py_analyses_there(small_store, out, tmp_path, capsys):
+    small = {"model.width": 128, "model.heads": 8, "train.compile": False, "train.batch": 4}
+    small |= {"data.store": str(small_store)}
     write_yaml(
         tmp_path / "sweep.yaml", base="paper/text", set=SHORT | small, axes={"model.arch": ["transformer", "lstm"]}
     )

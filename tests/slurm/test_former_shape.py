@@ -8,7 +8,7 @@ from numscope.experiment.run_folder import RunFolder
 from numscope.experiment.sweep_folder import SweepFolder
 from numscope.slurm.planning import LaunchPlan, RunSize
 from numscope.slurm.sweep import SweepSpec
-from support.sweeps import ADDITION, NUMSCOPE, TINY, finish, released_config, start, write_yaml
+from support.sweeps import NUMSCOPE, TINY, UNPROBED, finish, released_config, start, write_yaml
 
 OLD, NEW = (4, 3.375), (8, 4.0)
 ARCHITECTURES = {"model.arch": ["transformer", "gdn"]}
@@ -76,7 +76,7 @@ def test_a_note_on_the_key_value_heads_is_given_once_for_all_runs(plan, caplog):
 @pytest.mark.slow
 def test_an_old_sweep_passes_a_dry_run_and_is_trained_to_its_end_in_the_old_shape(tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    keys = {"set": TINY | ADDITION | {"model.width": 16, "model.heads": 8, "train.steps": 2}, "seeds": 2}
+    keys = {"set": TINY | UNPROBED | {"model.width": 16, "model.heads": 8, "train.steps": 2}, "seeds": 2}
     command = ["sweep", "grid.yaml", "--out", "out"]
     write_yaml(tmp_path / "grid.yaml", base=str(released_config(tmp_path)), **keys)
     finish(start(*NUMSCOPE, *command, "--only", "seed0", cwd=tmp_path))

@@ -10,7 +10,7 @@ from numscope.experiment.sweep_folder import SweepFolder
 from numscope.slurm.estimate import disk_bytes
 from numscope.slurm.planning import LaunchPlan, measure_runs
 from numscope.slurm.sweep import SweepSpec
-from support.sweeps import ADDITION, HOSTILE, NUMSCOPE, TINY, finish, start, wait_for, write_yaml
+from support.sweeps import ADDITION, HOSTILE, NUMSCOPE, TINY, UNPROBED, finish, start, wait_for, write_yaml
 
 pytestmark = pytest.mark.slow
 
@@ -40,7 +40,7 @@ def test_a_local_sweep_goes_on_past_a_failure_and_ends_on_the_report(tmp_path):
 
 def test_ctrl_c_saves_the_running_starts_no_more_and_the_same_command_resumes(tmp_path):
     variants = {"long": {"train.steps": 400}, "short": {"train.steps": 1}}
-    write_yaml(tmp_path / "sweep.yaml", set=TINY | ADDITION, axes={"v": variants})
+    write_yaml(tmp_path / "sweep.yaml", set=TINY | UNPROBED, axes={"v": variants})
     run = RunFolder(tmp_path / "out" / "runs" / "long_seed0")
     process = start(*COMMAND, "--jobs", "1", cwd=tmp_path)
     wait_for(lambda: run.status() or process.poll() is not None)

@@ -14,7 +14,7 @@ from numscope.slurm.job_errors import START_MARK
 from support.plugin_files import CONTROL, MIXER, sha256
 from support.private_slurm import private_slurm
 from support.stores import sample_texts, write_jsonl
-from support.sweeps import ADDITION, HOSTILE, NUMSCOPE, TINY, finish, wait_for, write_yaml
+from support.sweeps import HOSTILE, NUMSCOPE, TINY, UNPROBED, finish, wait_for, write_yaml
 
 pytestmark = pytest.mark.slow
 
@@ -95,7 +95,7 @@ def test_a_signalled_run_is_requeued_while_a_cancelled_and_a_failed_one_wait_for
     out, steps = tmp_path / "out", 400
     # The signalled run is last, since that element's own id is also the whole array's.
     variants = {"cancelled": {"optim.lr": 0.001}, "failed": {"optim.lr": 0.002}, "signalled": {"optim.lr": 0.003}}
-    write_yaml(tmp_path / "sweep.yaml", set=TINY | ADDITION | {"train.steps": steps}, axes={"fate": variants})
+    write_yaml(tmp_path / "sweep.yaml", set=TINY | UNPROBED | {"train.steps": steps}, axes={"fate": variants})
     broken = modules(tmp_path / "broken", torch="raise ImportError('libcuda.so.1 is not on this node')")
     bad_node = f'if [ "$SLURM_ARRAY_TASK_ID" = 1 ]; then export PYTHONPATH={broken}; fi'
     write_yaml(tmp_path / "cluster.yaml", **SMALL_JOBS, setup=[bad_node])

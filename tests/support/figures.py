@@ -31,3 +31,8 @@ def assert_pictures_ready_for_a_paper(sections, count):
     assert len(figures) == count
     for figure in figures:
         assert_ready_for_a_paper(figure)
+
+
+def skip_rendering(patch):
+    """Make every picture blank. Figures are still built, but rendering them is most of a tiny run's time."""
+    patch.setattr("numscope.reports.style.to_bytes", lambda figure, file_format: b"<svg></svg>")

@@ -20,6 +20,7 @@ TINY = {
     "wandb.mode": "disabled",
 }
 ADDITION = {"data.task": "addition", "data.addition.digits": 3}
+UNPROBED = ADDITION | {"data.addition.token_digits": 1}  # ten numbers are too few to probe, which makes a run quick
 NUMSCOPE = (sys.executable, "-P", "-m", "numscope")
 RELEASED_PAPER_TEXT = """
 model: {width: 1024, depth: 12, heads: 16, kv_heads: 4, mlp_ratio: 3.375, state: 128}

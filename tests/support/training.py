@@ -6,6 +6,7 @@ import sys
 import time
 
 import numpy as np
+import pytest
 
 from numscope.cli import main
 from numscope.data.store import write_store
@@ -13,6 +14,7 @@ from numscope.data.vocabulary import Vocabulary
 from numscope.experiment.checkpoint import Checkpoint
 from numscope.experiment.retention import WHOLE
 from numscope.experiment.run_folder import RunFolder, files_by_step
+from support.figures import skip_rendering
 
 # Eight numbers are too few to probe, which makes a run quick.
 NUMBERS, WORDS = 8, 23
@@ -74,7 +76,7 @@ def start(arguments, log, before=None, environment=None):
     """Run a command in a real process, forked from one that has imported torch. `before` runs there first."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(
-        ["numscope.training.run", "numscope.analyses.embeddings.run_report", "sklearn.linear_model"]
+        ["numscope.training.run", "numscope.analyses.embeddings.run_report", "sklearn.linear_model", __name__]
     )
     process = context.Process(target=_child, args=(arguments, log, before, {**os.environ, **(environment or {})}))
     process.start()
@@ -85,6 +87,7 @@ def _child(arguments, log, before, environment):
     os.setsid()
     os.environ.update(environment)
     os.dup2(os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND), 2)
+    skip_rendering(pytest.MonkeyPatch())
     if before:
         before()
     sys.exit(main(arguments))

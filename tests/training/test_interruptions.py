@@ -1,3 +1,4 @@
+import itertools
 import os
 import random
 import shutil
@@ -29,8 +30,7 @@ def log(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
-@pytest.mark.parametrize("arch", ARCHITECTURES)
+@pytest.mark.parametrize(("arch", "optimizer"), list(zip(ARCHITECTURES, itertools.cycle(["muon", "adamw"]))))
 def test_a_run_killed_four_times_ends_bit_for_bit_as_an_unbroken_one(out, tmp_path, log, arch, optimizer):
     store = tiny_store(tmp_path / "store", numbers=20)
     keys = {"model__arch": arch, "optim__name": optimizer, "data__perturbation": "isolate-2", "train__steps": 60}

@@ -17,6 +17,7 @@ from numscope.experiment.model_state import load_model
 from numscope.experiment.run_folder import RunFolder
 from numscope.formatting import fixed
 from numscope.models.architectures import ARCHITECTURES
+from numscope.reports.style import to_bytes
 from support import wandb_offline
 from support.training import assert_identical, command, figures, tiny_store, weights
 
@@ -53,6 +54,7 @@ def test_a_model_learns_a_markov_chain_down_to_its_entropy(store, out, arch, opt
 
 
 def test_the_report_reuses_the_last_probe_and_is_the_one_that_the_files_give(tmp_path, out, monkeypatch):
+    monkeypatch.setattr("numscope.reports.style.to_bytes", to_bytes)  # this test looks at the pictures
     arguments = command(tiny_store(tmp_path / "store", numbers=40), out, train__steps=1)
     with monkeypatch.context() as patch:
         patch.delattr("numscope.analyses.embeddings.analysis.probe_embeddings")
