@@ -10,6 +10,7 @@ Any key of a config, or of the sweep's `prepare`, can be set with --key.sub VALU
 
 import argparse
 import shlex
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -32,17 +33,24 @@ def main(arguments: list[str]) -> None:
 
 
 def _sweep(options: argparse.Namespace, overrides: dict[str, str], out: Path) -> None:
-    from ..slurm.cluster import Cluster
+    from ..slurm.cluster import EXAMPLE, Cluster
+    from ..slurm.dry_run import DryRun
     from ..slurm.local import run_locally
-    from ..slurm.submission import dry_run, submit
+    from ..slurm.submission import submit
     from ..slurm.sweep import SweepSpec
 
     status_command = f"`numscope status {shlex.quote(str(out))}`"
     sweep = replace(SweepSpec.read(options.sweep, out, overrides), only=options.only or ())
     if options.dry_run:
-        print(*dry_run(sweep, out, Cluster.find(options.cluster, required=False, sweep=SweepFolder(out))), sep="\n")
+        cluster = Cluster.find(options.cluster, SweepFolder(out))
+        is_local = not (options.slurm or cluster)
+        dry_run = DryRun.of(sweep, out, cluster, is_local, options.jobs)
+        # Programs rely on getting the script without --slurm. A person who trains here has no use for it.
+        print(*(dry_run.notes if is_local and sys.stdout.isatty() else dry_run.as_script()), sep="\n")
     elif options.slurm:
-        jobs = submit(sweep, out, Cluster.find(options.cluster, required=True, sweep=SweepFolder(out)))
+        if not (cluster := Cluster.find(options.cluster, SweepFolder(out))):
+            raise UserError(f"--slurm needs a cluster file. Copy {EXAMPLE} here and edit it, or give --cluster FILE.")
+        jobs = submit(sweep, out, cluster)
         for job in jobs:
             print(f"Submitted job {job.slurm_id} to {job.kind}" + (f" {len(job.runs)} run(s)." if job.runs else "."))
         print("Nothing to submit. " * (not jobs) + f"{status_command} shows the runs.")
@@ -65,7 +73,7 @@ def _parse(arguments: list[str]) -> tuple[argparse.Namespace, dict[str, str]]:
     add("--only", action="append", metavar="PATTERN", help="start only runs with such a name, as 'gdn_*'; repeatable")
     add("--rates", metavar="FILE", help="take the learning rates from the report/rates.yaml of a search")
     add("--baselines", metavar="A,B", help="also make these baselines, such as frequency,ppmi,word2vec; or none")
-    add("--dry-run", action="store_true", help="check every config, print the script and the cost, write nothing")
+    add("--dry-run", action="store_true", help="check every config, print the cost and SLURM's script, write nothing")
     options, overrides = parser.parse_with_keys(arguments)
     if options.jobs is not None and (options.slurm or options.jobs < 1):
         parser.error("--jobs is at least 1, and for local sweeps; on SLURM, set at_once in the cluster file")

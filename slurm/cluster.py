@@ -106,13 +106,9 @@ class Cluster:
         return read_as_begun(settings, lambda _: [{}], [{}] if was_submitted else [], sweep.path if sweep else path)
 
     @classmethod
-    def find(cls, path: Path | None, required: bool, sweep: SweepFolder | None = None) -> Self:
-        """Read the given file, or else ./cluster.yaml. Without either, return the defaults unless `required`."""
-        if path or USUAL_FILE.is_file():
-            return cls.read(path or USUAL_FILE, sweep)
-        if required:
-            raise UserError(f"--slurm needs a cluster file. Copy {EXAMPLE} here and edit it, or give --cluster FILE.")
-        return cls()
+    def find(cls, path: Path | None, sweep: SweepFolder | None = None) -> Self | None:
+        """Read the given file, or else ./cluster.yaml. Return None if there is neither."""
+        return cls.read(path or USUAL_FILE, sweep) if path or USUAL_FILE.is_file() else None
 
     @property
     def tasks_a_node(self) -> int:

@@ -6,6 +6,7 @@ import shutil
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from ..errors import UserError
 from ..experiment.config import DEFAULTS, flatten
@@ -16,32 +17,44 @@ from .sweep import SweepSpec
 
 PEAK, PEAK_OF, ASSUMED_SHARE = 989e12, "an H100's bfloat16 peak", 0.3
 SHORTEST_STEP = 0.003  # seconds: however small the model, Python has to launch its kernels
+CORE = 25e9  # FLOP/s: about what a core gives laptop/text, in docs/speed.md
 FLOAT = 4  # bytes
+GPU_BASIS = (
+    f"6 × parameters × tokens at an assumed {ASSUMED_SHARE:.0%} of {PEAK / 1e12:.0f} TFLOP/s, {PEAK_OF}, and at least "
+    f"{1000 * SHORTEST_STEP:.0f} ms a step. That is no measurement, and small or recurrent models "
+    "may fall far short of it"
+)
+CPU_BASIS = f"6 × parameters × tokens at an assumed {CORE / 1e9:.0f} GFLOP/s a core. That is no measurement"
 REMEDIES = "Make room, choose another --out, start fewer runs with --only, or lower checkpoint.keep."
 
 logger = logging.getLogger(__name__)
 
 
-def estimate(plan: LaunchPlan) -> Iterator[str]:
-    """Yield lines that tell the user the time and disk space of the runs that are still to start."""
-    speeds = _measured_speeds(plan)
-    hours: dict[str | None, list[float]] = defaultdict(list)
+@dataclass(frozen=True)
+class Speed:
+    tokens_per_second: float
+    unit: str
+    """Of the hours that this speed gives."""
+    basis: str
+
+
+def estimate(plan: LaunchPlan, has_gpus: bool = True) -> Iterator[str]:
+    """Yield lines that tell the user the time and disk space of the runs that are still to start.
+
+    Unless the machine `has_gpus`, runs whose train.accelerator is auto are taken to train on its CPUs.
+    """
+    measured = _measured_speeds(plan)
+    hours: dict[tuple[str, str], list[float]] = defaultdict(list)
     models = [run for run in plan.todo if not run.entry.is_baseline]
     for run in models:
-        config = run.config
-        device, speed = speeds.get(_speed_key(config.to_dict()), (None, 0))
-        assumed = min(PEAK * ASSUMED_SHARE / (6 * run.size.parameters), config.tokens_per_step / SHORTEST_STEP)
-        hours[device].append((config.steps - run.step) * config.tokens_per_step / (speed or assumed) / 3600)
-    for device, each in hours.items():
-        unit = "hours of one CPU process" if device == "cpu" else "GPU-hours"
-        basis = (
-            f"the speed measured on {device} in this sweep's runs of the same model"
-            if device
-            else f"6 × parameters × tokens at an assumed {ASSUMED_SHARE:.0%} of {PEAK / 1e12:.0f} TFLOP/s, "
-            f"{PEAK_OF}, and at least {1000 * SHORTEST_STEP:.0f} ms a step. That is no measurement, and small or "
-            "recurrent models may fall far short of it"
-        )
+        on_gpu = {"cpu": False, "cuda": True, "auto": has_gpus}[run.config.train.accelerator]
+        speed = measured.get(_speed_key(run.config.to_dict())) or (_gpu_speed(run) if on_gpu else _core_speed(run))
+        hours[speed.unit, speed.basis].append(_hours(run, speed))
+    for (unit, basis), each in hours.items():
         yield f"Time: about {_rounded(sum(each))} {unit} for {len(each)} run{'s' * (len(each) > 1)}, from {basis}."
+    if not has_gpus and (movable := [run for run in models if run.config.train.accelerator == "auto"]):
+        on_gpus = _rounded(sum(_hours(run, _gpu_speed(run)) for run in movable))
+        yield f"This machine has no GPU. With one, expect about {on_gpus} GPU-hours instead, from {GPU_BASIS}."
     if baselines := len(plan.todo) - len(models):
         yield f"The time of {baselines} baseline run{'s' * (baselines > 1)}, on CPUs, is not estimated."
     if plan.todo:
@@ -134,8 +147,21 @@ def _shortage(plan: LaunchPlan) -> str | None:
     )
 
 
-def _measured_speeds(plan: LaunchPlan) -> dict[str, tuple[str, float]]:
-    """Return the device and one rank's tokens per second in the sweep's earlier runs, by `_speed_key`."""
+def _hours(run: PendingRun, speed: Speed) -> float:
+    return (run.config.steps - run.step) * run.config.tokens_per_step / speed.tokens_per_second / 3600
+
+
+def _gpu_speed(run: PendingRun) -> Speed:
+    by_flops = PEAK * ASSUMED_SHARE / (6 * run.size.parameters)
+    return Speed(min(by_flops, run.config.tokens_per_step / SHORTEST_STEP), "GPU-hours", GPU_BASIS)
+
+
+def _core_speed(run: PendingRun) -> Speed:
+    return Speed(CORE / (6 * run.size.parameters), "core-hours", CPU_BASIS)
+
+
+def _measured_speeds(plan: LaunchPlan) -> dict[str, Speed]:
+    """Return one rank's speed in the sweep's earlier runs, by `_speed_key`."""
     speeds = {}
     for entry in plan.sweep_status.record.runs:
         run = plan.folder.run(entry)
@@ -146,7 +172,11 @@ def _measured_speeds(plan: LaunchPlan) -> dict[str, tuple[str, float]]:
             speed = statistics.median(
                 row["speed/tokens_per_second"] for row in rows if "speed/tokens_per_second" in row
             )
-            speeds[_speed_key(run.config())] = (last["hardware"]["device"], speed / last["hardware"]["ranks"])
+            device, ranks = last["hardware"]["device"], last["hardware"]["ranks"]
+            unit = "hours of one CPU process" if device == "cpu" else "GPU-hours"
+            basis = f"the speed measured on {device} in this sweep's runs of the same model"
+            if speed > 0:
+                speeds[_speed_key(run.config())] = Speed(speed / ranks, unit, basis)
     return speeds
 
 

@@ -11,7 +11,7 @@ from ..errors import NumscopeError, UserError
 from ..experiment.sweep_folder import Job, Kind, SweepFolder
 from .cluster import Allocation, Cluster
 from .estimate import estimate, plan_that_fits, warn_of_a_full_disk
-from .planning import LaunchPlan, PendingRun, measure_runs
+from .planning import LaunchPlan, PendingRun
 from .scheduler import sbatch
 from .scripts import job_name, name_and_log_flags, script
 from .sweep import SweepSpec
@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 def submit(sweep: SweepSpec, out: Path, cluster: Cluster) -> list[Job]:
     """Submit what is neither finished nor queued, and return those jobs."""
-    sweep, folder = _fitted(sweep, out, cluster), SweepFolder(out)
+    sweep, folder = fitted_to_cluster(sweep, out, cluster), SweepFolder(out)
     if sweep.preparation:
         sweep.preparation.check()
     with plan_that_fits(sweep, folder) as plan:
@@ -36,25 +36,7 @@ def submit(sweep: SweepSpec, out: Path, cluster: Cluster) -> list[Job]:
         return plan.record.jobs[earlier:]
 
 
-def dry_run(sweep: SweepSpec, out: Path, cluster: Cluster) -> Iterator[str]:
-    """Yield the first training script, and then notes as shell comments. Nothing is written."""
-    sweep = _fitted(sweep, out, cluster)
-    plan = LaunchPlan.of(sweep, measure_runs(sweep, dry=True), SweepFolder(out))
-    notes = [plan.summary(), *estimate(plan)]
-    warn_of_a_full_disk(plan, cluster.at_once)
-    if plan.todo:
-        (allocation, runs), *others = _arrays(plan.todo, cluster)
-        job = plan.record.new_job("train", "code/FROZEN", [run.entry.name for run in runs], pack=allocation.pack)
-        yield script(job, cluster, out, [run.entry.folder for run in runs], allocation)
-        notes += [f"Another array trains {len(more)} run(s), with {other}." for other, more in others]
-        if sweep.preparation and not sweep.preparation.is_done:
-            notes.append(f"A job before this one prepares {str(sweep.preparation.store)!r}.")
-        elif any(run.size.fingerprint is None for run in plan.todo):
-            notes.append("There is no store yet, so the sizes are those with Llama-3's whole vocabulary.")
-    yield from (f"# {note}" for note in notes)
-
-
-def _fitted(sweep: SweepSpec, out: Path, cluster: Cluster) -> SweepSpec:
+def fitted_to_cluster(sweep: SweepSpec, out: Path, cluster: Cluster) -> SweepSpec:
     """Return the sweep with the cluster's hardware in each config, and warn of runs that choose their own."""
     if "\\" in str(out.absolute()):
         raise UserError("SLURM cannot name an array's logs in a path with a backslash. Choose another --out.")
@@ -67,7 +49,7 @@ def _fitted(sweep: SweepSpec, out: Path, cluster: Cluster) -> SweepSpec:
     return replace(sweep, runs=runs)
 
 
-def _arrays(todo: list[PendingRun], cluster: Cluster) -> Iterator[tuple[Allocation, list[PendingRun]]]:
+def arrays(todo: list[PendingRun], cluster: Cluster) -> Iterator[tuple[Allocation, list[PendingRun]]]:
     """Divide the runs among job arrays, since the elements of one array all get the same hardware."""
     alike = defaultdict(list)
     for run in todo:
@@ -114,7 +96,7 @@ def _submit(sweep: SweepSpec, plan: LaunchPlan, cluster: Cluster) -> None:
         # Without the second flag, a failed preparation would leave the array in the queue for ever.
         waiting = [f"--dependency=afterok:{preparing[-1]}", "--kill-on-invalid-dep=yes"]
     before_report = live("train", "report")  # an earlier report must not overwrite this one
-    for allocation, runs in _arrays(plan.todo, cluster):
+    for allocation, runs in arrays(plan.todo, cluster):
         folders = [run.entry.folder for run in runs]
         before_report.append(start("train", folders, runs, *waiting, allocation=allocation))
     following = [f"--dependency=afterany:{':'.join(before_report)}"] if before_report else []

@@ -1,6 +1,8 @@
 """What a command would start, given what its folder holds. Nothing here trains, or reaches SLURM."""
 
 import json
+import re
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -180,6 +182,34 @@ def test_a_dry_run_needs_no_store_and_no_cluster_file_and_writes_nothing(tmp_pat
     assert "#SBATCH --array=0-1" in said
     assert "no store yet" in said
     assert [file.name for file in tmp_path.iterdir()] == ["grid.yaml"]
+
+
+@pytest.mark.parametrize(
+    ("accelerator", "gpus", "flags", "units"),
+    [
+        ("cpu", 1, [], ["core"]),
+        ("cpu", 0, ["--slurm"], ["core"]),
+        ("auto", 0, [], ["core", "GPU"]),
+        ("auto", 1, [], ["GPU"]),
+        ("auto", 0, ["--slurm"], ["GPU"]),
+        ("cuda", 0, [], ["GPU"]),
+    ],
+)
+def test_a_dry_run_at_a_terminal_speaks_of_the_hardware_that_would_train(
+    tmp_path, capsys, monkeypatch, accelerator, gpus, flags, units
+):
+    monkeypatch.setattr("torch.cuda.device_count", lambda: gpus)
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    write_yaml(tmp_path / "grid.yaml", set=ADDITION | {"train.accelerator": accelerator})
+    assert main(["sweep", "grid.yaml", "--out", "out", "--dry-run", *flags]) == 0
+    said, warned = capsys.readouterr()
+    assert re.findall(r"(\w+)-hours", said) == units and not warned
+    assert ("#SBATCH" in said) == bool(flags)
+
+
+def test_the_time_on_cpus_is_the_work_at_an_assumed_rate(plan):
+    keys = {"train.tokens": 4096 * 10**4, "train.accelerator": "cpu"}
+    assert f"about {6e9 * 4096e4 / 25e9 / 3600:,.0f} core-hours for 1 run" in next(estimate(plan(set=keys)))
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,8 @@ def test_baselines_get_an_array_of_their_own_without_a_gpu(tmp_path):
 
 def test_a_dry_run_without_a_cluster_file_asks_for_the_devices_given(capsys):
     assert sweep(None, "--dry-run", "--train.devices", "8") == 0
-    assert asked(capsys.readouterr().out) == (1, 8, "gpu:8", 8)
+    script, warning = capsys.readouterr()
+    assert asked(script) == (1, 8, "gpu:8", 8) and not warning
 
 
 @pytest.mark.parametrize(
