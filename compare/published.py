@@ -27,16 +27,25 @@ class Published:
 
 
 def published_for(run: SavedRun) -> Published | None:
-    entry = _entries().get(tuple(filter(None, run.traits.values())))
-    if entry is None or run.config.get("init.embeddings"):
+    entry = _entry(run)
+    if not entry or run.config.get("init.embeddings"):
         return None
     same_size = run.is_baseline or _is_near(run.parameters.get("total"), PARAMETERS)
     return Published(
         kappa=dict(zip(PUBLISHED_PERIODS, entry.get("kappa", ()), strict=False)),
         kappa_range=tuple(entry["range"]) if "range" in entry else None,
         scatter=tuple(entry["scatter"]) if "scatter" in entry else None,
-        same_scale=same_size and _is_near(run.info.get("tokens"), entry.get("tokens", TEXT_TOKENS)),
+        same_scale=same_size and _is_near(run.info.get("tokens"), published_tokens(run)),
     )
+
+
+def published_tokens(run: SavedRun) -> int:
+    """Return the tokens on which the paper trained its counterpart of this run."""
+    return _entry(run).get("tokens", TEXT_TOKENS)
+
+
+def _entry(run: SavedRun) -> dict[str, Any]:
+    return _entries().get(tuple(filter(None, run.traits.values())), {})
 
 
 def _is_near(ours: int | None, theirs: int) -> bool:

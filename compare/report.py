@@ -25,6 +25,7 @@ from . import tables
 from .comparison import Comparison, Condition
 from .overview import overview_figure
 from .rank_correlation import rank_correlations
+from .scaling import scaling_figure
 
 FORMER_NAMES = (
     *("table.csv", "runs.csv", "table.md", "table.tex", "details.md"),
@@ -36,6 +37,12 @@ MOST_DRAWN = 16
 
 BANDS = "Where there are several seeds, a line is their mean and a band their range."
 CAPTIONS = {
+    "scaling": (
+        "κ against tokens and parameters",
+        "κ at the end of training: the seeds' mean, and a whisker of one standard deviation. A line joins the sizes of "
+        "one model, whose other settings may differ too. Hollow marks are the paper's, on its own data. "
+        "The dashed line marks the κ of a geometric verdict.",
+    ),
     "overview": (
         "Every condition",
         "Left: the seeds' mean κ at the nearest probe. Right: the dashed line marks the κ of a geometric verdict. "
@@ -72,6 +79,8 @@ def _page(comparison: Comparison, out: Path) -> Page:
         figures = {"table": table_figure(portable, plots), "structure": structure, **_curve_figures(comparison, styles)}
     else:
         figures = {"overview": overview_figure(comparison, styles)}
+    if scaling := scaling_figure(comparison):
+        figures["scaling"] = scaling
     texts = {
         "table.csv": to_csv(tables.condition_records(comparison)),
         "runs.csv": to_csv(tables.run_records(comparison)),
