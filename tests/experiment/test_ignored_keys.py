@@ -75,7 +75,7 @@ def test_inspect_warns_of_a_key_in_the_users_file(tmp_path, capsys):
 
 @pytest.mark.parametrize("flags", [{}, {"model.arch": "lstm", "optim.name": "adamw"}])
 def test_no_bundled_config_warns_nor_the_copy_that_a_run_saves(flags, caplog, tmp_path):
-    for file in [*BUNDLED.glob("laptop/*.yaml"), *BUNDLED.glob("paper/*.yaml")]:
+    for file in set(BUNDLED.glob("*/*.yaml")) - set(BUNDLED.glob("sweeps/*")):
         warn_of_ignored_keys([config := load_config([file], flags)])
         RunFolder(tmp_path).describe(config.to_dict(), {})
         warn_of_ignored_keys([load_config([tmp_path / "config.yaml"])])

@@ -1,4 +1,4 @@
-"""Whole runs of the paper's configs on CUDA, at a depth of 2."""
+"""Whole runs of the bundled configs on CUDA, at a depth of 2."""
 
 import json
 import shutil
@@ -81,6 +81,15 @@ def test_a_run_goes_from_its_checks_through_a_signal_and_a_resume_to_its_report(
     assert {"probe/kappa/mod10", "held_out/loss"} <= first.keys() & last.keys()
     assert (run.checkpoints / "step-3.safetensors").exists() and "κ" in run.report_file.read_text()
     assert [(counts.graphs, counts.waits_at.total()) for counts in updates] == [(0, 1)] * 3
+
+
+@pytest.mark.xdist_group("lstm")
+@pytest.mark.parametrize("size", ["small", "medium"])
+def test_each_size_below_the_papers_trains_to_its_report(small_store, out, size):
+    assert train(out, f"{size}/text", data__store=small_store, train__compile=False) == 0
+    run = RunFolder(out)
+    assert run.info()["hardware"]["precision"] == "bfloat16" and run.metrics()[-1]["step"] == 3
+    assert "κ" in run.report_file.read_text()
 
 
 @pytest.mark.xdist_group("lstm")
