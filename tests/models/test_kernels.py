@@ -129,13 +129,14 @@ def with_gradients_scaled(factor, shape=None):
     return lambda graph, examples: lambda *inputs: graph(*map(wrong, inputs))
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("dtype", [torch.float32, pytest.param(torch.bfloat16, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("backend", [with_gradients_scaled(1.5), with_gradients_scaled(0, (2,))], ids=["all", "a few"])
 def test_a_compiler_that_changes_the_gradient_is_refused(backend, dtype):
     with pytest.raises(NumscopeError, match=r"changes the gradient.*--train.compile false"):
         compiled_by(backend, dtype, arch="gdn", depth=1)
 
 
+@pytest.mark.slow  # in bfloat16 the real compiler builds the softmax
 def test_a_model_whose_rounding_alone_is_over_a_tenth_passes_with_room():
     def rounding_elsewhere(graph, examples):
         return lambda *inputs: graph(*(x * 1.002 if x.ndim == 3 and x.is_floating_point() else x for x in inputs))

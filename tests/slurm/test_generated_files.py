@@ -84,6 +84,7 @@ class Writer(random.Random):
             "seeds": self.pick(["2", "[1, 010]"]),
             "prepare": f"{{inputs: {self.pick(['a.txt'])}, {self.choice(recipe)}: {self.choice(ODD)}}}",
             "rates": self.pick(["null"]),
+            "baselines": self.pick(["[ppmi]", f"[{{method: positions, width: {self.choice(ODD)}}}]"]),
             "plugins": self.pick(["[]"]),
         }
         chosen = [key for key in KEYS if self.random() < (0.9 if key == "axes" else 0.2)]

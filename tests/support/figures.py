@@ -5,6 +5,8 @@ from unittest.mock import patch
 
 from matplotlib.text import Text
 
+from numscope.reports.style import to_bytes
+
 
 def assert_ready_for_a_paper(figure):
     """It is one or two columns wide, and its text has at least 7 points, is not cut off and covers no other text."""
@@ -34,5 +36,9 @@ def assert_pictures_ready_for_a_paper(sections, count):
 
 
 def skip_rendering(patch):
-    """Make every picture blank. Figures are still built, but rendering them is most of a tiny run's time."""
-    patch.setattr("numscope.reports.style.to_bytes", lambda figure, file_format: b"<svg></svg>")
+    """Make a report's pictures blank. Figures are still built, but rendering them is most of a tiny run's time."""
+
+    def blank_unless_png(figure, file_format):
+        return to_bytes(figure, "png") if file_format == "png" else b"<svg></svg>"
+
+    patch.setattr("numscope.reports.style.to_bytes", blank_unless_png)
