@@ -8,7 +8,7 @@ KERNELS := fla-core==0.6.0 flash-linear-attention==0.6.0 mamba-ssm==2.3.2.post1
 TRITON := triton==3.7.1
 PURE_PYTHON := MAMBA_SKIP_CUDA_BUILD=TRUE MAMBA_FORCE_BUILD=TRUE
 
-.PHONY: install kernels cuda-torch demo docs test test-slow test-null-gpu test-gpu lint gpu-kit wheels
+.PHONY: install kernels cuda-torch demo docs test test-slow test-null-gpu test-thorough test-gpu lint gpu-kit wheels
 
 install: $(INSTALLED)
 
@@ -33,7 +33,7 @@ test: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 -m 'not slow'
 
 test-slow: kernels
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile -m slow
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 3 --dist loadfile -m 'slow and not thorough'
 
 # The CUDA build of torch goes into a folder of its own, so that the environment keeps the torch that it has.
 CUDA_TORCH := $(abspath $(BIN)/../cuda-torch)
@@ -44,8 +44,14 @@ $(CUDA_TORCH)/installed: | install
 
 cuda-torch: $(CUDA_TORCH)/installed
 
+NULL_GPU_PYTEST := OMP_NUM_THREADS=1 PYTHONPATH=$(CUDA_TORCH) tests/null_gpu/run $(BIN)/python -m pytest tests/null_gpu
+
 test-null-gpu: kernels cuda-torch
-	OMP_NUM_THREADS=1 PYTHONPATH=$(CUDA_TORCH) tests/null_gpu/run $(BIN)/python -m pytest -n 2 --dist loadgroup tests/null_gpu
+	$(NULL_GPU_PYTEST) -n 2 --dist loadgroup -m 'not thorough'
+
+test-thorough: kernels cuda-torch
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile -m thorough
+	$(NULL_GPU_PYTEST) -m thorough
 
 # Installs nothing from a network: see docs/gpu.md.
 test-gpu:

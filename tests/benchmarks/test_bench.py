@@ -12,6 +12,8 @@ from numscope.errors import NumscopeError
 from numscope.experiment.config_files import load_config
 from numscope.experiment.plan import count_parameters
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(("size", "vocabulary"), [("laptop/text", 4096), ("paper/text", 128_256)])
 @pytest.mark.parametrize("arch", PEERS)
@@ -62,7 +64,6 @@ def test_a_row_that_fails_is_named_and_the_others_are_kept(monkeypatch, capsys):
     assert "no_such_peer" in output.err and "These rows failed: step/transformer" in output.err
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("keys", [{}, {"model.mlp_ratio": 4.5}], ids=["twice as wide inside", "2.25 times"])
 @pytest.mark.parametrize(("arch", "package"), [("mamba2", "mamba_ssm"), ("gdn", "fla")])
 def test_the_libraries_own_models_have_as_many_parameters_as_ours(arch, package, keys):

@@ -9,6 +9,8 @@ from numscope.data.planted import plant
 from numscope.experiment.run_folder import RunFolder, Status
 from numscope.training import baseline_run
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def command(tmp_path_factory):

@@ -13,6 +13,8 @@ from numscope.experiment.model_state import load_model
 from numscope.experiment.run_folder import RunFolder, Status
 from numscope.training.evaluation import evaluate
 
+pytestmark = pytest.mark.slow
+
 RELEASES = sorted(Path(__file__).parent.glob("[0-9]*"))
 
 

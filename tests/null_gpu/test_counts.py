@@ -135,6 +135,7 @@ def test_the_doctor_checks_the_kernels_on_whole_rows_and_on_segments(arch):
 
 
 @pytest.mark.xdist_group("lstm")
+@pytest.mark.thorough
 def test_the_doctor_reports_the_card_and_a_models_speed(tmp_path, capsys):
     assert main(["doctor", "--only", "speed/lstm", "--json", "--out", str(tmp_path / "d.json")]) == 0
     report = json.loads(capsys.readouterr().out)

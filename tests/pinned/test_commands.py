@@ -15,6 +15,8 @@ import yaml
 from pinned.stored import RELEASE, assert_as_stored, flags, logged_rows, numscope
 from safetensors import safe_open
 
+pytestmark = pytest.mark.slow
+
 # Sentences, times, versions and hardware. The key must still be there, with any value.
 SENTENCES = {"notes", "warnings", "caveats", "description", "cause", "facts"}
 VARYING = SENTENCES | {"code", "commit", "packages", "hardware", "wandb_id"}
@@ -250,12 +252,10 @@ def test_a_dry_run_prints_the_stored_sbatch_directives_and_writes_nothing(sweep_
     assert not Path("dry").exists()
 
 
-@pytest.mark.slow
 def test_a_local_sweep_writes_the_stored_folder(sweep):
     check("sweep", read_json(sweep / "sweep.json"), sweep)
 
 
-@pytest.mark.slow
 def test_status_prints_the_stored_states(sweep):
     check("status", printed("status", sweep))
 

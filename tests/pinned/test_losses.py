@@ -10,6 +10,8 @@ from numscope.data.store import Store, write_store
 from numscope.probes import probe_embeddings
 from numscope.training.state import load_model
 
+pytestmark = pytest.mark.slow
+
 NUMBERS = 100
 # Large initial weights make the loss depend on every token of the batch, and on every weight.
 SHORT = {

@@ -16,6 +16,8 @@ from numscope.sources.options import SourceOptions
 from support.figures import assert_pictures_ready_for_a_paper, assert_ready_for_a_paper
 from support.planted_runs import planted, write_run, write_sweep
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def sweep(tmp_path_factory):
@@ -42,7 +44,6 @@ def test_a_comparisons_figure_is_ready_for_a_paper(comparison_figures, name):
     assert_ready_for_a_paper(comparison_figures[name])
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("runs", "every_step", "pictures"), [(1, True, 6), (5, False, 2)])
 def test_a_probes_figures_are_ready_for_a_paper(sweep, tmp_path, runs, every_step, pictures):
     sources = open_sources([str(run) for run in sorted(sweep.glob("runs/*seed0"))[-runs:]], SourceOptions())

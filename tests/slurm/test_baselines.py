@@ -61,6 +61,7 @@ def test_a_mistake_in_the_baselines_is_refused_with_the_cause(tmp_path, keys, me
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_one_command_goes_from_a_corpus_to_the_table_with_the_baselines(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_jsonl(tmp_path / "corpus.jsonl", sample_texts(400))

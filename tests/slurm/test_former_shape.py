@@ -74,6 +74,7 @@ def test_a_note_on_the_key_value_heads_is_given_once_for_all_runs(plan, caplog):
 
 
 @pytest.mark.slow
+@pytest.mark.thorough
 def test_an_old_sweep_passes_a_dry_run_and_is_trained_to_its_end_in_the_old_shape(tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
     keys = {"set": TINY | UNPROBED | {"model.width": 16, "model.heads": 8, "train.steps": 2}, "seeds": 2}

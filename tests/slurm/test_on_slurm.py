@@ -47,9 +47,9 @@ def modules(folder, **sources):
     return folder
 
 
-def submit_single_run(slurm, folder, python_path, config="laptop/text"):
+def submit_single_run(slurm, folder, python_path, config="laptop/text", flags=()):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    command = ("sbatch", "--parsable", "--output=job.log", EXAMPLE.with_name("train.sbatch"), "run", config)
+    command = ("sbatch", "--parsable", "--output=job.log", *flags, EXAMPLE.with_name("train.sbatch"), "run", config)
     return slurm.run(*command, cwd=folder, PYTHONPATH=python_path, PATH=path).strip()
 
 
@@ -134,6 +134,7 @@ def test_a_signalled_run_is_requeued_while_a_cancelled_and_a_failed_one_wait_for
     assert "Nothing to submit" in slurm.run(*sweep_command(out), cwd=tmp_path)
 
 
+@pytest.mark.thorough
 def test_frozen_plugins_reach_every_job_rank_and_pack_and_survive_a_requeue(slurm, tmp_path):
     out, steps = tmp_path / "out", 300
     (mixer := tmp_path / "my $(touch pwned) mixer.py").write_text(MIXER)
@@ -194,7 +195,9 @@ def test_a_job_that_missed_its_warning_is_requeued_at_the_time_limit(slurm, tmp_
     hanging = (
         "import os, pathlib, time; pathlib.Path(os.environ.get('SLURM_RESTART_COUNT', '0')).touch(); time.sleep(900)"
     )
-    job = submit_single_run(slurm, tmp_path, modules(tmp_path / "path", torch=hanging))
+    job = submit_single_run(
+        slurm, tmp_path, modules(tmp_path / "path", torch=hanging), flags=["--signal=CONT@300"]
+    )  # a warning that does nothing
     wait_for((tmp_path / "0").exists)
     slurm.run("scontrol", "update", f"JobId={job}", "EndTime=now+2")
     wait_for(lambda: (tmp_path / "1").exists() or not slurm.run("squeue", "--noheader"))

@@ -17,9 +17,9 @@ def kappa(store, control, out, *flags):
 @pytest.mark.parametrize(
     ("channel", "keeps", "removes", "steps"),
     [
-        ("number", "swap-numbers", "isolate-1", 150),
+        pytest.param("number", "swap-numbers", "isolate-1", 150, marks=pytest.mark.thorough),
         ("word", "isolate-1", "swap-numbers", 100),
-        ("far", "isolate-1", "context-8", 300),
+        pytest.param("far", "isolate-1", "context-8", 300, marks=pytest.mark.thorough),
     ],
 )
 def test_a_model_learns_a_channel_unless_the_control_removes_it(tmp_path, channel, keeps, removes, steps):

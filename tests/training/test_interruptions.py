@@ -1,4 +1,3 @@
-import itertools
 import os
 import random
 import shutil
@@ -16,6 +15,8 @@ from numscope.models.architectures import ARCHITECTURES
 from support import faults, wandb_offline
 from support.training import assert_identical, command, exit_status, figures, start, tiny_store, wait_for_step
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def unbroken(store, tmp_path_factory):
@@ -29,8 +30,10 @@ def log(tmp_path):
     return tmp_path / "stderr"
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(("arch", "optimizer"), list(zip(ARCHITECTURES, itertools.cycle(["muon", "adamw"]))))
+@pytest.mark.parametrize("optimizer", [pytest.param("adamw", marks=pytest.mark.thorough), "muon"])
+@pytest.mark.parametrize(
+    "arch", [pytest.param(a, marks=[] if a == "transformer" else pytest.mark.thorough) for a in ARCHITECTURES]
+)
 def test_a_run_killed_four_times_ends_bit_for_bit_as_an_unbroken_one(out, tmp_path, log, arch, optimizer):
     store = tiny_store(tmp_path / "store", numbers=20)
     keys = {"model__arch": arch, "optim__name": optimizer, "data__perturbation": "isolate-2", "train__steps": 60}
@@ -97,7 +100,6 @@ def test_a_full_disk_ends_the_run_with_its_checkpoints_whole(store, unbroken, sm
     assert_identical(disk / "run", unbroken)
 
 
-@pytest.mark.slow
 def test_a_resumed_run_is_one_wandb_run(store, out, log):
     arguments = command(store, out, wandb__mode="offline", wandb__group="a group", wandb__tags="[one, two]")
     assert exit_status(start(arguments, log, partial(faults.signal_at, 6, signal.SIGTERM))) == 143
@@ -111,7 +113,6 @@ def test_a_resumed_run_is_one_wandb_run(store, out, log):
     assert [row["step"] for row in wandb_offline.read(files[-1])[1]] == list(range(13))
 
 
-@pytest.mark.slow
 @pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="finds W&B's helper through /proc")  # noqa: PTH112
 def test_the_death_of_wandbs_helper_does_not_stop_training(store, unbroken, out, log):
     process = start(command(store, out, wandb__mode="offline"), log, partial(faults.kill_wandb_at, 3))
@@ -120,7 +121,7 @@ def test_the_death_of_wandbs_helper_does_not_stop_training(store, unbroken, out,
     assert figures(out) == figures(unbroken)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_wandb_server_that_is_down_does_not_stop_training(store, unbroken, out, log, tmp_path):
     with socket.socket() as down:
         down.bind(("127.0.0.1", 0))  # ours, and never listening
@@ -132,7 +133,6 @@ def test_a_wandb_server_that_is_down_does_not_stop_training(store, unbroken, out
     assert len(wandb_offline.read(file)[1]) == len(figures(unbroken))
 
 
-@pytest.mark.slow
 def test_without_a_key_an_online_run_goes_offline_and_asks_nothing(store, out, log, tmp_path):
     environment = {"HOME": str(tmp_path), "NETRC": str(tmp_path / "none"), "WANDB_BASE_URL": "http://127.0.0.1:9"}
     assert exit_status(start(command(store, out, wandb__mode="online"), log, environment=environment)) == 0

@@ -47,7 +47,13 @@ def start_ranks(arguments, log, befores):
 
 @pytest.mark.parametrize(
     "launcher",
-    [[], ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", "--master-port=29617"]],
+    [
+        [],
+        pytest.param(
+            ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", "--master-port=29617"],
+            marks=pytest.mark.thorough,
+        ),
+    ],
     ids=["lightning", "torchrun"],
 )
 def test_two_ranks_match_one(store, one_rank, out, launcher):
@@ -58,6 +64,7 @@ def test_two_ranks_match_one(store, one_rank, out, launcher):
     assert_matches_to_rounding(out, one_rank)
 
 
+@pytest.mark.thorough
 def test_the_ranks_that_lightning_starts_load_the_plugin_and_only_the_first_prints(store, out, tmp_path):
     (plugin := tmp_path / "mine.py").write_text(MIXER)
     arguments = [*command(store, out, train__devices=2, model__arch="pooling"), "--plugin", plugin]

@@ -21,6 +21,8 @@ from numscope.training.update import as_tensors
 from support.plugin_files import CONTROL, MIXER, sha256, unload_plugin_files
 from support.training import assert_identical, command, figures, tiny_store
 
+pytestmark = pytest.mark.slow
+
 KEYS = {"model__arch": "pooling", "data__perturbation": "mirror+context-8", "log__probe_every_steps": 12}
 
 

@@ -69,7 +69,9 @@ def assert_whole(server, out):
         assert np.array_equal(imread(BytesIO(sent)), imread(BytesIO(drawn)))
 
 
-@pytest.mark.parametrize("modes", ["offline offline", "online offline", "offline online"])
+@pytest.mark.parametrize(
+    "modes", ["offline offline", "online offline", pytest.param("offline online", marks=pytest.mark.thorough)]
+)
 def test_a_stopped_and_resumed_run_has_one_whole_curve(begin, sync, server, out, modes):
     first, second = modes.split()
     assert exit_status(begin(first, partial(faults.signal_once_logged, out, 4))) == 128 + signal.SIGTERM
@@ -78,6 +80,7 @@ def test_a_stopped_and_resumed_run_has_one_whole_curve(begin, sync, server, out,
     assert_whole(server, out)
 
 
+@pytest.mark.thorough
 def test_a_run_may_be_synced_between_its_starts_and_twice(begin, sync, server, out):
     assert exit_status(begin("offline", partial(faults.signal_once_logged, out, 4))) == 128 + signal.SIGTERM
     sync()
@@ -88,6 +91,7 @@ def test_a_run_may_be_synced_between_its_starts_and_twice(begin, sync, server, o
     assert_whole(server, out)
 
 
+@pytest.mark.thorough
 def test_a_folder_that_a_kill_cut_short_does_not_keep_the_next_from_syncing(begin, sync, server, out):
     process = begin("offline", partial(faults.kill_wandb_and_hold_at, 7))
     wait_for_step(out, 7, process)
