@@ -117,9 +117,9 @@ def test_a_run_whose_memory_runs_out_halves_its_micro_batch_and_goes_on(store, o
 
 
 @pytest.mark.xdist_group("transformer")
-def test_a_local_sweeps_forked_workers_train_on_the_gpu_and_probe_py_analyses_there(small_store, out, tmp_path, capsys):
+def test_a_local_sweeps_forked_workers_train_on_the_gpu_and_probe_py_analyses_there(store, out, tmp_path, capsys):
     small = {"model.width": 128, "model.heads": 8, "train.compile": False, "train.batch": 4}
-    small |= {"data.store": str(small_store)}
+    small |= {"data.store": str(store)}  # the analyses need the words of their prompts
     write_yaml(
         tmp_path / "sweep.yaml", base="paper/text", set=SHORT | small, axes={"model.arch": ["transformer", "lstm"]}
     )
