@@ -105,10 +105,11 @@ def audit(task: TextTask, tokens: int = TOKENS) -> Audit:
 
 def _is_new(task: TextTask, rows: int) -> Ints:
     """Return [rows, context + 1] flags of the tokens that no earlier row has shown."""
-    is_new = np.full((rows, task.context + 1), int(task.sampling == "sequential"))
-    if task.sampling != "sequential":
-        positions = task.offsets(np.arange(rows))[:, None] + np.arange(task.context + 1)
-        is_new.flat[np.unique(positions, return_index=True)[1]] = 1
+    if task.sampling == "sequential":
+        return np.ones((rows, task.context + 1), dtype=np.int64)
+    positions = task.offsets(np.arange(rows))[:, None] + np.arange(task.context + 1)
+    is_new = np.zeros_like(positions)
+    is_new.flat[np.unique(positions, return_index=True)[1]] = 1
     return is_new
 
 

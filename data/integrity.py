@@ -75,7 +75,7 @@ class StoreFile:
         self.trust(stamp)
 
     def trust(self, stamp: Stamp) -> None:
-        """Record that the file is intact for as long as it has this stamp. Errors in caching that are ignored."""
+        """Record that the file is intact for as long as it has this stamp. A failure to save that is ignored."""
         self.intact = stamp
         if self.is_large:
             with suppress(OSError, RuntimeError):

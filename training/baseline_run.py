@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..data.baselines import METHODS, BaselineConfig, count_numbers, embed
-from ..data.tasks import open_task
+from ..data.tasks import is_sampled, open_task
 from ..data.text import TextTask
 from ..errors import UserError
 from ..experiment.config import BUDGET_KEYS, Config, flatten
@@ -101,7 +101,7 @@ def _write(
         "planted": task.planted,
         "number_counts": task.number_counts,
     }
-    if task.sampling != "sequential" and baseline.tokens:
+    if is_sampled(task) and baseline.tokens:
         info["number_counts"] = count_numbers(task, baseline.tokens).tolist()
     task.store.guard.start()
     folder.describe(settings, describe_environment(plugins) | info)
