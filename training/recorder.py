@@ -1,8 +1,9 @@
 """Saving, probing and logging in the background, so that training does not wait for them."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from threading import Event
 from typing import Any, Self
 
@@ -10,12 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..data.batch import Batch
+from ..data.integrity import DamagedStore
 from ..data.tasks import Task, is_sampled
 from ..errors import NumscopeError, explain_os_error
 from ..experiment.checkpoint import Arrays, Checkpoint, write_checkpoint
 from ..experiment.config import Config, base_of
-from ..experiment.retention import checkpoint_path, prune
-from ..experiment.run_folder import Row, RunFolder
+from ..experiment.retention import WHOLE, checkpoint_path, prune
+from ..experiment.run_folder import Row, RunFolder, Status, files_by_step
 from ..probes.key_frequencies import key_frequency_metrics
 from ..probes.results import EmbeddingProbe, metric_key
 from ..probes.table import MIN_ROWS
@@ -185,6 +187,24 @@ class Recorder:
             plugins=self._plugins,
         )
         prune(self.folder, self.config)
+
+
+@contextmanager
+def recording(folder: RunFolder, config: Config, task: Task, resume: Checkpoint | None) -> Iterator[Recorder]:
+    """Yield the recorder. However the block ends, write the files and the status, and only then close W&B."""
+    folder.set_status(Status("running"))
+    wandb = WandbLog(folder, config, folder.info()["wandb_id"], task.periods)
+    try:
+        with Recorder(folder, config, task, wandb, resume) as recorder:
+            yield recorder
+    except BaseException as error:
+        folder.set_ended_by(error)
+        if isinstance(error, DamagedStore):  # only a checkpoint vouches for the rows and embeddings before it
+            folder.rewind(max(files_by_step(folder.checkpoints, WHOLE), default=-1))
+        wandb.finish(succeeded=False)
+        raise
+    folder.set_status(Status("finished"))
+    wandb.finish(succeeded=True)
 
 
 def _require_finite(step: int, values: Arrays | Row) -> None:

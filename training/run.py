@@ -3,13 +3,10 @@
 import contextlib
 import logging
 import secrets
-from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 from ..analyses.catalogue import Request
-from ..data.integrity import DamagedStore
 from ..data.tasks import Task, is_sampled, open_task
 from ..data.text import TextTask
 from ..experiment.branching import has_begun
@@ -22,9 +19,9 @@ from ..experiment.inputs import EMBEDDINGS, embeddings_checksum
 from ..experiment.plan import count_parameters
 from ..experiment.restoring import with_restored_embeddings
 from ..experiment.resumable import check_resumable
-from ..experiment.retention import WHOLE, checkpoint_path, latest_valid_checkpoint
+from ..experiment.retention import checkpoint_path, latest_valid_checkpoint
 from ..experiment.run import SavedRun
-from ..experiment.run_folder import RunFolder, Status, files_by_step
+from ..experiment.run_folder import RunFolder, Status
 from ..models import kernels
 from ..models.architectures import TOLERANCE, size_error
 from ..models.language_model import LanguageModel
@@ -39,9 +36,8 @@ from .init_embeddings import given_embeddings, load_number_embeddings
 from .module import Training
 from .monitor import Monitor
 from .number_codes import number_embedding_callbacks
-from .recorder import Recorder
+from .recorder import recording
 from .set_up import explained_failures, set_up
-from .wandb_log import WandbLog
 
 logger = logging.getLogger(__name__)
 
@@ -87,10 +83,10 @@ def train(config: Config, out: str | Path) -> None:
             check_resumable(folder, config.to_dict(), task.fingerprint, checksum)  # another process may have come first
             parent = None if has_begun(folder) else parent
             resume = None if parent else latest_valid_checkpoint(folder)
-            info = _record_start(folder, config, task, model, hardware, selection.in_use, resume, checksum)
+            _record_start(folder, config, task, model, hardware, selection.in_use, resume, checksum)
             if parent:
                 resume = start_branch(folder, config, task, parent)
-            recorder = resources.enter_context(_recording(folder, config, task, info["wandb_id"], resume))
+            recorder = resources.enter_context(recording(folder, config, task, resume))
 
         training = Training(config, task, model, micro_batch, resume, stop)
         monitor = Monitor(training, recorder, resources, requests)
@@ -101,6 +97,9 @@ def train(config: Config, out: str | Path) -> None:
         # A launcher kills every rank as soon as one fails, and the first may still be saving.
         if monitor.error and is_first:
             raise monitor.error
+    if recorder:
+        _report(folder, recorder.last_probe)
+        logger.info("%s is finished.", folder.path)
 
 
 def _is_finished(folder: RunFolder, config: Config) -> bool:
@@ -129,7 +128,7 @@ def _record_start(
     kernels_in_use: dict[str, str],
     resume: Checkpoint | None,
     embeddings: str | None,
-) -> dict[str, Any]:
+) -> None:
     """Record this start in run.json, delete what came after the checkpoint, and log what is about to run."""
     start = describe_environment(config.plugins()) | {"kernels": kernels_in_use}
     start["hardware"] |= hardware.describe()
@@ -171,35 +170,11 @@ def _record_start(
         warn_of_changed_plugins(resume.plugins, resume.path)
     if isinstance(task, TextTask) and (repetition := task.repetition(config.steps)):
         logger.warning(f"This budget repeats the data: {repetition}.")
-    return info
 
 
 def _in_words(kernels_in_use: dict[str, str]) -> str:
     each = "; ".join(f"{operation}: {kernel}" for operation, kernel in kernels_in_use.items())
     return f"Kernels: {each or 'none needed'}."
-
-
-@contextlib.contextmanager
-def _recording(
-    folder: RunFolder, config: Config, task: Task, wandb_id: str, resume: Checkpoint | None
-) -> Iterator[Recorder]:
-    """Yield the recorder. However the block ends, write the files and the status, and only then close W&B."""
-    folder.set_status(Status("running"))
-    wandb = WandbLog(folder, config, wandb_id, task.periods)
-    try:
-        with Recorder(folder, config, task, wandb, resume) as recorder:
-            yield recorder
-    except BaseException as error:
-        folder.set_ended_by(error)
-        if isinstance(error, DamagedStore):  # only a checkpoint vouches for the rows and embeddings before it
-            folder.rewind(max(files_by_step(folder.checkpoints, WHOLE), default=-1))
-        wandb.finish(succeeded=False)
-        raise
-
-    folder.set_status(Status("finished"))
-    wandb.finish(succeeded=True)
-    _report(folder, recorder.last_probe)
-    logger.info("%s is finished.", folder.path)
 
 
 def _report(folder: RunFolder, last_probe: EmbeddingProbe | None = None) -> None:
