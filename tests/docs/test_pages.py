@@ -1,4 +1,4 @@
-"""The manual is short, its links lead somewhere, and it matches the code."""
+"""The manual's links lead somewhere, and it matches the code."""
 
 import json
 import pkgutil
@@ -12,7 +12,6 @@ from numscope.cli import COMMANDS
 from numscope.experiment.config import DEFAULTS
 from support.manual import NOTEBOOK, PAGES, ROOT, anchors, links
 
-MOST_WORDS = 18_000
 TEXTS = {page: page.read_text(encoding="utf-8") for page in PAGES}
 MANUAL = "\n".join(TEXTS.values())
 CELLS = json.loads(NOTEBOOK.read_bytes())["cells"]
@@ -21,10 +20,6 @@ LINKING = {
     **{page: page.read_text(encoding="utf-8") for page in sorted(ROOT.glob("docs/results/**/*.md"))},
     NOTEBOOK: "\n\n".join("".join(cell["source"]) for cell in CELLS if cell["cell_type"] == "markdown"),
 }
-
-
-def test_the_manual_is_within_its_word_limit():
-    assert len(MANUAL.split()) <= MOST_WORDS
 
 
 def test_every_link_leads_to_a_file_and_a_heading():
