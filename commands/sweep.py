@@ -42,13 +42,13 @@ def _sweep(options: argparse.Namespace, overrides: dict[str, str], out: Path) ->
     status_command = f"`numscope status {shlex.quote(str(out))}`"
     sweep = replace(SweepSpec.read(options.sweep, out, overrides), only=options.only or ())
     if options.dry_run:
-        cluster = Cluster.find(options.cluster, SweepFolder(out))
+        cluster = Cluster.find(options.cluster)
         is_local = not (options.slurm or cluster)
         dry_run = DryRun.of(sweep, out, cluster, is_local, options.jobs)
         # Programs rely on getting the script without --slurm. A person who trains here has no use for it.
         print(*(dry_run.notes if is_local and sys.stdout.isatty() else dry_run.as_script()), sep="\n")
     elif options.slurm:
-        if not (cluster := Cluster.find(options.cluster, SweepFolder(out))):
+        if not (cluster := Cluster.find(options.cluster)):
             raise UserError(f"--slurm needs a cluster file. Copy {EXAMPLE} here and edit it, or give --cluster FILE.")
         jobs = submit(sweep, out, cluster)
         for job in jobs:

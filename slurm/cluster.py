@@ -5,13 +5,12 @@ import sys
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from ..errors import UserError, check_limit, check_range
 from ..experiment.config import Config
-from ..experiment.former_runs import read_as_begun
 from ..experiment.reading import Reading
-from ..experiment.sweep_folder import SweepFolder
+from ..experiment.yaml_files import read_yaml
 
 USUAL_FILE = Path("cluster.yaml")
 EXAMPLE = Path(__file__).with_name("cluster.yaml")
@@ -88,27 +87,19 @@ class Cluster:
                 raise UserError(f"numscope sets --{match[1]} itself. Remove it from the options.")
 
     @classmethod
-    def read(cls, path: Path, sweep: SweepFolder | None = None) -> Self:
-        """Read a cluster file, as the first release did if that submitted the `sweep`."""
-
-        def settings(reading: Reading) -> Any:
-            # The first release guessed no types here either, so 010 was ten.
-            given = {key: str(v) if isinstance(v, str) else v for key, v in reading.file(path).items()}
-            try:
-                if ":" in str(given.get("warning")) and re.fullmatch(TIME, str(given["warning"])):
-                    given["warning"] = _seconds(given["warning"])
-                return reading.section(cls, given)
-            except UserError as error:
-                raise UserError(f"{path}: {error}") from None
-
-        # Its keys change no result, so a run's config says only that the sweep was submitted.
-        was_submitted = sweep and sweep.file.exists() and any(job.slurm_name for job in sweep.read().jobs)
-        return read_as_begun(settings, lambda _: [{}], [{}] if was_submitted else [], sweep.path if sweep else path)
+    def read(cls, path: Path) -> Self:
+        given = read_yaml(path)
+        try:
+            if ":" in str(given.get("warning")) and re.fullmatch(TIME, str(given["warning"])):
+                given["warning"] = _seconds(given["warning"])
+            return Reading().section(cls, given)
+        except UserError as error:
+            raise UserError(f"{path}: {error}") from None
 
     @classmethod
-    def find(cls, path: Path | None, sweep: SweepFolder | None = None) -> Self | None:
+    def find(cls, path: Path | None) -> Self | None:
         """Read the given file, or else ./cluster.yaml. Return None if there is neither."""
-        return cls.read(path or USUAL_FILE, sweep) if path or USUAL_FILE.is_file() else None
+        return cls.read(path or USUAL_FILE) if path or USUAL_FILE.is_file() else None
 
     @property
     def tasks_a_node(self) -> int:

@@ -8,7 +8,7 @@ import pytest
 
 from numscope.errors import UserError
 from numscope.experiment.config import Config
-from numscope.experiment.sweep_folder import Job, SweepFolder, SweepRecord
+from numscope.experiment.sweep_folder import Job
 from numscope.slurm.cluster import EXAMPLE, Cluster
 from numscope.slurm.scripts import script
 from support.sweeps import HOSTILE
@@ -32,13 +32,6 @@ def test_values_that_yaml_takes_for_numbers_reach_slurm_as_spelt(tmp_path):
 def test_a_leading_zero_changes_no_count_and_the_warning_may_be_a_time(tmp_path):
     cluster = read(tmp_path, "cpus: 010\nwarning: 5:00\npartition: no")
     assert (cluster.cpus, cluster.warning, cluster.partition) == (10, 300, "no")
-
-
-def test_a_count_that_is_now_refused_still_serves_a_sweep_that_was_submitted(tmp_path, caplog):
-    (tmp_path / "cluster.yaml").write_text("cpus: 4.000")
-    (sweep := SweepFolder(tmp_path)).write(SweepRecord(jobs=[replace(JOB, slurm_name="grid-train")]))
-    assert Cluster.read(tmp_path / "cluster.yaml", sweep).cpus == 4
-    assert "cpus 4.000 is read as 4" in caplog.text
 
 
 def test_the_example_gives_each_gpu_a_rank_and_insists_on_cuda():
