@@ -13,7 +13,6 @@ from ..experiment.branching import has_begun
 from ..experiment.checkpoint import Checkpoint, DamagedCheckpoint
 from ..experiment.config import Config
 from ..experiment.environment import describe_environment
-from ..experiment.former_runs import keep_former_values
 from ..experiment.ignored_keys import warn_of_ignored_keys
 from ..experiment.inputs import EMBEDDINGS, embeddings_checksum
 from ..experiment.plan import count_parameters
@@ -49,8 +48,6 @@ def train(config: Config, out: str | Path) -> None:
     """
     folder = RunFolder(Path(out))
     require_plugins(folder.plugins(), folder.path)
-    if config.revised and folder.config_file.is_file():
-        (config,) = keep_former_values([config], [folder.config()], folder.path, logger.warning)
     with catching_signals() as stop, contextlib.ExitStack() as resources:
         requests = [Request.parse(line) for line in config.log.analyses]
         task = open_task(config.data, rows=config.train.batch, seed=config.seed)
