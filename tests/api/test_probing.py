@@ -17,7 +17,7 @@ from numscope.experiment.run_folder import RunFolder
 from support.planted_runs import planted, write_run
 from support.training import TINY
 
-RELEASE = Path(__file__).parents[1] / "formats" / "1"
+RELEASE = Path(__file__).parents[1] / "formats" / "first-release"
 NORMS = '''"""The length of a number's state at each layer."""
 
 from dataclasses import dataclass

@@ -10,7 +10,7 @@ from numscope.experiment.run_folder import RunFolder
 from numscope.sources.loading import open_sources
 from numscope.sources.options import SourceOptions
 
-RELEASED = RunFolder(Path(__file__).parents[1] / "formats/1/run")
+RELEASED = RunFolder(Path(__file__).parents[1] / "formats/first-release/run")
 DAMAGE = {
     "missing": lambda file: shutil.rmtree(file.parent),
     "empty": lambda file: file.write_bytes(b""),

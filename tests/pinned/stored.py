@@ -18,7 +18,7 @@ from pathlib import Path
 from numscope.cli import main
 
 EXPECTED = Path(__file__).parent / "expected"
-RELEASE = Path(__file__).parents[1] / "formats" / "1"
+RELEASE = Path(__file__).parents[1] / "formats" / "first-release"
 LONGEST_LIST = 12
 
 
