@@ -16,11 +16,12 @@ PATTERNS = (
     (r"DUE TO TIME LIMIT", "stopped", "It reached the time limit."),
     (r"DUE TO PREEMPTION", "stopped", "It was pre-empted."),
     (r"DUE TO JOB REQUEUE", "cancelled", "It was cancelled while it waited to resume."),
-    (r"\*\*\* JOB \S+ ON \S+ CANCELLED AT \S+ \*\*\*", "cancelled", "It was cancelled with scancel."),
+    # SLURM names the signal from 25.05 on.
+    (r"\* JOB \S+ ON \S+ CANCELLED AT \S+ (DUE to SIGNAL .+ )?\*", "cancelled", "It was cancelled with scancel."),
     (r"^numscope: (Stopped by .+|interrupted\.)", "stopped", "{}"),
     (r"^numscope: (.+)", "failed", "{}"),
     (r"^(?:\[rank\d+\]: )?([\w.]*(?:Error|Exception)\b.*)", "failed", "{}"),
-    (r"^(?:slurmstepd\S*|srun): error: (?!\*\*\*)(.+)", "failed", "{}"),
+    (r"^(?:slurmstepd\S*:|srun:|\[[\d:.T-]+\]) error: (?!\*\*\*)(.+)", "failed", "{}"),
 )
 
 

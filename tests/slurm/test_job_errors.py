@@ -5,6 +5,7 @@ from numscope.slurm.job_errors import START_MARK, read_ending
 EXITED = "srun: error: n1: task 0: Exited with exit code 1"
 STOPPED = "numscope: Stopped by SIGTERM at step 5 of 9, and saved."
 ENDED = "slurmstepd-n1: error: *** JOB 5 ON n1 CANCELLED AT 2026-01-01T11:42:37{} ***"
+ENDED_FROM_25_05 = "[2026-01-01T11:42:37.050] error: *** JOB 5 ON n1 CANCELLED AT 2026-01-01T11:42:37 DUE {} ***"
 
 
 @pytest.mark.parametrize(
@@ -15,6 +16,10 @@ ENDED = "slurmstepd-n1: error: *** JOB 5 ON n1 CANCELLED AT 2026-01-01T11:42:37{
         ([ENDED.format(" DUE TO TIME LIMIT"), STOPPED, EXITED], "stopped", "time limit"),
         ([ENDED.format(" DUE TO NODE FAILURE, SEE SLURMCTLD LOG FOR DETAILS")], "failed", "node failed"),
         ([ENDED.format(""), STOPPED, EXITED], "cancelled", "scancel"),
+        ([ENDED_FROM_25_05.format("to SIGNAL Terminated"), STOPPED, EXITED], "cancelled", "scancel"),
+        ([ENDED_FROM_25_05.format("to SIGNAL Killed")], "cancelled", "scancel"),
+        ([ENDED_FROM_25_05.format("TO TIME LIMIT"), STOPPED, EXITED], "stopped", "time limit"),
+        (["[2026-01-01T11:42:37.050] error: execve(): python: No such file", EXITED], "failed", "No such file"),
         (["numscope: The disk is full {0}.", EXITED], "failed", "The disk is full {0}."),
         (["Traceback (most recent call last):", "[rank1]: RuntimeError: NCCL", EXITED], "failed", "RuntimeError: NCCL"),
         (["script: line 9: module: command not found"], "failed", "module: command not found"),
