@@ -23,10 +23,12 @@ RANGES = {
     "pack": (1, 10**9),
 }
 # Flags of sbatch that numscope sets itself: for every job, and for training jobs.
-RESERVED = "array clusters dependency error job-name nodes ntasks ntasks-per-node open-mode output wait"
+RESERVED = "array clusters dependency error job-name nodes ntasks ntasks-per-gpu ntasks-per-node open-mode output wait"
 RESERVED_FOR_TRAINING = "cpus-per-task no-requeue signal time"
 TIME = r"(?:([0-9]{1,9})-)?([0-9]{1,9}(?::[0-9]{1,9}){0,2})"
-GPU_OPTION = r"--gpus|--gres=.*gpu"
+GRES = "--gres="
+GPU_FLAGS = ("gres", "gpus", "gpus-per-node", "gpus-per-task")
+GPU_OPTION = re.compile(r"--gpus|--(gres|tres-per-task)=(.*,)?(gres[:/])?gpu([:=,]|$)")
 
 
 @dataclass(frozen=True)
@@ -46,12 +48,41 @@ class Allocation:
 
 
 @dataclass(frozen=True)
+class GpuRequest:
+    """A request for GPUs, as the site spells it: `--gpus-per-node=h100:4` has a flag, a type and a count."""
+
+    flag: str = "gres"
+    type: str | None = None
+    count: int = 1
+
+    @classmethod
+    def parse(cls, option: str) -> Self:
+        flag, _, value = option.removeprefix("--").partition("=")
+        form = r"gpu(?::([\w.+-]+?))??(?::([0-9]{1,9}))?" if flag == "gres" else r"(?:([\w.+-]+):)?([0-9]{1,9})"
+        if flag not in GPU_FLAGS or not (match := re.fullmatch(form, value)):
+            raise UserError(
+                f"numscope cannot give each GPU of {option} a task. Ask for one type of GPU, with "
+                "--gres=gpu:[TYPE:]N, --gpus=[TYPE:]N, --gpus-per-node=[TYPE:]N or --gpus-per-task=[TYPE:]1."
+            )
+        return cls(flag, match[1], int(match[2] or 1))
+
+    def sized_for(self, allocation: Allocation) -> Self:
+        """Return the request for the allocation's GPUs, in this spelling."""
+        counts = {"gpus": allocation.gpus * allocation.nodes, "gpus-per-task": 1}
+        return replace(self, count=counts.get(self.flag, allocation.gpus))
+
+    def __str__(self) -> str:
+        parts = ["gpu" if self.flag == "gres" else None, self.type, str(self.count)]
+        return f"--{self.flag}={':'.join(filter(None, parts))}"
+
+
+@dataclass(frozen=True)
 class Cluster:
     """The settings of a cluster file. slurm/cluster.yaml explains each one."""
 
     partition: str | None = None
     account: str | None = None
-    gpus: int = 1
+    gpus: int | None = None
     gpu_type: str | None = None
     nodes: int = 1
     cpus: int = 8
@@ -78,13 +109,30 @@ class Cluster:
                 f"time ({self.time}) leaves too little before the warning, {self.warning} seconds from its end. "
                 f"Raise time, or set warning to {seconds // 2} or less."
             )
-        if self.pack > 1 and self.tasks_a_node * self.nodes > 1:
-            raise UserError("pack is for small runs, on one device each. Set gpus to 1 or 0 and nodes to 1.")
         for option in self.options + self.cpu_options:
             if not (match := re.fullmatch(r"--([a-z-]+)(=.+)?", option)):
                 raise UserError(f"Write the option {option!r} as --name or --name=value.")
             if match[1] in RESERVED.split() or (option in self.options and match[1] in RESERVED_FOR_TRAINING.split()):
                 raise UserError(f"numscope sets --{match[1]} itself. Remove it from the options.")
+        self._check_gpu_options()
+        if self.pack > 1 and self.tasks_per_node * self.nodes > 1:
+            raise UserError("pack is for small runs, on one device each. Set gpus to 1 or 0 and nodes to 1.")
+
+    def _check_gpu_options(self) -> None:
+        if option := next(filter(GPU_OPTION.match, self.cpu_options), None):
+            raise UserError(f"The jobs that take cpu_options use no GPU, so {option} would hold one idle. Remove it.")
+        if not (asking := self._gpu_options):
+            return
+        if len(asking) > 1:
+            raise UserError(f"{' and '.join(asking)} both ask for GPUs. Keep one.")
+        request, usual = self.gpu_request, self.usual_allocation
+        if request != request.sized_for(usual):
+            raise UserError(
+                f"{asking[0]} does not give one GPU to each of {usual.tasks} task(s) on {usual.nodes} node(s). "
+                "Make gpus, nodes and the option agree."
+            )
+        if self.gpu_type not in (None, request.type):
+            raise UserError(f"{asking[0]} and gpu_type ({self.gpu_type}) name different GPUs. Keep one type.")
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -102,13 +150,31 @@ class Cluster:
         return cls.read(path or USUAL_FILE) if path or USUAL_FILE.is_file() else None
 
     @property
-    def tasks_a_node(self) -> int:
-        return max(1, self.gpus)
+    def _gpu_options(self) -> list[str]:
+        return list(filter(GPU_OPTION.match, _split_gres(self.options)))
+
+    @property
+    def gpu_request(self) -> GpuRequest:
+        """How to ask for GPUs: as one of the options does, or else with --gres."""
+        request = next(map(GpuRequest.parse, self._gpu_options), GpuRequest())
+        return replace(request, type=request.type or self.gpu_type)
+
+    @property
+    def gpus_per_node(self) -> int:
+        """The value of `gpus`. If that is 0 or left out, an option that asks for GPUs gives the count."""
+        if self.gpus or (self.gpus == 0 and not self._gpu_options):
+            return self.gpus
+        request = self.gpu_request
+        return request.count // self.nodes if request.flag == "gpus" else request.count
+
+    @property
+    def tasks_per_node(self) -> int:
+        return max(1, self.gpus_per_node)
 
     @property
     def usual_allocation(self) -> Allocation:
         """The allocation of a run whose config leaves the hardware to the cluster file."""
-        return Allocation(self.nodes, self.tasks_a_node, self.gpus, self.cpus, self.pack)
+        return Allocation(self.nodes, self.tasks_per_node, self.gpus_per_node, self.cpus, self.pack)
 
     @property
     def baseline_allocation(self) -> Allocation:
@@ -123,11 +189,11 @@ class Cluster:
         devices, nodes = config.train.devices, config.train.nodes
         accelerator = config.train.accelerator
         if accelerator == "auto":
-            accelerator = "cuda" if self.gpus else "cpu"
+            accelerator = "cuda" if self.gpus_per_node else "cpu"
         unwatched = accelerator == "cuda" and config.train.kernels == "auto"  # nobody would read the warning
         train = replace(
             config.train,
-            devices=devices if devices > 1 or "train.devices" in given else self.tasks_a_node,
+            devices=devices if devices > 1 or "train.devices" in given else self.tasks_per_node,
             nodes=nodes if nodes > 1 or "train.nodes" in given else self.nodes,
             threads=config.train.threads or self.cpus,
             accelerator=accelerator,
@@ -139,15 +205,28 @@ class Cluster:
         """Return the allocation for a config from `fit`: a task for each rank, and a CPU for each thread."""
         train = fitted.train
         gpus = train.devices if train.accelerator == "cuda" else 0
-        if option := next((option for option in self.options if re.match(GPU_OPTION, option)), None):
-            if self.gpus not in (0, gpus):
-                raise UserError(
-                    f"A run uses {gpus} GPU(s) a node, and the cluster file's option {option} asks for its own. "
-                    "Remove that option, or leave out train.devices and train.accelerator."
-                )
-            gpus = self.gpus  # 0 leaves the asking to the option
         pack = self.pack if train.devices * train.nodes == 1 else 1
         return Allocation(train.nodes, train.devices, gpus, max(self.cpus, train.threads or 0), pack)
+
+    def training_options(self, allocation: Allocation) -> list[str]:
+        """Return `options` with exactly one request for the allocation's GPUs, or with none if it has none."""
+        options = [option for option in _split_gres(self.options) if not GPU_OPTION.match(option)]
+        if allocation.gpus:
+            options.insert(0, str(self.gpu_request.sized_for(allocation)))
+        return _join_gres(options)
+
+
+def _split_gres(options: list[str]) -> list[str]:
+    """Give each resource in a --gres an option of its own, since GPUs may be listed beside others."""
+    resources = [item for option in options if option.startswith(GRES) for item in option.removeprefix(GRES).split(",")]
+    return [GRES + item for item in resources] + [option for option in options if not option.startswith(GRES)]
+
+
+def _join_gres(options: list[str]) -> list[str]:
+    """List the resources of every --gres in one, since sbatch would keep only the last."""
+    resources = [option.removeprefix(GRES) for option in options if option.startswith(GRES)]
+    others = [option for option in options if not option.startswith(GRES)]
+    return [GRES + ",".join(resources), *others] if resources else others
 
 
 def _seconds(time: str) -> int:

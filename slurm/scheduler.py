@@ -11,6 +11,9 @@ from ..errors import NumscopeError, UserError
 TIMEOUT_SECONDS = 120  # seconds; a busy controller is slow to answer
 # These say where the cluster is. The other SLURM_ variables describe the job that we may be in.
 CONNECTION = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_CLUSTERS")
+# Variables that the commands must not see. SQUEUE_STATES and its like would hide jobs, which we would submit again.
+# The others would overrule the script's request for GPUs, or add one to a job that uses none.
+OVERRIDES = ("SQUEUE_", "SBATCH_GPUS", "SBATCH_GRES", "SBATCH_TRES_PER_TASK")
 
 
 @dataclass(frozen=True)
@@ -38,8 +41,7 @@ def sbatch(script: Path, flags: list[str]) -> str:
 
 def call(*command: str) -> str:
     """Run a SLURM command, and return its output."""
-    # SQUEUE_STATES and its like would hide jobs from us, and we would submit them again.
-    environment = {key: value for key, value in outside_any_job().items() if not key.startswith("SQUEUE_")}
+    environment = {key: value for key, value in outside_any_job().items() if not key.startswith(OVERRIDES)}
     try:
         done = subprocess.run(
             command,

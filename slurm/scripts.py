@@ -36,6 +36,7 @@ def script(
         job=job,
         cluster=cluster,
         cpus=allocation.cpus,
+        gpus=allocation.gpus if job.kind == "train" else 0,
         command=allocation.command,
         directives=_directives(job, cluster, allocation),
         arguments=arguments,
@@ -67,11 +68,10 @@ def _directives(job: Job, cluster: Cluster, allocation: Allocation) -> list[str]
             "partition": (is_baseline and cluster.cpu_partition) or cluster.partition,
             "nodes": allocation.nodes,
             "ntasks-per-node": allocation.tasks,
-            "gres": allocation.gpus and ":".join(filter(None, ["gpu", cluster.gpu_type, str(allocation.gpus)])),
             "mem": cluster.memory,
             "signal": f"USR1@{cluster.warning}",
         }
-        extra = ["--requeue", *(cluster.cpu_options if is_baseline else cluster.options)]
+        extra = ["--requeue", *(cluster.cpu_options if is_baseline else cluster.training_options(allocation))]
     else:
         flags |= {"partition": cluster.cpu_partition or cluster.partition, "ntasks": 1, "mem": cluster.memory}
         extra = cluster.cpu_options

@@ -4,6 +4,7 @@
 #   sbatch train.sbatch runs/first paper/text --data.store stores/fineweb-edu
 #
 # The first argument is the run's folder, and the others are those of `numscope train`.
+# Give each GPU one task. Avoid --gpus-per-task: it hides the other tasks' GPUs, and NCCL may fail to reach them.
 #SBATCH --job-name=numscope
 #SBATCH --nodes=1
 #SBATCH --ntasks-per-node=1
@@ -17,11 +18,17 @@
 run=${1:?usage: sbatch train.sbatch RUN CONFIG... [--key.sub VALUE]...}
 shift
 
+gpus=${SLURM_GPUS_ON_NODE:-0}
+if ((gpus && gpus != SLURM_NTASKS_PER_NODE)); then
+  echo "numscope: This job holds $gpus GPU(s) on a node, for $SLURM_NTASKS_PER_NODE task(s). Set --ntasks-per-node=$gpus."
+  exit 2
+fi
+((gpus)) && set -- "$@" --train.accelerator cuda
+
 # This shell must outlive a signal: the tasks end with it, and they need time to save.
 trap : USR1 TERM
 
-# One task for each GPU. In a job that holds GPUs, the trainer insists on them and on its fused kernels: on a node
-# that cannot use them it stops at once and says why.
+# In a job that holds GPUs, the trainer stops at once, and says why, if it cannot use them or its fused kernels.
 srun --kill-on-bad-exit=1 --cpus-per-task="$SLURM_CPUS_PER_TASK" \
   python -P -m numscope train "$@" --out "$run" \
   --train.devices "$SLURM_NTASKS_PER_NODE" --train.nodes "$SLURM_JOB_NUM_NODES"

@@ -206,10 +206,60 @@ def test_a_job_that_missed_its_warning_is_requeued_at_the_time_limit(slurm, tmp_
 
 
 def test_a_job_whose_gpu_is_of_no_use_ends_with_the_cause_and_never_trains(slurm, tmp_path):
-    submit_single_run(slurm, tmp_path, "", "laptop/addition-3digit")  # the cluster's GPUs are dummies
+    config = write_yaml(tmp_path / "config.yaml", **TINY | UNPROBED | {"train.accelerator": "cpu", "train.steps": 1})
+    submit_single_run(slurm, tmp_path, "", config)  # the cluster's GPUs are dummies
     slurm.drain()
     assert "numscope: No GPU can be used" in (tmp_path / "job.log").read_text()
     assert not (tmp_path / "run").exists()
+
+
+def submit_without_training(slurm, folder, keys, **environment):
+    """Submit a sweep whose jobs start, in place of Python, a script that notes the GPUs that each task sees."""
+    (python := folder / "python").write_text(
+        '#!/bin/bash\necho "${SLURM_STEP_ID:+task of }$SLURMD_NODENAME: $CUDA_VISIBLE_DEVICES" >>../seen'
+    )
+    python.chmod(0o755)
+    write_yaml(folder / "sweep.yaml", set=TINY | UNPROBED | {"train.batch": 4})
+    write_yaml(folder / "cluster.yaml", **SMALL_JOBS | keys, python=str(python))
+    slurm.run(*sweep_command("out"), cwd=folder, **environment)
+    slurm.drain()
+    *tasks, report = (folder / "seen").read_text().splitlines()
+    assert report.endswith(": "), "the report held a GPU"
+    return sorted(tasks)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"options": ["--gres=gpu:dummy:2"]},
+        {"options": ["--gpus-per-node=2"]},
+        {"options": ["--gpus=dummy:4"]},
+        {"options": ["--gpus-per-task=1"], "gpus": 2, "gpu_type": "dummy"},
+    ],
+    ids=lambda keys: keys["options"][0],
+)
+def test_in_every_spelling_each_gpu_gets_a_task_that_sees_the_gpus_of_its_node(slurm, tmp_path, keys):
+    tasks = submit_without_training(slurm, tmp_path, keys | {"nodes": 2})
+    assert tasks == ["task of n1: 0,1"] * 2 + ["task of n2: 0,1"] * 2
+
+
+def test_variables_in_the_shell_give_no_gpus_to_jobs_that_use_none(slurm, tmp_path):
+    (task,) = submit_without_training(slurm, tmp_path, {}, SBATCH_GRES="gpu:1", SBATCH_GPUS="1")
+    assert task.endswith(": ")
+
+
+@pytest.mark.parametrize(("gpus", "pack"), [(0, 2), (1, 1)])
+def test_a_job_that_is_handed_more_gpus_than_it_uses_stops_at_once(slurm, tmp_path, gpus, pack):
+    assert not submit_without_training(slurm, tmp_path, {"gpus": gpus, "pack": pack, "options": ["--exclusive"]})
+    status = slurm.status(tmp_path / "out")["seed0"]
+    assert status["state"] == "failed"
+    assert f"2 GPU(s) on a node, and it would use {gpus}. Set gpus to 2" in status["cause"]
+
+
+def test_a_single_run_with_fewer_tasks_than_gpus_stops_at_once(slurm, tmp_path):
+    submit_single_run(slurm, tmp_path, "", flags=["--gres=gpu:2"])
+    slurm.drain()
+    assert "Set --ntasks-per-node=2" in (tmp_path / "job.log").read_text()
 
 
 def test_an_interactive_allocation_is_left_alone(slurm, tmp_path):

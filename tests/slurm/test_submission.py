@@ -67,7 +67,6 @@ def test_a_dry_run_without_a_cluster_file_asks_for_the_devices_given(capsys):
         (FOUR_GPUS, "--train.threads 12", (1, 4, "gpu:h100:4", 12)),
         ({"gpus": 0}, "--train.devices 2", (1, 2, None, 8)),
         ({"gpus": 0}, "--train.accelerator cuda", (1, 1, "gpu:1", 8)),
-        ({"gpus": 0, "options": ["--gpus-per-node=2"]}, "--train.accelerator cuda --train.devices 2", (1, 2, None, 8)),
     ],
 )
 def test_a_job_asks_for_what_its_run_uses_and_warns_that_the_cluster_file_gave_way(capsys, cluster, flags, expected):
@@ -100,10 +99,34 @@ def test_runs_on_other_hardware_get_their_own_array_and_only_those_on_one_device
     assert "--array=0-0" in one and "--array=0-2" in two
 
 
-def test_an_option_that_asks_for_other_gpus_than_a_run_uses_is_refused(capsys):
-    assert sweep({"gpus": 4, "options": ["--gres=gpu:4"]}, "--slurm", "--train.devices", "8") == 2
-    assert "uses 8 GPU(s) a node, and the cluster file's option --gres=gpu:4" in capsys.readouterr().err
-    assert not Path("out").exists()
+@pytest.mark.parametrize(
+    ("cluster", "option", "flags", "request_sent", "devices"),
+    [
+        ({"gpus": 0}, "--gres=gpu:2", "", "--gres=gpu:2", 2),
+        ({"gpus": 0}, "--gres=gpu", "", "--gres=gpu:1", 1),
+        ({}, "--gres=gpu:2080ti", "", "--gres=gpu:2080ti:1", 1),
+        ({}, "--gres=tmp:1G,gpu:1g.10gb:2", "", "--gres=gpu:1g.10gb:2,tmp:1G", 2),
+        ({"gpus": 2}, "--gres=tmp:1G", "", "--gres=gpu:2,tmp:1G", 2),
+        (FOUR_GPUS, "--gpus-per-node=4", "", "--gpus-per-node=h100:4", 4),
+        (FOUR_GPUS, "--gpus-per-node=4", "--train.devices 8", "--gpus-per-node=h100:8", 8),
+        ({"gpus": 4}, "--gpus-per-task=a100:1", "", "--gpus-per-task=a100:1", 4),
+        ({"nodes": 2}, "--gpus=4", "", "--gpus=4", 2),
+        ({"nodes": 2}, "--gpus=4", "--train.nodes 1", "--gpus=2", 2),
+    ],
+)
+def test_gpus_are_asked_for_once_in_the_sites_spelling_and_each_gets_a_rank(
+    cluster, option, flags, request_sent, devices
+):
+    assert sweep(cluster | {"options": [option]}, "--slurm", *flags.split()) == 0
+    script = Path("out/jobs/1-train/job.sbatch").read_text()
+    assert re.findall("#SBATCH (--g.*)", script) == [request_sent]
+    train = yaml.safe_load(Path("out/jobs/1-train/0.yaml").read_text())["train"]
+    assert (train["accelerator"], train["devices"], asked(script)[1]) == ("cuda", devices, devices)
+
+
+def test_a_run_on_the_cpu_leaves_out_the_gpus_that_an_option_asks_for():
+    assert sweep({"gpus": 0, "options": ["--gres=gpu:1,tmp:1G"]}, "--slurm", "--train.accelerator", "cpu") == 0
+    assert re.findall("#SBATCH (--g.*)", Path("out/jobs/1-train/job.sbatch").read_text()) == ["--gres=tmp:1G"]
 
 
 def test_every_job_loads_the_frozen_copy_of_each_plugin(request):
