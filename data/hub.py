@@ -1,37 +1,38 @@
-"""Downloading datasets and tokenizers from the Hugging Face hub, with retries."""
+"""Downloading datasets and tokenizers from the Hugging Face hub. Retries and rate limits are left to its library."""
 
 import logging
 import re
 import shutil
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
-from typing import Any, ClassVar, TypeVar
-from urllib.parse import unquote
+from typing import Any, ClassVar, Self
+from urllib.parse import quote, unquote
 
 from huggingface_hub import HfApi, constants, errors, hf_hub_download
 from huggingface_hub.hf_api import RepoFile
-from huggingface_hub.utils import disable_progress_bars
+from huggingface_hub.utils import build_hf_headers, disable_progress_bars, hf_raise_for_status, http_backoff
 
 from .. import atomic
 from ..errors import NumscopeError, UserError, did_you_mean
-from .corpus_files import DATASET_RECORDS, HUB, CorpusFile, file_sha256
+from .corpus_files import DATASET_RECORDS, HUB, file_sha256
 from .records import FORMATS, format_of
 
-WAITS = (1, 2, 4, 8, 16)
-"""Seconds between attempts."""
+TIMEOUT_SECONDS = 10
 
 _ADDRESS = re.compile(rf"{HUB}(?:datasets/)?(?P<repo>[\w.-]+/[\w.-]+)(?:@(?P<revision>[^/]+))?(?:/(?P<path>.*))?")
+_COMMIT = re.compile("[0-9a-f]{7,40}")
 _NOT_DATA = re.compile(rf"(.*/)?(\..*|readme.*|licen[cs]e.*|{DATASET_RECORDS.pattern})", re.IGNORECASE)
 # hf_xet raises RuntimeError for everything, and names its storage ("CAS") if a request failed. Older versions
 # name it for a full disk too: "CAS service error : IO Error".
 _XET_REQUEST_FAILED = re.compile(r"CAS (client|service) error(?! : IO Error)", re.IGNORECASE)
 
-T = TypeVar("T")
-
 logger = logging.getLogger(__name__)
+
+
+class FetchError(NumscopeError):
+    """A request to the hub failed, and might succeed later."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,8 @@ class HubFile:
     size: int
     sha256: str | None
     """None for a small file: the hub lists checksums only for large ones."""
+    blob_id: str
+    """Git's hash of the content."""
 
     @property
     def name(self) -> str:
@@ -61,8 +64,10 @@ class HubFile:
             fragment.unlink()
         logger.info("Downloading %s (%s MB).", self.name, f"{self.size / 1e6:,.1f}")
         disable_progress_bars()
-        where: dict[str, Any] = {"repo_type": "dataset", "revision": self.commit, "local_dir": folder}
-        file = Path(with_retries(self.name, lambda: hf_hub_download(self.repo, self.path, **where), folder))
+        with fetching(self.name, folder):
+            file = Path(
+                hf_hub_download(self.repo, self.path, repo_type="dataset", revision=self.commit, local_dir=folder)
+            )
         if self.sha256 and file_sha256(file) != self.sha256:
             shutil.rmtree(folder)
             raise NumscopeError(f"{self.name} arrived damaged. Repeat the command to resume.")
@@ -70,33 +75,71 @@ class HubFile:
         shutil.rmtree(folder)
 
 
-def dataset_files(address: str, subset: str | None, commit: str | None = None) -> tuple[str, list[CorpusFile]]:
-    """Return the commit that an address resolves to (or `commit`, if given), and its text files by name."""
-    if not (parts := _ADDRESS.fullmatch(address.rstrip("/"))):
-        raise UserError(f"{address} is no dataset's address. Write {HUB}datasets/OWNER/NAME[@REVISION][/PATH].")
-    repo, api = parts["repo"], HfApi()
-    if parts["path"] and subset:
-        raise UserError(f"Give either the path {parts['path']} or --subset, not both.")
-    revision = commit or unquote(parts["revision"] or "main")
-    info = with_retries(f"{repo}@{revision}", lambda: api.dataset_info(repo, revision=revision, timeout=60))
-    commit = str(info.sha)
-    configurations = (info.card_data and info.card_data.get("configs")) or []
-    patterns = [parts["path"]] if parts["path"] else _subset_patterns(repo, configurations, subset)
-    files = {file.path: file for pattern in patterns for file in _matching(api, repo, commit, pattern)}
-    if not files:
-        raise UserError(f"{repo} has no text files in {', '.join(patterns)}: none ends in {', '.join(FORMATS)}.")
-    size = sum(file.size for file in files.values())
-    logger.info("%s at commit %s: %d files, %s GB.", repo, commit, len(files), f"{size / 1e9:,.2f}")
-    return commit, [
-        HubFile(repo, commit, path, file.size, file.lfs.sha256 if file.lfs else None)
-        for path, file in sorted(files.items())
-    ]
+@dataclass(frozen=True)
+class Dataset:
+    """The parts of a dataset's address, which are equal however the address is spelt."""
+
+    repo: str
+    revision: str
+    path: str
+    subset: str | None
+
+    @classmethod
+    def parse(cls, address: str, subset: str | None) -> Self:
+        if not (parts := _ADDRESS.fullmatch(address.rstrip("/"))):
+            raise UserError(f"{address} is no dataset's address. Write {HUB}datasets/OWNER/NAME[@REVISION][/PATH].")
+        if parts["path"] and subset:
+            raise UserError(f"Give either the path {parts['path']} or --subset, not both.")
+        return cls(parts["repo"], unquote(parts["revision"] or "main"), parts["path"] or "", subset)
+
+    def files(self, commit: str | None = None, **backoff: Any) -> list[HubFile]:
+        """Return the text files in the order of their paths, at `commit` or else at the address's revision."""
+        revision = commit or self.revision
+        with fetching(f"{self.repo}@{revision}"):
+            info = ask_api(f"datasets/{self.repo}/revision/{quote(revision, safe='')}", **backoff)
+        configurations = (info.get("cardData") or {}).get("configs") or []
+        patterns = [self.path] if self.path else _subset_patterns(self.repo, configurations, self.subset)
+        found = {file.path: file for pattern in patterns for file in _matching(self.repo, info["sha"], pattern)}
+        if not found:
+            raise UserError(
+                f"{self.repo} has no text files in {', '.join(patterns)}: none ends in {', '.join(FORMATS)}."
+            )
+        return [
+            HubFile(self.repo, info["sha"], path, file.size, file.lfs.sha256 if file.lfs else None, file.blob_id)
+            for path, file in sorted(found.items())
+        ]
+
+    def is_same_as(self, earlier: Self, commit: str) -> bool:
+        """Return True if this address gives the files that `earlier` gave when it resolved to `commit`.
+
+        The hub is asked only if the addresses cannot tell. Without it, a commit is taken to be that of `main`.
+        """
+        is_same_place = replace(self, revision=earlier.revision) == earlier
+        names_commit = _COMMIT.fullmatch(self.revision) and commit.startswith(self.revision)
+        if self == earlier or (is_same_place and names_commit):
+            return True
+        try:
+            now, then = self.files(max_retries=0), earlier.files(commit)
+        except FetchError:
+            if not (is_same_place and self.revision == "main" and _COMMIT.fullmatch(earlier.revision)):
+                raise
+            logger.warning("The hub is out of reach, so commit %s of %s is used for main.", commit[:7], self.repo)
+            return True
+        return [file.blob_id for file in now] == [file.blob_id for file in then]
 
 
 def download_tokenizer(name: str) -> Path:
     repo, _, revision = name.partition("@")
-    what = f"{name}/tokenizer.json"
-    return Path(with_retries(what, lambda: hf_hub_download(repo, "tokenizer.json", revision=revision or None)))
+    with fetching(f"{name}/tokenizer.json"):
+        return Path(hf_hub_download(repo, "tokenizer.json", revision=revision or None))
+
+
+def ask_api(path: str, **backoff: Any) -> Any:
+    """Return the answer of the hub's API. HfApi makes these requests without its library's backoff."""
+    url = f"{constants.ENDPOINT}/api/{path}"
+    response = http_backoff("GET", url, headers=build_hf_headers(), timeout=TIMEOUT_SECONDS, **backoff)
+    hf_raise_for_status(response)
+    return response.json()
 
 
 def _subset_patterns(repo: str, configurations: list[dict[str, Any]], subset: str | None) -> list[str]:
@@ -119,18 +162,16 @@ def _subset_patterns(repo: str, configurations: list[dict[str, Any]], subset: st
     return [str(PurePosixPath(entry.get("data_dir", ""), pattern)) for pattern in patterns]
 
 
-def _matching(api: HfApi, repo: str, commit: str, pattern: str) -> list[RepoFile]:
+def _matching(repo: str, commit: str, pattern: str) -> list[RepoFile]:
     """Return the text files that match a path or pattern, or lie below a folder that does."""
     folder = re.split(r"[*?]", pattern)[0].rpartition("/")[0] or None
-
-    def listing() -> list[Any]:
-        return list(api.list_repo_tree(repo, folder, recursive=True, revision=commit, repo_type="dataset"))
-
+    with fetching(f"{repo}/{folder or ''}"):
+        listing = list(HfApi().list_repo_tree(repo, folder, recursive=True, revision=commit, repo_type="dataset"))
     wildcards = {"**/": "(.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
     wanted = "".join(wildcards.get(part, re.escape(part)) for part in re.split(r"(\*\*/?|\*|\?)", pattern))
     return [
         entry
-        for entry in with_retries(f"{repo}/{folder or ''}", listing)
+        for entry in listing
         if isinstance(entry, RepoFile)
         and re.fullmatch(f"{wanted}(/.*)?", entry.path)
         and format_of(entry.path)
@@ -138,33 +179,19 @@ def _matching(api: HfApi, repo: str, commit: str, pattern: str) -> list[RepoFile
     ]
 
 
-def with_retries(what: str, request: Callable[[], T], folder: Path | None = None) -> T:
-    """Repeat a request until it succeeds, is refused for good, or has failed too often.
-
-    `folder` is where it writes, if not in the hub's cache.
-
-    huggingface_hub's `http_backoff` retries one URL, and cannot wrap a call. The library itself does not retry
-    `dataset_info`, a download that is answered with 5xx, or an error that hf_xet raises.
-    """
-    waits = list(WAITS)
-    while True:
-        try:
-            return request()
-        except Exception as error:
-            if refused := permanent_error(what, error):
-                raise refused from None
-            if not is_request_error(error):
-                with atomic.writing(folder or Path(constants.HF_HUB_CACHE)):
-                    raise
-            response = getattr(error, "response", None)
-            status, cause = getattr(response, "status_code", None), describe_error(error)
-            final = constants.HF_HUB_OFFLINE or (status and status < 500 and status not in (408, 429))
-            if final or not waits:
-                raise NumscopeError(f"Could not fetch {what} ({cause}). {_remedy(status)}") from None
-            asked = response.headers.get("Retry-After", "") if response is not None else ""
-            wait = max(waits.pop(0), int(asked) if asked.isdigit() else 0)
-            logger.warning("Fetching %s failed (%s). Trying again in %g s.", what, cause, wait)
-            time.sleep(wait)
+@contextmanager
+def fetching(what: str, folder: Path | None = None) -> Iterator[None]:
+    """Name the cause if a request in this block fails. `folder` is where it writes, if not in the hub's cache."""
+    try:
+        yield
+    except Exception as error:
+        if refused := permanent_error(what, error):
+            raise refused from None
+        if not is_request_error(error):
+            with atomic.writing(folder or Path(constants.HF_HUB_CACHE)):
+                raise
+        cause = describe_error((isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__) or error)
+        raise FetchError(f"Could not fetch {what} ({cause}). {_remedy(cause)}") from None
 
 
 def permanent_error(what: str, error: BaseException) -> UserError | None:
@@ -191,10 +218,10 @@ def describe_error(error: BaseException) -> str:
     return f"HTTP {status}" if status else str(error).partition("\n")[0].rstrip(".") or type(error).__name__
 
 
-def _remedy(status: int | None) -> str:
+def _remedy(cause: str) -> str:
     if constants.HF_HUB_OFFLINE:
         return "HF_HUB_OFFLINE is set: unset it, and repeat the command."
-    if status in (401, 403):
+    if cause in ("HTTP 401", "HTTP 403"):
         return "Check your access with `hf auth whoami`, and repeat the command to resume."
     return "Repeat the command to resume."
 

@@ -118,13 +118,8 @@ def _make(recipe: Recipe, out: Path, work: Path, workers: int, check_disk: bool)
     plan_file = work / "plan.json"
     plan = json.loads(plan_file.read_text()) if plan_file.exists() else {}
     same_inputs = plan.get("inputs") == recipe.inputs
-    if recipe.from_hub:
-        from .hub import dataset_files
-
-        # The branch may have moved since the work began.
-        commit, sources = dataset_files(recipe.inputs[0], recipe.subset, plan["commit"] if same_inputs else None)
-    else:
-        commit, sources = None, local_files(recipe.inputs)
+    # A branch on the hub may have moved since the work began.
+    commit, sources = _list_files(recipe, plan["commit"] if same_inputs else None)
     tokenizer = load_tokenizer(recipe.tokenizer)
     if recipe.vocab is not None:
         check_vocab_size(tokenizer.vocabulary, recipe.vocab)
@@ -155,6 +150,18 @@ def _make(recipe: Recipe, out: Path, work: Path, workers: int, check_disk: bool)
         logger.warning("The text ran out at %s tokens, short of --max-tokens.", f"{end.kept_tokens:,}")
     _warn(store)
     return store
+
+
+def _list_files(recipe: Recipe, commit: str | None) -> tuple[str | None, list[CorpusFile]]:
+    """Return the commit of a dataset on the hub, which is `commit` if that is given, and the files to read."""
+    if not recipe.from_hub:
+        return None, local_files(recipe.inputs)
+    from .hub import Dataset
+
+    files = Dataset.parse(recipe.inputs[0], recipe.subset).files(commit)
+    repo, commit, size = files[0].repo, files[0].commit, sum(file.size for file in files)
+    logger.info("%s at commit %s: %d files, %s GB.", repo, commit, len(files), f"{size / 1e9:,.2f}")
+    return commit, list(files)
 
 
 def _finish(recipe: Recipe, out: Path, staging: Staging, end: Cursor, commit: str | None) -> Store:
@@ -223,20 +230,34 @@ def _open_finished(recipe: Recipe, out: Path) -> Store:
     made, asked = _recipe_of(store), asdict(recipe)
     if {made["digits"], asked["digits"]} == {None, OWN}:
         del asked["digits"]  # both give the same tokens
-    for key in sorted(asked.keys() - {"inputs"}):
+    is_file = recipe.tokenizer != LLAMA3 and Path(recipe.tokenizer).exists()  # then its content counts, not its path
+    if is_file and load_tokenizer(asked.pop("tokenizer")).sha256 != store.manifest["tokenizer"]["sha256"]:
+        raise UserError(f"{out} was prepared with another tokenizer than {recipe.tokenizer} now holds. {refusal}")
+    for key in sorted(asked.keys() - {"inputs", "subset"}):
         if made[key] != asked[key] and (key != "skip_bad" or store.manifest["source"]["skipped_records"]):
             how = f"with {flag_of(key)} {made[key]}".removesuffix(" True") if made[key] else f"without {flag_of(key)}"
             raise UserError(f"{out} was prepared {how}. {refusal}")
-    is_file = recipe.tokenizer != LLAMA3 and Path(recipe.tokenizer).exists()
-    if is_file and load_tokenizer(recipe.tokenizer).sha256 != store.manifest["tokenizer"]["sha256"]:
-        raise UserError(f"{recipe.tokenizer} has changed since {out} was prepared. {refusal}")
-    if recipe.from_hub and made["inputs"] != recipe.inputs:
-        raise UserError(f"{out} was prepared from {' '.join(made['inputs'][:3])}. {refusal}")
+    if recipe.from_hub and not _same_dataset(recipe, store):
+        subset = f" with --subset {made['subset']}" if made["subset"] else ""
+        raise UserError(
+            f"{out} was prepared from other files: those of {' '.join(made['inputs'][:3])}{subset}. {refusal}"
+        )
     if not recipe.from_hub and not _same_text(recipe, store):
         raise UserError(f"{out} was prepared from other text, or the text has changed since. {refusal}")
     store.guard.check()
     logger.info("%s is already prepared.", out)
     return store
+
+
+def _same_dataset(recipe: Recipe, store: Store) -> bool:
+    """Return True if the dataset on the hub holds the files that the store was made from."""
+    from .hub import Dataset
+
+    asked, made, source = Dataset.parse(recipe.inputs[0], recipe.subset), _recipe_of(store), store.manifest["source"]
+    if source["commit"]:
+        return asked.is_same_as(Dataset.parse(made["inputs"][0], made["subset"]), source["commit"])
+    # The store was made from files on the disk, which may have been downloaded from there.
+    return reduce(chain_checksum, (str(file.sha256) for file in asked.files(max_retries=0)), "") == source["checksum"]
 
 
 def _same_text(recipe: Recipe, store: Store) -> bool:

@@ -7,30 +7,21 @@ from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from http import HTTPStatus
 from pathlib import Path
 from typing import Self
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
-from huggingface_hub import (
-    HfApi,
-    constants,
-    errors,
-    get_hf_file_metadata,
-    hf_hub_download,
-    hf_hub_url,
-    try_to_load_from_cache,
-)
-from huggingface_hub.utils import build_hf_headers, get_session, hf_raise_for_status
+from huggingface_hub import constants, errors, hf_hub_download, hf_hub_url, try_to_load_from_cache
+from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, http_backoff, http_stream_backoff
 
 from .. import atomic
-from ..data.hub import describe_error, is_request_error, permanent_error, with_retries
+from ..data.hub import ask_api, describe_error, fetching, is_request_error, permanent_error
 from ..errors import UserError
 from ..terminal import progress
 from .files import TOKENIZER_FILES, HubUnreachable, Span, read_spans
 from .locations import Location
 
-TIMEOUT = 10
 THREADS = 8
 GAP = 1 << 17  # fetching this many unwanted bytes is cheaper than another request
 LONGEST_REQUEST = 1 << 23
@@ -78,17 +69,21 @@ class HubModel:
 
     @classmethod
     def open(cls, location: Location) -> Self:
-        """List the model's files, with one short request. If that fails, use the listing in the cache."""
-        listing = cache_folder(location.name) / f"{quote(location.revision or 'main', safe='')}.json"
+        """List the model's files. If the hub does not answer, use the listing in the cache."""
+        revision = quote(location.revision or "main", safe="")
+        listing = cache_folder(location.name) / f"{revision}.json"
+        cached = cls._from_cache(location, listing)
+        # A rate limit is waited out if the cache cannot help. A machine without a network is told so at once.
+        backoff = {"max_retries": 0} if cached else {"retry_on_exceptions": ()}
         try:
             with hub_failures(str(location)):
-                info = HfApi().model_info(location.name, revision=location.revision, timeout=TIMEOUT)
+                info = ask_api(f"models/{location.name}/revision/{revision}", **backoff)
         except HubUnreachable as error:
-            if not (model := cls._from_cache(location, listing)):
+            if not cached:
                 raise
-            logger.info("The hub is out of reach. Using %s from the cache, at commit %s.", location, model.commit[:7])
-            return replace(model, offline=str(error))
-        commit, names = str(info.sha), [file.rfilename for file in info.siblings or ()]
+            logger.info("The hub is out of reach. Using %s from the cache, at commit %s.", location, cached.commit[:7])
+            return replace(cached, offline=str(error))
+        commit, names = info["sha"], [file["rfilename"] for file in info.get("siblings") or ()]
         save_to_cache(listing, json.dumps([commit, names]).encode())
         return cls(location.name, commit, names)
 
@@ -113,8 +108,8 @@ class HubModel:
         if name.endswith((".safetensors", ".bin")):
             logger.info("Downloading %s, at commit %s.", what, self.commit[:7])
             folder = self.scratch
-        download = partial(hf_hub_download, self.repo, name, revision=self.commit, local_dir=folder)
-        return Path(with_retries(what, download, folder))
+        with fetching(what, folder):
+            return Path(hf_hub_download(self.repo, name, revision=self.commit, local_dir=folder))
 
     def read(self, name: str, spans: Sequence[Span]) -> bytes:
         if cached := self._cached(name):
@@ -124,42 +119,13 @@ class HubModel:
         if saved.is_file() and saved.stat().st_size == length:
             return saved.read_bytes()
         self._require_network(name)
-        content = self._read_ranges(name, spans)
+        url = hf_hub_url(self.repo, name, revision=self.commit)
+        with fetching(self.describe(name)):
+            content = _read_ranges(url, spans, self.describe(name)) if _serves_ranges(url) else None
         if content is None:
             return read_spans(self.fetch(name), spans)
         save_to_cache(saved, content)
         return content
-
-    def _read_ranges(self, name: str, spans: Sequence[Span]) -> bytes | None:
-        """Fetch spans with HTTP range requests. Return None if the server does not support those."""
-        what, url = self.describe(name), hf_hub_url(self.repo, name, revision=self.commit)
-        file_url = with_retries(what, lambda: get_hf_file_metadata(url, timeout=TIMEOUT)).location
-        # Large files lie on another host, behind a signed address. The user's token is not for that host.
-        headers = build_hf_headers(token=None if urlsplit(file_url).netloc == urlsplit(url).netloc else False)
-
-        def fetch_group(group: list[Span]) -> bytes | None:
-            start, end = group[0][0], sum(group[-1])
-            wanted = {**headers, "Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "identity"}
-            with get_session().stream("GET", file_url, headers=wanted, follow_redirects=True, timeout=60) as response:
-                if response.status_code >= 500 or response.status_code == 429:
-                    hf_raise_for_status(response)
-                if not response.headers.get("Content-Range", "").startswith(f"bytes {start}-"):
-                    return None
-                content = response.read()
-            return b"".join(content[offset - start : offset - start + length] for offset, length in group)
-
-        groups, parts = _grouped(spans), []
-        pool = ThreadPoolExecutor(THREADS)
-        try:
-            with progress(f"Fetching rows of {what}", len(groups)) as advance:
-                for part in pool.map(lambda group: with_retries(what, lambda: fetch_group(group)), groups):
-                    if part is None:
-                        return None
-                    parts.append(part)
-                    advance()
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
-        return b"".join(parts)
 
     def _cached(self, name: str) -> Path | None:
         if self.scratch and (self.scratch / name).is_file():
@@ -177,7 +143,7 @@ class HubModel:
 
 def branches_and_tags(repo: str) -> list[str]:
     try:
-        refs = HfApi().list_repo_refs(repo)
+        refs = ask_api(f"models/{repo}/refs", retry_on_exceptions=())
     except Exception as error:
         if not is_request_error(error):
             raise
@@ -185,7 +151,40 @@ def branches_and_tags(repo: str) -> list[str]:
             f"The hub did not list the revisions of {repo} ({describe_error(error)}). "
             "Name them, as in --revisions step0,step1000."
         ) from None
-    return [ref.name for ref in (*refs.branches, *refs.tags)]
+    return [ref["name"] for ref in refs["branches"] + refs["tags"]]
+
+
+def _range_headers(start: int, end: int) -> dict[str, str]:
+    return build_hf_headers() | {"Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "identity"}
+
+
+def _serves_ranges(url: str) -> bool:
+    """Ask for one byte, and leave the answer unread: a mirror that ignores ranges sends the whole file."""
+    with http_stream_backoff("GET", url, headers=_range_headers(0, 1), timeout=60) as response:
+        hf_raise_for_status(response)
+        return response.status_code == HTTPStatus.PARTIAL_CONTENT
+
+
+def _read_ranges(url: str, spans: Sequence[Span], what: str) -> bytes:
+    """Fetch spans of a file with HTTP range requests, several at a time."""
+
+    def fetch_group(group: list[Span]) -> bytes:
+        start, end = group[0][0], sum(group[-1])
+        response = http_backoff("GET", url, headers=_range_headers(start, end), timeout=60)
+        hf_raise_for_status(response)
+        first = start if response.status_code == HTTPStatus.PARTIAL_CONTENT else 0
+        return b"".join(response.content[offset - first : offset - first + length] for offset, length in group)
+
+    groups, parts = _grouped(spans), []
+    pool = ThreadPoolExecutor(THREADS)
+    try:
+        with progress(f"Fetching rows of {what}", len(groups)) as advance:
+            for part in pool.map(fetch_group, groups):
+                parts.append(part)
+                advance()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+    return b"".join(parts)
 
 
 def _grouped(spans: Sequence[Span]) -> list[list[Span]]:

@@ -1,17 +1,16 @@
 import io
 import re
 import resource
-import time
 
 import pyarrow
 import pyarrow.parquet
 import pytest
 
 from numscope.data import staging
-from numscope.data.hub import dataset_files, with_retries
+from numscope.data.hub import Dataset, fetching
 from numscope.data.prepare import Recipe, prepare, summary
 from numscope.errors import NumscopeError, UserError
-from support.hub import REPO, serving
+from support.hub import REPO, WINDOW, serving
 from support.records import as_arrow, as_parquet
 from support.stores import sample_texts, small_tokenizer, write_jsonl
 
@@ -35,13 +34,7 @@ SUBSETS = {"default": "data/*/*", "sample-10BT": "sample/10BT/*", "sample-100BT"
 
 
 @pytest.fixture
-def waits(monkeypatch):
-    monkeypatch.setattr(time, "sleep", (seconds := []).append)
-    return seconds
-
-
-@pytest.fixture
-def hub(monkeypatch, tmp_path, waits):
+def hub(monkeypatch, tmp_path):
     with serving(monkeypatch, tmp_path / "cache") as hub:
         hub.commit(FILES)
         hub.card["configs"] = [
@@ -82,19 +75,21 @@ def test_a_dataset_without_subsets_gives_all_its_text_but_not_its_card(hub, make
 
 
 @pytest.mark.parametrize("fault", [429, 503, "drop", "cut"])
-def test_a_fault_in_every_kind_of_request_changes_nothing(hub, make, expected, waits, fault):
-    kinds = ("/revision/", "/tree/", "cursor=2", "HEAD .*001_", "GET .*001_", "GET .*003_")
+def test_a_fault_in_every_kind_of_request_changes_nothing(hub, make, expected, fault):
+    kinds = ["/revision/", "/tree/", "cursor=2", "HEAD .*001_"]
+    if fault != 503:  # the hub's library gives up on a download that is answered so
+        kinds += ["GET .*001_", "GET .*003_"]
     hub.faults = [(kind, fault) for kind in kinds] * 2
     assert make().fingerprint == expected
     assert [kind for kind, _ in hub.faults if fault != "cut" or "HEAD" not in kind] == []
-    assert fault != 429 or waits[0] == 7
+    assert fault != 429 or set(hub.waits) == {WINDOW + 1}
 
 
-@pytest.mark.parametrize("fault", [403, 429, 503, "drop", "cut"])
-def test_a_fault_in_xet_storage_changes_nothing(hub, make, expected, waits, fault):
+@pytest.mark.parametrize("fault", [429, 503, "drop", "cut"])
+def test_a_fault_in_xet_storage_changes_nothing(hub, make, expected, fault):
     hub.xet, hub.faults = True, [("/reconstructions/", fault), ("/chunks/", fault)] * 2
     assert make().fingerprint == expected
-    assert waits and not hub.faults
+    assert not hub.faults
 
 
 def test_an_outage_of_xet_storage_is_explained(hub, make):
@@ -103,17 +98,16 @@ def test_an_outage_of_xet_storage_is_explained(hub, make):
         make()
 
 
-def test_a_download_from_xet_storage_that_cannot_be_written_is_not_retried(hub, waits, tmp_path):
+def test_a_download_from_xet_storage_that_cannot_be_written_names_the_folder(hub, tmp_path):
     hub.xet, limits = True, resource.getrlimit(resource.RLIMIT_FSIZE)
     hub.commit({"large.txt": bytes(2**23)})
-    _, (file,) = dataset_files(f"{DATASET}/large.txt", None)
+    (file,) = Dataset.parse(f"{DATASET}/large.txt", None).files()
     resource.setrlimit(resource.RLIMIT_FSIZE, (2**22, limits[1]))
     try:
         with pytest.raises(OSError, match=f"File too large: '{tmp_path}"), file.fetched(tmp_path):
             pass
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert not waits
 
 
 @pytest.mark.parametrize(
@@ -123,13 +117,9 @@ def test_a_download_from_xet_storage_that_cannot_be_written_is_not_retried(hub, 
         ("Data processing error: CAS service error : IO Error: No space left on device (os error 28)", OSError),
     ],
 )
-def test_a_bug_or_a_full_disk_under_an_older_hf_xet_is_not_retried(waits, message, raised):
-    def request():
+def test_a_bug_or_a_full_disk_under_an_older_hf_xet_is_not_blamed_on_the_hub(message, raised):
+    with pytest.raises(raised), fetching("a file"):
         raise RuntimeError(message)
-
-    with pytest.raises(raised):
-        with_retries("a file", request)
-    assert not waits
 
 
 def test_an_outage_is_resumed_at_the_first_commit_without_fetching_again(hub, make, expected, monkeypatch):
@@ -165,6 +155,58 @@ def test_a_pinned_commit_is_read_and_a_finished_store_needs_no_network(hub, make
     assert not hub.requests
 
 
+def test_a_store_is_known_by_its_commit_and_by_other_spellings_without_the_network(hub, make, expected):
+    make()
+    (commit,) = hub.commits
+    hub.requests.clear()
+    for address in (f"{DATASET}@{commit}", f"{DATASET}@{commit[:7]}", f"{DATASET}@main", f"hf://{REPO}"):
+        assert make(f"{address}/sample/10BT/").fingerprint == expected
+    assert not hub.requests
+
+
+def test_a_store_of_a_pinned_commit_serves_every_address_of_the_same_files(hub, make, expected):
+    make(f"{DATASET}@{next(iter(hub.commits))}/sample/10BT")
+    hub.branches["v2"] = hub.commit(FILES | {"README.md": b"# A better card"})
+    for address in (f"{DATASET}/sample/10BT", f"{DATASET}@v2/sample/10BT", f"{DATASET}/sample/10BT/*.parquet"):
+        assert make(address).fingerprint == expected
+    assert make(DATASET, subset="sample-10BT").fingerprint == expected
+
+    hub.commit(FILES | {"sample/10BT/003_00000.parquet": shard(["new text"])})
+    for address, subset in ((f"{DATASET}/sample/10BT", None), (f"{DATASET}@v2", "sample-100BT")):
+        with pytest.raises(UserError, match="prepared from other files"):
+            make(address, subset=subset)
+
+
+def test_without_the_network_a_pinned_commit_stands_for_main_and_nothing_else_is_assumed(hub, make, expected):
+    hub.branches["v2"] = commit = next(iter(hub.commits))
+    make(f"{DATASET}@{commit}/sample/10BT")
+    make(f"{DATASET}@v2/sample/10BT", "of-a-branch")
+    hub.faults = [("", "drop")] * 9
+    assert make().fingerprint == expected
+    for address, out in (("@v3/sample/10BT", "store"), ("/sample/100BT", "store"), ("/sample/10BT", "of-a-branch")):
+        with pytest.raises(NumscopeError, match="Could not fetch"):
+            make(DATASET + address, out)
+    assert not hub.waits
+
+
+def test_a_store_of_downloaded_files_is_the_store_of_the_dataset(hub, make, expected, tmp_path):
+    for name, content in FILES.items():
+        (tmp_path / "copy" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "copy" / name).write_bytes(content)
+    make(str(tmp_path / "copy/sample/10BT"))
+    assert make().fingerprint == expected
+    with pytest.raises(UserError, match="prepared from other files"):
+        make(f"{DATASET}/sample/100BT")
+
+
+def test_a_tokenizer_is_known_by_its_content_and_not_by_its_path(hub, make, expected, tmp_path):
+    make()
+    assert make(tokenizer=str(tmp_path)).fingerprint == expected
+    (file := tmp_path / "tokenizer.json").write_text(file.read_text().replace('"added_tokens"', ' "added_tokens"'))
+    with pytest.raises(UserError, match="another tokenizer"):
+        make()
+
+
 def test_a_damaged_download_is_caught_and_fetched_again(hub, make, expected):
     hub.faults = [("GET .*002_", "garble")]
     with pytest.raises(NumscopeError, match="arrived damaged"):
@@ -184,10 +226,10 @@ def test_a_damaged_download_is_caught_and_fetched_again(hub, make, expected):
         (DATASET, "sample-10bt", "Did you mean sample-10BT"),
     ],
 )
-def test_a_wrong_address_is_named_at_once(hub, make, waits, tmp_path, address, subset, message):
+def test_a_wrong_address_is_named_at_once(hub, make, tmp_path, address, subset, message):
     with pytest.raises(UserError, match=message):
         make(address, subset=subset)
-    assert not waits
+    assert not hub.waits
     assert not (tmp_path / "store").exists()
 
 

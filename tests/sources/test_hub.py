@@ -4,12 +4,11 @@ import pytest
 from huggingface_hub import constants, hf_hub_download
 from numpy.testing import assert_array_equal
 
-from numscope.data import hub as requests
 from numscope.errors import UserError
 from numscope.probes import probe_embeddings
-from numscope.sources.hub import HubModel
+from numscope.sources.hub import HubModel, branches_and_tags
 from numscope.sources.locations import locate
-from support.hub import REPO, serving
+from support.hub import REPO, WINDOW, serving
 from support.pretrained import BARE, SPACED, read, table, write_adapter, write_model
 
 WANTED = table(width=64)
@@ -19,7 +18,6 @@ SHARDS = {"h.0.weight": table(1)}, {"a.weight": table(2, width=2000), "wte.weigh
 @pytest.fixture
 def hub(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(requests, "WAITS", (0,))
     with serving(monkeypatch, tmp_path / "cache") as hub:
         files = {file.name: file.read_bytes() for file in write_model(Path("model"), *SHARDS).iterdir()}
         hub.commit(files | {"modeling.py": b"raise SystemExit"})
@@ -62,9 +60,19 @@ def test_a_server_without_ranges_costs_the_one_shard(hub):
 
 @pytest.mark.parametrize("fault", [503, "drop", "cut"])
 def test_a_failed_range_is_asked_for_again(hub, fault):
-    hub.faults = [("GET .*00002-of", fault)]
+    hub.faults = [("GET .*00002-of", fault)] * 3
     assert_array_equal(read(REPO).embeddings, WANTED[BARE])
     assert not hub.faults
+
+
+def test_a_rate_limit_is_waited_out_unless_the_cache_has_the_model(hub):
+    hub.faults = [(kind, 429) for kind in ("/refs", "/revision/", "GET .*tokenizer.json", "GET .*00002-of")]
+    assert branches_and_tags(REPO) == ["main"]
+    assert_array_equal(read(REPO).embeddings, WANTED[BARE])
+    assert hub.waits == [WINDOW + 1] * 4
+    hub.faults = [("/revision/", 429)]
+    assert_array_equal(read(REPO).embeddings, WANTED[BARE])
+    assert len(hub.waits) == 4
 
 
 def test_a_new_commit_is_not_answered_from_the_cache_and_an_old_one_can_be_named(hub):

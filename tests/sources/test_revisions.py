@@ -16,7 +16,6 @@ from numscope.analyses.embeddings.options import Options
 from numscope.analyses.embeddings.page import same_axes_sections
 from numscope.analyses.embeddings.report import probe_sources
 from numscope.cli import main
-from numscope.data import hub as requests
 from numscope.errors import NumscopeError, UserError
 from numscope.probes import probe_embeddings
 from numscope.sources.loading import open_sources
@@ -44,7 +43,6 @@ TABLES = {0: planted(0, 0), 20: planted(1, 0), 1000: planted(2, 9)}
 @pytest.fixture(autouse=True)
 def hub(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(requests, "WAITS", ())
     with serving(monkeypatch, tmp_path / "cache") as hub:
         for step in (1000, 0, 20):
             hub.branches[f"step{step}"] = hub.commit(pickled_in_two_shards(TABLES[step]))

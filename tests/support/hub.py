@@ -4,14 +4,17 @@ import hashlib
 import json
 import re
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 from urllib.parse import parse_qs, unquote, urlsplit
 
 REPO = "lab/corpus"
 PAGE = 2
+WINDOW = 280  # the seconds until the rate limit is lifted, after a 429
 XET_CHUNK = 2**16
 
 
@@ -25,6 +28,8 @@ class Hub:
     faults: list[tuple[str, int | str]] = field(default_factory=list)
     """Each is used once, by the first request that its pattern finds: a status, `drop`, `cut` or `garble`."""
     requests: list[str] = field(default_factory=list)
+    waits: list[float] = field(default_factory=list)
+    """The seconds that huggingface_hub wanted to sleep between attempts. It does not sleep."""
     gated: bool = False
     serves_ranges: bool = True
     storage: str = ""
@@ -54,7 +59,7 @@ class _Handler(BaseHTTPRequestHandler):
         if self.fault == "drop":
             return None
         if isinstance(self.fault, int):
-            return self._send(self.fault, b"{}", {"Retry-After": "7"} if self.fault == 429 else {})
+            return self._send(self.fault, b"{}", {"RateLimit": f'"api";r=0;t={WINDOW}'} if self.fault == 429 else {})
         if address.path.startswith("/xet/"):
             return self._xet(*address.path.split("/")[-2:])
         route = rf"(?:/api)?(?:/datasets|/models)?/{REPO}(?:/(revision|tree|resolve)/([^/]+)/?(.*))?"
@@ -82,7 +87,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _list(self, files, folder, cursor):
         entries = [
-            {"type": "file", "path": path, "size": len(content), "oid": "0" * 40}
+            {"type": "file", "path": path, "size": len(content), "oid": hashlib.sha1(content).hexdigest()}
             | {"lfs": {"oid": hashlib.sha256(content).hexdigest(), "size": len(content), "pointerSize": 134}}
             for path, content in files.items()
             if not folder or path.startswith(f"{folder}/")
@@ -154,7 +159,8 @@ class _Handler(BaseHTTPRequestHandler):
 @contextmanager
 def serving(monkeypatch, cache) -> Iterator[Hub]:
     """Start a hub, and point huggingface_hub at it alone, with no token."""
-    from huggingface_hub import constants
+    from huggingface_hub import constants, file_download
+    from huggingface_hub.utils import _http
 
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
         hub = server.hub = Hub(f"http://127.0.0.1:{server.server_port}")
@@ -170,9 +176,11 @@ def serving(monkeypatch, cache) -> Iterator[Hub]:
         }
         for name, value in settings.items():
             monkeypatch.setattr(constants, name, value)
+        for module in (_http, file_download):
+            monkeypatch.setattr(module, "time", SimpleNamespace(**vars(time) | {"sleep": hub.waits.append}))
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setenv("HF_XET_CACHE", str(cache / "xet"))
-        monkeypatch.setenv("HF_XET_CLIENT_RETRY_MAX_ATTEMPTS", "0")  # its own retries take minutes
+        monkeypatch.setenv("HF_XET_CLIENT_RETRY_BASE_DELAY", "1ms")  # or its retries take minutes
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield hub
