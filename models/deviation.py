@@ -1,4 +1,4 @@
-"""How far a fused kernel or a compiled model is from the plain form in float32, and how far it may be.
+"""How far a fused kernel, a compiled model or the head is from the plain form in float32, and how far it may be.
 
 The fast form takes a whole micro-batch, as in training, so that what is checked is what was compiled and tuned.
 Only a sample of its rows gets a gradient, and the plain forms, which need far more memory, take only those.
@@ -7,16 +7,20 @@ Only a sample of its rows gets a gradient, and the plain forms, which need far m
 import re
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import partial
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from . import kernels
+from . import head, kernels
 from .language_model import LanguageModel
 from .layers import Mixer
 from .segments import Segments
 
 FLOOR, MARGIN = 0.05, 2
+HEAD_FLOOR = 0.005  # it rounds in the same places as its plain form
+LOGIT_STD = 3.0
 SAMPLE_TOKENS = 512
 MODEL_SAMPLE_TIME = 256  # positions; a mixer alone is checked on whole rows
 
@@ -32,13 +36,15 @@ class Deviation:
     """The fast form's error."""
     rounding: float
     """The plain form's error when it runs at the fast form's precision."""
+    floor: float = FLOOR
+    """The error that is allowed even without rounding."""
 
     @property
     def allowed(self) -> float:
-        return FLOOR + MARGIN * self.rounding
+        return self.floor + MARGIN * self.rounding
 
     def __str__(self) -> str:
-        return f"{self.error:.0%} in {self.where}, where rounding explains {self.rounding:.0%}"
+        return f"{self.error:.1%} in {self.where}, where rounding explains {self.rounding:.1%}"
 
 
 def worst(deviations: list[Deviation]) -> Deviation:
@@ -76,10 +82,10 @@ def of_model(model: LanguageModel, tokens: Tensor, labels: Tensor, segments: Ten
     sampled_labels = torch.full_like(labels, -1)
     sampled_labels[sample] = labels[sample]
 
-    def gradients(*batch: Tensor) -> Results:
+    def gradients(loss: Tensor) -> Results:
         names, parameters = zip(*model.named_parameters(), strict=True)
         by_kind = defaultdict(list)
-        for name, gradient in zip(names, torch.autograd.grad(model.loss(*batch), parameters), strict=True):
+        for name, gradient in zip(names, torch.autograd.grad(loss, parameters), strict=True):
             by_kind["the gradient of " + re.sub(r"^layers\.\d+\.", "", name)].append(gradient.flatten())
         return {kind: torch.cat(parts) for kind, parts in by_kind.items()}
 
@@ -87,12 +93,50 @@ def of_model(model: LanguageModel, tokens: Tensor, labels: Tensor, segments: Ten
         in_training, model.compute_dtype = model.compute_dtype, dtype
         try:
             with kernels.fused((), model.head_weight.device), torch.compiler.set_stance("force_eager"):
-                return gradients(tokens[sample], labels[sample], segments[sample])
+                hidden = model(tokens[sample], segments[sample]).flatten(0, 1)
+                return gradients(_cross_entropy(hidden, model.head_weight, labels[sample].flatten(), dtype).sum())
         finally:
             model.compute_dtype = in_training
 
-    fast = gradients(tokens, sampled_labels, segments)
+    fast = gradients(model.loss(tokens, sampled_labels, segments))
     return _compare(fast, plain_gradients(model.compute_dtype), plain_gradients(torch.float32))
+
+
+def of_head(model: LanguageModel, positions: int) -> list[Deviation]:
+    """Compare the head's losses and gradients on this many positions, or on two chunks if that is fewer.
+
+    The weights are random and large, since a new model's softmax is so flat that it hardly shows in a gradient.
+    """
+    device, (vocabulary, width) = model.head_weight.device, model.head_weight.shape
+    positions, generator = min(positions, 2 * head.largest_chunk(model.head_weight)), torch.Generator(device)
+    normal = partial(torch.normal, 0.0, generator=generator.manual_seed(0), dtype=torch.float32, device=device)
+    hidden = normal(1.0, (positions, width)).requires_grad_()
+    weight = normal(LOGIT_STD / width**0.5, (vocabulary, width)).requires_grad_()
+    labels = torch.randint(vocabulary, (positions,), generator=generator, device=device)
+
+    def results(loss: Tensor, losses: Tensor) -> Results:
+        d_hidden, d_weight, hidden.grad, weight.grad = hidden.grad, weight.grad, None, None
+        assert d_hidden is not None and d_weight is not None
+        gradients = {"the gradient of the states": d_hidden, "the gradient of the weights": d_weight}
+        return {"the loss": loss, "the held-out losses": losses} | gradients
+
+    def plain(dtype: torch.dtype) -> Results:
+        parts = []
+        for h, y in zip(hidden.split(SAMPLE_TOKENS), labels.split(SAMPLE_TOKENS), strict=True):
+            (part := _cross_entropy(h, weight, y, dtype)).sum().backward()
+            parts.append(part.detach())
+        return results(torch.cat(parts).sum(), torch.cat(parts))
+
+    states = hidden.to(model.compute_dtype)
+    (loss := head.summed_loss(states, weight, labels, model.compiled)).backward()
+    fast = results(loss.detach(), head.scores(states, weight, labels)[0])
+    return _compare(fast, plain(model.compute_dtype), plain(torch.float32), HEAD_FLOOR)
+
+
+def _cross_entropy(hidden: Tensor, weight: Tensor, labels: Tensor, dtype: torch.dtype) -> Tensor:
+    """Return each position's loss by torch alone, with the product in `dtype`. A negative label's is 0."""
+    logits = F.linear(hidden.to(dtype), weight.to(dtype)).float()
+    return F.cross_entropy(logits, labels.clamp(min=-1).to(logits.device), ignore_index=-1, reduction="none")
 
 
 def _sample_rows(rows: int, time: int) -> list[int]:
@@ -100,10 +144,10 @@ def _sample_rows(rows: int, time: int) -> list[int]:
     return torch.linspace(0, rows - 1, max(2, SAMPLE_TOKENS // time)).round().long().unique().tolist()
 
 
-def _compare(fast: Results, rounded: Results, exact: Results) -> list[Deviation]:
+def _compare(fast: Results, rounded: Results, exact: Results, floor: float = FLOOR) -> list[Deviation]:
     return [
-        Deviation(name, _relative_error(fast[name], expected), min(1.0, _relative_error(rounded[name], expected)))
-        for name, expected in exact.items()
+        Deviation(name, _relative_error(fast[name], right), min(1.0, _relative_error(rounded[name], right)), floor)
+        for name, right in exact.items()
     ]
 
 

@@ -98,8 +98,12 @@ def _compiled_softmax(logits: Tensor, labels: Tensor, dtype: torch.dtype) -> tup
 _compiled = cache(torch.compile)
 
 
+def largest_chunk(weight: Tensor) -> int:
+    """Return the most positions whose logits exist at once."""
+    return max(FEWEST_POSITIONS, LOGITS_IN_A_CHUNK["cuda" if weight.is_cuda else "cpu"] // len(weight))
+
+
 def _chunk_size(hidden: Tensor, weight: Tensor) -> int:
     """Return the positions in a chunk, shared evenly among as few chunks as will hold them."""
-    most = max(FEWEST_POSITIONS, LOGITS_IN_A_CHUNK["cuda" if weight.is_cuda else "cpu"] // len(weight))
-    positions = max(1, len(hidden))
+    positions, most = max(1, len(hidden)), largest_chunk(weight)
     return math.ceil(positions / math.ceil(positions / most) / FEWEST_POSITIONS) * FEWEST_POSITIONS

@@ -3,6 +3,7 @@
 Both take the same arguments and hold no weights, so a checkpoint does not know which one trained it.
 """
 
+import importlib.util
 import os
 import sys
 import types
@@ -14,6 +15,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from einops import repeat
 from torch import Tensor
 from torch.nn.attention.flex_attention import flex_attention
 
@@ -86,17 +88,37 @@ def _compiled_flex_attention() -> Callable[..., Any]:
 
 
 def _delta_rule(q: Tensor, k: Tensor, v: Tensor, g: Tensor, beta: Tensor, segments: Segments) -> Tensor:
-    """Run fla's kernel. A total decay starts each segment, since `cu_seqlens` would pad each to 64 positions."""
+    return _fla().chunk_gated_delta_rule(q, k, v, _forgetting(g, segments), beta, use_qk_l2norm_in_kernel=True)[0]
+
+
+def _fla_scan(x: Tensor, dt: Tensor, A: Tensor, B: Tensor, C: Tensor, D: Tensor, segments: Segments) -> Tensor:
+    """Run the scan as gated linear attention: C is the query, B the key, Δx the value and ΔA the log decay.
+
+    The kernel needs a copy of B and C for each head. Only the decay stays in float32, since a product of x with a
+    float32 factor would be twice as wide in memory.
+    """
+    to_even = (0, B.shape[-1] % 2)  # it refuses a state of odd size
+    q, k = (repeat(F.pad(each, to_even), "b t n -> b t h n", h=len(A)) for each in (C, B))
+    y, _ = _fla().chunk_simple_gla(q, k, x * dt.to(x.dtype)[..., None], _forgetting(dt * A, segments), scale=1.0)
+    return y.addcmul(x, D.to(x.dtype)[:, None])
+
+
+def _forgetting(g: Tensor, segments: Segments) -> Tensor:
+    """Start each segment with a total decay, since fla's `cu_seqlens` would pad each to 64 positions."""
+    return g if segments.whole_rows else g.masked_fill(segments.positions[..., None] == 0, FORGET_ALL)
+
+
+@cache
+def _fla() -> types.ModuleType:
+    """Import flash-linear-attention's kernels."""
     # Its cache on disk does not know the batch's shape, so a small run's tuning would be used for a large one.
     os.environ.setdefault("FLA_CACHE_RESULTS", "0")
-    from fla.ops.gated_delta_rule import chunk_gated_delta_rule
-
-    if not segments.whole_rows:
-        g = g.masked_fill(segments.positions[..., None] == 0, FORGET_ALL)
-    return chunk_gated_delta_rule(q, k, v, g, beta, use_qk_l2norm_in_kernel=True)[0]
+    # On Hopper it prefers any TileLang that it finds to Triton, and mamba-ssm brings one that is too old for it.
+    os.environ.setdefault("FLA_TILELANG", "0")
+    return importlib.import_module("fla.ops")
 
 
-def _scan(x: Tensor, dt: Tensor, A: Tensor, B: Tensor, C: Tensor, D: Tensor, segments: Segments) -> Tensor:
+def _mamba_ssm_scan(x: Tensor, dt: Tensor, A: Tensor, B: Tensor, C: Tensor, D: Tensor, segments: Segments) -> Tensor:
     import_mamba_ssm()
     from mamba_ssm.ops.triton.ssd_combined import mamba_chunk_scan_combined
 
@@ -115,8 +137,12 @@ def import_mamba_ssm() -> None:
     import mamba_ssm  # noqa: F401
 
 
+SCANS = {
+    "fla": Kernel("flash-linear-attention's chunk_simple_gla", _fla_scan),
+    "mamba_ssm": Kernel("mamba-ssm's chunk scan", _mamba_ssm_scan),  # it shares B and C among the heads
+}
 KERNELS = {
     "attention": Kernel("fused attention", _attention),
-    "scan": Kernel("mamba-ssm's chunk scan", _scan),
+    "scan": SCANS["mamba_ssm" if importlib.util.find_spec("mamba_ssm") else "fla"],
     "delta_rule": Kernel("flash-linear-attention's chunk_gated_delta_rule", _delta_rule),
 }

@@ -1,4 +1,4 @@
-"""Deciding, before training, whether to trust each fused kernel and the compiler."""
+"""Deciding, before training, whether to trust each fused kernel, the compiler and the head."""
 
 import logging
 from dataclasses import dataclass, field, replace
@@ -22,7 +22,7 @@ Mode = Literal["auto", "fused", "plain"]
 
 OPERATIONS: dict[type[Mixer], str] = {Attention: "attention", Mamba2: "scan", GatedDeltaNet: "delta_rule", LSTM: "lstm"}
 PLAIN = "plain PyTorch"
-REMEDY = "Use torch 2.13 or later and run `make kernels` (see docs/gpu.md), or set train.kernels to plain"
+REMEDY = "Install numscope with its kernels, `pip install '.[cuda]'` (see docs/gpu.md), or set train.kernels to plain"
 
 logger = logging.getLogger(__name__)
 
@@ -63,6 +63,15 @@ def compile_checked(model: LanguageModel, *batch: Tensor, backend: Any = "induct
     found = deviation.worst(deviation.of_model(model, *batch))
     if found.error > found.allowed:
         raise NumscopeError(f"torch.compile changes the gradient by {found}. Go on with --train.compile false.")
+    return found
+
+
+def check_head(model: LanguageModel, labels: Tensor) -> Deviation:
+    """Refuse if the head, as it is set up to train on these labels, is not torch's cross-entropy."""
+    found = deviation.worst(deviation.of_head(model, int((labels >= 0).sum())))
+    if found.error > found.allowed:
+        remedy = "Go on with --train.compile false" if model.compiled else "Try another release of torch"
+        raise NumscopeError(f"The head differs from torch's cross_entropy by {found}. {remedy}.")
     return found
 
 

@@ -15,7 +15,7 @@ from ..experiment.config import Config
 from ..experiment.model_state import initial_model
 from ..models import kernels
 from ..models.language_model import LanguageModel
-from ..models.selection import Selection, compile_checked, select
+from ..models.selection import Selection, check_head, compile_checked, select
 from .gpu import require_compiler, was_given_gpus
 from .hardware import Hardware
 from .micro_batch import first_micro_batch, halve_until_it_fits, require_room_for
@@ -56,6 +56,7 @@ def make_ready(model: LanguageModel, share: Batch, config: Config) -> tuple[Sele
         with kernels.fused(selection.fused, device):
             if compiled:
                 selection.checks["torch.compile"] = compile_checked(model, tokens, labels, segments)
+            selection.checks["head"] = check_head(model, labels)
             if on_gpu and train.micro_batch is None and rows > 1:
                 require_room_for(model, share[:rows])
         return selection

@@ -65,10 +65,10 @@ def test_a_row_that_fails_is_named_and_the_others_are_kept(monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("keys", [{}, {"model.mlp_ratio": 4.5}], ids=["twice as wide inside", "2.25 times"])
-@pytest.mark.parametrize(("arch", "package"), [("mamba2", "mamba_ssm"), ("gdn", "fla")])
+@pytest.mark.parametrize(("arch", "package"), [("mamba2", "mamba_ssm"), ("gdn", "fla.models")])
 def test_the_libraries_own_models_have_as_many_parameters_as_ours(arch, package, keys):
-    if not importlib.util.find_spec(package):
-        pytest.skip("needs the kernels: run `make kernels`")
+    if not (importlib.util.find_spec("fla") and importlib.util.find_spec(package)):
+        pytest.skip("needs the benchmark's peers: run `make dev-kernels`")
     config = load_config(["laptop/text"], {"model.arch": arch} | keys)
     theirs = sum(p.numel() for p in GPU_PEERS[arch][1](config.model, 4096).model.parameters())
     assert theirs == count_parameters(config, 4096).total

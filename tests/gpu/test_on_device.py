@@ -1,5 +1,7 @@
 """The comparisons of tests/models, with the fused kernels, in bfloat16."""
 
+import importlib.util
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -49,13 +51,14 @@ def test_outputs_and_gradients_match_the_peer(arch, ids):
 
 
 @layouts
-def test_the_fused_scan_is_the_recurrence(ids):
+@pytest.mark.parametrize("package", [package for package in kernels.SCANS if importlib.util.find_spec(package)])
+def test_the_fused_scan_is_the_recurrence(ids, package):
     torch.manual_seed(0)
     B, C = torch.randn(2, *ids.shape, 128)
     x, dt = torch.randn(*ids.shape, 3, 64), torch.rand(*ids.shape, 3)
     inputs = leaves(x=x, dt=dt, A=-0.1 * torch.rand(3), B=B, C=C, D=torch.randn(3))
     x, dt, A, B, C, D = inputs.values()
-    found = kernels.KERNELS["scan"].run(x.bfloat16(), dt, A, B.bfloat16(), C.bfloat16(), D, Segments(ids, CUDA))
+    found = kernels.SCANS[package].run(x.bfloat16(), dt, A, B.bfloat16(), C.bfloat16(), D, Segments(ids, CUDA))
     assert_agree(found, by_segment(lambda *pieces: naive_scan(*pieces, A, D), ids, x, dt, B, C), inputs, TOLERANCE)
 
 

@@ -1,6 +1,7 @@
 import importlib.util
 import json
 import os
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 import torch
 from torch.nn.attention.flex_attention import flex_attention
 
+from numscope.cli import main
 from numscope.errors import NumscopeError, UserError
 from numscope.models import head, kernels
 from numscope.models.attention import attend
@@ -16,7 +18,7 @@ from numscope.models.config import ModelConfig
 from numscope.models.language_model import LanguageModel
 from numscope.models.mamba2 import scan
 from numscope.models.segments import Segments
-from numscope.models.selection import _try_kernel, compile_checked, select
+from numscope.models.selection import _try_kernel, check_head, compile_checked, select
 from support.references import random_segments
 
 CPU = torch.device("cpu")
@@ -24,18 +26,30 @@ IDS = random_segments(5, 70)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("operation", "package"), [("delta_rule", "fla"), ("scan", "mamba_ssm")])
-def test_the_real_triton_kernels_match_the_plain_forms(operation, package):
+@pytest.mark.parametrize(("operation", "package"), [("delta_rule", "fla"), ("scan", "fla"), ("scan", "mamba_ssm")])
+def test_the_real_triton_kernels_match_the_plain_forms_in_float32_and_bfloat16(operation, package):
     if not all(map(importlib.util.find_spec, ["triton", "fla", package])):
-        pytest.skip("needs the kernels: run `make kernels`")
-    script = Path(__file__).parents[1] / "support" / "interpreted_kernels.py"
-    environment = os.environ | {"TRITON_INTERPRET": "1"}
-    done = subprocess.run([sys.executable, script, operation], env=environment, capture_output=True, text=True)
+        pytest.skip("needs the extras cuda and mamba")
+    command = [sys.executable, Path(__file__).parents[1] / "support" / "interpreted_kernels.py", operation, package]
+    done = subprocess.run(command, env=os.environ | {"TRITON_INTERPRET": "1"}, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     found = json.loads(done.stdout.splitlines()[-1])
-    assert found["calls"] == 3
+    assert found["called_in"] == ["torch.bfloat16", "torch.float32"]
     assert found["leak"] < 1e-6  # of the gradient, into an earlier segment
-    assert max(found["errors"].values()) < 1e-3, found["errors"]
+    assert {where: error for where, (error, _) in found["float32"].items() if error > 1e-3} == {}
+    for where, (error, rounding) in found["bfloat16"].items():
+        assert error < (0.015 if "the output" in where or "the input" in where else 0.05 + 2 * rounding), where
+
+
+@pytest.mark.filterwarnings("ignore:.*found in sys.modules")
+@pytest.mark.parametrize(("installed", "name"), [(False, "chunk_simple_gla"), (True, "mamba-ssm's chunk scan")])
+def test_the_scan_is_mamba_ssms_only_where_that_is_installed(tmp_path, monkeypatch, installed, name):
+    (tmp_path / "mamba_ssm.py").touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(sys.modules, "mamba_ssm", None)  # which makes it impossible to find
+    if installed:
+        monkeypatch.delitem(sys.modules, "mamba_ssm")
+    assert name in runpy.run_module(kernels.__name__)["KERNELS"]["scan"].name
 
 
 @pytest.mark.filterwarnings("ignore:flex_attention called without")
@@ -96,7 +110,7 @@ def test_a_kernel_is_only_ever_called_on_the_shape_that_trains(mamba):
 )
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_a_wrong_kernel_is_refused(mamba, wrong, where, dtype):
-    with pytest.raises(NumscopeError, match=f"a scan differs from its plain form.*{where}.*make kernels"):
+    with pytest.raises(NumscopeError, match=f"a scan differs from its plain form.*{where}.*pip install"):
         select(mamba(wrong, dtype), "fused", IDS)
 
 
@@ -104,7 +118,7 @@ def test_a_missing_kernel_is_a_loud_fallback_unless_it_was_insisted_on(mamba, ca
     model = mamba(lambda *arguments: importlib.import_module("no_such_kernels"))
     assert _try_kernel("scan", model.layers[0].mixer, IDS, torch.float32, "auto") is None
     assert "FALLING BACK" in caplog.text and "no_such_kernels" in caplog.text
-    with pytest.raises(UserError, match="make kernels"):
+    with pytest.raises(UserError, match=r"pip install '\.\[cuda\]'"):
         select(model, "fused", IDS)
 
 
@@ -144,3 +158,57 @@ def test_a_model_whose_rounding_alone_is_over_a_tenth_passes_with_room():
 
     found = compiled_by(rounding_elsewhere, torch.bfloat16, arch="gdn", depth=8, init_std=0.1)
     assert 0.1 < found.error < 0.7 * found.allowed
+
+
+def with_a_head(dtype):
+    model = LanguageModel(ModelConfig(depth=1), 4096, 8)  # a chunk has 256 positions
+    model.compute_dtype = dtype
+    return model
+
+
+@pytest.mark.parametrize("labels", [0, 1, 700])
+@pytest.mark.parametrize(("dtype", "most"), [(torch.float32, 1e-5), (torch.bfloat16, 0.03)])
+def test_the_head_passes_its_check_and_draws_none_of_the_runs_random_numbers(dtype, most, labels):
+    model, state = with_a_head(dtype), torch.get_rng_state()
+    assert check_head(model, torch.zeros(1, labels, dtype=torch.long)).error < most
+    assert torch.equal(state, torch.get_rng_state())
+
+
+def spoiled(function, spoil):
+    """The function, and then `spoil` on its result and its arguments."""
+    return lambda *arguments: spoil(function(*arguments), *arguments)
+
+
+def forgetting_earlier_chunks(*arguments, chunk=head._chunk):
+    arguments[-1].zero_()
+    return chunk(*arguments)
+
+
+WRONG_HEADS = {
+    "no gradient": ("_softmax", spoiled(head._softmax, lambda out, *_: (out[0], out[1] * 0)), "gradient"),
+    "only the label's": ("_softmax", spoiled(head._softmax, lambda out, *_: (out[0], out[1].clamp(max=0))), "gradient"),
+    "a loss 1% high": ("_softmax", spoiled(head._softmax, lambda out, *_: (out[0] * 1.01, out[1])), "the loss"),
+    "only the last chunk": ("_chunk", forgetting_earlier_chunks, "the gradient of the weights"),
+    "scores in bits": ("scores", spoiled(head.scores, lambda out, *_: (out[0] * 1.44, out[1])), "held-out"),
+}
+
+
+@pytest.mark.parametrize(("name", "wrong", "where"), WRONG_HEADS.values(), ids=WRONG_HEADS)
+def test_a_wrong_head_is_refused_in_bfloat16(monkeypatch, name, wrong, where):
+    monkeypatch.setattr(head, name, wrong)
+    with pytest.raises(NumscopeError, match=f"head differs from torch's cross_entropy.*{where}"):
+        check_head(with_a_head(torch.bfloat16), torch.zeros(1, 700, dtype=torch.long))
+
+
+def test_a_wrong_head_does_not_widen_what_the_compiler_is_allowed(monkeypatch):
+    _, without_gradient, _ = WRONG_HEADS["no gradient"]
+    monkeypatch.setattr(head, "_softmax", without_gradient)
+    monkeypatch.setattr(head, "_compiled_softmax", without_gradient)
+    with pytest.raises(NumscopeError, match=r"changes the gradient by 100\.0%"):
+        compiled_by("eager", torch.bfloat16, depth=1)
+
+
+def test_a_run_that_compiles_nothing_stops_at_a_wrong_head(monkeypatch, tmp_path, capsys):
+    monkeypatch.setattr(head, "_chunk_in_place", spoiled(head._chunk_in_place, lambda loss, *_: loss / 2))
+    assert main(["train", "laptop/addition-3digit", "--train.steps=1", "--out", str(tmp_path / "run")]) == 1
+    assert "The head differs from torch's cross_entropy by 50.0% in the loss" in capsys.readouterr().err

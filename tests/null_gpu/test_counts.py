@@ -26,6 +26,7 @@ BUDGETS = {
     "mamba2": (32, 5620, 785, 35),
     "lstm": (256, 370, 1000, 43),
 }
+MAMBA2_ON_FLA = (32, 5630, 1215, 53)
 
 
 def by_architecture(*names):
@@ -41,12 +42,22 @@ def ready(store, arch, config="paper/text", **keys):
 
 @by_architecture(*BUDGETS)
 def test_an_update_stays_within_its_budget(store, arch):
-    rows, launches, gigabytes, memory = BUDGETS[arch]
+    assert_within_budget(store, arch, *BUDGETS[arch])
+
+
+@pytest.mark.xdist_group("mamba2")
+def test_mamba2_has_a_budget_of_its_own_without_mamba_ssm(store, monkeypatch):
+    monkeypatch.setitem(kernels.KERNELS, "scan", kernels.SCANS["fla"])
+    assert_within_budget(store, "mamba2", *MAMBA2_ON_FLA)
+
+
+def assert_within_budget(store, arch, rows, launches, gigabytes, memory):
     contender = ready(store, arch, train__batch=max(64, rows))
     contender.step()
     with null_gpu.counting() as driver:
         contender.step()
     counts = count(contender.step, CARDS["H100"])
+    print(contender.selection.in_use, counts, f"{driver.peak_allocated / GIB:.1f} GiB")  # pytest -s shows the figures
 
     assert contender.micro_batch == rows
     assert counts.launches <= launches and counts.bytes_moved <= gigabytes * 1e9
