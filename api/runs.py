@@ -136,14 +136,16 @@ def train(
 
     `configs` are YAML files or bundled names, and `overrides` sets keys such as `model.arch`, as on the command line.
     """
-    from ..experiment.former_runs import load_config_as_begun
+    from ..experiment.config_files import load_config
+    from ..experiment.resumable import offering_to_resume
     from ..experiment.run_folder import RunFolder
     from ..terminal import show_notes
 
     show_notes(unless_configured=True)
     out = Path(out).expanduser()
     require_plugins(RunFolder(out).plugins(), out)  # before the config, which may name a plugin's control
-    config = load_config_as_begun([configs] if isinstance(configs, str | Path) else configs, overrides, RunFolder(out))
+    with offering_to_resume(RunFolder(out)):
+        config = load_config([configs] if isinstance(configs, str | Path) else configs, overrides)
 
     from ..training import run  # only now, so that a mistake in the config does not wait for torch
 

@@ -29,11 +29,6 @@ from .rank_correlation import rank_correlations
 from .scaling import scaling_figure
 from .survival import survival_sheet
 
-FORMER_NAMES = (
-    *("table.csv", "runs.csv", "table.md", "table.tex", "details.md"),
-    *(f"{name}.{kind}" for name in ("table", "structure", "course", "accuracy", "loss") for kind in ("pdf", "svg")),
-)
-
 # With more conditions, a figure is taller than a page and its curves cannot be told apart. They share an overview.
 MOST_DRAWN = 16
 
@@ -66,8 +61,7 @@ def comparison_report(comparison: Comparison, out: Path, optional: bool = False)
     sheets = [make(comparison) for make in makers]
     summary, page = [Section("", sheet=sheet) for sheet in sheets if sheet], partial(_page, comparison, out)
     document = comparison.to_dict() | {"rank_correlations": list(map(asdict, rank_correlations(comparison)))}
-    warnings = comparison.warnings
-    return Report("comparison", document, summary, page, out / PAGE, optional, warnings, former_names=FORMER_NAMES)
+    return Report("comparison", document, summary, page, out / PAGE, optional, comparison.warnings)
 
 
 def _page(comparison: Comparison, out: Path) -> Page:

@@ -249,10 +249,7 @@ class Config:
     log: LogConfig = field(default_factory=LogConfig)
     checkpoint: CheckpointConfig = field(default_factory=CheckpointConfig)
     wandb: WandbConfig = field(default_factory=WandbConfig)
-    # The last two are not settings, and are never saved. For each key to which an earlier release gave another value
-    # from the same files and flags, `revised` holds the former and the present value. `inherited` holds the values
-    # from files that the user did not write, such as the bundled configs.
-    revised: dict[str, tuple[Any, Any]] = field(default_factory=dict, compare=False, repr=False)
+    # This is no setting, and is never saved: the values from files that the user did not write, such as bundled ones.
     inherited: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -298,7 +295,7 @@ class Config:
         return [record for record in records if record]
 
     def to_dict(self) -> dict[str, Any]:
-        return {key: _plain(value) for key, value in vars(self).items() if key not in ("revised", "inherited")}
+        return {key: _plain(value) for key, value in vars(self).items() if key != "inherited"}
 
 
 def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -1,9 +1,8 @@
 """Reading a run's config from YAML files and flags, with a clear error for each mistake."""
 
-import contextlib
 import errno
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass
 from functools import cache
 from pathlib import Path
@@ -14,12 +13,10 @@ from ..flags import field_help
 from ..formatting import printable
 from ..models.config import HYBRID
 from .config import BUDGET_KEYS, DEFAULTS, Config
-from .reading import Reading
-from .values import as_list
+from .values import as_list, dotted, parsed
 from .yaml_files import read_yaml
 
 BUNDLED = Path(__file__).parent.parent / "configs"
-FORMER = BUNDLED / "former.yaml"
 PATH_KEYS = ("data.store", "init.embeddings", "init.run")
 SECTIONS = {key.rpartition(".")[0] for key in DEFAULTS}  # a section with every key commented out reads as null
 LONGEST_VALUE = 4096  # characters, as many as a path may have
@@ -30,43 +27,33 @@ def load_config(sources: Sequence[str | Path], overrides: Mapping[str, Any] | No
 
     `overrides` may be nested, or have dotted keys such as `model.arch`.
     """
-    reading = Reading()
-    settings = Settings.read(reading, sources, overrides)
-    config = settings.config(reading)
-    reading.log_warnings()
-    with contextlib.suppress(UserError):  # `train` needs these for a run that the first release began
-        then = Settings.read(reading.former(), sources, overrides).values
-        config.revised.update({key: (then[key], now) for key, now in settings.values.items() if then[key] != now})
-    return config
+    return Settings.read(sources).updated(typed(dotted(overrides or {}))).config()
 
 
 @dataclass(frozen=True)
 class Settings:
-    """A value of the right type for every dotted key, and what is known of where the values came from."""
+    """A value of the right type for every dotted key, and which of them the user did not write."""
 
     values: dict[str, Any] = field(default_factory=DEFAULTS.copy)
-    former: dict[str, Any] = field(default_factory=dict)
-    """For keys from a bundled config that an earlier release set differently, the value that it had then."""
     inherited: dict[str, Any] = field(default_factory=dict)
     """The values from files that the user did not write."""
 
     @classmethod
-    def read(cls, reading: Reading, sources: Sequence[str | Path], overrides: Mapping[str, Any] | None = None) -> Self:
+    def read(cls, sources: Sequence[str | Path], read_file: Callable[[Path], dict[str, Any]] = read_yaml) -> Self:
+        """Read YAML files or bundled names. Later ones win."""
         settings = cls()
         for source in sources:
             path, where = find_config(source), f" in {source}"
-            given = typed(reading, reading.flat(reading.file(path), where), where)
+            given = typed(dotted(read_file(path), where), where)
             settings = settings.updated(given, inherited=given if is_ours(path) else {})
-            settings.former.update(_former_values().get(path.resolve(), {}))
-        return settings.updated(typed(reading, reading.flat(overrides or {})))
+        return settings
 
     def updated(self, given: Mapping[str, Any], inherited: Mapping[str, Any] | None = None) -> Self:
         """Return a copy in which the `given` values win."""
         values = {**self.values, **{key: DEFAULTS[key] for key in self._outdated_by(given)}, **given}
         if any(given.get(key) is not None for key in BUDGET_KEYS):  # steps replace tokens, and vice versa
             values |= {key: given.get(key) for key in BUDGET_KEYS}
-        former = {key: value for key, value in self.former.items() if key not in given}
-        return type(self)(values, former, {**self.inherited, **(inherited or {})})
+        return type(self)(values, {**self.inherited, **(inherited or {})})
 
     def _outdated_by(self, given: Mapping[str, Any]) -> Iterator[str]:
         """Yield the keys whose values so far would silently undo the `given` ones."""
@@ -75,19 +62,11 @@ class Settings:
         if given.get("model.arch", HYBRID) != HYBRID:
             yield "model.layers"
 
-    def config(self, reading: Reading) -> Config:
-        values = self.values
-        heads, new, old = values["model.heads"], values["model.kv_heads"], self.former.get("model.kv_heads")
-        if old and not heads % old and heads % new:
-            reading.warnings.append(
-                f"model.kv_heads is {old}, since the bundled config's {new} do not divide model.heads ({heads})."
-            )
-            values = values | {"model.kv_heads": old}
-        revised = {key: (value, self.values[key]) for key, value in self.former.items()}
-        return build_config(values | {"revised": revised, "inherited": self.inherited})
+    def config(self) -> Config:
+        return _build(Config, self.values | {"inherited": self.inherited})
 
 
-def typed(reading: Reading, flat: Mapping[str, Any], where: str = "") -> dict[str, Any]:
+def typed(flat: Mapping[str, Any], where: str = "") -> dict[str, Any]:
     """Return the values of dotted config keys as their fields' types. Raise if a key or a value is wrong."""
     values = {}
     for key, given in flat.items():
@@ -95,16 +74,11 @@ def typed(reading: Reading, flat: Mapping[str, Any], where: str = "") -> dict[st
             continue
         if key not in DEFAULTS:
             raise UserError(f"There is no key {printable(key)}{where}.{_suggestion(key)}")
-        value = reading.value(key, given, _type_of(key), where)
+        value = parsed(key, given, _type_of(key), where)
         if isinstance(value, str | list) and len(" ".join(map(str, as_list(value)))) > LONGEST_VALUE:
             raise UserError(f"{key}{where} has over {LONGEST_VALUE:,} characters. Shorten it.")
         values[key] = str(absolute_path(value)) if key in PATH_KEYS and value is not None else value
     return values
-
-
-def build_config(values: Mapping[str, Any]) -> Config:
-    """Build a config from a value for every dotted key. The values must have the right types already."""
-    return _build(Config, {"revised": {}, "inherited": {}, **values})
 
 
 def find_config(source: str | Path) -> Path:
@@ -144,12 +118,6 @@ def absolute_path(text: str, within: Path = Path()) -> Path:
 def key_help() -> dict[str, str]:
     """Return the description of each dotted key, from the docstrings of `Config` and its sections."""
     return {key: text for key, text in field_help(Config).items() if key in DEFAULTS}
-
-
-@cache
-def _former_values() -> dict[Path, dict[str, Any]]:
-    """Return the values that each bundled config had in an earlier release, by its file."""
-    return {(BUNDLED / f"{name}.yaml").resolve(): typed(Reading(), old) for name, old in read_yaml(FORMER).items()}
 
 
 @cache

@@ -12,8 +12,8 @@ from ..formatting import listed, printable
 from ..models.config import architecture, names_in
 from .config import DEFAULTS
 from .config_files import is_file, typed
-from .reading import Reading
-from .values import as_list, parsed, shown
+from .values import as_list, dotted, parsed, shown
+from .yaml_files import read_yaml
 
 RATE_KEYS = tuple(key for key in DEFAULTS if key.startswith("optim.") and key.endswith("lr"))
 RATES_FILE = "rates.yaml"
@@ -44,14 +44,14 @@ class RatesFile:
     entries: Sequence[RatesEntry]
 
     @classmethod
-    def read(cls, reading: Reading, path: Path) -> Self:
+    def read(cls, path: Path) -> Self:
         if not is_file(path):
             raise UserError(f"The rates {printable(path)} are no file. A search writes its own to report/{RATES_FILE}.")
-        content = reading.file(path)
+        content = read_yaml(path)
         if content.keys() != {"combinations"} or not isinstance(items := content["combinations"], list):
             raise UserError(f"{path} is no file of rates: it must hold one list, `combinations`.")
         check_limit(f"The number of combinations in {path}", len(items), MOST_ENTRIES)
-        return cls(path, [_entry(reading, item, f" in entry {n} of {path}") for n, item in enumerate(items, 1)])
+        return cls(path, [_entry(item, f" in entry {n} of {path}") for n, item in enumerate(items, 1)])
 
     def find(self, values: Values) -> RatesEntry | None:
         """Return the entry for a run with these config values, or None. Raise if two entries disagree about it."""
@@ -92,11 +92,11 @@ def _as_trained(values: Values) -> Values:
     return {**values, "model.arch": architecture(values), "model.layers": names_in(values["model.layers"])}
 
 
-def _entry(reading: Reading, item: Any, where: str) -> RatesEntry:
+def _entry(item: Any, where: str) -> RatesEntry:
     is_complete = isinstance(item, dict) and all(isinstance(item.get(key), dict) for key in ("when", "rates"))
     if not is_complete or not item["rates"] or item.keys() - {"when", "rates", "warnings"}:
         raise UserError(f"Write {{when: {{model.arch: gdn}}, rates: {{optim.lr: 0.01}}}} or the like{where}.")
-    when, rates = (typed(reading, reading.flat(item[key], where), where) for key in ("when", "rates"))
+    when, rates = (typed(dotted(item[key], where), where) for key in ("when", "rates"))
     if others := [key for key in rates if key not in RATE_KEYS]:
         raise UserError(f"{others[0]}{where} is no learning rate. Those are {listed(RATE_KEYS)}.")
     return RatesEntry(when, rates, parsed("warnings", as_list(item.get("warnings")), list[str], where))

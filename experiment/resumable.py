@@ -1,6 +1,8 @@
 """Whether a folder's run can be resumed with a given config."""
 
-from collections.abc import Mapping
+import shlex
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from ..errors import UserError
@@ -31,7 +33,9 @@ def check_resumable(
     if said := [f"{key} is {old} there and {new} here" for key, (old, new) in changed.items()]:
         more = f" and {len(said) - 3} more" if len(said) > 3 else ""
         remedy = how_to_extend(folder) if changed.keys() <= BUDGET_KEYS else "Choose another --out."
-        raise UserError(f"{folder.path} holds another run: {'; '.join(said[:3])}{more}. {remedy}")
+        raise UserError(
+            f"{folder.path} holds another run: {'; '.join(said[:3])}{more}. {remedy}\n{_how_to_resume(folder)}"
+        )
     if same_parent is False:
         raise UserError(
             f"{folder.path} branched from another run than init.run holds now. "
@@ -44,6 +48,23 @@ def check_resumable(
             f"{folder.path} began with other embeddings than init.embeddings holds now. "
             f"To resume it, name {folder.embeddings_at(0)}; else choose another --out."
         )
+
+
+@contextmanager
+def offering_to_resume(folder: RunFolder) -> Iterator[None]:
+    """If the block refuses a config, add how the folder's run can go on without it."""
+    try:
+        yield
+    except UserError as error:
+        if not folder.exists():
+            raise
+        raise UserError(f"{error}\n{_how_to_resume(folder)}") from None
+
+
+def _how_to_resume(folder: RunFolder) -> str:
+    command = "baseline" if "baseline" in folder.config() else "train"
+    line = shlex.join(["numscope", command, str(folder.config_file), "--out", str(folder.path)])
+    return f"To resume that run with its own settings, use `{line}`."
 
 
 def _check_unused(folder: RunFolder, config: Mapping[str, Any]) -> None:

@@ -1,16 +1,20 @@
-"""Converting a value from a file, a flag or Python to the type of its key."""
+"""Converting the keys and values of a file, of flags or of a Python call to dotted keys and to their types."""
 
 import contextlib
 import os
 import re
 import reprlib
+from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from numbers import Integral, Real
 from types import NoneType, UnionType
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
 from ..errors import UserError, did_you_mean
-from .yaml_files import parse_yaml
+from ..formatting import printable
+from .yaml_files import MOST_LEVELS, parse_yaml
+
+T = TypeVar("T")
 
 DECIMAL = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]{1,9})?")
 PREFIXED = re.compile(r"[-+]?0[xob][0-9a-f]+")
@@ -44,7 +48,7 @@ def parsed(key: str, value: Any, hint: Any, where: str = "") -> Any:
         hint_text = did_you_mean(value, get_args(hint)) if is_text else ""
         raise UserError(f"{key}{where} is one of {', '.join(get_args(hint))}, not {shown(value)}.{hint_text}")
     if get_origin(hint) is list and is_text:
-        value = parse_yaml(str(value), key + where) if value.startswith("[") else [value]
+        value = parse_yaml(value, key + where) if value.startswith("[") else [value]
     with contextlib.suppress(ValueError, OverflowError):
         return CONVERTERS[kinds[0]](value)
     advice = ""
@@ -56,6 +60,45 @@ def parsed(key: str, value: Any, hint: Any, where: str = "") -> Any:
     raise UserError(f"{key}{where} takes {wanted}, not {shown(value)}.{advice}")
 
 
+def dotted(nested: Mapping[Any, Any], where: str = "", prefix: str = "") -> dict[str, Any]:
+    """Return a user's nested mapping with dotted keys. Refuse a key that is given both nested and dotted."""
+    flat: dict[str, Any] = {}
+    for key, value in _leaves(nested, prefix):
+        if key in flat:
+            raise UserError(
+                printable(f"{key} is given twice{where}, as {shown(flat[key])} and {shown(value)}. Remove one.")
+            )
+        flat[key] = value
+    return flat
+
+
+def typed_section(section: type[T], given: Mapping[str, Any], prefix: str = "") -> T:
+    """Build a flat dataclass from the values of a file or of flags. A null leaves the default."""
+    return section(**typed_fields(section, given, prefix))
+
+
+def typed_fields(section: type, given: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Convert values to the types of a flat dataclass's fields. Those that are null are left out."""
+    hints, values = get_type_hints(section), dict[str, Any]()
+    for key, value in given.items():
+        if key not in hints:
+            hint = did_you_mean(key, hints, prefix) or f" There are {', '.join(hints)}."
+            raise UserError(f"There is no key {prefix}{printable(key)}.{hint}")
+        if value is None:
+            continue
+        if hints[key] == list[str]:
+            if any(isinstance(line, dict | list) for line in as_list(value)):
+                raise UserError(f"{prefix}{key} takes lines of text. Put one that holds a colon or brackets in quotes.")
+            values[key] = parsed(prefix + key, as_list(value), list[str])
+        elif hints[key] in (str, str | None):
+            if isinstance(value, dict | list):
+                raise UserError(f"{prefix}{key} takes one value, not {shown(value)}.")
+            values[key] = parsed(prefix + key, value, str)  # a column may be called null
+        else:
+            values[key] = parsed(prefix + key, value, hints[key])
+    return values
+
+
 def as_list(given: Any) -> list[Any]:
     """Return a YAML value as a list: null is empty, and a single value is a list of one."""
     return given if isinstance(given, list) else [] if given is None else [given]
@@ -63,7 +106,7 @@ def as_list(given: Any) -> list[Any]:
 
 def shown(value: Any) -> str:
     """Return a value for a message, shortened if it is long."""
-    return "null" if value is None else reprlib.repr(str(value) if isinstance(value, str) else value)
+    return "null" if value is None else reprlib.repr(value)
 
 
 def number_in(text: str) -> Decimal:
@@ -74,6 +117,16 @@ def number_in(text: str) -> Decimal:
     if len(text) > MOST_DIGITS or not (DECIMAL.fullmatch(text) or PREFIXED.fullmatch(text)):
         raise ValueError(text)
     return Decimal(int(text, 0) if PREFIXED.fullmatch(text) else text)
+
+
+def _leaves(nested: Mapping[Any, Any], prefix: str, level: int = 0) -> Iterator[tuple[str, Any]]:
+    if level > MOST_LEVELS:
+        raise UserError(f"{printable(prefix)} is nested over {MOST_LEVELS} levels deep. Does it contain itself?")
+    for key, value in nested.items():
+        if isinstance(value, Mapping):
+            yield from _leaves(value, f"{prefix}{key}.", level + 1)
+        else:
+            yield f"{prefix}{key}", value
 
 
 def _whole_number(value: Any) -> int:

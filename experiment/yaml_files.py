@@ -4,7 +4,6 @@ Every value but null is left as text, and the key that it is given for decides w
 the spelling, following YAML 1.1, in which `010` is eight, `1:30` is ninety, `no` is false and `1e-3` is text.
 """
 
-import contextlib
 from pathlib import Path
 from typing import Any
 
@@ -16,17 +15,6 @@ from ..formatting import printable
 MOST_BYTES, MOST_VALUES, MOST_LEVELS, LONGEST_KEY = 1 << 20, 100_000, 16, 1024
 TAG = "tag:yaml.org,2002:"
 TAGS = {TAG + name for name in ("map", "seq", "str", "int", "float", "bool", "null", "timestamp", "value")}
-
-
-class Unquoted(str):
-    """Text that stood in a file without quotes."""
-
-    def in_yaml_1_1(self) -> Any:
-        """Return what PyYAML makes of this text: a number, a truth value, a date, or the text itself."""
-        tag = yaml.resolver.Resolver().resolve(yaml.ScalarNode, self, (True, False))
-        with contextlib.suppress(ValueError, OverflowError, yaml.YAMLError):
-            return yaml.constructor.SafeConstructor().construct_object(yaml.ScalarNode(tag, str(self)))
-        return str(self)
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
@@ -83,7 +71,7 @@ class _Loader(yaml.SafeLoader):
         if node.tag not in TAGS:
             raise _error(node, f"the tag {node.tag.replace(TAG, '!!')} is not supported")
         if isinstance(node, yaml.ScalarNode):
-            return None if node.tag == TAG + "null" else _text(node)
+            return None if node.tag == TAG + "null" else node.value
         if isinstance(node, yaml.SequenceNode):
             return [self.expand(item, (*parents, node), key_length) for item in node.value]
 
@@ -96,17 +84,13 @@ class _Loader(yaml.SafeLoader):
             if key_length + len(key.value) > LONGEST_KEY:
                 raise _error(key, f"a key is over {LONGEST_KEY:,} characters long")
             self.characters += len(key.value)
-            own[_text(key)] = content = self.expand(value, (*parents, node), key_length + len(key.value))
+            own[key.value] = content = self.expand(value, (*parents, node), key_length + len(key.value))
             if key.tag == TAG + "merge":
                 for mapping in reversed(content if isinstance(content, list) else [content]):  # the first one wins
                     if not isinstance(mapping, dict):
                         raise _error(key, "<< takes a mapping, or a list of mappings")
                     merged |= mapping
         return merged | {key: value for key, value in own.items() if key != "<<"}
-
-
-def _text(node: yaml.ScalarNode) -> str:
-    return node.value if node.style or node.tag == TAG + "str" else Unquoted(node.value)
 
 
 def _error(place: Any, problem: str) -> yaml.MarkedYAMLError:

@@ -11,7 +11,7 @@ import json
 import logging
 import os
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
@@ -54,8 +54,6 @@ class Report:
     """Stores the result where `page` will find it, and returns its file."""
     json_name: str | None = None
     """A file beside the page for the document. It then lists the digests, in place of the page."""
-    former_names: Collection[str] = ()
-    """The files that belong to a page of this kind that is too old to list digests."""
 
 
 def publish(reports: Iterable[Report], *, as_json: bool, as_list: bool = False) -> None:
@@ -194,10 +192,8 @@ def _listed_digests(report: Report) -> dict[str, str] | None:
     """Return the digests that the earlier report in this place listed, or None if the list's name is taken."""
     folder = report.target.parent
     if not report.json_name:
-        head = _head(report.target)
-        if listing := re.search(r'<meta name="numscope-files" content="([^"]*)">', head):
-            return dict(re.findall(r"(\S+):(\w+)", listing[1]))
-        return {name: digest for name in report.former_names if head and (digest := _digest_of(folder / name))}
+        listing = re.search(r'<meta name="numscope-files" content="([^"]*)">', _head(report.target))
+        return dict(re.findall(r"(\S+):(\w+)", listing[1])) if listing else {}
     if not (file := folder / report.json_name).exists():
         return {}
     with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):

@@ -7,7 +7,6 @@ from typing import Any, Self
 from ..errors import UserError
 from ..experiment.config import BUDGET_KEYS, Config
 from ..experiment.inputs import PARENT
-from ..experiment.reading import Reading
 from ..experiment.retention import last_before_decay
 from .grid import AxisValue, Cell, Layer, combinations, read_axes
 from .run_names import refuse_shared_keys
@@ -29,17 +28,17 @@ class Branches:
     """The init.step in the sweep's `set`."""
 
     @classmethod
-    def read(cls, reading: Reading, section: Any, common: Mapping[str, Any], flags: Mapping[str, Any]) -> Self:
+    def read(cls, section: Any, common: Mapping[str, Any], flags: Mapping[str, Any]) -> Self:
         """Read the section. `common` is the sweep's `set`."""
-        if not (axes := read_axes(reading, section or {}, "branches")):
+        if not (axes := read_axes(section or {}, "branches")):
             return cls({}, [], set(), Layer((), {}), None)
         keys = {STEP, *(key for choices in axes.values() for choice in choices for key in choice.layer.values)}
         if fixed := keys & {"seed", PARENT}:
             raise UserError(f"A branch gets its {fixed.pop()} from its trunk. Leave that key out of `branches`.")
-        forks = combinations(reading, axes, None, flags, seeds=1)
-        refuse_shared_keys(reading, forks, has_seeds=False)
+        forks = combinations(axes, None, flags, seeds=1)
+        refuse_shared_keys(forks, has_seeds=False)
         keys |= BUDGET_KEYS if keys & BUDGET_KEYS else set()
-        return cls(axes, forks, keys, Layer.read(reading, flags), Layer.read(reading, common).values.get(STEP))
+        return cls(axes, forks, keys, Layer.read(flags), Layer.read(common).values.get(STEP))
 
     def step_of(self, fork: Cell, trunk: Config) -> int:
         """Return the step at which a branch leaves its trunk, by default the last checkpoint before the decay."""

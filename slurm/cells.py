@@ -1,5 +1,6 @@
 """Building the config of each cell of a sweep's grid."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
@@ -10,8 +11,8 @@ from ..experiment.config import BUDGET_KEYS, Config
 from ..experiment.config_files import Settings, is_file, is_ours
 from ..experiment.inputs import PARENT
 from ..experiment.rates import RatesFile
-from ..experiment.reading import Reading
-from ..experiment.values import shown
+from ..experiment.values import dotted, shown
+from ..experiment.yaml_files import read_yaml
 from ..formatting import printable
 from .branches import STEP, Branches
 from .grid import MOST_BASES, AxisValue, Cell, Layer, combinations, label_of, read_axes
@@ -20,27 +21,24 @@ from .run_names import Stated, narrowed, refuse_false_name, refuse_shared_keys, 
 
 LONGEST_NAME = 1024
 
+logger = logging.getLogger(__name__)
+
 
 class CellReader:
     """Reads a sweep's grid. All bases come first, then `set`, the axes, the rates and the flags. Later ones win."""
 
     def __init__(
-        self,
-        reading: Reading,
-        path: Path,
-        out: Path,
-        flags: Mapping[str, Any],
-        rates: RatesFile | None,
+        self, file: Mapping[str, Any], path: Path, out: Path, flags: Mapping[str, Any], rates: RatesFile | None
     ) -> None:
-        self.reading, self.path, self.out, self.file = reading, path, out, reading.file(path)
-        self.base = Layer.read(reading, {"base": self.file.get("base")})
-        self.branches = Branches.read(reading, self.file.get("branches"), section_of(self.file, "set"), flags)
-        self.set = Layer.read(reading, section_of(self.file, "set"), " in set").without(self.branches.keys & {STEP})
+        self.file, self.path, self.out = file, path, out
+        self.base = Layer.read({"base": self.file.get("base")})
+        self.branches = Branches.read(self.file.get("branches"), section_of(self.file, "set"), flags)
+        self.set = Layer.read(section_of(self.file, "set"), " in set").without(self.branches.keys & {STEP})
         self.flags_as_given = {key: value for key, value in flags.items() if key not in self.branches.keys}
-        self.flags = Layer.read(reading, self.flags_as_given)
+        self.flags = Layer.read(self.flags_as_given)
         section = {} if "data.store" in flags else section_of(self.file, "prepare")
-        self.prepare = Layer.read(reading, reading.flat(section, prefix=PREFIX))
-        self.axes = read_axes(reading, self.file.get("axes") or {})
+        self.prepare = Layer.read(dotted(section, prefix=PREFIX))
+        self.axes = read_axes(self.file.get("axes") or {})
         on_axes = {key for choices in self.axes.values() for choice in choices for key in choice.layer.values}
         self.swept_prepare_keys = [key for key in PREPARE_DEFAULTS if key in on_axes | self.branches.keys]
         self.preparations: dict[str, Preparation] = {}
@@ -50,14 +48,18 @@ class CellReader:
         self.rates = rates
         self.is_bundled = is_ours(path)
         self.settings_of_bases = cache(self._read_bases)
+        self.read_once = cache(read_yaml)  # a base may be a pipe
+        self.warn_once = cache(logger.warning)
 
     def configs(self, seeds: Sequence[int]) -> dict[Cell, Config]:
         """Return the config of each cell that the exclusions and the flags leave."""
-        reading, axes = self.reading, self.axes
-        cells = combinations(reading, axes, self.file.get("exclude"), self.flags_as_given, len(seeds) or 1)
-        refuse_shared_keys(reading, cells, bool(seeds))
+        axes = self.axes
+        cells = combinations(axes, self.file.get("exclude"), self.flags_as_given, len(seeds) or 1)
+        refuse_shared_keys(cells, bool(seeds))
         stated, only_bases = self._stated(axes, cells[0]), Layer(self.flags.bases, {})
-        cells = narrowed(reading, cells, self.flags.values, stated, lambda c: self._settings(c, only_bases).values)
+        cells = narrowed(
+            cells, self.flags.values, stated, lambda c: self._settings(c, only_bases).values, self.warn_once
+        )
         configs = {cell: self._config(cell, stated, self.flags) for cell in cells}
         given = self.prepare.values | self.set.values | self.flags.values
         names_a_store = self.flags.values.get("data.store") or self.swept_prepare_keys or _has_recipe(given)
@@ -72,7 +74,7 @@ class CellReader:
             return {}
         stated, only_bases = self._stated(branches.axes, branches.forks[0]), Layer(flags.bases, {})
         forks = narrowed(
-            self.reading, branches.forks, flags.values, stated, lambda f: self._settings(cell + f, only_bases).values
+            branches.forks, flags.values, stated, lambda f: self._settings(cell + f, only_bases).values, self.warn_once
         )
         starts = {fork: {PARENT: "trunk", STEP: branches.step_of(fork, trunk)} for fork in forks}
         return {f: self._config(cell + f, stated, Layer(flags.bases, flags.values | starts[f])) for f in forks}
@@ -91,9 +93,9 @@ class CellReader:
         bases, values = self._merged(cell, flags)
         store = self._store(cell, values) if settings.values["data.task"] == "text" else None
         stored = self._with_rates(settings.updated({"data.store": store or bases.values["data.store"]}), values)
-        refuse_false_name(self.reading, cell, stored.values | {"data.store": settings.values["data.store"]}, stated)
+        refuse_false_name(cell, stored.values | {"data.store": settings.values["data.store"]}, stated)
         try:
-            return stored.config(self.reading)
+            return stored.config()
         except UserError as error:
             raise UserError(f"{printable(label_of(cell) or self.path.name)}: {error}") from None
 
@@ -122,9 +124,10 @@ class CellReader:
             return settings
         entry, file = self.rates.require(settings.values), printable(self.rates.path)
         rates = {key: rate for key, rate in entry.rates.items() if key not in self.flags.values}
-        overridden = (key for key, rate in rates.items() if own.get(key, rate) != rate)
-        self.reading.warnings += [f"{file} overrides the {key} that the sweep's file sets." for key in overridden]
-        self.reading.warnings += [f"The search behind {file} warns: {printable(text)}" for text in entry.warnings]
+        for key in (key for key, rate in rates.items() if own.get(key, rate) != rate):
+            self.warn_once(f"{file} overrides the {key} that the sweep's file sets.")
+        for text in entry.warnings:
+            self.warn_once(f"The search behind {file} warns: {printable(text)}")
         return settings.updated(rates)
 
     def _settings(self, cell: Cell, flags: Layer) -> Settings:
@@ -147,7 +150,7 @@ class CellReader:
         check_limit("The number of a run's base configs", len(bases), MOST_BASES)
         folder = self.path.parent
         sources = [folder / base if is_file(folder / base) and not self.is_bundled else base for base in bases]
-        return Settings.read(self.reading, sources)
+        return Settings.read(sources, self.read_once)
 
 
 def _has_recipe(values: Mapping[str, Any]) -> bool:

@@ -9,7 +9,7 @@ from typing import Self
 
 from ..errors import UserError, check_limit, check_range
 from ..experiment.config import Config
-from ..experiment.reading import Reading
+from ..experiment.values import typed_section
 from ..experiment.yaml_files import read_yaml
 
 USUAL_FILE = Path("cluster.yaml")
@@ -140,7 +140,7 @@ class Cluster:
         try:
             if ":" in str(given.get("warning")) and re.fullmatch(TIME, str(given["warning"])):
                 given["warning"] = _seconds(given["warning"])
-            return Reading().section(cls, given)
+            return typed_section(cls, given)
         except UserError as error:
             raise UserError(f"{path}: {error}") from None
 

@@ -9,18 +9,18 @@ from ..errors import UserError
 from ..experiment.config import Config, flatten
 from ..experiment.config_files import absolute_path, is_file
 from ..experiment.rates import RatesEntry, RatesFile, in_words
-from ..experiment.reading import Reading
 from ..experiment.sweep_folder import SweepFolder
+from ..experiment.values import parsed
 
 
-def read_rates(reading: Reading, in_file: Any, flag: Any, sweep_file: Path) -> RatesFile | None:
+def read_rates(in_file: Any, flag: Any, sweep_file: Path) -> RatesFile | None:
     """Read the file that --rates names, or else the sweep's key `rates`, which is looked for beside the sweep first."""
     if flag is not None:
-        return RatesFile.read(reading, absolute_path(str(flag)))
-    if (name := reading.value("rates", in_file, str | None)) is None:
+        return RatesFile.read(absolute_path(str(flag)))
+    if (name := parsed("rates", in_file, str | None)) is None:
         return None
     beside = absolute_path(name, within=sweep_file.parent)
-    return RatesFile.read(reading, beside if is_file(beside) else absolute_path(name))
+    return RatesFile.read(beside if is_file(beside) else absolute_path(name))
 
 
 def used_rates(given: RatesFile | None, configs: Iterable[Config], folder: SweepFolder) -> list[RatesEntry]:
@@ -29,7 +29,7 @@ def used_rates(given: RatesFile | None, configs: Iterable[Config], folder: Sweep
     A search's report rewrites its file, so even a run that has not started must not just follow that.
     """
     copy = folder.rates_file
-    earlier = RatesFile.read(Reading(), copy) if copy.exists() else RatesFile(copy, [])
+    earlier = RatesFile.read(copy) if copy.exists() else RatesFile(copy, [])
     entries = list(earlier.entries)
     for values in (flatten(config.to_dict()) for config in configs) if given or entries else ():
         if old := earlier.find(values):

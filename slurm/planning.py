@@ -27,7 +27,7 @@ from ..terminal import progress
 from .code_snapshot import freeze
 from .shared_runs import SharedRun, WantedRun, find_shared_runs
 from .status import RunStatus, SweepStatus
-from .sweep import PlannedRun, SweepSpec
+from .sweep import PlannedRun, SweepSpec, how_to_finish
 
 logger = logging.getLogger(__name__)
 
@@ -284,7 +284,8 @@ def _refuse_changes(
         raise UserError(
             f"{folder.path} holds other runs under these names: {listed(changed, most=5)}. "
             f"In {changed[0]}, {listed(found[changed[0]])}.\n"
-            f"Undo the change, choose another --out, or cancel those runs and remove their folders.{longer}"
+            f"Undo the change, choose another --out, or cancel those runs and remove their folders.{longer} "
+            + how_to_finish(folder)
         )
 
 

@@ -14,19 +14,19 @@ from ..data.store import MANIFEST
 from ..data.tokenizer import LLAMA3
 from ..errors import UserError, check_range
 from ..experiment.config_files import absolute_path
-from ..experiment.reading import Reading
+from ..experiment.values import parsed, typed_fields
 from ..flags import flag_of
 
 PREFIX, OUT = "prepare.", "prepare.out"
 PREPARE_DEFAULTS = {PREFIX + key: value for key, value in asdict(Recipe([])).items()} | {OUT: None}
 
 
-def typed_prepare_keys(reading: Reading, flat: Mapping[str, Any]) -> dict[str, Any]:
+def typed_prepare_keys(flat: Mapping[str, Any]) -> dict[str, Any]:
     """Return the values of dotted `prepare` keys as their fields' types. A null is the key's default."""
     given = {key.removeprefix(PREFIX).replace("-", "_"): value for key, value in flat.items()}
-    values = reading.fields(Recipe, {name: value for name, value in given.items() if name != "out"}, PREFIX)
+    values = typed_fields(Recipe, {name: value for name, value in given.items() if name != "out"}, PREFIX)
     if given.get("out"):
-        values["out"] = reading.value(OUT, given["out"], str)
+        values["out"] = parsed(OUT, given["out"], str)
     return {PREFIX + name: values.get(name, PREPARE_DEFAULTS[PREFIX + name]) for name in given}
 
 

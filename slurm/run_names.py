@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ..errors import UserError
 from ..experiment.config import BUDGET_KEYS, DEFAULTS, is_operational
-from ..experiment.reading import Reading
 from ..experiment.values import shown
 from ..formatting import listed, printable
 from ..models.config import FAMILIES
@@ -41,7 +41,7 @@ def stated_values(axis: Sequence[AxisValue], values_of_bases: Callable[[tuple[st
     return stated
 
 
-def refuse_shared_keys(reading: Reading, cells: Iterable[Cell], has_seeds: bool) -> None:
+def refuse_shared_keys(cells: Iterable[Cell], has_seeds: bool) -> None:
     """Refuse a grid in which two axes give one run different values of a key. The seeds count as an axis."""
     for cell in cells:
         first: dict[str, tuple[str, Any]] = {"seed": ("seeds", None)} if has_seeds else {}
@@ -52,13 +52,14 @@ def refuse_shared_keys(reading: Reading, cells: Iterable[Cell], has_seeds: bool)
                 setting = "the budget" if key in BUDGET_KEYS else key
                 axis, earlier = first.setdefault(setting, (choice.axis, (key, value)))
                 if axis != choice.axis and earlier != (key, value):
-                    problem = f"{axis} and {choice.axis} both set {setting} in {label_of(cell)}"
-                    reading.refuse(f"The axes {problem}, so the name would be wrong", "Set it in one of them only.")
-                    return
+                    raise UserError(
+                        f"The axes {axis} and {choice.axis} both set {setting} in {printable(label_of(cell))}, "
+                        "so the name would be wrong. Set it in one of them only."
+                    )
 
 
 def narrowed(
-    reading: Reading, cells: list[Cell], flags: Values, stated: Stated, unflagged: Callable[[Cell], Values]
+    cells: list[Cell], flags: Values, stated: Stated, unflagged: Callable[[Cell], Values], warn: Callable[[str], None]
 ) -> list[Cell]:
     """Return the cells that already have each flag's value, for the keys that variants set or that names state.
 
@@ -77,26 +78,24 @@ def narrowed(
                 choice for cell in cells for choice in cell if key in {**choice.layer.values, **stated.get(choice, {})}
             }
             variants = sorted(choice.label for choice in setting)
-            reading.warnings.append(f"{flag} overrides the value that {printable(listed(variants))} had.")
+            warn(f"{flag} overrides the value that {printable(listed(variants))} had.")
         elif len(kept) < len(cells):
             left_out = {choice for cell in cells for choice in cell} - {choice for cell in kept for choice in cell}
             labels = printable(listed(sorted(choice.label for choice in left_out)) or "some combinations")
-            if reading.is_former:
-                reading.departures.append(f"{flag} applies to {labels} too, whatever their names say")
-            else:
-                reading.warnings.append(f"{flag} narrows the sweep, and leaves out {labels}.")
-                cells = kept
+            warn(f"{flag} narrows the sweep, and leaves out {labels}.")
+            cells = kept
     return cells
 
 
-def refuse_false_name(reading: Reading, cell: Cell, values: Values, stated: Stated) -> None:
+def refuse_false_name(cell: Cell, values: Values, stated: Stated) -> None:
     """Refuse a run with these values if a part of its name states another."""
     for choice in cell:
         for key, value in stated.get(choice, {}).items():
             if values[key] != value:
-                reading.refuse(
-                    f"{choice.label} stands for {key} {shown(value)}, and its runs would have {shown(values[key])}",
-                    f"Leave out the flag or the line that sets {key} again, or give the axis {choice.axis} that value.",
+                raise UserError(
+                    f"{printable(choice.label)} stands for {key} {shown(value)}, and its runs would have "
+                    f"{shown(values[key])}. Leave out the flag or the line that sets {key} again, "
+                    f"or give the axis {choice.axis} that value."
                 )
 
 

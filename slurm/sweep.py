@@ -1,28 +1,30 @@
-"""Reading a sweep's YAML file into the config of each run."""
+"""Reading a sweep's YAML file, or its sweep.json, into the config of each run."""
 
 import hashlib
+import logging
 import os
 import re
+import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
 from ..data.baselines import BaselineConfig
+from ..data.store import MANIFEST
 from ..errors import UserError, check_limit, did_you_mean
 from ..experiment.config import DEFAULTS, Config, WandbConfig, flatten, is_operational
-from ..experiment.config_files import absolute_path, find_config, is_file
-from ..experiment.former_runs import Saved, keep_former_values, read_as_begun
+from ..experiment.config_files import absolute_path, find_config, is_file, load_config
 from ..experiment.ignored_keys import warn_of_ignored_keys
 from ..experiment.inputs import PARENT
 from ..experiment.rates import RatesEntry
-from ..experiment.reading import Reading
-from ..experiment.sweep_folder import SweepFolder
+from ..experiment.sweep_folder import RunEntry, SweepFolder, SweepRecord
 from ..experiment.values import as_list, parsed, shown
+from ..experiment.yaml_files import read_yaml
 from ..formatting import printable
 from ..plugins import load_plugin
 from ..training.baseline_run import baseline_settings
-from .baselines import PlannedBaseline, read_baselines
+from .baselines import ONE_STEP, PlannedBaseline, read_baselines
 from .cells import LONGEST_NAME, CellReader, section_of
 from .given_rates import read_rates, used_rates
 from .grid import MOST_RUNS, Cell, label_of
@@ -31,6 +33,8 @@ from .preparation import PREFIX, Preparation
 KEYS = ("name", "base", "set", "axes", "branches", "exclude", "seeds", "rates", "baselines", "prepare", "plugins")
 LONGEST_TAG, LONGEST_GROUP = 64, 128  # W&B's limits
 LONGEST_FOLDER = 160  # bytes, which leaves room under the usual 255
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -93,64 +97,115 @@ class SweepSpec:
 
     @classmethod
     def read(cls, source: str | Path, out: Path, overrides: Mapping[str, Any] | None = None) -> Self:
-        """Read a sweep's file, and load the plugins that it names.
+        """Read a sweep's file and load the plugins that it names, or read the sweep.json in `out`.
 
         `overrides` are `rates`, `baselines`, keys of `prepare`, or config keys. They win over the file or narrow its
-        grid. If an earlier release began the sweep in `out`, its runs get the values that they had then.
+        grid.
         """
-        path, present = find_config(source), Reading()
-        file = present.file(path)
-        _check_keys(file, source)
+        path, folder, flags = find_config(source), SweepFolder(out), dict(overrides or {})
+        if path.resolve() == folder.file.resolve():
+            return cls._from_record(folder, flags)
+        try:
+            return cls._from_file(path, out, flags)
+        except UserError as error:
+            if not folder.file.exists():
+                raise
+            raise UserError(f"{error}\n{how_to_finish(folder)}") from None
+
+    @classmethod
+    def _from_record(cls, folder: SweepFolder, flags: Mapping[str, Any]) -> Self:
+        record = folder.read()
+        _check_recorded(record, flags)
+        by_folder = {entry.folder: entry for entry in record.runs}
+        runs = []
+        for entry in record.runs:
+            run = _recorded_run(entry, record.choices.get(entry.name, {}), flags)
+            if trunk := _recorded_trunk(run, by_folder, folder):
+                run = replace(run, trunk=trunk.name).branching_from(folder.run(trunk).path)
+            runs.append(run)
+        return cls(record.name, runs, preparations=[])
+
+    @classmethod
+    def _from_file(cls, path: Path, out: Path, flags: dict[str, Any]) -> Self:
+        file = read_yaml(path)
+        _check_keys(file, path)
         for plugin in parsed("plugins", as_list(file.get("plugins")), list[str]):
             if not is_file(plugin_file := absolute_path(plugin, within=path.parent)):
                 raise UserError(f"The plugin {printable(plugin_file)} does not exist, or is no file.")
             load_plugin(plugin_file)
-        folder = SweepFolder(out)
-        saved = [entry.config for entry in folder.read().runs if not entry.is_baseline] if folder.file.exists() else []
-
-        sweep = read_as_begun(
-            lambda reading: cls._read(reading, path, out, dict(overrides or {}), saved),
-            lambda sweep: [run.config.to_dict() for run in sweep.runs if not run.baseline],
-            saved,
-            out,
-            present,
-        )
-        one_for_each_cell = {tuple(run.choices.values()): run.config for run in sweep.runs if not run.baseline}
-        warn_of_ignored_keys(list(one_for_each_cell.values()))
-        return sweep
-
-    @classmethod
-    def _read(cls, reading: Reading, path: Path, out: Path, flags: dict[str, Any], saved: Saved) -> Self:
-        file = reading.file(path)
-        rates = read_rates(reading, file.get("rates"), flags.pop("rates", None), path)
+        rates = read_rates(file.get("rates"), flags.pop("rates", None), path)
         baselines = flags.pop("baselines", file.get("baselines"))
         if "data.store" in flags and any(key.startswith(PREFIX) for key in flags):
             raise UserError("--data.store names a store that is made already. To place a new one, give --prepare.out.")
 
-        name = reading.value("name", file.get("name"), str | None) or path.stem
+        name = parsed("name", file.get("name"), str | None) or path.stem
         check_limit("The length of name", len(name), LONGEST_NAME)
-        seeds = [] if "seed" in flags else _seeds(reading, file.get("seeds"))
-        reader = CellReader(reading, path, out, flags, rates)
+        seeds = [] if "seed" in flags else _seeds(file.get("seeds"))
+        reader = CellReader(file, path, out, flags, rates)
         cells = _with_branches(reader, seeds)
-        configs = keep_former_values(list(cells.values()), saved, out, reading.warnings.append)
+        configs = list(cells.values())
         axes = _differing_keys(configs)
         common = {*flatten(section_of(file, "set")), *flags}
         if "wandb.name" in common:
-            reading.warnings.append("wandb.name is ignored, since a sweep gives each run its own name.")
+            logger.warning("wandb.name is ignored, since a sweep gives each run its own name.")
         runs = [
             run
-            for (cell, fork), config in zip(cells, configs, strict=True)
+            for (cell, fork), config in cells.items()
             for run in _runs_of(name, cell, fork, config, seeds, axes, common)
         ]
         folders = {run.name: out / run.folder for run in runs} if reader.branches.axes else {}
         runs = [run.branching_from(folders[run.trunk]) if run.trunk else run for run in runs]
-        for planned in read_baselines(reading, baselines, configs):
+        for planned in read_baselines(baselines, configs):
             runs += _seeds_of(planned, seeds)
             check_limit("The number of runs and baselines", len(runs), MOST_RUNS)
         _check_distinct(runs)
         if of_store := reader.prepare_values:
             runs = [replace(run, values=of_store.get(run.config.data.store, {}) | run.values) for run in runs]
+        warn_of_ignored_keys(configs)
         return cls(name, runs, [*reader.preparations.values()], rates=used_rates(rates, configs, SweepFolder(out)))
+
+
+def how_to_finish(folder: SweepFolder) -> str:
+    """Return a sentence with the command that finishes a sweep without its file."""
+    command = shlex.join(["numscope", "sweep", str(folder.file), "--out", str(folder.path)])
+    return f"To finish that sweep with its own settings, use `{command}`, with --slurm on a cluster."
+
+
+def _check_recorded(record: SweepRecord, flags: Mapping[str, Any]) -> None:
+    """Raise if a flag would change the recorded runs, or if a store of theirs is missing."""
+    if changing := [key for key in flags if not is_operational(key)]:
+        raise UserError(
+            f"--{printable(changing[0])} would change the runs in sweep.json. Leave it out, or name the sweep's file."
+        )
+    stores = {entry.config["data"]["store"] for entry in record.runs} - {None}
+    if "data.store" in flags:
+        if len(stores) != 1:
+            raise UserError(f"--data.store says where a sweep's one store is now, and this sweep has {len(stores)}.")
+    elif missing := sorted(store for store in stores if not Path(store, MANIFEST).exists()):
+        raise UserError(
+            f"There is no store in {printable(missing[0])}, and sweep.json does not say how to make it. "
+            "Repeat the sweep's first command, make it with `numscope prepare`, or give --data.store if it has moved."
+        )
+
+
+def _recorded_run(entry: RunEntry, choices: dict[str, Any], flags: Mapping[str, Any]) -> PlannedRun:
+    """Return a run of sweep.json. All its keys count as given, so it keeps its devices under any cluster file."""
+    settings = flatten({section: keys for section, keys in entry.config.items() if section != "baseline"})
+    own_flags = {key: value for key, value in flags.items() if key != "data.store" or settings[key]}
+    config = load_config([], settings | own_flags)
+    run = PlannedRun(entry.name, config, entry.values, frozenset(DEFAULTS), choices)
+    if entry.is_baseline:
+        return replace(run, config=replace(config, train=ONE_STEP), baseline=BaselineConfig(**entry.config["baseline"]))
+    return run
+
+
+def _recorded_trunk(run: PlannedRun, by_folder: Mapping[str, RunEntry], folder: SweepFolder) -> RunEntry | None:
+    """Return the sweep's run that this one branches from. In a sweep that was moved, only their names tell."""
+    parent = Path(run.config.init.run or "")
+    if not (trunk := by_folder.get("/".join(parent.parts[-2:]))):
+        return None
+    is_named_after_it = run.name.startswith(f"{trunk.name.rpartition('seed')[0]}then_")
+    return trunk if is_named_after_it or parent.resolve() == folder.run(trunk).path.resolve() else None
 
 
 def _with_branches(reader: CellReader, seeds: Sequence[int]) -> dict[tuple[Cell, Cell], Config]:
@@ -167,22 +222,24 @@ def _with_branches(reader: CellReader, seeds: Sequence[int]) -> dict[tuple[Cell,
     return trunks | branches
 
 
-def _check_keys(file: Mapping[str, Any], source: str | Path) -> None:
+def _check_keys(file: Mapping[str, Any], path: Path) -> None:
     for key in file:
         if key not in KEYS:
             hint = did_you_mean(str(key), KEYS) or f" A sweep has {', '.join(KEYS)}."
-            if "base" not in file and "axes" not in file:
+            if "jobs" in file and "runs" in file:
+                hint = f" To finish that sweep, give --out {path.parent}."
+            elif "base" not in file and "axes" not in file:
                 hint = " If this is one run's config, use `numscope train`."
-            raise UserError(f"{printable(key)} in {source} is no key of a sweep.{hint}")
+            raise UserError(f"{printable(key)} in {path} is no key of a sweep.{hint}")
 
 
-def _seeds(reading: Reading, given: Any) -> list[int]:
+def _seeds(given: Any) -> list[int]:
     """Return the sweep's seeds, or an empty list if each config keeps its own."""
     if isinstance(given, list) and given:
-        return [reading.value("seed", seed, int, " in seeds") for seed in given]
+        return [parsed("seed", seed, int, " in seeds") for seed in given]
     if given is None:
         return []
-    if not isinstance(given, str) or (count := reading.value("seeds", given, int)) < 1:
+    if not isinstance(given, str) or (count := parsed("seeds", given, int)) < 1:
         raise UserError(f"seeds takes a list, such as [0, 1, 2], or a count above 0, not {shown(given)}.")
     check_limit("The number of seeds", count, MOST_RUNS)
     return list(range(count))

@@ -10,20 +10,19 @@ from ..data.baselines import METHODS, BaselineConfig, count_numbers, embed
 from ..data.tasks import is_sampled, open_task
 from ..data.text import TextTask
 from ..errors import UserError
-from ..experiment.config import BUDGET_KEYS, Config, flatten
-from ..experiment.config_files import Settings, find_config
+from ..experiment.config import BUDGET_KEYS, Config
+from ..experiment.config_files import find_config, load_config
 from ..experiment.environment import describe_environment
-from ..experiment.former_runs import read_as_begun
-from ..experiment.reading import Reading
-from ..experiment.resumable import check_resumable
+from ..experiment.resumable import check_resumable, offering_to_resume
 from ..experiment.run_folder import Row, RunFolder, Status
+from ..experiment.values import dotted, typed_section
+from ..experiment.yaml_files import read_yaml
 from ..plugins import PluginRecord
 from ..probes import probe_embeddings
 from ..probes.table import MIN_ROWS
 
 STEP = 1
 DATA_KEYS = ("task", "store", "perturbation", "context", "sampling")
-COMPARED_KEYS = ("seed", "data.context", "baseline.width", "baseline.window", "baseline.vocabulary")
 
 logger = logging.getLogger(__name__)
 
@@ -32,32 +31,25 @@ def load_baseline(
     sources: Sequence[str | Path], overrides: Mapping[str, Any], out: Path
 ) -> tuple[Config, BaselineConfig]:
     """Read a training config, and the section `baseline` that its files or `overrides` may add."""
-
-    def read(reading: Reading) -> tuple[Config, BaselineConfig]:
+    with offering_to_resume(RunFolder(out)):
         values: dict[str, Any] = {}
         for source in sources:
-            values |= reading.flat(reading.file(find_config(source)), f" in {source}")
-        values |= reading.flat(overrides)
+            values |= dotted(read_yaml(find_config(source)), f" in {source}")
+        values |= dotted(overrides)
         own = {key.removeprefix("baseline."): values.pop(key) for key in list(values) if key.startswith("baseline.")}
         if own.get("method") is None:
             raise UserError(f"Choose a baseline with --method: {', '.join(METHODS)}.")
-        baseline = reading.section(BaselineConfig, own, "baseline.")
-        reading.warnings += [f"baseline.{name} is ignored by {baseline.method}." for name in baseline.ignored()]
         # A baseline must not be refused over these.
         unused = {*BUDGET_KEYS, "model.kv_heads", "train.batch", "train.devices", "train.nodes"}
-        used = {key: value for key, value in values.items() if key not in unused}
-        return Settings.read(reading, [], used).config(reading), baseline
+        return load_config([], {key: value for key, value in values.items() if key not in unused}), read_baseline(own)
 
-    def compared(settings: Mapping[str, Any]) -> dict[str, Any]:
-        return {key: flatten(settings).get(key) for key in COMPARED_KEYS}
 
-    def settings_of(loaded: tuple[Config, BaselineConfig]) -> list[dict[str, Any]]:
-        config, baseline = loaded
-        own = asdict(baseline) | {"width": baseline.width or config.model.width}
-        return [compared(config.to_dict() | {"baseline": own})]
-
-    folder = RunFolder(out)
-    return read_as_begun(read, settings_of, [compared(folder.config())] if folder.config_file.is_file() else [], out)
+def read_baseline(given: Mapping[str, Any]) -> BaselineConfig:
+    """Build the section `baseline` from a user's values, and warn of those that its method ignores."""
+    baseline = typed_section(BaselineConfig, given, "baseline.")
+    for name in baseline.ignored():
+        logger.warning(f"baseline.{name} is ignored by {baseline.method}.")
+    return baseline
 
 
 def baseline_settings(config: Config, baseline: BaselineConfig) -> dict[str, Any]:

@@ -28,10 +28,6 @@ CAPTIONS = {
     ),
     "distances": ("Each network against each other one", "Networks of one seed are not compared, and are grey."),
 }
-FORMER_NAMES = (
-    *("table.csv", "runs.csv", "pairs.csv", "table.md", "table.tex"),
-    *(f"{name}.{kind}" for name in CAPTIONS for kind in ("pdf", "svg")),
-)
 
 
 def families_report(compared: FamilyComparison, out: Path, optional: bool = False) -> Report:
@@ -39,7 +35,7 @@ def families_report(compared: FamilyComparison, out: Path, optional: bool = Fals
     tables = sheets(compared)
     summary = [Section(title, sheet=sheet) for title, sheet in tables.items()]
     document, page, warnings = compared.to_dict(), partial(_page, compared, tables, out), compared.warnings
-    return Report("comparison", document, summary, page, out / PAGE, optional, warnings, former_names=FORMER_NAMES)
+    return Report("comparison", document, summary, page, out / PAGE, optional, warnings)
 
 
 def _page(compared: FamilyComparison, tables: Mapping[str, Sheet], out: Path) -> Page:

@@ -114,13 +114,14 @@ def test_a_baseline_is_made_again_from_its_config():
     np.testing.assert_allclose(new @ new.T, old @ old.T, atol=1e-4)  # the sign of a singular vector is arbitrary
 
 
-def test_a_half_done_sweep_is_finished(monkeypatch, capsys):
+@pytest.mark.parametrize("source", ["grid.yaml", "sweep/sweep.json"])
+def test_a_half_done_sweep_is_finished(source, monkeypatch, capsys):
     monkeypatch.chdir("second-release")
     assert main(["status", "sweep", "--json"]) == 0
     states = [run["state"] for run in json.loads(capsys.readouterr().out)["runs"]]
     assert states == ["finished", "stopped", *["not started"] * 5]
 
-    assert main(["sweep", "grid.yaml", "--data.store", "sweep/store", "--out", "sweep", "--jobs", "1"]) == 0
+    assert main(["sweep", source, "--data.store", "sweep/store", "--out", "sweep", "--jobs", "1"]) == 0
     runs = numscope.open_sweep("sweep").runs
     assert len(runs) == 7 and Path("sweep/report/report.html").exists()
     assert (resumed_steps(runs["lr0.003_seed0"]), resumed_steps(runs["lr0.01_seed0"])) == ([], [4])

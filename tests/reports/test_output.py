@@ -1,7 +1,5 @@
 """The rule for overwriting, and printing a table."""
 
-import re
-
 import pytest
 
 from numscope.errors import UserError
@@ -13,9 +11,9 @@ from numscope.terminal import stdout
 KINDS = {"comparison": {}, "probe": {"json_name": "embeddings.json"}}
 
 
-def write(folder, files, kind="comparison", **more):
+def write(folder, files, kind="comparison"):
     page = Page("A title", files=files)
-    write_report(Report(kind, {"format": 1}, [], lambda: page, folder / PAGE, **KINDS[kind], **more))
+    write_report(Report(kind, {"format": 1}, [], lambda: page, folder / PAGE, **KINDS[kind]))
     return {file.name: file.read_text() for file in folder.glob("*.csv")}
 
 
@@ -29,15 +27,6 @@ def test_a_later_report_replaces_and_removes_only_files_that_are_as_the_earlier_
         files = dict.fromkeys(["same.csv", "edited.csv", "made.csv"], text)
         assert write(tmp_path, files, kind) == users | {"same.csv": text}
     assert "edited.csv is not as numscope wrote it" in caplog.text
-
-
-def test_the_files_beside_a_page_that_lists_no_digests_are_known_by_their_names(tmp_path):
-    write(tmp_path, {"table.csv": "old", "pairs.csv": "old"})
-    page = tmp_path / PAGE
-    page.write_text(re.sub(r'<meta name="numscope-files".*\n', "", page.read_text("utf-8")), "utf-8")
-    (tmp_path / "notes.csv").write_text("mine")
-    found = write(tmp_path, {"table.csv": "new"}, former_names=["table.csv", "pairs.csv"])
-    assert found == {"table.csv": "new", "notes.csv": "mine"}
 
 
 def test_a_page_of_the_other_kind_stays(tmp_path):

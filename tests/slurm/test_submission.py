@@ -1,6 +1,8 @@
 """What a sweep's jobs ask of SLURM. Nothing here reaches it: sbatch is a stand-in that accepts every script."""
 
+import json
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -48,6 +50,17 @@ def test_baselines_get_an_array_of_their_own_without_a_gpu(tmp_path):
     assert (asked(models), asked(baselines)) == ((1, 4, "gpu:h100:4", 8), (1, 1, None, 8))
     assert "--partition=small" in baselines and "--qos" not in baselines
     assert "numscope baseline" in baselines and "numscope train" in models
+
+
+def test_from_sweep_json_what_is_left_is_submitted_and_branches_wait_for_their_trunks(monkeypatch):
+    shutil.copytree(Path(__file__).parents[1] / "formats/second-release/sweep", "out")
+    write_yaml(Path("cluster.yaml"), gpus=0)
+    calls = []
+    monkeypatch.setattr(submission, "sbatch", lambda script, flags: calls.append(flags) or str(len(calls)))
+    assert main(["sweep", "out/sweep.json", "--out", "out", "--slurm", "--data.store", "out/store"]) == 0
+    trunks, baselines, branches, _ = (job["runs"] for job in json.loads(Path("out/sweep.json").read_text())["jobs"][2:])
+    assert (trunks, baselines, len(branches)) == (["lr0.01_seed0", "lr0.03_seed0"], ["ppmi_seed0"], 3)
+    assert "--dependency=afterany:1" in calls[2]
 
 
 def test_a_dry_run_without_a_cluster_file_asks_for_the_devices_given(capsys):

@@ -22,24 +22,10 @@ TINY = {
 ADDITION = {"data.task": "addition", "data.addition.digits": 3}
 UNPROBED = ADDITION | {"data.addition.token_digits": 1}  # ten numbers are too few to probe, which makes a run quick
 NUMSCOPE = (sys.executable, "-P", "-m", "numscope")
-RELEASED_PAPER_TEXT = """
-model: {width: 1024, depth: 12, heads: 16, kv_heads: 4, mlp_ratio: 3.375, state: 128}
-data: {task: text, context: 1024, workers: 2}
-optim: {name: muon, lr: 0.001}
-train: {tokens: 10_000_000_000, batch: 512}
-log: {every_steps: 5, probe_every_steps: 381, held_out_rows: 1024}
-checkpoint: {every_steps: 381}  # 200M tokens
-"""
 
 
 def write_yaml(file: Path, **keys) -> Path:
     file.write_text(yaml.safe_dump(keys, sort_keys=False), encoding="utf-8")
-    return file
-
-
-def released_config(folder: Path) -> Path:
-    """paper/text as it was before it took the authors' shape."""
-    (file := folder / "released.yaml").write_text(RELEASED_PAPER_TEXT)
     return file
 
 
