@@ -82,7 +82,7 @@ def test_a_fault_in_every_kind_of_request_changes_nothing(hub, make, expected, f
     hub.faults = [(kind, fault) for kind in kinds] * 2
     assert make().fingerprint == expected
     assert [kind for kind, _ in hub.faults if fault != "cut" or "HEAD" not in kind] == []
-    assert fault != 429 or set(hub.waits) == {WINDOW + 1}
+    assert fault != 429 or hub.waits == [WINDOW + 1] * 11  # the library repeats a file's first HEAD at once
 
 
 @pytest.mark.parametrize("fault", [429, 503, "drop", "cut"])
