@@ -3,10 +3,10 @@ PYTHON ?= python3
 BIN ?= .venv/bin
 INSTALLED := $(BIN)/.numscope-installed
 
-# Only their Triton kernels are used, so nothing is compiled here. Their own pins conflict, hence --no-deps.
-KERNELS := fla-core==0.6.0 flash-linear-attention==0.6.0 mamba-ssm==2.3.2.post1
-TRITON := triton==3.7.1
+# Only mamba-ssm's Triton kernels are used, so its CUDA extension is not built.
 PURE_PYTHON := MAMBA_SKIP_CUDA_BUILD=TRUE MAMBA_FORCE_BUILD=TRUE
+# The benchmark's peer for Gated DeltaNet.
+PEER := flash-linear-attention==0.6.0
 
 .PHONY: install kernels cuda-torch demo docs test test-slow test-null-gpu test-thorough test-gpu lint gpu-kit wheels
 
@@ -17,11 +17,12 @@ $(INSTALLED): pyproject.toml
 	$(BIN)/python -m pip install --editable '.[dev]'
 	touch $@
 
-kernels: install
-	$(BIN)/python -c 'import triton' 2>/dev/null || $(BIN)/python -m pip install $(TRITON)
-	$(PURE_PYTHON) $(BIN)/python -m pip install --no-deps --no-build-isolation --no-cache-dir $(KERNELS)
-	@$(BIN)/python -c 'import sys, triton; from packaging.version import Version as V; \
-		sys.exit(V(triton.__version__) < V("3.7.1") and "The kernels are installed, but on Hopper they need Triton 3.7.1: upgrade torch.")'
+# For the tests: the GPU's extras, by the recipe in docs/gpu.md.
+kernels: $(INSTALLED)-kernels
+
+$(INSTALLED)-kernels: $(INSTALLED)
+	$(PURE_PYTHON) $(BIN)/python -m pip install --no-build-isolation --no-cache-dir --editable '.[cuda,mamba]' $(PEER)
+	touch $@
 
 demo: install
 	$(BIN)/numscope sweep sweeps/demo --out runs/demo
@@ -69,6 +70,6 @@ lint: install
 NODE_PYTHON ?= 3.12
 
 gpu-kit: install
-	$(PURE_PYTHON) kit/build $(BIN)/python $(NODE_PYTHON) $(TRITON) $(KERNELS)
+	$(PURE_PYTHON) kit/build $(BIN)/python $(NODE_PYTHON) triton==3.7.1 fla-core==0.6.0 mamba-ssm==2.3.2.post1 $(PEER)
 
 wheels: gpu-kit

@@ -1,9 +1,9 @@
 """Other libraries' models in the shapes of ours, used as their own examples use them."""
 
-import importlib.util
 from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
+from importlib import metadata
 from typing import Any
 
 import torch
@@ -15,8 +15,19 @@ from ..models.architectures import matched_width
 from ..models.config import NORM_EPSILON, ModelConfig
 from ..models.mamba2 import heads_and_state
 
-HAS_CAUSAL_CONV1D = importlib.util.find_spec("causal_conv1d") is not None
-HANDICAP = "" if HAS_CAUSAL_CONV1D or not torch.cuda.is_available() else " without causal-conv1d"
+
+def is_installed(distribution: str) -> bool:
+    return any(metadata.distributions(name=distribution))
+
+
+def _handicap(*packages: str) -> str:
+    """Name the packages with a peer's GPU kernels that are missing, since it is slower without them."""
+    missing = [name for name in packages if not is_installed(name)]
+    return f" without {' or '.join(missing)}" if missing and torch.cuda.is_available() else ""
+
+
+HAS_CAUSAL_CONV1D = is_installed("causal-conv1d")
+LIBRARIES = {"mamba2": "mamba-ssm", "gdn": "flash-linear-attention"}
 
 
 @dataclass(frozen=True)
@@ -115,11 +126,11 @@ Builder = Callable[[ModelConfig, int], Peer]
 PEERS: dict[str, tuple[str, Builder]] = {
     "transformer": ("transformers' Llama", llama),
     "lstm": ("nn.LSTM", plain_lstm),
-    "mamba2": (f"transformers' Mamba-2{HANDICAP}", mamba2),
-    "gdn": (f"transformers' Qwen3-Next{HANDICAP}", qwen3_next),
+    "mamba2": ("transformers' Mamba-2" + _handicap("mamba-ssm", "causal-conv1d"), mamba2),
+    "gdn": ("transformers' Qwen3-Next" + _handicap("fla-core", "causal-conv1d"), qwen3_next),
 }
 GPU_PEERS: dict[str, tuple[str, Builder]] = {
-    "mamba2": (f"mamba-ssm{HANDICAP}", mamba_ssm_mamba2),
+    "mamba2": ("mamba-ssm" + _handicap("causal-conv1d"), mamba_ssm_mamba2),
     "gdn": ("flash-linear-attention", fla_gated_deltanet),
 }
 

@@ -21,7 +21,7 @@ from ..training.micro_batch import ENOUGH_LSTM_ROWS
 from .cards import card_named
 from .contenders import SIZES, Contender, default_device, ours, peer, random_store
 from .counting import Counts, count
-from .peers import GPU_PEERS, PEERS, Builder
+from .peers import GPU_PEERS, LIBRARIES, PEERS, Builder, is_installed
 from .timing import Timing, hours_for_10b_tokens, save_profile, time_in_turn, warmed_up
 
 GPU_BATCH = 64  # rows: one of eight GPUs' share of the paper's batch
@@ -40,6 +40,7 @@ class CountedUpdate:
     micro_batch: int
     peak_bytes: int
     estimated_tokens_per_second: float | None
+    """A ceiling: the speed if every kernel ran at the card's peak rates."""
     counts: Counts
 
 
@@ -59,7 +60,11 @@ class BenchmarkRow:
     peer_peak_bytes: int
     flops: float
     """Our FLOPs a second."""
+    matmul_flops: float
+    """The FLOPs a second of a large matrix product at the same precision, timed in turn with the models."""
+    share_of_matmul: float
     share_of_peak: float | None
+    """`flops` as a share of the rate on the card's data sheet."""
     hours_for_10b_tokens: float
     counted: list[CountedUpdate]
     """Ours first, then each form of the peer. Empty on a CPU."""
@@ -123,7 +128,7 @@ class _Bench:
     def cases(self) -> Iterator[Case]:
         for arch in PEERS:
             yield Case(f"step/{arch}", arch, {}, PEERS)
-            if self.on_gpu and arch in GPU_PEERS:
+            if self.on_gpu and arch in LIBRARIES and is_installed(LIBRARIES[arch]):
                 yield Case(f"library/{arch}", arch, {}, GPU_PEERS)
             yield Case(f"muon/{arch}", arch, {"optim.name": "muon"})
             for control in CONTROLS:
@@ -180,6 +185,8 @@ class _Bench:
             ours_peak_bytes=mine.peak_bytes,
             peer_peak_bytes=theirs.peak_bytes,
             flops=flops,
+            matmul_flops=mine.matmul_flops,
+            share_of_matmul=flops / mine.matmul_flops,
             share_of_peak=flops / card.flops if card else None,
             hours_for_10b_tokens=hours_for_10b_tokens(mine.speed),
             counted=counted,

@@ -9,14 +9,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
+import torch.nn.functional as F
+from torch import Tensor
 from torch.profiler import profile
 
 from .. import atomic
 from ..errors import NumscopeError
+from ..training.hardware import compute_dtype
 from .contenders import Contender
 
 WARM_UP_STEPS = 2
 SHORTEST_TURN = 0.25  # seconds
+MATMUL_SIZE = {"cpu": 1024, "cuda": 8192}  # large enough that the wait after each product hardly counts
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,8 @@ class Timing:
     speeds: list[float]
     """Tokens a second, in each round."""
     peak_bytes: int
+    matmul_flops: float
+    """The machine's matrix-multiply rate over the same rounds."""
 
     @property
     def speed(self) -> float:
@@ -51,15 +57,30 @@ def warmed_up(contender: Contender) -> Contender:
 
 
 def time_in_turn(contenders: Sequence[Contender], rounds: int, device: torch.device) -> list[Timing]:
-    """Time each contender once a round, and measure its peak memory."""
+    """Time each contender and a matrix product once a round, and measure each contender's peak memory."""
     speeds: list[list[float]] = [[] for _ in contenders]
+    matmul_rates = []
     for _ in range(rounds):
+        matmul_rates.append(matmul_rate(device))
         for contender, found in zip(contenders, speeds, strict=True):
-            found.append(_turn(contender))
+            found.append(contender.config.tokens_per_step * _turn(contender.step))
     return [
-        Timing(c.label, found, peak_bytes(c.step, device) + c.state_bytes())
+        Timing(c.label, found, peak_bytes(c.step, device) + c.state_bytes(), statistics.median(matmul_rates))
         for c, found in zip(contenders, speeds, strict=True)
     ]
+
+
+def matmul_rate(device: torch.device) -> float:
+    """Return the FLOP/s of a product of large square matrices, at the precision of the models' products."""
+    n = MATMUL_SIZE[device.type]
+    a, b = torch.randn(2, n, n, dtype=compute_dtype(device), device=device)
+    products = [lambda: F.linear(a, b)[0, 0]]
+    if device.type == "cpu" and torch.backends.mkldnn.is_available():  # twice as fast on some of AMD's processors
+        c, d = a.to_mkldnn(), b.to_mkldnn()
+        products.append(lambda: F.linear(c, d).to_dense()[0, 0])
+    for product in products:
+        product().item()
+    return 2 * n**3 * max(map(_turn, products))
 
 
 def save_profile(contender: Contender, stem: Path, device: torch.device) -> None:
@@ -73,12 +94,13 @@ def save_profile(contender: Contender, stem: Path, device: torch.device) -> None
     atomic.write_text(Path(f"{stem}.txt"), recording.key_averages().table(sort_by=key, row_limit=40))
 
 
-def _turn(contender: Contender) -> float:
+def _turn(step: Callable[[], Tensor]) -> float:
+    """Return the steps a second."""
     start, steps = time.perf_counter(), 0
     while time.perf_counter() - start < SHORTEST_TURN:
-        contender.step().item()  # waits for the device, as training does between steps
+        step().item()  # waits for the device, as training does between steps
         steps += 1
-    return steps * contender.config.tokens_per_step / (time.perf_counter() - start)
+    return steps / (time.perf_counter() - start)
 
 
 def peak_bytes(step: Callable[[], object], device: torch.device) -> int:

@@ -1,11 +1,12 @@
 """Time whole training steps beside other libraries': at paper size on a GPU, else at laptop size.
 
 Rows: step/ARCH against transformers or nn.LSTM; library/ARCH, on a GPU, against the architecture's own
-library; and against our plain AdamW step, muon/ARCH, control/NAME/ARCH and length/ARCH (10 times the context).
-On a GPU it also counts each update's launches, synchronisations, memory traffic and FLOPs.
+library, if that is installed; and against our plain AdamW step, muon/ARCH, control/NAME/ARCH and length/ARCH (10
+times the context). On a GPU it also counts each update's launches, synchronisations, memory traffic and FLOPs.
 """
 
 import contextlib
+import statistics
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -51,8 +52,12 @@ def main(arguments: list[str]) -> None:
 
 def _table(results: list["BenchmarkRow"]) -> Table:
     peers = [f"{r.name}: {r.ours_is} / {r.peer_is}" for r in results if not r.peer_is.startswith("numscope")]
-    table = Table("", title=results[0].device, caption="\n".join(peers), caption_justify="left", box=None, padding=0)
-    for heading in ("tokens/s", "peer's", "ratio", "MB", "peer's", "FLOP/s", "h/10B"):
+    rate = _rate(statistics.median(r.matmul_flops for r in results))
+    caption = "\n".join(
+        [f"Share: of the rate of a large matrix product, timed in turn with each row (about {rate}).", *peers]
+    )
+    table = Table("", title=results[0].device, caption=caption, caption_justify="left", box=None, padding=0)
+    for heading in ("tokens/s", "peer's", "ratio", "MB", "peer's", "FLOP/s", "share", "h/10B"):
         table.add_column(f" {heading}", justify="right", no_wrap=True)
     for r in results:
         table.add_row(
@@ -62,16 +67,21 @@ def _table(results: list["BenchmarkRow"]) -> Table:
             f"{r.ratio:.2f}",
             f" {r.ours_peak_bytes / 1e6:,.0f}",
             f"{r.peer_peak_bytes / 1e6:,.0f}",
-            f"{r.share_of_peak:.0%}" if r.share_of_peak else f"{r.flops / 1e9:,.0f}G",
+            _rate(r.flops),
+            f"{r.share_of_matmul:.0%}",
             f"{r.hours_for_10b_tokens:,.1f}",
         )
     return table
 
 
+def _rate(flops: float) -> str:
+    return f"{flops / 1e12:,.0f}T" if flops >= 1e13 else f"{flops / 1e9:,.0f}G"
+
+
 def _counts_table(results: list["BenchmarkRow"]) -> Table:
-    caption = "Rows: at a time/in all. Tokens/s: an estimate from the card's peak rates, and no timing."
+    caption = "Rows: at a time/in all. At most: tokens a second at the card's peak rates, and no timing."
     table = Table("", title="One update, counted", caption=caption, caption_justify="left", box=None, padding=0)
-    for heading in ("rows", "launches", "waits", "GB moved", "TFLOP", "GiB", "tokens/s"):
+    for heading in ("rows", "launches", "waits", "GB moved", "TFLOP", "GiB", "at most"):
         table.add_column(f" {heading}", justify="right", no_wrap=True)
     for result in results:
         table.add_row(result.name.removeprefix("control/"))

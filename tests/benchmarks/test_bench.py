@@ -1,12 +1,13 @@
-import importlib.util
+import importlib
 import json
 from types import SimpleNamespace
 
 import pytest
 import torch
 
-from numscope.benchmarks.peers import GPU_PEERS, PEERS
-from numscope.benchmarks.timing import Timing, peak_bytes, warmed_up
+from numscope.benchmarks import timing
+from numscope.benchmarks.peers import GPU_PEERS, LIBRARIES, PEERS, is_installed
+from numscope.benchmarks.timing import Timing, matmul_rate, peak_bytes, warmed_up
 from numscope.cli import main
 from numscope.errors import NumscopeError
 from numscope.experiment.config_files import load_config
@@ -31,8 +32,21 @@ def test_a_row_has_its_ratio_and_its_profile(tmp_path, capsys):
     assert (row["name"], row["peer_is"]) == ("step/lstm", "nn.LSTM")
     assert row["ratio"] == row["ours"] / row["peer"]
     assert row["hours_for_10b_tokens"] * 3600 * row["ours"] == pytest.approx(1e10)
+    assert row["share_of_matmul"] == row["flops"] / row["matmul_flops"] > 0
     assert row["ours_peak_bytes"] < row["peer_peak_bytes"]
     assert "aten::mm" in (tmp_path / "step-lstm.txt").read_text()
+
+
+def test_the_matrix_multiply_rate_is_that_of_the_faster_library(monkeypatch):
+    seconds, linear = [], torch.nn.functional.linear
+
+    def on_a_made_up_clock(a, b):
+        seconds.append(2 * a.numel() * len(b) / (30e9 if a.is_mkldnn else 20e9))
+        return linear(a, b)
+
+    monkeypatch.setattr(torch.nn.functional, "linear", on_a_made_up_clock)
+    monkeypatch.setattr(timing, "time", SimpleNamespace(perf_counter=lambda: sum(seconds)))
+    assert matmul_rate(torch.device("cpu")) == pytest.approx(30e9 if torch.backends.mkldnn.is_available() else 20e9)
 
 
 def test_an_unknown_row_is_refused(capsys):
@@ -48,7 +62,7 @@ def test_peak_memory_is_the_most_that_a_step_holds_at_once():
 
 
 def test_the_spread_is_half_the_distance_between_the_quartiles():
-    assert Timing("x", [1, 90, 100, 110, 999], 0).spread == pytest.approx(0.1)
+    assert Timing("x", [1, 90, 100, 110, 999], 0, 0).spread == pytest.approx(0.1)
 
 
 def test_a_step_whose_loss_is_no_number_is_not_timed():
@@ -65,10 +79,10 @@ def test_a_row_that_fails_is_named_and_the_others_are_kept(monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("keys", [{}, {"model.mlp_ratio": 4.5}], ids=["twice as wide inside", "2.25 times"])
-@pytest.mark.parametrize(("arch", "package"), [("mamba2", "mamba_ssm"), ("gdn", "fla.models")])
-def test_the_libraries_own_models_have_as_many_parameters_as_ours(arch, package, keys):
-    if not (importlib.util.find_spec("fla") and importlib.util.find_spec(package)):
-        pytest.skip("needs the benchmark's peers: run `make dev-kernels`")
+@pytest.mark.parametrize("arch", GPU_PEERS)
+def test_the_libraries_own_models_have_as_many_parameters_as_ours(arch, keys):
+    if not is_installed(LIBRARIES[arch]):
+        pytest.skip("needs the benchmark's peers: see docs/speed.md")
     config = load_config(["laptop/text"], {"model.arch": arch} | keys)
     theirs = sum(p.numel() for p in GPU_PEERS[arch][1](config.model, 4096).model.parameters())
     assert theirs == count_parameters(config, 4096).total

@@ -26,7 +26,7 @@ BUDGETS = {
     "mamba2": (32, 5620, 785, 35),
     "lstm": (256, 370, 1000, 43),
 }
-MAMBA2_ON_FLA = (32, 5630, 1215, 53)
+MAMBA2_ON_FLA = (32, 5430, 1210, 53)
 
 
 def by_architecture(*names):
