@@ -13,7 +13,8 @@ from .plugins import load_plugin
 from .terminal import show_notes
 from .version import __version__
 
-# Each is a module of commands/ with `main(arguments)`, imported only when it is called.
+# Each is a module with `main(arguments)`, imported only when it is called. All but the scripts are in commands/.
+SCRIPTS = ("train", "probe")
 COMMANDS = {
     "prepare": "turn text into a token store",
     "plant": "write a store with planted answers, to calibrate the controls",
@@ -87,6 +88,6 @@ def _dispatch(name: str = "--help", *arguments: str) -> None:
         plugins, rest = parser.parse_known_args(arguments)
         for file in plugins.plugin:
             load_plugin(file)
-        importlib.import_module(f".commands.{name}", __package__).main(rest)
+        importlib.import_module(f".{name}" if name in SCRIPTS else f".commands.{name}", __package__).main(rest)
     else:
         raise UserError(f"{name!r} is no command; there are {', '.join(COMMANDS)}.{did_you_mean(name, COMMANDS)}")

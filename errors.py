@@ -23,6 +23,10 @@ class UserError(NumscopeError, ValueError):
     exit_status = 2
 
 
+class Diverged(NumscopeError):
+    """A run's loss or gradient stopped being finite."""
+
+
 def check_range(name: str, value: int | None, least: int, most: int | None = None) -> None:
     """Raise a UserError about the flag or key `name` unless its value is None or in the range."""
     if value is not None and (value < least or (most is not None and value > most)):

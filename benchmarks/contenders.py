@@ -1,7 +1,7 @@
 """A whole training step, ours or a peer's, ready to be timed: reading, forward, loss, backward and optimizer."""
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -18,12 +18,11 @@ from ..models import kernels
 from ..models.language_model import LanguageModel
 from ..models.segments import send
 from ..models.selection import Selection
-from ..training.gpu import require_gpus, require_kernels_for, uses_gpus
-from ..training.hardware import compute_dtype
-from ..training.micro_batch import first_micro_batch, halve_until_it_fits
+from ..training.devices import compute_dtype, open_gpu, uses_gpus
+from ..training.loop import accumulate, clip_and_step
+from ..training.micro_batch import as_tensors, first_micro_batch, halve_until_it_fits
 from ..training.optimizers import build_optimizers
 from ..training.set_up import make_ready
-from ..training.update import SummedLoss, accumulate, clip_and_step
 from .peers import Builder
 
 SIZES = {"cpu": ("laptop/text", 4096), "cuda": ("paper/text", 128_256)}  # the config, and its vocabulary
@@ -35,7 +34,7 @@ NUMBER_SHARE = 0.075  # of the tokens, as in financial news, which gives isolate
 class Contender:
     label: str
     model: nn.Module
-    summed_loss: SummedLoss
+    summed_loss: Callable[[Tensor, Tensor, Tensor], Tensor]  # of tokens, labels and segments
     optimizers: list[Optimizer]
     config: Config
     micro_batch: int
@@ -52,7 +51,9 @@ class Contender:
 
         def attempt(rows: int) -> Tensor:
             self.model.zero_grad()
-            return accumulate(self.summed_loss, batch, rows=rows, labels=batch.label_count)
+            return accumulate(
+                lambda part: self.summed_loss(*as_tensors(part)), batch, rows=rows, labels=batch.label_count
+            )
 
         loss, self.micro_batch = halve_until_it_fits(attempt, self.micro_batch)
         clip_and_step(self.optimizers, self.config.optim.clip)
@@ -67,11 +68,7 @@ class Contender:
 
 def default_device() -> torch.device:
     """Return the GPU if there is one, or else the CPU. Raise if this job should have a GPU and cannot use it."""
-    if not uses_gpus("auto"):
-        return torch.device("cpu")
-    require_gpus(1)
-    require_kernels_for(device := torch.device("cuda"))
-    return device
+    return open_gpu() if uses_gpus("auto") else torch.device("cpu")
 
 
 def random_store(path: Path, size: int) -> Path:

@@ -17,7 +17,7 @@ from ..errors import NumscopeError, UserError, in_a_line
 from ..terminal import show_notes
 
 MODELS = ("transformer", "gdn", "mamba2", "lstm")
-STAGES = ("node", *(f"{kind}/{arch}" for arch in MODELS for kind in ("kernels", "speed")))
+STAGES = ("node", "ranks", *(f"{kind}/{arch}" for arch in MODELS for kind in ("kernels", "speed")))
 TIME_LIMIT = 470  # seconds, so that a stage ends within 8 minutes
 
 
@@ -40,12 +40,12 @@ def stages_named(prefixes: Sequence[str]) -> list[str]:
 
 
 def run_stages(names: Sequence[str]) -> Iterator[Stage]:
-    """Yield each stage as it ends. A node that fails ends them all, and one without a GPU has no kernels to check."""
+    """Yield each stage as it ends. A node that fails ends them all, and stages without their devices are skipped."""
     node = _in_a_process("node")
     yield node
     if node.ok:
-        has_gpu = node.details["device"] != "cpu"
-        yield from (_in_a_process(name) for name in names[1:] if has_gpu or not name.startswith("kernels"))
+        skipped = {"kernels": node.details["device"] == "cpu", "ranks": node.details.get("gpus") == 1}
+        yield from (_in_a_process(name) for name in names[1:] if not skipped.get(name.partition("/")[0]))
 
 
 def _in_a_process(name: str) -> Stage:
@@ -66,8 +66,8 @@ def _examine(name: str) -> dict[str, Any]:
     try:
         from . import health_checks
 
-        kind, _, arch = name.partition("/")
-        summary, details = health_checks.node() if kind == "node" else getattr(health_checks, kind)(arch)
+        kind, *arch = name.split("/")
+        summary, details = getattr(health_checks, kind)(*arch)
         return {"ok": True, "summary": summary, "details": details}
     except Exception as error:
         return {"ok": False, "summary": str(error) if isinstance(error, NumscopeError) else in_a_line(error)}

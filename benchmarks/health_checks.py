@@ -1,5 +1,8 @@
 """The checks of `numscope doctor`. Each returns a summary and its measurements, or raises with the cause."""
 
+import math
+import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,13 +13,14 @@ from typing import Any
 import torch
 
 from ..data.tasks import open_task
+from ..errors import NumscopeError
 from ..experiment.config import Config
 from ..experiment.config_files import load_config
 from ..experiment.environment import describe_environment
+from ..experiment.run_folder import RunFolder
 from ..models.language_model import LanguageModel
 from ..models.selection import Selection, select
-from ..training.gpu import driver_cuda_version, require_compiler, require_gpus
-from ..training.hardware import compute_dtype
+from ..training.devices import compute_dtype, driver_cuda_version, require_compiler, require_gpus
 from ..training.micro_batch import first_micro_batch, halve_until_it_fits
 from ..training.set_up import explained_failures
 from .cards import card_named
@@ -24,6 +28,14 @@ from .contenders import SIZES, default_device, ours, random_store
 from .timing import hours_for_10b_tokens, time_in_turn, warmed_up
 
 ROUNDS = 3
+RANKS_TIME_LIMIT = 200  # seconds for each of its two runs, so that a hang leaves no process behind the stage
+TINY_RUN = {
+    "train.steps": 3,
+    "train.precision": "float32",
+    "train.kernels": "plain",
+    "train.compile": False,
+    "wandb.mode": "disabled",
+}
 
 Finding = tuple[str, dict[str, Any]]
 
@@ -53,6 +65,26 @@ def node() -> Finding:
         f"{details['compiler']}."
     )
     return summary, details
+
+
+def ranks() -> Finding:
+    """Train a tiny model on two devices and on one, as `numscope train` does, and compare the last gradients."""
+    accelerator, norms = default_device().type, {}
+    with tempfile.TemporaryDirectory() as folder:
+        for devices in (2, 1):
+            run = RunFolder(Path(folder, str(devices)))
+            keys = TINY_RUN | {"train.devices": devices, "train.accelerator": accelerator}
+            command = [sys.executable, "-P", "-m", "numscope", "train", "laptop/modular-addition", f"--out={run.path}"]
+            command += [f"--{key}={value}" for key, value in keys.items()]
+            done = subprocess.run(command, capture_output=True, text=True, timeout=RANKS_TIME_LIMIT)
+            if done.returncode:
+                last_line = done.stderr.strip().rpartition("\n")[2]
+                raise NumscopeError(f"A run on {devices} device(s) ended with status {done.returncode}. {last_line}")
+            norms[devices] = run.metrics()[-1]["train/grad_norm"]
+    backend = "NCCL" if accelerator == "cuda" else "gloo"
+    if not math.isclose(norms[1], norms[2], rel_tol=1e-3):
+        raise NumscopeError(f"Two ranks over {backend} give a gradient of norm {norms[2]}, and one rank {norms[1]}.")
+    return f"Two ranks over {backend} give the gradient that one gives.", {"backend": backend, "grad_norms": norms}
 
 
 def kernels(arch: str) -> Finding:

@@ -1,7 +1,8 @@
 """Say whether this node can train, and how fast. It needs no corpus and no network, and exits with 0 only if it can.
 
-The stages are node (driver, card, compiler), and for each model kernels/ARCH (the fused kernels against their plain
-forms) and speed/ARCH (speed, memory, and the hours for 10B tokens). Each ends within 8 minutes.
+The stages are node (driver, card, compiler), ranks (a run on two devices, if there are two), and for each model
+kernels/ARCH (the fused kernels against their plain forms) and speed/ARCH (speed, memory, and the hours for 10B tokens).
+Each ends within 8 minutes.
 """
 
 from dataclasses import asdict

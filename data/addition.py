@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import UserError
-from .batch import IGNORE, Batch, Ints
+from .batch import ALL_ROWS, IGNORE, Batch, Ints
 from .config import AdditionConfig
 from .notation import ABSENT, Notation
 from .operands import count_carries, draw_operands
@@ -31,8 +31,8 @@ class AdditionTask:
             raise UserError(f"data.context is {context}, but a problem takes up to {self._longest} tokens.")
         self._problems_per_row = (context - self._longest) // SHORTEST + 1
 
-    def batch(self, step: int) -> Batch:
-        return self._generate(self.rows, False, "batch", self.seed, step)[0]
+    def batch(self, step: int, share: slice = ALL_ROWS) -> Batch:
+        return self._generate(self.rows, False, "batch", self.seed, step, share=share)[0]
 
     def held_out(self, rows: int) -> dict[str, Batch]:
         return {"held_out": self._generate(rows, True, "held out")[0]}
@@ -79,10 +79,13 @@ class AdditionTask:
         ends = start + np.cumsum([len(piece) for piece in pieces])
         return [(self.notation.ids[p], end - len(p), end) for p, end in zip(pieces, ends.tolist(), strict=True)]
 
-    def _generate(self, rows: int, held_out: bool, *keys: Key) -> tuple[Batch, Ints]:
-        """Return the batch, and the operands of its problems, [2, problems]."""
-        most = self._problems_per_row
-        operands = draw_operands(self.config, rows * most, held_out, *keys)
+    def _generate(self, rows: int, held_out: bool, *keys: Key, share: slice = ALL_ROWS) -> tuple[Batch, Ints]:
+        """Return a share of the batch's rows, and the operands of its problems, [2, problems]."""
+        most, own = self._problems_per_row, range(rows)[share]
+        operands = draw_operands(
+            self.config, rows * most, held_out, *keys, part=slice(own.start * most, own.stop * most)
+        )
+        rows = len(own)
         tokens, labels = self._tokenize(*operands)
         present = tokens != ABSENT
 

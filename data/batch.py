@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 Ints = NDArray[np.int64]
 
 IGNORE = -100
+ALL_ROWS = slice(None)
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,10 @@ class Batch:
     def __getitem__(self, rows: slice) -> Self:
         return type(self)(self.tokens[rows], self.labels[rows], self.segments[rows])
 
+    def split(self, rows: int) -> list[Self]:
+        """Return the batch in parts of at most this many rows."""
+        return [self[start : start + rows] for start in range(0, len(self), rows)]
+
     @property
     def label_count(self) -> int:
         return int(np.count_nonzero(self.labels != IGNORE))
@@ -43,6 +48,11 @@ class Batch:
         in_row = segments[:, -1:] + 1
         kept = tokens != IGNORE
         return tokens[kept], (segments + np.cumsum(in_row, axis=0) - in_row)[kept]
+
+
+def share_of(rows: int, rank: int, ranks: int) -> slice:
+    """Return the rows of a global batch that one of several ranks takes."""
+    return slice(rows * rank // ranks, rows * (rank + 1) // ranks)
 
 
 def ranks(lengths: Ints) -> Ints:

@@ -9,7 +9,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from .batch import IGNORE, Batch, Ints
+from .batch import ALL_ROWS, IGNORE, Batch, Ints
 from .config import ModularConfig
 from .randomness import hashed
 from .vocabulary import Vocabulary
@@ -45,17 +45,17 @@ class ModularTask:
         self.is_held_out = held_out_pairs(config)
         self._training = np.flatnonzero(~self.is_held_out)
 
-    def batch(self, step: int) -> Batch:
+    def batch(self, step: int, share: slice = ALL_ROWS) -> Batch:
         capacity, pairs = self.rows * self.context // PAIR, len(self._training)
         if capacity >= pairs:
             batch = self._problems(np.resize(self._training, capacity), self.context)
             batch.labels.flat[PAIR * pairs :] = IGNORE
-            return batch
+            return batch[share]
         epoch, start = divmod(step * capacity, pairs)
         indices = _order(pairs, self.seed, epoch)[start : start + capacity]
         if len(indices) < capacity:
             indices = np.concatenate([indices, _order(pairs, self.seed, epoch + 1)[: capacity - len(indices)]])
-        return self._problems(self._training[indices], self.context)
+        return self._problems(self._training[indices].reshape(self.rows, -1)[share].ravel(), self.context)
 
     def held_out(self, rows: int) -> dict[str, Batch]:
         """Return every held-out problem, one in each row. `rows` is ignored."""

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import UserError
-from .batch import Ints
+from .batch import ALL_ROWS, Ints
 from .config import AdditionConfig
 from .randomness import Key, below
 
@@ -19,12 +19,15 @@ def is_held_out(a: Ints, b: Ints) -> NDArray[np.bool_]:
     return below(10, "held-out pair", np.minimum(a, b), np.maximum(a, b)) == 0
 
 
-def draw_operands(config: AdditionConfig, count: int, held_out: bool, *keys: Key) -> Ints:
-    """Return operands [2, count]. A rejected pair is drawn again at the same lengths, so those stay uniform."""
-    which = np.arange(2 * count).reshape(2, count)
+def draw_operands(config: AdditionConfig, count: int, held_out: bool, *keys: Key, part: slice = ALL_ROWS) -> Ints:
+    """Return operands [2, count], or draw only a part of them.
+
+    A rejected pair is drawn again at the same lengths, so those stay uniform.
+    """
+    which = np.arange(2 * count).reshape(2, count)[:, part]
     is_bounded = config.operation == "subtraction" or config.sampling == "bounded-sum"
     low, high = _ranges(config, which, keys)
-    pairs, wanted = np.empty_like(which), np.arange(count)
+    pairs, wanted = np.empty_like(which), np.arange(which.shape[1])
 
     def draw(*attempt: int) -> Ints:
         return low[:, wanted] + below((high - low)[:, wanted], *keys, *attempt, which[:, wanted])

@@ -1,9 +1,8 @@
 """Opening the task that a config names, and reading its batches ahead."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeGuard
 
@@ -37,25 +36,15 @@ def is_sampled(task: Task) -> TypeGuard[TextTask]:
     return isinstance(task, TextTask) and task.sampling != "sequential"
 
 
-@dataclass(frozen=True)
-class Batches:
-    """The global batches of some steps, in order, read ahead by `workers` threads."""
-
-    task: Task
-    steps: range
-    workers: int
-
-    def __len__(self) -> int:
-        return len(self.steps)
-
-    def __iter__(self) -> Iterator[Batch]:
-        if not self.workers:
-            yield from map(self.task.batch, self.steps)
-            return
-        with ThreadPoolExecutor(self.workers, thread_name_prefix="reader") as readers:
-            ahead = 2 * self.workers
-            queue = deque(readers.submit(self.task.batch, step) for step in self.steps[:ahead])
-            for step in self.steps[ahead:]:
-                queue.append(readers.submit(self.task.batch, step))
-                yield queue.popleft().result()
-            yield from (future.result() for future in queue)
+def read_ahead(read: Callable[[int], Batch], steps: range, workers: int) -> Generator[Batch, None, None]:
+    """Yield the batches of these steps in order, while `workers` threads read the next ones."""
+    if not workers:
+        yield from map(read, steps)
+        return
+    with ThreadPoolExecutor(workers, thread_name_prefix="reader") as readers:
+        ahead = 2 * workers
+        queue = deque(readers.submit(read, step) for step in steps[:ahead])
+        for step in steps[ahead:]:
+            queue.append(readers.submit(read, step))
+            yield queue.popleft().result()
+        yield from (future.result() for future in queue)

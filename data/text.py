@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from ..errors import UserError
-from .batch import Batch, Ints
+from .batch import ALL_ROWS, Batch, Ints
 from .controls import Perturbation
 from .number_pool import FEWEST_DONORS, POOL_TOKENS, NumberPool
 from .randomness import hashed
@@ -61,9 +61,10 @@ class TextTask:
         if perturbation.uses_plugin:
             self._check_reproducible()
 
-    def batch(self, step: int) -> Batch:
-        """Return the global batch [rows, context] of a step, counted from 0."""
-        return self.read(step * self.rows, self.rows, self.perturbation)
+    def batch(self, step: int, share: slice = ALL_ROWS) -> Batch:
+        """Return the global batch [rows, context] of a step, counted from 0, or build only a share of its rows."""
+        rows = range(self.rows)[share]
+        return self.read(step * self.rows + rows.start, len(rows), self.perturbation)
 
     def original(self, step: int) -> Batch:
         """Return the same text as `batch(step)`, with no control."""

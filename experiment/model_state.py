@@ -1,7 +1,8 @@
 """Making a run's model, and converting it and its optimizers to a checkpoint's arrays, and back."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,25 @@ from ..models.number_codes import NumberCode
 from ..plugins import require_plugins, warn_of_changed_plugins
 from .checkpoint import Checkpoint
 from .config import Config
+
+
+@contextmanager
+def torch_defaults() -> Iterator[None]:
+    """Within this block torch has its own defaults, whatever the caller has set, so that a config alone decides."""
+    dtype, device = torch.get_default_dtype(), torch.get_default_device()
+    products = {torch.backends.cuda.matmul.fp32_precision, torch.backends.mkldnn.matmul.fp32_precision}  # type: ignore[attr-defined]
+    with ExitStack() as stack:
+        stack.callback(torch.set_default_dtype, dtype)
+        torch.set_default_dtype(torch.float32)
+        if device.type != "cpu":
+            stack.enter_context(torch.device("cpu"))
+        if products & {"tf32", "bf16"}:
+            stack.callback(torch.set_float32_matmul_precision, "medium" if "bf16" in products else "high")
+            torch.set_float32_matmul_precision("highest")
+        stack.enter_context(torch.inference_mode(False))  # which also turns gradients on
+        for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
+            stack.enter_context(torch.autocast(kind, enabled=False))
+        yield
 
 
 def initial_model(config: Config, vocabulary: Vocabulary) -> LanguageModel:
@@ -68,6 +88,7 @@ def restore(checkpoint: Checkpoint, model: LanguageModel, optimizers: Sequence[O
         optimizer.state.update({p: states[p] for group in optimizer.param_groups for p in group["params"]})
 
 
+@torch_defaults()
 def load_model(path: str | Path) -> LanguageModel:
     """Return a checkpoint's model, on the CPU in float32, whichever device and kernels trained it."""
     checkpoint = Checkpoint.open(Path(path))

@@ -23,7 +23,7 @@ from ..signals import SIGNALS
 from .scheduler import outside_any_job
 
 COMMAND = (sys.executable, "-P", "-m", "numscope")
-ALWAYS_NEEDED = ("numscope.commands.train", "numscope.training.run", "numscope.analyses.embeddings.run_report")
+ALWAYS_NEEDED = ("numscope.train", "numscope.training.run", "numscope.analyses.embeddings.run_report")
 LIBRARIES = {"manifold": ("ripser",)}  # by analysis
 
 

@@ -80,7 +80,7 @@ class Machine:
         """Divide the machine. By default `at_once` is as many runs as the GPUs hold, or else the cores and memory."""
         import torch
 
-        from ..training.gpu import require_gpus, was_given_gpus
+        from ..training.devices import require_gpus, was_given_gpus
 
         cores = host.cores()
         may_use_gpus = any(run.config.train.accelerator != "cpu" for run in runs)

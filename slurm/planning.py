@@ -326,7 +326,7 @@ def _changes(run: PlannedRun, size: RunSize, entry: RunEntry, folder: SweepFolde
 def _has_same_embeddings(config: Config, run: RunFolder) -> bool | None:
     """Return whether init.embeddings holds what the run began with, or None if either is not known."""
     if config.init.embeddings and not config.init.run and run.exists():
-        from ..training.init_embeddings import given_embeddings
+        from ..training.number_embeddings import given_embeddings
 
         with suppress(UserError):  # the run itself will report it
             begun_with = flatten(run.config()).get(EMBEDDINGS) and initial_embeddings(run, run.info())

@@ -11,7 +11,7 @@ from numscope.cli import COMMANDS
 from numscope.experiment.run_folder import RunFolder
 from support.plugin_files import CONTROL, MIXER, sha256
 from support.sweeps import write_yaml
-from support.training import TINY, tiny_store
+from support.training import TINY, command, tiny_store
 
 ROOT = Path(__file__).parent.parent
 
@@ -58,8 +58,8 @@ def test_a_plugin_outside_the_checkout_trains_through_a_sweep_from_the_wheel(sit
     axes = {"model.arch": ["pooling"], "data.perturbation": ["none", "mirror"]}
     write_yaml(project / "sweep.yaml", plugins=["mine.py"], set=settings, axes=axes)
 
-    command = (site / "bin" / "numscope", "sweep", "project/sweep.yaml", "--out=out", "--jobs=1")
-    assert "mirror" in run(*command, "--plugin", "mine.py", **elsewhere)
+    sweep = (site / "bin" / "numscope", "sweep", "project/sweep.yaml", "--out=out", "--jobs=1")
+    assert "mirror" in run(*sweep, "--plugin", "mine.py", **elsewhere)
     runs = numscope.open_sweep(tmp_path / "out").runs
     assert [run.finished for run in runs.values()] == [True, True]
     recorded = RunFolder(runs["pooling_mirror_seed0"].path).plugins()
@@ -68,7 +68,7 @@ def test_a_plugin_outside_the_checkout_trains_through_a_sweep_from_the_wheel(sit
         ("mirror", sha256(CONTROL)),
     ]
 
-    again = subprocess.run(command, capture_output=True, text=True, **elsewhere)
+    again = subprocess.run(sweep, capture_output=True, text=True, **elsewhere)
     assert again.returncode == 2 and "needs the control 'mirror' from the plugin 'mine.py'" in again.stderr
 
 
@@ -93,3 +93,19 @@ def test_help_loads_no_heavy_package(script):
 def test_help_prints_on_a_terminal_that_has_only_ascii():
     environment = os.environ | {"PYTHONIOENCODING": "ascii"}
     assert all("usage" in run(sys.executable, "-m", "numscope", name, "--help", env=environment) for name in COMMANDS)
+
+
+@pytest.mark.slow
+def test_the_scripts_run_the_checkout_that_they_stand_in_in_every_process(tmp_path):
+    checkout = tmp_path / "my check-out"
+    shutil.copytree(ROOT, checkout, ignore=shutil.ignore_patterns(".*", "runs", "stores", "build", "tests", "docs"))
+    with (checkout / "version.py").open("a") as file:
+        print(f"import sys; print(sys.argv[1:], file=open({str(tmp_path / 'imports')!r}, 'a'))", file=file)
+    worker = checkout / "training" / "probe_worker.py"
+    worker.write_text(worker.read_text().replace("2**18", "1"))
+    arguments = command(tiny_store(tmp_path / "store", numbers=20), "run", train__steps=1, train__devices=2)
+
+    run(sys.executable, checkout / "train.py", *arguments[1:], cwd=tmp_path)
+    run(sys.executable, checkout / "probe.py", "run", "--json", cwd=tmp_path)
+    imports = (tmp_path / "imports").read_text()
+    assert [imports.count(word) for word in ("['train'", ".npy'", "['probe'")] == [2, 2, 1]

@@ -3,22 +3,36 @@
 import numpy as np
 
 from ..data.addition import AdditionTask
-from ..data.batch import IGNORE, Batch
+from ..data.batch import IGNORE, Batch, share_of
 from ..data.tasks import Task
 from ..data.text import TextTask
 from ..models.language_model import LanguageModel
-from .update import as_tensors, micro_batches, share_of
+from .micro_batch import as_tensors
+from .ranks import Ranks
 
 SumAndCount = tuple[float, float]  # a sum, and the count to divide it by once the ranks have added theirs up
+
+
+def held_out_metrics(
+    model: LanguageModel, task: Task, ranks: Ranks, *, rows: int, micro_batch: int
+) -> dict[str, float]:
+    """Return the held-out metrics over all ranks. One with nothing to average is left out."""
+    parts = evaluate(model, task, rows=rows, micro_batch=micro_batch, rank=ranks.rank, ranks=ranks.count)
+    sums = ranks.total(np.array([*parts.values()], dtype=np.float64).reshape(-1, 2))
+    return {name: total / count for name, (total, count) in zip(parts, sums.tolist(), strict=True) if count}
 
 
 def evaluate(
     model: LanguageModel, task: Task, *, rows: int, micro_batch: int, rank: int = 0, ranks: int = 1
 ) -> dict[str, SumAndCount]:
     """Return this rank's sum and count for each held-out metric. Losses are in nats per label."""
+
+    def own(batch: Batch, rank: int = rank) -> Batch:
+        return batch[share_of(len(batch), rank, ranks)]
+
     metrics: dict[str, SumAndCount] = {}
     for name, global_batch in task.held_out(rows).items():
-        batch = share_of(global_batch, rank, ranks)
+        batch = own(global_batch)
         losses, correct = _scores(model, batch, micro_batch)
         is_number = task.vocabulary.is_digits[batch.labels[batch.labels != IGNORE]]
         for metric, part in {
@@ -32,11 +46,11 @@ def evaluate(
         solved = _solved(batch, correct)
         metrics[f"{name}/exact_match"] = _share(solved)
         if isinstance(task, AdditionTask):
-            first = sum(len(np.unique(_problems(share_of(global_batch, earlier, ranks)))) for earlier in range(rank))
+            first = sum(len(np.unique(_problems(own(global_batch, earlier)))) for earlier in range(rank))
             for kind, is_of_kind in task.kinds(rows).items():
                 metrics[f"{name}/exact_match/{kind}"] = _share(solved[is_of_kind[first : first + len(solved)]])
     if not isinstance(task, TextTask):
-        batch = share_of(task.trained_on(rows), rank, ranks)
+        batch = own(task.trained_on(rows))
         metrics["train/exact_match"] = _share(_solved(batch, _scores(model, batch, micro_batch)[1]))
     return metrics
 
@@ -44,7 +58,7 @@ def evaluate(
 def _scores(model: LanguageModel, batch: Batch, micro_batch: int) -> tuple[np.ndarray, np.ndarray]:
     """Return each label's loss, and whether it is the model's likeliest token."""
     losses, correct = [np.zeros(0)], [np.zeros(0, dtype=bool)]
-    for part in micro_batches(batch, micro_batch):
+    for part in batch.split(micro_batch):
         loss, right = model.scores(*as_tensors(part))
         losses.append(loss.cpu().numpy())
         correct.append(right.cpu().numpy())

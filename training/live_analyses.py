@@ -8,10 +8,13 @@ from functools import partial
 
 from ..analyses.catalogue import Request
 from ..analyses.running import Analysed
+from ..data.tasks import Task
 from ..errors import NumscopeError, in_a_line
+from ..experiment.config import Config
 from ..experiment.run_folder import Row, RunFolder
+from ..models.language_model import LanguageModel
+from ..signals import StopRequest
 from ..sources.subjects.loading import live_subject
-from .module import Training
 from .recorder import SaveAnalysis
 
 # Seconds that the analyses of a step may take in spite of a signal. SLURM kills 30 after its SIGTERM.
@@ -20,22 +23,30 @@ GRACE = 15
 logger = logging.getLogger(__name__)
 
 
-def analyse_live(requests: Sequence[Request], training: Training, folder: RunFolder) -> Iterator[SaveAnalysis]:
+def analyse_live(
+    requests: Sequence[Request],
+    model: LanguageModel,
+    config: Config,
+    task: Task,
+    step: int,
+    folder: RunFolder,
+    stop: StopRequest,
+) -> Iterator[SaveAnalysis]:
     """Run each analysis, and yield a function that saves its result. A failure only logs a warning.
 
     Pictures are drawn only at the last step.
     """
-    config, step, deadline = training.config, training.step, time.monotonic() + GRACE
+    deadline = time.monotonic() + GRACE
 
     def stop_if_signalled(*_: object) -> None:
-        if training.stop.signal_number and time.monotonic() > deadline:
+        if stop.signal_number and time.monotonic() > deadline:
             raise NumscopeError("A signal cut it short, so that the run is saved in time.")
 
     for request in requests:
         try:
-            subject = replace(live_subject(training.model, config, training.task, name=folder.path.name), step=step)
+            subject = replace(live_subject(model, config, task, name=folder.path.name), step=step)
             wanted = replace(request, pictures=request.pictures and step == config.steps)
-            with training.model.register_forward_pre_hook(stop_if_signalled):
+            with model.register_forward_pre_hook(stop_if_signalled):
                 analysed = Analysed.of(wanted, subject, str(folder.path.absolute()), folder, precision="float32")
             yield partial(_save, analysed)
         except Exception as error:

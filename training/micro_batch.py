@@ -7,11 +7,11 @@ from collections.abc import Callable
 from typing import TypeVar
 
 import torch
+from torch import Tensor
 
 from ..data.batch import Batch
 from ..experiment.config import Config
 from ..models.language_model import LanguageModel
-from .update import as_tensors
 
 ENOUGH_TOKENS = 2**15  # more at a time is no faster
 ENOUGH_LSTM_ROWS = 256  # see RECOMPUTE_ABOVE in models/lstm.py
@@ -20,6 +20,10 @@ HEADROOM = 0.1  # of the GPU's memory, for fragmentation and communication
 STATE_BYTES = 12  # for each parameter, beyond what a trial holds: two moments, and DDP's copy of the gradient
 
 T = TypeVar("T")
+
+
+def as_tensors(batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+    return torch.from_numpy(batch.tokens), torch.from_numpy(batch.labels), torch.from_numpy(batch.segments)
 
 
 def first_micro_batch(config: Config, rows: int, device: torch.device) -> int:

@@ -14,9 +14,14 @@ from typing import Any
 
 import numpy as np
 
+from ..experiment.environment import PACKAGE
 from ..probes import EmbeddingProbe, probe_embeddings
 
 SUBPROCESS_MIN_VALUES = 2**18  # values in the table; a smaller one is probed in less time than a process takes to start
+# `python -m` would run the installed package, and train.py may be running a checkout.
+RUN_THIS_COPY = f"""import runpy
+runpy.run_path({str(PACKAGE / "__main__.py")!a})
+runpy.run_module({__name__!r}, run_name="__main__")"""
 
 
 def probe_file(
@@ -32,7 +37,7 @@ def probe_file(
     embeddings = np.load(file)
     options: dict[str, Any] = {"periods": list(periods), "counts": counts}
     if embeddings.size >= SUBPROCESS_MIN_VALUES:
-        command = [sys.executable, "-P", "-m", __name__, str(file), json.dumps(options)]
+        command = [sys.executable, "-P", "-c", RUN_THIS_COPY, str(file), json.dumps(options)]
         for _ in range(2):  # SLURM's SIGTERM ends the first, as it goes to all of a job's processes
             if output := _output_of(command, check_cancelled):
                 return pickle.loads(output)

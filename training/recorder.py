@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from ..data.batch import Batch
+from ..data.batch import Ints
 from ..data.integrity import DamagedStore
 from ..data.tasks import Task, is_sampled
 from ..errors import NumscopeError, explain_os_error
@@ -77,10 +77,9 @@ class Recorder:
         self._raise_failure()
         self.folder.sync_metrics(self._pending.copy())
 
-    def count(self, batch: Batch) -> None:
-        """Add a batch's numbers to those that have been read."""
-        if is_sampled(self.task):
-            self._counts = (self.task.count_numbers(batch) + (self._counts or 0)).tolist()
+    def count(self, numbers: Ints) -> None:
+        """Add a batch's count of each number to those that have been read."""
+        self._counts = (numbers + (self._counts or 0)).tolist()
 
     def record(
         self, step: int, metrics: Row, embeddings: Embeddings | None, analysed: Sequence[SaveAnalysis] = ()

@@ -6,15 +6,19 @@ import secrets
 from dataclasses import asdict
 from pathlib import Path
 
+import torch
+
 from ..analyses.catalogue import Request
 from ..data.tasks import Task, is_sampled, open_task
 from ..data.text import TextTask
+from ..errors import UserError
 from ..experiment.branching import has_begun
 from ..experiment.checkpoint import Checkpoint, DamagedCheckpoint
-from ..experiment.config import Config
+from ..experiment.config import Config, result_values
 from ..experiment.environment import describe_environment
 from ..experiment.ignored_keys import warn_of_ignored_keys
 from ..experiment.inputs import EMBEDDINGS, embeddings_checksum
+from ..experiment.model_state import torch_defaults
 from ..experiment.plan import count_parameters
 from ..experiment.restoring import with_restored_embeddings
 from ..experiment.resumable import check_resumable
@@ -30,73 +34,71 @@ from ..probes.table import MIN_ROWS
 from ..reports.output import may_replace
 from ..signals import catching_signals
 from .branch import parent_of, start_branch
-from .hardware import Hardware
-from .init_embeddings import given_embeddings, load_number_embeddings
-from .module import Training
-from .monitor import Monitor
-from .number_codes import number_embedding_callbacks
+from .devices import require_memory
+from .loop import Loop
+from .number_embeddings import given_embeddings, load_number_embeddings
+from .ranks import Ranks
 from .recorder import recording
 from .set_up import explained_failures, set_up
 
 logger = logging.getLogger(__name__)
 
 
+@torch_defaults()
 def train(config: Config, out: str | Path) -> None:
     """Train into the folder `out`, or resume the run that it holds. Raise if the run ends unfinished.
 
-    With several ranks, each calls this. Only the first writes the folder, and only the first raises `Stopped`.
+    With several ranks, each calls this. Only the first writes the folder, and only the first raises.
     """
-    folder = RunFolder(Path(out))
+    folder, recorder = RunFolder(Path(out)), None
     require_plugins(folder.plugins(), folder.path)
     with catching_signals() as stop, contextlib.ExitStack() as resources:
-        requests = [Request.parse(line) for line in config.log.analyses]
+        analyses = [Request.parse(line) for line in config.log.analyses]
         task = open_task(config.data, rows=config.train.batch, seed=config.seed)
-        hardware = Hardware.from_config(config.train, folder.path)
-        hardware.require_room(count_parameters(config, len(task.vocabulary)).total)
-        is_first = hardware.trainer.is_global_zero
+        ranks = Ranks.of(config.train)
+        require_memory(ranks.device, count_parameters(config, len(task.vocabulary)).total, config.train.devices)
         given = None if config.init.run else given_embeddings(config.init.embeddings, folder)
         checksum = None if given is None else embeddings_checksum(given)
         check_resumable(folder, config.to_dict(), task.fingerprint, checksum)
         if _is_finished(folder, config):
             logger.info("%s is finished already.", folder.path)
-            if is_first:
+            if ranks.is_first:
                 run = with_restored_embeddings(SavedRun.read(folder))
                 if not folder.report_file.exists() or (run.flaw and may_replace(folder.report_file, "probe")):
                     _report(folder)
             return
-
         parent = parent_of(config, task, folder)
-        if isinstance(task, TextTask):
-            task.store.guard.start()
-        with explained_failures():
-            model, selection, micro_batch = set_up(config, task, hardware)
-        if given is not None:
-            load_number_embeddings(given, model, task.vocabulary.number_ids)
-        resources.enter_context(kernels.fused(selection.fused, hardware.device))
 
-        resume, recorder = None, None
-        if is_first:
-            resources.enter_context(folder.locked())
-            check_resumable(folder, config.to_dict(), task.fingerprint, checksum)  # another process may have come first
-            parent = None if has_begun(folder) else parent
-            resume = None if parent else latest_valid_checkpoint(folder)
-            _record_start(folder, config, task, model, hardware, selection.in_use, resume, checksum)
-            if parent:
-                resume = start_branch(folder, config, task, parent)
-            recorder = resources.enter_context(recording(folder, config, task, resume))
+        with ranks.launched(on_failure=lambda error: recorder and folder.set_ended_by(error)), explained_failures():
+            _require_same_run(config, task, ranks)
+            if isinstance(task, TextTask):
+                task.store.guard.start()
+            model, selection, micro_batch = set_up(config, task, ranks)
+            if given is not None:
+                load_number_embeddings(given, model, task.vocabulary.number_ids)
+            resources.enter_context(kernels.fused(selection.fused, ranks.device))
 
-        training = Training(config, task, model, micro_batch, resume, stop)
-        monitor = Monitor(training, recorder, resources, requests)
-        callbacks = [*number_embedding_callbacks(training), monitor]
-        hardware.trainer.callbacks.extend(callbacks)  # type: ignore[attr-defined]
-        with explained_failures():
-            hardware.trainer.fit(training)
-        # A launcher kills every rank as soon as one fails, and the first may still be saving.
-        if monitor.error and is_first:
-            raise monitor.error
+            resume = None
+            if ranks.is_first:
+                resources.enter_context(folder.locked())
+                check_resumable(folder, config.to_dict(), task.fingerprint, checksum)  # another process may have won
+                parent = None if has_begun(folder) else parent
+                resume = None if parent else latest_valid_checkpoint(folder)
+                _record_start(folder, config, task, model, ranks, selection.in_use, resume, checksum)
+                if parent:
+                    resume = start_branch(folder, config, task, parent)
+                recorder = resources.enter_context(recording(folder, config, task, resume))
+            Loop(config, task, model, micro_batch, ranks, recorder, stop, analyses, ranks.broadcast(resume)).run()
     if recorder:
         _report(folder, recorder.last_probe)
         logger.info("%s is finished.", folder.path)
+
+
+def _require_same_run(config: Config, task: Task, ranks: Ranks) -> None:
+    """Raise if this rank would train another run than the first. Each rank runs the user's program from its start."""
+    own = (result_values(config.to_dict()), task.fingerprint)
+    if ranks.broadcast(own) != own:
+        raise UserError("It has another config or other data than the first rank. Train each run in its own process.")
 
 
 def _is_finished(folder: RunFolder, config: Config) -> bool:
@@ -121,14 +123,18 @@ def _record_start(
     config: Config,
     task: Task,
     model: LanguageModel,
-    hardware: Hardware,
+    ranks: Ranks,
     kernels_in_use: dict[str, str],
     resume: Checkpoint | None,
     embeddings: str | None,
 ) -> None:
     """Record this start in run.json, delete what came after the checkpoint, and log what is about to run."""
     start = describe_environment(config.plugins()) | {"kernels": kernels_in_use}
-    start["hardware"] |= hardware.describe()
+    start["hardware"] |= {
+        "device": torch.cuda.get_device_name(ranks.device) if ranks.device.type == "cuda" else "cpu",
+        "ranks": ranks.count,
+        "precision": str(model.compute_dtype).removeprefix("torch."),
+    }
     parameters = model.parameter_count()
     if folder.exists():
         info = folder.info()
@@ -154,7 +160,7 @@ def _record_start(
         f"{config.model.arch} with {config.optim.name}: {parameters.total:,} parameters ({parameters.non_embedding:,} "
         f"without embeddings), {config.steps:,} steps of {config.tokens_per_step:,} tokens."
     )
-    logger.info("On {ranks} × {device} in {precision}. ".format(**hardware.describe()) + _in_words(kernels_in_use))
+    logger.info("On {ranks} × {device} in {precision}. ".format(**start["hardware"]) + _in_words(kernels_in_use))
     warn_of_ignored_keys([config])
     if abs(error := size_error(config.model)) > TOLERANCE:
         logger.warning(f"This model is {error:+.1%} off the Transformer's size. A wider one would match it closer.")

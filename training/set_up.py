@@ -16,16 +16,17 @@ from ..experiment.model_state import initial_model
 from ..models import kernels
 from ..models.language_model import LanguageModel
 from ..models.selection import Selection, check_head, compile_checked, select
-from .gpu import require_compiler, was_given_gpus
-from .hardware import Hardware
-from .micro_batch import first_micro_batch, halve_until_it_fits, require_room_for
-from .update import as_tensors, share_of
+from .devices import compute_dtype, require_compiler, was_given_gpus
+from .micro_batch import as_tensors, first_micro_batch, halve_until_it_fits, require_room_for
+from .ranks import Ranks
 
 logger = logging.getLogger(__name__)
 
 
-def set_up(config: Config, task: Task, hardware: Hardware) -> tuple[LanguageModel, Selection, int]:
+def set_up(config: Config, task: Task, ranks: Ranks) -> tuple[LanguageModel, Selection, int]:
     """Build the model on its device. Return it, its kernels and its micro-batch."""
+    if config.train.threads:
+        torch.set_num_threads(config.train.threads)
     torch.manual_seed(config.seed)
     model = initial_model(config, task.vocabulary)  # drawn on the host
     cycle, numbers = math.lcm(*config.model.number_periods), len(task.vocabulary.number_ids)
@@ -33,8 +34,8 @@ def set_up(config: Config, task: Task, hardware: Hardware) -> tuple[LanguageMode
         logger.warning(
             f"The code of n + {cycle} is that of n. To tell them apart, add {numbers} to model.number_periods."
         )
-    model.to(hardware.device).compute_dtype = hardware.dtype
-    share = share_of(task.batch(0), hardware.trainer.global_rank, hardware.trainer.world_size)
+    model.to(ranks.device).compute_dtype = compute_dtype(ranks.device, config.train.precision)
+    share = task.batch(0, ranks.share(config.train.batch))
     return model, *make_ready(model, share, config)
 
 

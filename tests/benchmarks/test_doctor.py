@@ -27,6 +27,21 @@ def test_without_a_gpu_it_checks_the_cpu_path_and_says_so(file, capsys):
     assert report == json.loads(file.read_text())
 
 
+@pytest.mark.slow
+def test_two_ranks_are_started_and_compared_with_one(file):
+    assert main(["doctor", "--only", "ranks"]) == 0
+    details = json.loads(file.read_text())["stages"][1]["details"]
+    assert details["backend"] == "gloo" and details["grad_norms"]["2"] == pytest.approx(details["grad_norms"]["1"])
+    assert details["grad_norms"]["2"] > 0
+
+
+@pytest.mark.parametrize("gpus", [1, 2])
+def test_the_ranks_are_tried_only_where_there_are_two_gpus(monkeypatch, gpus):
+    details = {"device": "H100", "gpus": gpus}
+    monkeypatch.setattr(doctor, "_in_a_process", lambda name: doctor.Stage(name, True, "words", 1.0, details))
+    assert [stage.name for stage in doctor.run_stages(["node", "ranks"])] == ["node", "ranks"][:gpus]
+
+
 def test_each_stage_is_on_disk_before_the_next_begins_and_one_failure_fails_the_whole(file, monkeypatch, capsys):
     seen = []
 
@@ -36,7 +51,7 @@ def test_each_stage_is_on_disk_before_the_next_begins_and_one_failure_fails_the_
 
     monkeypatch.setattr(doctor, "_in_a_process", stage)
     assert main(["doctor"]) == 1
-    assert [(report["ok"], len(report["stages"])) for report in seen] == [(None, count) for count in range(5)]
+    assert [(report["ok"], len(report["stages"])) for report in seen] == [(None, count) for count in range(6)]
     assert json.loads(file.read_text())["ok"] is False and "speed/gdn failed" in capsys.readouterr().err
 
 

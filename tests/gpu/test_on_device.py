@@ -13,8 +13,9 @@ from numscope.models.architectures import ARCHITECTURES
 from numscope.models.config import ModelConfig
 from numscope.models.language_model import LanguageModel
 from numscope.models.segments import Segments
+from numscope.training.loop import accumulate, clip_and_step
+from numscope.training.micro_batch import as_tensors
 from numscope.training.optimizers import build_optimizers
-from numscope.training.update import accumulate, clip_and_step
 from support.muon import distance_from_torchs_muon
 from support.references import (
     PAIRS,
@@ -114,7 +115,7 @@ def test_compiled_blocks_give_the_same_loss_and_the_host_never_waits_in_an_updat
     try:
         for mode in ("default", "error"):  # the first update may still tune kernels
             torch.cuda.set_sync_debug_mode(mode)
-            accumulate(model.loss, batch, rows=2, labels=600)
+            accumulate(lambda part: model.loss(*as_tensors(part)), batch, rows=2, labels=600)
             clip_and_step(optimizers, clip=1.0)
     finally:
         torch.cuda.set_sync_debug_mode("default")

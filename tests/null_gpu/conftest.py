@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from numscope.cli import main
-from numscope.training.module import Training
+from numscope.training.ranks import Ranks
 from support import null_gpu
 
 collect_ignore_glob = [] if null_gpu.is_active() else ["test_*.py"]
@@ -15,17 +15,17 @@ collect_ignore_glob = [] if null_gpu.is_active() else ["test_*.py"]
 
 @pytest.fixture(autouse=True)
 def _fresh_card(monkeypatch):
-    gather = Training._gather
+    gather = Ranks.gather
 
-    def gather_keeping_numbers(training, values):
-        """The stop signal and the held-out counts pass through the device, and would come back as zeros."""
-        gathered = gather(training, values)
+    def gather_keeping_numbers(ranks, values):
+        """The stop signal passes through the device, and would come back as zero."""
+        gathered = gather(ranks, values)
         for column, value in enumerate(values):
             if not torch.is_tensor(value):
                 gathered[:, column] = float(value)
         return gathered
 
-    monkeypatch.setattr(Training, "_gather", gather_keeping_numbers)
+    monkeypatch.setattr(Ranks, "gather", gather_keeping_numbers)
     for periods in ("numscope.data.text.TextTask.periods", "numscope.experiment.run.PERIODS"):
         monkeypatch.setattr(periods, (10,))  # a probe of zeros only costs time
     with null_gpu.without_tuning():

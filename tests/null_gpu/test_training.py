@@ -9,7 +9,7 @@ import torch
 
 from numscope.cli import main
 from numscope.experiment.run_folder import RunFolder
-from numscope.training.module import Training
+from numscope.training.loop import Loop
 from support import null_gpu
 from support.sweeps import NUMSCOPE, finish, start, write_yaml
 
@@ -35,16 +35,17 @@ def train(out, config="paper/text", **keys):
 @pytest.fixture
 def updates(monkeypatch):
     """The counts of each update. The run is signalled in its second."""
-    training_step, counted = Training.training_step, []
+    update, counted = Loop.update, []
 
-    def counted_step(training, *arguments):
+    def counted_step(loop, *arguments):
         if len(counted) == 1:
             signal.raise_signal(signal.SIGUSR1)
         with null_gpu.counting() as counts:
-            training_step(training, *arguments)
+            result = update(loop, *arguments)
         counted.append(counts)
+        return result
 
-    monkeypatch.setattr(Training, "training_step", counted_step)
+    monkeypatch.setattr(Loop, "update", counted_step)
     return counted
 
 
@@ -103,8 +104,8 @@ def test_each_size_below_the_papers_trains_to_its_report(small_store, out, size)
 
 @pytest.mark.xdist_group("lstm")
 def test_nothing_is_copied_to_the_host_after_the_last_checkpoint(store, out, monkeypatch):
-    ends = []
-    monkeypatch.setattr(Training, "on_train_end", lambda _: ends.append(counts.reads_at.total()))
+    ends, run = [], Loop.run
+    monkeypatch.setattr(Loop, "run", lambda loop: run(loop) or ends.append(counts.reads_at.total()))
     with null_gpu.counting() as counts:
         assert train(out, data__store=store, model__arch="lstm", model__width=64, train__steps=1) == 0
     assert ends == [counts.reads_at.total()] and ends[0] > 0
@@ -112,13 +113,14 @@ def test_nothing_is_copied_to_the_host_after_the_last_checkpoint(store, out, mon
 
 @pytest.mark.xdist_group("lstm")
 def test_a_run_whose_memory_runs_out_halves_its_micro_batch_and_goes_on(store, out, monkeypatch, capsys):
-    taken = []
+    taken, run = [], Loop.run
 
-    def take_most_of_the_memory(training):
+    def take_most_of_the_memory(loop):
         torch.cuda.empty_cache()
         taken.append(torch.empty(torch.cuda.mem_get_info()[0] - 6 * 2**30, dtype=torch.uint8, device="cuda"))
+        run(loop)
 
-    monkeypatch.setattr(Training, "on_train_start", take_most_of_the_memory)
+    monkeypatch.setattr(Loop, "run", take_most_of_the_memory)
     assert train(out, data__store=store, model__arch="lstm", model__width=512, log__every_steps=1) == 0
     said = capsys.readouterr().err
     assert "for 64 rows at a time" in said and said.count("ran out of memory, and goes on with") == 1

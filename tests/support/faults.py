@@ -44,10 +44,10 @@ def die_after_saving_ahead_of_probes(step):
 def before_step(step, action, patch=setattr):
     batch = TextTask.batch
 
-    def interrupted(task, asked):
+    def interrupted(task, asked, *rest, **share):
         if asked == step:
             action()
-        return batch(task, asked)
+        return batch(task, asked, *rest, **share)
 
     patch(TextTask, "batch", interrupted)
 
@@ -60,6 +60,15 @@ def hold_at(step):
 def signal_at(step, number):
     """To the whole process group, as a terminal and SLURM send it."""
     before_step(step, lambda: os.killpg(0, number))
+
+
+def fail_at(step, error):
+    """Raise while reading a batch."""
+
+    def fail():
+        raise error
+
+    before_step(step, fail)
 
 
 def signal_once_logged(out, step):
@@ -75,7 +84,7 @@ def signal_once_logged(out, step):
 def analyse_slowly_at(step):
     from numscope.training import live_analyses
 
-    live_analyses.analyse_live = lambda _, training, folder: time.sleep(5 * (training.step == step)) or ()
+    live_analyses.analyse_live = lambda requests, model, config, task, at, *_: time.sleep(5 * (at == step)) or ()
 
 
 def lose_patience_at(step):

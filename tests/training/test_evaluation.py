@@ -1,16 +1,18 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 
 from numscope.data.addition import AdditionTask
-from numscope.data.batch import IGNORE
-from numscope.data.config import AdditionConfig, DataConfig
-from numscope.data.tasks import Batches, open_task
+from numscope.data.batch import IGNORE, share_of
+from numscope.data.config import AdditionConfig, DataConfig, ModularConfig
+from numscope.data.tasks import open_task, read_ahead
 from numscope.models.architectures import ARCHITECTURES
 from numscope.models.config import ModelConfig
 from numscope.models.language_model import LanguageModel
 from numscope.training.evaluation import evaluate
-from numscope.training.update import as_tensors, share_of
+from numscope.training.micro_batch import as_tensors
 
 
 def test_exact_match_is_what_greedy_decoding_scores():
@@ -35,15 +37,28 @@ def test_exact_match_is_what_greedy_decoding_scores():
     assert evaluate(model, task, rows=15, micro_batch=4)["train/exact_match"] == (sum(solved), len(solved))
 
 
-@pytest.mark.parametrize("perturbation", ["none", "unigram", "swap-numbers+isolate-1", "context-3"])
-def test_the_batch_is_the_same_for_any_world_size_and_number_of_workers(store, perturbation):
+@pytest.mark.parametrize(
+    "data",
+    [
+        *({"perturbation": name} for name in ("none", "unigram", "swap-numbers+isolate-1", "context-3")),
+        {"perturbation": "swap-numbers", "sampling": "balanced"},
+        {"perturbation": "unigram", "sampling": "numbers"},
+        {"task": "addition"},
+        {"task": "addition", "addition": AdditionConfig(digits=4, carries=False, operation="subtraction")},
+        {"task": "modular"},
+        {"task": "modular", "modular": ModularConfig(n=5)},  # a full batch
+    ],
+    ids=lambda data: "-".join(value for value in data.values() if isinstance(value, str)),
+)
+def test_the_rows_that_the_ranks_build_make_up_the_global_batch(store, data):
+    task = open_task(DataConfig(store=None if "task" in data else str(store), context=16, **data), rows=7, seed=3)
+
     def read(ranks, workers):
-        config = DataConfig(store=str(store), context=16, perturbation=perturbation)
-        readers = [Batches(open_task(config, rows=7, seed=3), range(5, 15), workers) for _ in range(ranks)]
-        shares = [[share_of(batch, rank, ranks) for batch in reader] for rank, reader in enumerate(readers)]
+        readers = [partial(task.batch, share=share_of(7, rank, ranks)) for rank in range(ranks)]
+        shares = [read_ahead(reader, range(5, 15), workers) for reader in readers]
         return np.concatenate([[list(vars(batch).values()) for batch in share] for share in shares], axis=2)
 
-    expected = read(1, 0)
+    expected = np.array([list(vars(task.batch(step)).values()) for step in range(5, 15)])
     assert expected.shape == (10, 3, 7, 16)
     assert all(np.array_equal(read(ranks, workers), expected) for ranks, workers in [(1, 4), (2, 1), (3, 8), (7, 0)])
 

@@ -8,7 +8,7 @@ from numscope.cli import main
 from numscope.compare.conditions import experiment_of, labels
 from numscope.experiment.run import SavedRun
 from numscope.experiment.run_folder import RunFolder, Status
-from numscope.training.init_embeddings import given_embeddings
+from numscope.training.number_embeddings import given_embeddings
 from support.planted_runs import edit_metrics, write_run
 from support.training import assert_identical, command, figures, tiny_store, weights
 

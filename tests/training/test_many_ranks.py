@@ -1,16 +1,22 @@
+import os
+import shlex
 import signal
 import socket
 import subprocess
 import sys
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from numscope.cli import main
+from numscope.errors import UserError
 from numscope.experiment.run_folder import RunFolder
+from numscope.slurm.job_errors import read_ending
 from support import faults
 from support.plugin_files import MIXER
+from support.private_slurm import private_slurm
 from support.training import NUMBERS, command, exit_status, figures, start, wait_for_step, weights
 
 pytestmark = pytest.mark.slow
@@ -34,6 +40,10 @@ def assert_matches_to_rounding(out, expected):
 
 
 def start_ranks(arguments, log, befores):
+    return start_each([arguments] * 2, log, befores)
+
+
+def start_each(commands, log, befores):
     """As torchrun would, but with no agent that kills the others when one dies."""
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
@@ -41,7 +51,7 @@ def start_ranks(arguments, log, befores):
     shared |= {"WORLD_SIZE": 2, "LOCAL_WORLD_SIZE": 2, "GLOO_SOCKET_IFNAME": socket.if_nameindex()[0][1]}
     return [
         start(arguments, log, before, {k: str(v) for k, v in (shared | {"RANK": rank, "LOCAL_RANK": rank}).items()})
-        for rank, before in enumerate(befores)
+        for rank, (arguments, before) in enumerate(zip(commands, befores, strict=True))
     ]
 
 
@@ -54,13 +64,16 @@ def start_ranks(arguments, log, befores):
             marks=pytest.mark.thorough,
         ),
     ],
-    ids=["lightning", "torchrun"],
+    ids=["with a stray LOCAL_RANK", "torchrun"],
 )
 def test_two_ranks_match_one(store, one_rank, out, launcher):
     arguments = command(store, out, train__devices=2, **KEYS)
-    done = subprocess.run([sys.executable, *launcher, "-m", "numscope", *arguments], capture_output=True, timeout=400)
+    # A container has left these in the shell, and no launcher is at work.
+    stray = {} if launcher else {"LOCAL_RANK": "1", "RANK": "3", "WORLD_SIZE": "8", "NODE_RANK": "1"}
+    program = [sys.executable, *launcher, "-m", "numscope", *arguments]
+    done = subprocess.run(program, env=os.environ | stray, capture_output=True, timeout=400)
     assert done.returncode == 0, done.stderr.decode()
-    assert RunFolder(out).info()["hardware"]["ranks"] == 2
+    assert RunFolder(out).info()["hardware"]["ranks"] == 2 and done.stdout.count(b"report.html") == 1
     assert_matches_to_rounding(out, one_rank)
 
 
@@ -91,6 +104,80 @@ def test_a_dead_rank_ends_the_other_and_the_run_resumes_on_two(store, one_rank, 
     assert exit_status(first) == 1 and RunFolder(out).status().state == "failed"
     assert [exit_status(rank) for rank in start_ranks(arguments, log, [None, None])] == [0, 0]
     assert RunFolder(out).info()["resumes"][0]["step"] == 4
+    assert_matches_to_rounding(out, one_rank)
+
+
+# As under NCCL, the process group cannot be closed while another rank waits in a collective.
+FAILING = """
+import atexit, os, time, torch
+from numscope.slurm.job_errors import read_ending
+from support.private_slurm import private_slurm
+from support import faults
+
+atexit.register(lambda: torch.distributed.is_initialized() and time.sleep(600))
+if os.environ.get("LOCAL_RANK", "0") == "{rank}":
+    faults.fail_at(6, RuntimeError("the card fell off the bus"))
+"""
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_a_failed_rank_ends_every_process_and_the_run_records_its_cause(store, out, tmp_path, rank):
+    (plugin := tmp_path / "failing.py").write_text(FAILING.format(rank=rank) + MIXER)
+    program = [sys.executable, "-m", "numscope", *command(store, out, train__devices=2), "--plugin", plugin]
+    path = os.pathsep.join([str(Path(faults.__file__).parents[1]), os.environ.get("PYTHONPATH", "")])
+    # This returns only when the other rank has closed the pipes too.
+    done = subprocess.run(program, env=os.environ | {"PYTHONPATH": path}, capture_output=True, text=True, timeout=400)
+    status = RunFolder(out).status()
+    assert done.returncode == 1 and status.state == "failed", done.stderr
+    assert status.cause == "Rank 1 failed: RuntimeError: " * rank + "the card fell off the bus"
+    (log := tmp_path / "log").write_text(done.stderr)
+    assert read_ending(log)[1].endswith("RuntimeError: the card fell off the bus")
+
+
+def test_the_first_rank_exits_as_the_one_that_failed_would(store, out, tmp_path):
+    failing = partial(faults.fail_at, 2, UserError("Its text is damaged."))
+    ranks = start_ranks(command(store, out, train__devices=2), log := tmp_path / "log", [None, failing])
+    assert [exit_status(rank) for rank in ranks] == [2, 0]
+    assert "numscope: Rank 1 failed: Its text is damaged." in log.read_text() and "Traceback" not in log.read_text()
+
+
+def test_ranks_with_different_configs_do_not_train_together(store, out, tmp_path):
+    commands = [command(store, out, train__devices=2, seed=seed) for seed in (0, 1)]
+    ranks = start_each(commands, log := tmp_path / "log", [None, None])
+    assert [exit_status(rank) for rank in ranks] == [2, 0]
+    assert "another config" in log.read_text()
+
+
+def test_two_ranks_count_the_numbers_that_one_reads(store, out, tmp_path):
+    assert main(command(store, tmp_path / "one", data__sampling="balanced", **KEYS)) == 0
+    arguments = command(store, out, train__devices=2, data__sampling="balanced", **KEYS)
+    assert [exit_status(rank) for rank in start_ranks(arguments, tmp_path / "log", [None, None])] == [0, 0]
+    assert RunFolder(out).info()["number_counts"] == RunFolder(tmp_path / "one").info()["number_counts"]
+
+
+@pytest.mark.parametrize(
+    ("environment", "named"),
+    [
+        ({"TORCHELASTIC_RUN_ID": "left", "WORLD_SIZE": "4"}, "WORLD_SIZE is 4, not 2"),
+        ({"SLURM_STEP_NUM_TASKS": "2", "SLURM_PROCID": "0"}, "SLURM_NTASKS_PER_NODE is not set"),
+    ],
+)
+def test_a_launch_that_does_not_fit_the_config_is_refused_by_the_variables_name(
+    store, out, monkeypatch, capsys, environment, named
+):
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    assert main(command(store, out, train__devices=2)) == 2 and named in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("devices", [1, 2])
+def test_in_the_shell_of_srun_with_several_tasks_a_run_starts_its_own_ranks(store, one_rank, out, devices):
+    train = shlex.join([sys.executable, "-m", "numscope", *command(store, out, train__devices=devices, **KEYS)])
+    shell = ["srun", "--nodes=1", "--ntasks=2", "--overcommit", "--pty", "bash", "-c", f"test -t 0 && {train}; true"]
+    with private_slurm() as slurm:
+        said = slurm.run(sys.executable, "-c", "import pty, sys; pty.spawn(sys.argv[1:])", *shell)
+    assert RunFolder(out).exists(), said
+    assert RunFolder(out).info()["hardware"]["ranks"] == devices
     assert_matches_to_rounding(out, one_rank)
 
 

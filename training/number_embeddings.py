@@ -1,4 +1,4 @@
-"""Starting from another run's number embeddings, and freezing them."""
+"""Number embeddings that are not learned freely: taken from another run, frozen, or held to a built-in code."""
 
 import logging
 from collections.abc import Sequence
@@ -6,18 +6,21 @@ from typing import Any
 
 import numpy as np
 import torch
-from lightning.pytorch import Callback, Trainer
 from numpy.typing import NDArray
+from torch import Tensor
 
+from ..data.vocabulary import Vocabulary
 from ..errors import UserError
 from ..experiment.checkpoint import Checkpoint
+from ..experiment.config import Config
 from ..experiment.inputs import embeddings_checksum, initial_embeddings
+from ..experiment.model_state import number_code
 from ..experiment.run import SavedRun
 from ..experiment.run_folder import RunFolder
 from ..models.language_model import LanguageModel
+from ..models.number_codes import NumberCode
 from ..sources.locations import Location, locate
 from ..sources.tensors import is_npy, npy_tensor
-from .module import Training
 
 logger = logging.getLogger(__name__)
 
@@ -80,20 +83,52 @@ def _read(location: Location) -> NDArray[Any]:
     raise UserError(f"{location} is no run, checkpoint or .npy array.")
 
 
-class FreezeNumberEmbeddings(Callback):
-    """Keeps the number embeddings fixed: zeroes their gradient before clipping, and undoes weight decay."""
+class Constraint:
+    """Keeps the number embeddings in their form while the rest of the table learns. This one leaves them free."""
 
-    def __init__(self, training: Training, ids: Sequence[int] = ()) -> None:
-        self.model, self.ids = training.model, torch.tensor(ids or training.task.vocabulary.number_ids)
+    def project_gradient(self) -> None:
+        """Change the gradient, before it is clipped."""
 
-    def on_train_start(self, trainer: Trainer, _: Any) -> None:
-        self.weight = self.model.embedding.weight
-        self.ids = self.ids.to(self.weight.device)
-        self.rows = self.weight.detach()[self.ids]  # by now those of the checkpoint, in a resumed run
+    def project_weights(self) -> None:
+        """Change the weights, after the optimizer's step."""
 
-    def on_after_backward(self, trainer: Trainer, _: Any) -> None:
-        assert self.weight.grad is not None
-        self.weight.grad.index_fill_(0, self.ids, 0)
 
-    def on_train_batch_end(self, trainer: Trainer, *_: Any) -> None:
-        self.weight.detach().index_copy_(0, self.ids, self.rows)
+class Frozen(Constraint):
+    """Keeps some rows as they are now: it zeroes their gradient, and undoes their weight decay."""
+
+    def __init__(self, table: Tensor, ids: Sequence[int]) -> None:
+        self.table, self.ids = table, torch.tensor(ids, device=table.device)
+        self.rows = table.detach()[self.ids]
+
+    def project_gradient(self) -> None:
+        assert self.table.grad is not None
+        self.table.grad.index_fill_(0, self.ids, 0)
+
+    def project_weights(self) -> None:
+        self.table.detach().index_copy_(0, self.ids, self.rows)
+
+
+class ScalarCode(Constraint):
+    """Trains d, the largest number's row, on the gradient of all the coded rows, and keeps those its multiples."""
+
+    def __init__(self, table: Tensor, code: NumberCode) -> None:
+        self.table, self.ids, self.d = table, torch.tensor(code.ids, device=table.device), code.number_ids[-1]
+        self.shares, self.marks = code.shares.to(table.device), code.marks.to(table.device)
+
+    def project_gradient(self) -> None:
+        gradient = self.table.grad
+        assert gradient is not None
+        of_d = (self.shares * gradient[self.ids]).sum(0)
+        gradient.index_fill_(0, self.ids, 0)[self.d] = of_d
+
+    def project_weights(self) -> None:
+        table = self.table.detach()
+        table.index_copy_(0, self.ids, self.shares * table[self.d] + self.marks)
+
+
+def constraint_of(model: LanguageModel, config: Config, vocabulary: Vocabulary) -> Constraint:
+    """Return the constraint that a config puts on the number embeddings. Restore a checkpoint's weights first."""
+    table = model.embedding.weight
+    if code := number_code(config, vocabulary):
+        return ScalarCode(table, code) if config.model.number_embedding == "scalar" else Frozen(table, code.ids)
+    return Frozen(table, vocabulary.number_ids) if config.init.frozen else Constraint()

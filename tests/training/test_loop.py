@@ -1,19 +1,24 @@
 import contextlib
 import subprocess
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
+import numscope
+from numscope.cli import main
 from numscope.data.addition import AdditionTask
 from numscope.data.config import AdditionConfig
+from numscope.data.text import TextTask
 from numscope.models.config import ModelConfig
 from numscope.models.language_model import LanguageModel
 from numscope.probes import probe_embeddings
-from numscope.training import probe_worker
-from numscope.training.micro_batch import halve_until_it_fits
+from numscope.training import loop, probe_worker
+from numscope.training.loop import accumulate, clip_and_step
+from numscope.training.micro_batch import as_tensors, halve_until_it_fits
 from numscope.training.muon import Muon
-from numscope.training.update import accumulate, clip_and_step
+from support.training import assert_identical, command
 
 BATCH = AdditionTask(AdditionConfig(), rows=5, context=70, seed=0).batch(0)
 
@@ -24,7 +29,7 @@ def test_the_host_reads_nothing_from_the_device_during_an_update(arch, monkeypat
     with torch.device("meta"):  # where tensors have no values, so that any read raises
         model = LanguageModel(ModelConfig(arch=arch, depth=1), 1113, 70)
     muon = Muon(model.hidden_matrices(), lr=0.1, momentum=0.9, weight_decay=0.1, dtype=torch.bfloat16)
-    loss = accumulate(model.loss, BATCH, rows=3, labels=BATCH.label_count)
+    loss = accumulate(lambda part: model.loss(*as_tensors(part)), BATCH, rows=3, labels=BATCH.label_count)
     assert clip_and_step([muon], clip=1.0).is_meta
     with pytest.raises(RuntimeError, match="meta"):
         loss.item()
@@ -34,14 +39,14 @@ def test_gradients_are_exchanged_after_the_last_micro_batch_alone():
     events = []
 
     @contextlib.contextmanager
-    def without_exchange():
+    def no_sync():
         events.append("held")
         yield
 
-    def summed_loss(tokens, labels, segments):
-        return torch.tensor(float(len(tokens)))
+    def summed_loss(part):
+        return torch.tensor(float(len(part)))
 
-    loss = accumulate(summed_loss, BATCH, rows=2, labels=2, backward=events.append, without_exchange=without_exchange)
+    loss = accumulate(summed_loss, BATCH, rows=2, labels=2, backward=events.append, no_sync=no_sync)
     assert events == ["held", 1, "held", 1, 0.5] and loss == 2.5
 
 
@@ -83,3 +88,60 @@ def test_a_probe_in_another_process_gives_the_same_figures_even_if_that_dies(tmp
         embeddings, periods=(2, 12)
     )
     assert [process.returncode for process in processes] == ([1, 1] if dies else [0])
+
+
+@contextlib.contextmanager
+def set_by(setter, value, usual):
+    setter(value)
+    try:
+        yield
+    finally:
+        setter(usual)
+
+
+@pytest.fixture(scope="module")
+def usual_run(store, tmp_path_factory):
+    out = tmp_path_factory.mktemp("usual") / "run"
+    assert main(command(store, out, train__steps=3)) == 0
+    return out
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        lambda: set_by(torch.set_default_dtype, torch.bfloat16, torch.float32),
+        lambda: set_by(torch.set_default_dtype, torch.float64, torch.float32),
+        lambda: set_by(torch.set_default_device, "meta", None),
+        lambda: set_by(torch.set_float32_matmul_precision, "medium", "highest"),
+        lambda: torch.autocast("cpu", torch.bfloat16),
+        torch.no_grad,
+        torch.inference_mode,
+    ],
+    ids=["bfloat16", "float64", "device", "products", "autocast", "no_grad", "inference"],
+)
+def test_what_the_caller_has_set_in_torch_changes_no_run_and_is_left_as_it_was(store, usual_run, out, setting):
+    def state():
+        defaults = torch.get_default_dtype(), torch.get_default_device(), torch.get_float32_matmul_precision()
+        return *defaults, torch.is_grad_enabled(), torch.is_autocast_enabled("cpu")
+
+    with setting():
+        before = state()
+        assert main(command(store, out, train__steps=3)) == 0
+        weight = numscope.open_run(out).model().head_weight
+        assert state() == before
+    assert_identical(out, usual_run)
+    assert (weight.dtype, weight.device.type) == (torch.float32, "cpu")
+
+
+def test_data_wait_is_the_share_of_the_time_since_the_last_row_that_went_to_reading(store, out, monkeypatch):
+    now, batch, update = [0.0], TextTask.batch, loop.Loop.update
+
+    def taking(seconds, function):
+        return lambda *given, **named: now.append(now[-1] + seconds) or function(*given, **named)
+
+    monkeypatch.setattr(loop, "time", SimpleNamespace(perf_counter=lambda: now[-1]))
+    monkeypatch.setattr(TextTask, "batch", taking(1, batch))
+    monkeypatch.setattr(loop.Loop, "update", taking(3, update))
+    assert main(command(store, out, train__steps=4, log__every_steps=2)) == 0
+    rows = numscope.open_run(out).metrics()[1:]
+    assert [*rows["speed/data_wait"]] == [0.25] * 2 and [*rows["speed/tokens_per_second"]] == [6 * 16 / 4] * 2

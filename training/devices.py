@@ -1,17 +1,22 @@
-"""Whether this node's GPUs can train, and if not, what is at fault: the wheel, the driver or the C compiler."""
+"""Whether this node's devices can train, and if not, what is at fault: the wheel, driver, compiler or memory."""
 
 import ctypes
 import os
+import platform
 import shutil
 import subprocess
 import sysconfig
 import warnings
+from pathlib import Path
 
 import torch
+from torch._inductor.runtime.cache_dir_utils import default_cache_dir
 
+from .. import host
 from ..errors import UserError, in_a_line
 
 OLDEST_DRIVERS = {12: 525, 13: 580}  # by CUDA's major version
+BYTES_PER_RANK = 300 << 20  # at least, for torch and the rest
 
 
 def was_given_gpus() -> bool:
@@ -42,8 +47,11 @@ def require_gpus(devices: int) -> None:
         raise UserError(f"train.devices asks for {devices} GPU(s), and torch sees {gpus} on this node.")
 
 
-def require_kernels_for(device: torch.device) -> None:
-    """Raise unless this build of torch has code for the card."""
+def open_gpu(index: int = 0, of: int = 1) -> torch.device:
+    """Make this GPU the current one. Raise unless the node has `of` GPUs, and torch has code for the card."""
+    require_gpus(of)
+    cache_kernels_on_the_node()
+    torch.cuda.set_device(device := torch.device("cuda", index))
     try:
         torch.ones(1, device=device).item()
     except RuntimeError as error:
@@ -53,6 +61,41 @@ def require_kernels_for(device: torch.device) -> None:
             f"torch {torch.__version__} has no code for the {torch.cuda.get_device_name(device)}, only for "
             f"{', '.join(torch.cuda.get_arch_list())}. Install a build of torch that supports this card."
         ) from error
+    return device
+
+
+def compute_dtype(device: torch.device, precision: str = "auto") -> torch.dtype:
+    """Return the type of the matrix products on this device, for a value of train.precision."""
+    has_bfloat16 = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.bfloat16 if precision == "bfloat16" or (precision == "auto" and has_bfloat16) else torch.float32
+
+
+def require_memory(device: torch.device, parameters: int, ranks_per_node: int) -> None:
+    """Raise if the weights, the gradients and the optimizer state exceed the device's memory."""
+    on_gpu = device.type == "cuda"
+    memory = torch.cuda.get_device_properties(device).total_memory if on_gpu else host.memory()
+    if (needed := parameters * host.BYTES_A_PARAMETER) > memory:
+        raise UserError(
+            f"{parameters:,} parameters take {needed / 1e9:,.0f} GB to train, and {device} has "
+            f"{memory / 1e9:.0f} GB. Lower model.width or model.depth."
+        )
+    if not on_gpu and (total := ranks_per_node * (needed + BYTES_PER_RANK)) > memory:
+        raise UserError(
+            f"{ranks_per_node} processes take over {total / 1e9:,.0f} GB, and this machine has "
+            f"{memory / 1e9:.0f} GB. Lower train.devices."
+        )
+
+
+def cache_kernels_on_the_node() -> None:
+    """Give inductor and Triton a temporary folder that no other node uses, unless the user has named one.
+
+    Triton's default is in the home folder and has no lock, so ranks that compile together on NFS break each other.
+    """
+    default = default_cache_dir()  # which torch writes into the variable when it is imported
+    if os.environ.get("TORCHINDUCTOR_CACHE_DIR", default) == default:
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(Path(default, platform.node()))
+    if "TRITON_HOME" not in os.environ:
+        os.environ.setdefault("TRITON_CACHE_DIR", str(Path(default, platform.node(), "triton")))
 
 
 def require_compiler() -> str:

@@ -1,5 +1,9 @@
 """What a machine without a GPU can show of the checks on one. tests/null_gpu has the rest."""
 
+import os
+import platform
+import subprocess
+import sys
 import sysconfig
 
 import pytest
@@ -7,7 +11,8 @@ import torch
 
 from numscope.cli import main
 from numscope.errors import UserError
-from numscope.training import gpu
+from numscope.experiment.config import TrainConfig
+from numscope.training import devices, ranks
 from support.sweeps import ADDITION, TINY, write_yaml
 from support.training import command
 
@@ -47,17 +52,48 @@ def test_only_the_true_cause_is_named(monkeypatch, is_built, driver, cause):
     monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: is_built)
     monkeypatch.setattr(torch.version, "cuda", "13.0")
     monkeypatch.setattr(torch.cuda, "init", init)
-    monkeypatch.setattr(gpu, "driver_cuda_version", lambda: driver)
+    monkeypatch.setattr(devices, "driver_cuda_version", lambda: driver)
     with pytest.raises(UserError, match=cause):
-        gpu.require_gpus(1)
+        devices.require_gpus(1)
 
 
 def test_a_missing_compiler_and_missing_headers_are_told_apart(monkeypatch, tmp_path):
     monkeypatch.delenv("CC", raising=False)
-    assert gpu.require_compiler().endswith(("gcc", "clang"))
+    assert devices.require_compiler().endswith(("gcc", "clang"))
     monkeypatch.setattr(sysconfig, "get_path", lambda _: str(tmp_path))
     with pytest.raises(UserError, match=r"fails on Python\.h.*python3-dev"):
-        gpu.require_compiler()
+        devices.require_compiler()
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(UserError, match="neither gcc nor clang"):
-        gpu.require_compiler()
+        devices.require_compiler()
+
+
+@pytest.mark.parametrize(("visible", "index"), [(1, 0), (2, 1)], ids=["--gpus-per-task", "--gpus-per-node"])
+def test_the_second_task_of_srun_finds_its_gpu(monkeypatch, visible, index):
+    task = {"STEP_NUM_TASKS": 2, "NTASKS_PER_NODE": 2, "PROCID": 1, "LOCALID": 1}
+    for name, value in task.items():
+        monkeypatch.setenv(f"SLURM_{name}", str(value))
+    asked = []
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: visible)
+    monkeypatch.setattr(ranks, "open_gpu", lambda index, of=1: asked.append((index, of)))
+    monkeypatch.setattr(ranks, "_fabric", lambda *_: None)
+    assert ranks.Ranks.of(TrainConfig(steps=1, devices=2, accelerator="cuda")).rank == 1
+    assert asked == [(index, visible)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("named", [{}, {"TRITON_CACHE_DIR": "/mine/t", "TORCHINDUCTOR_CACHE_DIR": "/mine/i"}])
+def test_compiled_kernels_are_kept_on_the_node_unless_the_user_names_a_folder(tmp_path, named):
+    code = """import torch._dynamo, triton
+from torch._inductor.runtime.cache_dir_utils import cache_dir
+from numscope.training.devices import cache_kernels_on_the_node
+cache_kernels_on_the_node()
+print(triton.knobs.cache.dir, cache_dir())"""
+    named = {name: f"{tmp_path}{folder}" for name, folder in named.items()}
+    others = {name: value for name, value in os.environ.items() if not name.startswith(("TRITON", "TORCHINDUCTOR"))}
+    environment = others | named | {"TMPDIR": str(tmp_path)}
+    found = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True).split()
+    if named:
+        assert found == list(named.values())
+    else:
+        assert all(folder.startswith(str(tmp_path)) and platform.node() in folder for folder in found)
