@@ -15,7 +15,7 @@ from torch.profiler import profile
 
 from .. import atomic
 from ..errors import NumscopeError
-from ..training.hardware import compute_dtype
+from ..training.devices import compute_dtype
 from .contenders import Contender
 
 WARM_UP_STEPS = 2
