@@ -119,8 +119,6 @@ class Cluster:
             raise UserError("pack is for small runs, on one device each. Set gpus to 1 or 0 and nodes to 1.")
 
     def _check_gpu_options(self) -> None:
-        if option := next(filter(GPU_OPTION.match, self.cpu_options), None):
-            raise UserError(f"The jobs that take cpu_options use no GPU, so {option} would hold one idle. Remove it.")
         if not (asking := self._gpu_options):
             return
         if len(asking) > 1:

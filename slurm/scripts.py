@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..experiment.sweep_folder import Job, Kind
-from .cluster import Allocation, Cluster
+from .cluster import GPU_OPTION, Allocation, Cluster
 from .code_snapshot import plugin_flags
 from .job_errors import START_MARK
 
@@ -30,13 +30,15 @@ def script(
     import jinja2
 
     allocation = allocation or cluster.usual_allocation
+    trains = job.kind == "train" and allocation.command == "train"
     environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined)
     environment.filters["quote"] = lambda value: shlex.quote(str(value))
     return environment.from_string(TEMPLATE.read_text(encoding="utf-8")).render(
         job=job,
         cluster=cluster,
         cpus=allocation.cpus,
-        gpus=allocation.gpus if job.kind == "train" else 0,
+        gpus=allocation.gpus if trains else 0,
+        checks_gpus=trains or not any(map(GPU_OPTION.match, cluster.cpu_options)),
         command=allocation.command,
         directives=_directives(job, cluster, allocation),
         arguments=arguments,

@@ -63,7 +63,6 @@ def test_the_example_gives_each_gpu_a_rank_and_insists_on_cuda():
         ("options: [--tres-per-task=gres/gpu=1]", "cannot give each GPU"),
         ("gpu_type: h100\noptions: ['--gpus=a100:1']", "name different GPUs"),
         ("pack: 2\noptions: [--gpus=2]", "pack is for small runs"),
-        ("cpu_options: ['--gres=tmp:1G,gpu:1']", "would hold one idle"),
         ("setup:\n  - echo a: b", "in quotes"),
     ],
 )
@@ -92,3 +91,10 @@ def test_a_set_up_line_that_fails_ends_the_job(tmp_path):
     done = run_script(tmp_path, Cluster(setup=["(exit 7)", "true"]))
     assert done.returncode == 7
     assert "\0" not in done.stdout
+
+
+@pytest.mark.parametrize(("cpu_options", "status"), [([], 2), (["--gres=tmp:1G,gpu:1"], 0)])
+def test_a_job_that_needs_no_gpu_holds_one_only_if_the_cluster_file_asks(tmp_path, cpu_options, status):
+    (tmp_path / "jobs").mkdir()
+    text = script(Job("report", "jobs", "code", []), Cluster(cpu_options=cpu_options, python="true"), tmp_path, [])
+    assert subprocess.run(["bash", "-c", text], env=os.environ | {"SLURM_GPUS_ON_NODE": "1"}).returncode == status
