@@ -2,9 +2,11 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib import metadata
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 import numscope
 from numscope.cli import COMMANDS
@@ -47,6 +49,16 @@ def test_the_wheel_holds_one_whole_package_that_trains_outside_the_checkout(site
     assert str(site) in run(sys.executable, "-c", "import numscope; print(numscope.__file__)", **elsewhere)
     run(site / "bin" / "numscope", "train", "laptop/addition-9digit", "--train.steps=2", "--out=run", **elsewhere)
     assert (tmp_path / "run" / "report.html").exists()
+
+
+@pytest.mark.slow
+def test_the_wheels_cuda_extra_brings_the_kits_fla_and_a_triton_that_is_right_on_hopper(site):
+    (wheel,) = metadata.distributions(name="numscope", path=[str(site)])
+    requirements = [each for each in map(Requirement, wheel.requires) if each.marker]
+    cuda = {each.name: each.specifier for each in requirements if each.marker.evaluate({"extra": "cuda"})}
+    assert list(cuda["triton"].filter(["3.6.0", "3.7.0", "3.7.1"])) == ["3.7.1"]
+    assert f"fla-core{cuda['fla-core']} " in run("make", "--dry-run", "gpu-kit", cwd=ROOT)
+    assert "mamba-ssm" not in cuda  # pip cannot build it as it is without nvcc
 
 
 @pytest.mark.slow
