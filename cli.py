@@ -23,6 +23,7 @@ COMMANDS = {
     "baseline": "embed numbers without a network: frequency, PPMI, word2vec or positions",
     "sweep": "train a grid of runs, here or on SLURM, and report on it",
     "status": "show the runs of a sweep: state, progress, κ, and why one failed",
+    "sync": "send Weights & Biases the rows that it lacks of runs or sweeps",
     "probe": "measure how embeddings represent numbers",
     "report": "compare runs: tables, figures and an offline page",
     "export": "write a run's model as safetensors, or for transformers",

@@ -18,7 +18,7 @@ from ..plugins import require_plugins
 from ..terminal import print_json
 from .configuring import ConfigParser, with_defaults
 
-RUN_KEYS = ("seed", "data.store", "data.perturbation", "data.context", "model.width")
+RUN_KEYS = ("seed", "data.store", "data.perturbation", "data.context", "model.width", "wandb.mode", "wandb.project")
 
 
 def main(arguments: list[str]) -> None:

@@ -33,7 +33,7 @@ def main(arguments: list[str]) -> None:
 
     from ..experiment.config import base_of
     from ..experiment.run import headline_periods
-    from ..slurm.status import SweepStatus
+    from ..slurm.status import SweepStatus, wandb_note
 
     sweep = SweepStatus.of(options.folder)
     runs = list(map(_judged, sweep.runs(), map(sweep.folder.run, sweep.record.runs)))
@@ -49,6 +49,8 @@ def main(arguments: list[str]) -> None:
     print(f"\n{printable(sweep.record.name)}: {', '.join(f'{count} {state}' for state, count in counts.items())}.")
     if any(run.state in ("failed", "stopped", "cancelled", "not started") for run in runs):
         print("The same `numscope sweep` command starts what is neither finished nor under way.")
+    if note := wandb_note(runs, options.folder):
+        print(note)
 
 
 def _judged(status: "RunStatus", folder: "RunFolder") -> "RunStatus":
@@ -69,7 +71,7 @@ def _judged(status: "RunStatus", folder: "RunFolder") -> "RunStatus":
 
 def _print_table(statuses: "list[RunStatus]", periods: list[str]) -> None:
     """Print a row for each run. A failure's cause gets a line of its own, so that the columns stay narrow."""
-    header = ["run", "state", "step", *(f"κ {period}" for period in periods), "exact match", "job"]
+    header = ["run", "state", "step", *(f"κ {period}" for period in periods), "exact match", "W&B", "job"]
     lines = [_cells(status, periods) for status in statuses]
     filled = [column for column in range(len(header)) if column < 3 or any(line[column] for line in lines)]
     rows = [[line[column] for column in filled] for line in (header, *lines)]
@@ -100,5 +102,6 @@ def _cells(status: "RunStatus", periods: list[str]) -> list[str]:
         f"{status.step:,} of {status.steps:,}" if status.steps else "",
         *(str(round(status.kappa[period])) if period in status.kappa else "" for period in periods),
         "" if status.exact_match is None else f"{status.exact_match:.1%}",
+        "" if status.wandb == "none" else status.wandb,
         status.job or "",
     ]

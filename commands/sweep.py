@@ -36,8 +36,10 @@ def _sweep(options: argparse.Namespace, overrides: dict[str, str], out: Path) ->
     from ..slurm.cluster import EXAMPLE, Cluster
     from ..slurm.dry_run import DryRun
     from ..slurm.local import run_locally
+    from ..slurm.status import wandb_note
     from ..slurm.submission import submit
     from ..slurm.sweep import SweepSpec
+    from ..training.wandb_log import sync_command
 
     status_command = f"`numscope status {shlex.quote(str(out))}`"
     sweep = replace(SweepSpec.read(options.sweep, out, overrides), only=options.only or ())
@@ -54,10 +56,14 @@ def _sweep(options: argparse.Namespace, overrides: dict[str, str], out: Path) ->
         for job in jobs:
             print(f"Submitted job {job.slurm_id} to {job.kind}" + (f" {len(job.runs)} run(s)." if job.runs else "."))
         print("Nothing to submit. " * (not jobs) + f"{status_command} shows the runs.")
+        if any(run.config.wandb.mode != "disabled" for run in sweep.runs):
+            print(f"If the nodes cannot reach W&B, run this here, as often as you like: {sync_command(out)}")
     else:
         statuses = run_locally(sweep, out, options.jobs)
         if any(status.kappa or status.exact_match is not None for status in statuses):
             report.main([str(out.absolute())])
+        if note := wandb_note(statuses, out):
+            print(note, file=sys.stderr)
         if left := sum(status.state != "finished" for status in statuses):
             raise NumscopeError(f"{left} of {len(statuses)} runs are unfinished. {status_command} shows why.")
 

@@ -215,8 +215,8 @@ class WandbConfig:
     """Logging to Weights & Biases.
 
     Args:
-        mode: auto, online, offline or disabled. auto follows WANDB_MODE; without that it is online if there is an
-            API key, and otherwise offline.
+        mode: auto, online, offline or disabled. auto is what wandb's own settings say, such as WANDB_MODE or
+            `wandb offline`. Without an API key, online becomes offline.
         project: The W&B project; null means WANDB_PROJECT, or else numscope.
         entity: The W&B team; null means your default.
         group: The W&B group of this run. A sweep puts the seeds of each condition in one group.

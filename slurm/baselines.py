@@ -57,7 +57,7 @@ def _for_each_setting(
     for model in models:
         data = replace(DataConfig(**{key: getattr(model.data, key) for key in DATA_KEYS}), perturbation=control)
         width = baseline.width or (None if "width" in UNUSED[baseline.method] else model.model.width)
-        config = Config(model.seed, model.model, data=data, train=ONE_STEP)
+        config = Config(model.seed, model.model, data=data, train=ONE_STEP, wandb=model.wandb)
         own = replace(baseline, width=width)
         distinct[data, own, model.seed] = config, own, flatten(baseline_settings(config, own))
     settings = [flat for _, _, flat in distinct.values()]

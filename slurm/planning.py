@@ -189,7 +189,9 @@ class LaunchPlan:
         job = self.record.new_job(kind, code, [run.entry.name for run in runs], slurm_name, pack)
         (self.folder.path / job.folder).mkdir(parents=True, exist_ok=True)
         for index, run in enumerate(runs):
-            config = run.entry.config if run.entry.is_baseline else run.config.to_dict()
+            config = run.config.to_dict()
+            if run.entry.is_baseline:
+                config = run.entry.config | {"wandb": config["wandb"]}
             text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
             atomic.write_text(self.folder.path / job.config(index), text)
         self.folder.write(self.record)

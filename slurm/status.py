@@ -2,6 +2,8 @@
 
 import contextlib
 import logging
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
@@ -9,6 +11,7 @@ from typing import Self
 from ..errors import NumscopeError, UserError
 from ..experiment.run_folder import RunFolder
 from ..experiment.sweep_folder import Job, RunEntry, SweepFolder, SweepRecord
+from ..training.wandb_log import WandbState, sync_command, wandb_state
 from .job_errors import read_ending
 from .scheduler import SlurmTask, queue
 
@@ -35,6 +38,7 @@ class RunStatus:
     log: str | None = None
     exact_match: float | None = None
     """The latest share of held-out problems that were answered, for addition."""
+    wandb: WandbState = WandbState.NONE
 
     @property
     def is_active(self) -> bool:
@@ -85,7 +89,7 @@ class SweepStatus:
     def _of_run(self, entry: RunEntry, job: Job | None, index: int) -> RunStatus:
         run, live = self.folder.run(entry), job and self._live(job, index)
         try:
-            status = read_run_status(run, entry.name, entry.steps)
+            status = replace(read_run_status(run, entry.name, entry.steps), wandb=wandb_state(run))
         except (UserError, OSError) as error:  # one damaged run must not hide the others
             status = RunStatus(entry.name, "failed", steps=entry.steps, cause=str(error))
         if job is None:
@@ -157,6 +161,16 @@ def read_run_status(run: RunFolder, name: str, steps: int | None) -> RunStatus:
         state, cause = "failed", "It was killed outright."
     exact_match = next((row[EXACT_MATCH] for row in reversed(rows) if EXACT_MATCH in row), None)
     return RunStatus(name, state, rows[-1].get("step", 0) if rows else 0, steps, kappa, cause, exact_match=exact_match)
+
+
+def wandb_note(statuses: Sequence[RunStatus], sweep: Path) -> str:
+    """Return a line on the runs whose rows W&B's server lacks, or nothing if there are none."""
+    counts = Counter(status.wandb for status in statuses)
+    offline, incomplete = counts[WandbState.OFFLINE], counts[WandbState.INCOMPLETE]
+    notes = [f"{offline} run(s) logged to W&B offline."] if offline else []
+    if incomplete:
+        notes.append(f"W&B lacks rows of {incomplete} run(s).")
+    return " ".join([*notes, f"To send their rows: {sync_command(sweep)}"]) if notes else ""
 
 
 def _with_state(state_and_cause: tuple[str, str], status: RunStatus) -> RunStatus:

@@ -156,7 +156,7 @@ class SweepSpec:
         folders = {run.name: out / run.folder for run in runs} if reader.branches.axes else {}
         runs = [run.branching_from(folders[run.trunk]) if run.trunk else run for run in runs]
         for planned in read_baselines(baselines, configs):
-            runs += _seeds_of(planned, seeds)
+            runs += _seeds_of(name, planned, seeds)
             check_limit("The number of runs and baselines", len(runs), MOST_RUNS)
         _check_distinct(runs)
         if of_store := reader.prepare_values:
@@ -276,10 +276,13 @@ def _runs_of(
         yield PlannedRun(name, own, values, given, choices, trunk=f"{trunk}seed{seed}" if fork else None)
 
 
-def _seeds_of(planned: PlannedBaseline, seeds: Sequence[int]) -> Iterator[PlannedRun]:
+def _seeds_of(sweep: str, planned: PlannedBaseline, seeds: Sequence[int]) -> Iterator[PlannedRun]:
+    wandb = planned.config.wandb
+    group, tags = wandb.group or f"{sweep}/{planned.label}"[:LONGEST_GROUP], [*wandb.tags, _tag(sweep), "baseline"]
     for seed in seeds or [planned.config.seed]:
-        config, values = replace(planned.config, seed=seed), planned.values | {"seed": seed}
-        yield PlannedRun(f"{planned.label}_seed{seed}", config, values, baseline=planned.baseline)
+        name, values = f"{planned.label}_seed{seed}", planned.values | {"seed": seed}
+        config = replace(planned.config, seed=seed, wandb=replace(wandb, group=group, name=name, tags=tags))
+        yield PlannedRun(name, config, values, baseline=planned.baseline)
 
 
 def _tag(text: str) -> str:

@@ -10,7 +10,7 @@ from ..data.baselines import METHODS, BaselineConfig, count_numbers, embed
 from ..data.tasks import is_sampled, open_task
 from ..data.text import TextTask
 from ..errors import UserError
-from ..experiment.config import BUDGET_KEYS, Config
+from ..experiment.config import BUDGET_KEYS, Config, WandbConfig
 from ..experiment.config_files import find_config, load_config
 from ..experiment.environment import describe_environment
 from ..experiment.resumable import check_resumable, offering_to_resume
@@ -20,6 +20,7 @@ from ..experiment.yaml_files import read_yaml
 from ..plugins import PluginRecord
 from ..probes import probe_embeddings
 from ..probes.table import MIN_ROWS
+from .wandb_log import logging_to_wandb
 
 STEP = 1
 DATA_KEYS = ("task", "store", "perturbation", "context", "sampling")
@@ -80,14 +81,19 @@ def run_baseline(config: Config, baseline: BaselineConfig, out: str | Path) -> R
             logger.info("%s is finished already.", folder.path)
         else:
             controls = [record for record in config.plugins() if record.kind == "control"]
-            _write(folder, settings, task, baseline, controls)
+            _write(folder, settings, task, baseline, controls, config.wandb)
         if not folder.report_file.exists():
             logger.info("Finished. The report is %s", write_run_report(folder))
     return folder.metrics()[-1]
 
 
 def _write(
-    folder: RunFolder, settings: dict[str, Any], task: TextTask, baseline: BaselineConfig, plugins: list[PluginRecord]
+    folder: RunFolder,
+    settings: dict[str, Any],
+    task: TextTask,
+    baseline: BaselineConfig,
+    plugins: list[PluginRecord],
+    wandb: WandbConfig,
 ) -> None:
     """Compute the baseline's embeddings, and write the run's files."""
     info = {
@@ -107,12 +113,13 @@ def _write(
     folder.rewind(STEP - 1)
     folder.report_file.unlink(missing_ok=True)
     folder.set_status(Status("running"))
-    try:
-        embeddings = embed(task, baseline)
-        task.store.guard.confirm()
-        folder.save_embeddings(STEP, embeddings)
-        folder.append_metrics({"step": STEP, "tokens": baseline.tokens, **probe_embeddings(embeddings).metrics()})
-    except BaseException as error:
-        folder.set_ended_by(error)
-        raise
-    folder.set_status(Status("finished"))
+    with logging_to_wandb(folder, wandb):
+        try:
+            embeddings = embed(task, baseline)
+            task.store.guard.confirm()
+            folder.save_embeddings(STEP, embeddings)
+            folder.append_metrics({"step": STEP, "tokens": baseline.tokens, **probe_embeddings(embeddings).metrics()})
+        except BaseException as error:
+            folder.set_ended_by(error)
+            raise
+        folder.set_status(Status("finished"))

@@ -23,7 +23,7 @@ from ..probes.results import EmbeddingProbe, metric_key
 from ..probes.table import MIN_ROWS
 from ..signals import Stopped
 from .probe_worker import probe_file
-from .wandb_log import WandbLog
+from .wandb_log import logging_to_wandb
 
 Embeddings = NDArray[np.float32]
 SaveAnalysis = Callable[[], Row]  # saves an analysis, and returns its metrics
@@ -33,14 +33,12 @@ class Recorder:
     """Writes a run's files on two background threads, so that a checkpoint waits for nothing but the disk.
 
     The saver writes embeddings, analyses and checkpoints. The logger adds its probe to a row, and then gives the row
-    to metrics.jsonl and W&B. Each runs its jobs in order, and none after one has failed. The rows that the logger has
+    to metrics.jsonl. Each runs its jobs in order, and none after one has failed. The rows that the logger has
     not reached are saved with each checkpoint, and a resumed run begins with them.
     """
 
-    def __init__(
-        self, folder: RunFolder, config: Config, task: Task, wandb: WandbLog, resume: Checkpoint | None
-    ) -> None:
-        self.folder, self.config, self.task, self.wandb = folder, config, task, wandb
+    def __init__(self, folder: RunFolder, config: Config, task: Task, resume: Checkpoint | None) -> None:
+        self.folder, self.config, self.task = folder, config, task
         self.headline = ""
         """The latest probe, in a few words."""
         self.last_probe: EmbeddingProbe | None = None
@@ -58,21 +56,19 @@ class Recorder:
         self._stopping = Event()
 
     def __enter__(self) -> Self:
-        logged, pending = self.folder.metrics(), self.folder.pending()
-        self._submit(self._logger, self._resend, 0, logged)
-        for row in pending:
+        for row in self.folder.pending():
             self._queue(row)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         """Finish every job, and raise if one failed. A run that was told to stop leaves its probes for later."""
         if isinstance(error, Stopped | KeyboardInterrupt):
-            self._stop_early()
+            self._stopping.set()
         try:
             self._saver.shutdown()
             self._logger.shutdown()
         except KeyboardInterrupt:
-            self._stop_early()
+            self._stopping.set()
             raise
         self._raise_failure()
         self.folder.sync_metrics(self._pending.copy())
@@ -93,11 +89,6 @@ class Recorder:
         wait(self._saving)  # one copy of the state at a time
         self._raise_failure()
         self._saving = [self._submit(self._saver, self._write_checkpoint, step, snapshot(), self._counts)]
-
-    def _stop_early(self) -> None:
-        """Cancel the probes that are waiting, and shorten the wait for W&B."""
-        self._stopping.set()
-        self.wandb.shorten_timeout()
 
     def _submit(self, thread: ThreadPoolExecutor, job: Callable[..., None], step: int, *arguments: Any) -> Future[None]:
         """Queue a job on a thread. Its error is kept for `_raise_failure`."""
@@ -152,15 +143,6 @@ class Recorder:
         self.headline = self._headline(row) or self.headline
         self.folder.append_metrics(row)
         self._pending.popleft()
-        self.wandb.log(row)
-
-    def _resend(self, _: int, rows: Sequence[Row]) -> None:
-        """Send W&B the rows that were logged before the run resumed."""
-        for row in rows:
-            if self._stopping.is_set():
-                raise CancelledError
-            self.wandb.log(row)
-        self.wandb.supersede_earlier_starts()
 
     def _headline(self, row: Row) -> str:
         base = base_of(self.config.to_dict())
@@ -192,18 +174,16 @@ class Recorder:
 def recording(folder: RunFolder, config: Config, task: Task, resume: Checkpoint | None) -> Iterator[Recorder]:
     """Yield the recorder. However the block ends, write the files and the status, and only then close W&B."""
     folder.set_status(Status("running"))
-    wandb = WandbLog(folder, config, folder.info()["wandb_id"], task.periods)
-    try:
-        with Recorder(folder, config, task, wandb, resume) as recorder:
-            yield recorder
-    except BaseException as error:
-        folder.set_ended_by(error)
-        if isinstance(error, DamagedStore):  # only a checkpoint vouches for the rows and embeddings before it
-            folder.rewind(max(files_by_step(folder.checkpoints, WHOLE), default=-1))
-        wandb.finish(succeeded=False)
-        raise
-    folder.set_status(Status("finished"))
-    wandb.finish(succeeded=True)
+    with logging_to_wandb(folder, config.wandb):
+        try:
+            with Recorder(folder, config, task, resume) as recorder:
+                yield recorder
+        except BaseException as error:
+            folder.set_ended_by(error)
+            if isinstance(error, DamagedStore):  # only a checkpoint vouches for the rows and embeddings before it
+                folder.rewind(max(files_by_step(folder.checkpoints, WHOLE), default=-1))
+            raise
+        folder.set_status(Status("finished"))
 
 
 def _require_finite(step: int, values: Arrays | Row) -> None:

@@ -89,15 +89,6 @@ def over_median(spectrum: Floats) -> Floats:
     return spectrum / (max(np.median(spectrum), spectrum.max() / DYNAMIC_RANGE) or 1)
 
 
-def spectrum_figure(result: EmbeddingProbe) -> Figure:
-    """Draw the spectrum alone, as a run sends it to Weights & Biases."""
-    figure = new_figure(1.8, style.COLUMN_WIDTH)
-    axes = figure.subplots()
-    _draw_spectrum(axes, PlotData.of(result))
-    style_axes(axes, "‖F(ν)‖ over its median", "frequency ν")
-    return figure
-
-
 def structure_figure(plots: Sequence[PlotData]) -> Figure:
     """Draw a row of spectrum, κ and eigenvalues for each source. The rows share the scales of the last two."""
     figure = new_figure(0.35 + 1.25 * len(plots) if len(plots) > 1 else 1.9)

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from numscope.analyses.embeddings.figures import PlotData, spectrum_figure, structure_figure
+from numscope.analyses.embeddings.figures import PlotData, structure_figure
 from numscope.formatting import count, fixed, significant
 from numscope.probes import probe_embeddings
 from numscope.reports.curves import Curve, Panel, curves_figure
@@ -10,16 +10,20 @@ from numscope.reports.style import LineStyle, svg
 pytestmark = pytest.mark.filterwarnings("error")
 
 
+def spectrum_axes(rows, period):
+    return structure_figure([PlotData.of(probe_embeddings(rows, periods=[period]))]).axes[0]
+
+
 def test_the_spectrum_figure_peaks_at_the_planted_frequency():
     wave = np.cos(2 * np.pi * np.arange(100) / 5)[:, None] + np.random.default_rng(0).normal(size=(100, 4))
-    frequencies, heights = spectrum_figure(probe_embeddings(wave, periods=[5])).axes[0].lines[0].get_data()
+    frequencies, heights = spectrum_axes(wave, 5).lines[0].get_data()
     assert frequencies[np.argmax(heights)] == pytest.approx(1 / 5)
     assert np.median(heights) == pytest.approx(1)
 
 
 def test_a_steep_trend_is_cut_off_with_its_height_said():
     rows = np.random.default_rng(0).normal(size=(200, 4)) + 50 * np.cos(np.arange(200) * np.pi / 100)[:, None]
-    (axes,) = spectrum_figure(probe_embeddings(rows, periods=[2])).axes
+    axes = spectrum_axes(rows, 2)
     assert axes.get_ylim()[1] < 10
     assert [text.get_text() for text in axes.texts] == [f"← up to {max(axes.lines[0].get_ydata()):.0f}"]
 

@@ -3,7 +3,6 @@
 import pytest
 
 import numscope
-from numscope.analyses.embeddings.figures import spectrum_figure
 from numscope.analyses.embeddings.options import Options
 from numscope.analyses.embeddings.report import embeddings_report, probe_sources
 from numscope.compare.comparison import compare_runs
@@ -50,9 +49,8 @@ def test_a_probes_figures_are_ready_for_a_paper(sweep, tmp_path, runs, every_ste
     probed = probe_sources(sources, Options(every_step=every_step, shuffles=39))
     page = embeddings_report(probed, None).page()
     assert_pictures_ready_for_a_paper(page.sections, pictures)
-    assert_ready_for_a_paper(
-        embeddings_report(probed, tmp_path).page().files["table"] if runs > 1 else spectrum_figure(probed[0].result)
-    )
+    if runs > 1:
+        assert_ready_for_a_paper(embeddings_report(probed, tmp_path).page().files["table"])
 
 
 def test_a_legend_has_no_config_key_and_an_architecture_keeps_its_colour(comparison_figures):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from numscope import atomic
 from numscope.data.text import TextTask
+from support.sweeps import wait_for
 from support.training import wait_for_step
 
 
@@ -94,8 +95,9 @@ def lose_patience_at(step):
     before_step(step, lambda: _set_pg_timeout(timedelta(seconds=3)))
 
 
-def kill_wandb_at(step):
+def kill_wandb_at(step, out):
     def kill():
+        wait_for(lambda: list(out.glob("wandb/*/files/media")))  # it has got the picture of step 0
         helpers = [
             int(pid)
             for task in os.scandir("/proc/self/task")
@@ -107,8 +109,3 @@ def kill_wandb_at(step):
             os.kill(pid, signal.SIGKILL)
 
     before_step(step, kill)
-
-
-def kill_wandb_and_hold_at(step):
-    hold_at(step)
-    kill_wandb_at(step)

@@ -1,6 +1,7 @@
 """Tiny sweeps, and the command that runs them."""
 
 import os
+import re
 import subprocess
 import sys
 import time
@@ -17,7 +18,7 @@ TINY = {
     "train.batch": 2,
     "log.held_out_rows": 2,
     "log.probe_every_steps": 100_000,
-    "wandb.mode": "disabled",
+    "wandb.mode": "offline",
 }
 ADDITION = {"data.task": "addition", "data.addition.digits": 3}
 UNPROBED = ADDITION | {"data.addition.token_digits": 1}  # ten numbers are too few to probe, which makes a run quick
@@ -46,6 +47,14 @@ def finish(process: subprocess.Popen, status: int = 0) -> tuple[str, str]:
     out, err = process.communicate(timeout=900)
     assert process.returncode == status, out + err
     return out, err
+
+
+def run_printed_sync(printed: str, server, status: int = 0) -> str:
+    """Give a shell the `numscope sync` command that ends this text, as it stands, and return its output."""
+    line = printed[printed.rindex("numscope sync ") :]
+    line = re.match(r"""(?:'[^']*'|"[^"]*"|[^'"\n])*""", line)[0]  # a quoted name may hold a newline
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    return finish(start("bash", "-c", line, cwd=server.environment["HOME"], PATH=path, **server.environment), status)[0]
 
 
 def wait_for(condition, seconds: float = 900):

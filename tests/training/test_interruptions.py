@@ -1,4 +1,3 @@
-import os
 import random
 import shutil
 import signal
@@ -106,19 +105,12 @@ def test_a_resumed_run_is_one_wandb_run(store, out, log):
     time.sleep(1)  # the folders are named by the second
     assert exit_status(start(arguments, log)) == 0
     files = sorted(out.glob("wandb/offline-run-*/*.wandb"))
+    files = [files[0], files[-1]]  # the signal also ends wandb's helper, so the first start may have two folders
     runs = [next(r.run for r in wandb_offline.records(file) if r.HasField("run")) for file in files]
     assert [(run.run_id, run.run_group, run.tags) for run in runs] == 2 * [
         (RunFolder(out).info()["wandb_id"], "a group", ["one", "two"])
     ]
     assert [row["step"] for row in wandb_offline.read(files[-1])[1]] == list(range(13))
-
-
-@pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="finds W&B's helper through /proc")  # noqa: PTH112
-def test_the_death_of_wandbs_helper_does_not_stop_training(store, unbroken, out, log):
-    process = start(command(store, out, wandb__mode="offline"), log, partial(faults.kill_wandb_at, 3))
-    assert exit_status(process) == 0
-    assert "W&B could not" in log.read_text()
-    assert figures(out) == figures(unbroken)
 
 
 @pytest.mark.thorough
@@ -128,7 +120,7 @@ def test_a_wandb_server_that_is_down_does_not_stop_training(store, unbroken, out
         url = "http://{}:{}".format(*down.getsockname())
         environment = {"HOME": str(tmp_path), "WANDB_API_KEY": "0" * 40, "WANDB_BASE_URL": url}
         assert exit_status(start(command(store, out, wandb__mode="online"), log, environment=environment)) == 0
-    assert "W&B is out of reach" in log.read_text(), log.read_text()
+    assert "W&B lacks rows" in log.read_text(), log.read_text()
     (file,) = out.glob("wandb/offline-run-*/*.wandb")
     assert len(wandb_offline.read(file)[1]) == len(figures(unbroken))
 

@@ -93,9 +93,10 @@ def test_a_signal_at_the_last_step_finishes_the_run_with_its_probes(store, unbro
 
 def test_a_stopped_run_does_not_wait_for_a_call_to_wandb_that_hangs(store, out, monkeypatch, capsys):
     hanging = threading.Event()
-    monkeypatch.setattr(wandb_log, "STOPPING_TIMEOUT_SECONDS", 0)
+    monkeypatch.setattr(wandb_log, "STOPPING_SECONDS", 0)
+    monkeypatch.setattr(wandb_log, "POLL_SECONDS", 0.1)
     monkeypatch.setattr("wandb.Run.log", lambda *_: hanging.set() or time.sleep(600))
     faults.before_step(6, lambda: hanging.wait(90) and os.kill(os.getpid(), signal.SIGUSR1), monkeypatch.setattr)
     assert main(command(store, out, wandb__mode="offline")) == 128 + signal.SIGUSR1
-    assert "W&B could not log (no answer in 0 s)" in capsys.readouterr().err
+    assert "numscope sync" in capsys.readouterr().err
     assert (out / "checkpoints/step-7.safetensors").exists()

@@ -78,7 +78,7 @@ def test_train_ends_on_its_result_and_its_report_also_when_it_was_finished_alrea
 def test_wandb_gets_every_row_against_tokens_and_probe_py_repeats_the_last(out, capsys, caplog):
     keys = ["--train.steps=3", "--train.batch=4", "--log.every_steps=1", "--log.held_out_rows=4", "--model.width=32"]
     assert main(["train", "laptop/addition-9digit", *keys, "--out", str(out)]) == 0
-    assert "wandb sync" in capsys.readouterr().err
+    assert "numscope sync" in capsys.readouterr().err
 
     (log,) = out.glob("wandb/offline-run-*/*.wandb")
     config, sent = wandb_offline.read(log)

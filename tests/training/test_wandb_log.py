@@ -1,26 +1,27 @@
-"""However a run is interrupted, the server ends with the rows of metrics.jsonl, each once."""
+"""However a run is interrupted, and whatever W&B does, the server ends with the rows of metrics.jsonl, each once."""
 
+import json
 import os
-import re
+import shlex
+import shutil
 import signal
 import subprocess
 import sys
 from functools import partial
 from io import BytesIO
 
-import matplotlib.pyplot  # noqa: F401  (wandb.Image needs it)
 import numpy as np
 import pytest
-from matplotlib.image import imread
+from PIL import Image
 
-from numscope.analyses.embeddings.figures import spectrum_figure
+from numscope.cli import main
 from numscope.experiment.run_folder import RunFolder
-from numscope.probes import probe_embeddings
-from numscope.reports.style import to_bytes
-from support import faults, wandb_server
+from numscope.training.wandb_log import spectrum_picture, wandb_state
+from support import faults, wandb_faults, wandb_offline, wandb_server
+from support.sweeps import run_printed_sync, wait_for
 from support.training import command, exit_status, start, tiny_store, wait_for_step
 
-pytestmark = pytest.mark.slow
+slow = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -41,77 +42,188 @@ def log(tmp_path):
 
 @pytest.fixture
 def begin(store, out, log, server):
-    return lambda mode, fault=None: start(command(store, out, wandb__mode=mode), log, fault, server.environment)
+    def begin(mode, *before, out=out, **environment):
+        arguments = command(store, out, wandb__mode=mode)
+        return start(arguments, log, partial(wandb_faults.poll_often_and, *before), server.environment | environment)
+
+    return begin
 
 
 @pytest.fixture
 def sync(log, server):
-    """Run the last `wandb sync` command that a run has printed."""
+    return lambda: run_printed_sync(log.read_text(), server)
 
-    def sync():
-        printed = re.findall(r"wandb sync .*", log.read_text())[-1]
-        line, environment = f"{sys.executable} -m {printed}", os.environ | server.environment
-        subprocess.run(line, shell=True, env=environment, stdin=subprocess.DEVNULL, check=True, timeout=180)
 
-    return sync
+def wandb_sync(out, server):
+    line = f"{sys.executable} -m wandb sync {shlex.quote(str(out))}/wandb/offline-run-*"
+    subprocess.run(line, shell=True, env=os.environ | server.environment, check=True, timeout=180)
 
 
 def assert_whole(server, out):
-    history, rows = server.history(), RunFolder(out).metrics()
-    assert [row["step"] for row in history] == list(range(13))
-    for found, row in zip(history, rows, strict=True):
-        assert all(found[key] == value for key, value in row.items() if not key.startswith("speed/"))
-    pictured = [row for row in history if "probe/spectrum" in row]
+    server.assert_has_every_row(out)
+    run = server.run(out)
+    assert [row["step"] for row in run.history()] == list(range(13))
+    pictured = [row for row in run.history() if "probe/spectrum" in row]
     assert [row["step"] for row in pictured] == [0, 6, 12]
     for row in pictured:
-        probe = probe_embeddings(np.load(RunFolder(out).embeddings()[row["step"]]))
-        sent, drawn = server.files[row["probe/spectrum"]["path"]], to_bytes(spectrum_figure(probe), "png")
-        assert np.array_equal(imread(BytesIO(sent)), imread(BytesIO(drawn)))
+        sent = Image.open(BytesIO(run.files[row["probe/spectrum"]["path"]]))
+        assert np.array_equal(sent, spectrum_picture(np.load(RunFolder(out).embeddings()[row["step"]])))
+    assert run.summary()["final/held_out_loss"] == RunFolder(out).metrics()[-1]["held_out/loss"]
+    assert run.exit_codes[-1] == 0
 
 
-@pytest.mark.parametrize(
-    "modes", ["offline offline", "online offline", pytest.param("offline online", marks=pytest.mark.thorough)]
-)
-def test_a_stopped_and_resumed_run_has_one_whole_curve(begin, sync, server, out, modes):
+def stop_at(out, step):
+    return partial(faults.signal_once_logged, out, step)
+
+
+@slow
+@pytest.mark.parametrize("modes", ["offline offline", "online offline"])
+def test_wandb_sync_gives_a_stopped_and_resumed_run_one_whole_curve(begin, server, out, modes):
     first, second = modes.split()
-    assert exit_status(begin(first, partial(faults.signal_once_logged, out, 4))) == 128 + signal.SIGTERM
+    assert exit_status(begin(first, stop_at(out, 4))) == 128 + signal.SIGTERM
     assert exit_status(begin(second)) == 0
-    sync()
+    wandb_sync(out, server)
     assert_whole(server, out)
 
 
 @pytest.mark.thorough
-def test_a_run_may_be_synced_between_its_starts_and_twice(begin, sync, server, out):
-    assert exit_status(begin("offline", partial(faults.signal_once_logged, out, 4))) == 128 + signal.SIGTERM
-    sync()
-    assert len(server.history()) >= 4
-    assert exit_status(begin("offline")) == 0
-    sync()
-    sync()
-    assert_whole(server, out)
-
-
-@pytest.mark.thorough
-def test_a_folder_that_a_kill_cut_short_does_not_keep_the_next_from_syncing(begin, sync, server, out):
-    process = begin("offline", partial(faults.kill_wandb_and_hold_at, 7))
+def test_a_folder_that_a_kill_cut_short_does_not_keep_wandb_sync_from_the_next(begin, server, out):
+    process = begin("offline", partial(faults.hold_at, 7))
     wait_for_step(out, 7, process)
-    process.kill()
+    wait_for(lambda: list(out.glob("wandb/offline-run-*/*.wandb")))
+    os.killpg(process.pid, signal.SIGKILL)
     exit_status(process)
     assert exit_status(begin("offline")) == 0
-    sync()
+    wandb_sync(out, server)
     assert_whole(server, out)
 
 
-def test_steps_that_an_online_run_repeats_are_not_sent_again(begin, server, out):
-    assert exit_status(begin("online", partial(faults.signal_once_logged, out, 6))) == 128 + signal.SIGTERM
+@slow
+def test_an_online_run_that_resumes_has_one_whole_curve(begin, server, out):
+    assert exit_status(begin("online", stop_at(out, 4))) == 128 + signal.SIGTERM
+    assert exit_status(begin("online")) == 0
+    assert_whole(server, out)
+    assert wandb_state(RunFolder(out)) == "sent"
+
+
+@slow
+def test_rows_that_an_online_run_repeats_are_written_over(begin, server, out):
+    assert exit_status(begin("online", stop_at(out, 6))) == 128 + signal.SIGTERM
+    assert len(server.run(out).history()) >= 7
     (out / "checkpoints/step-7.safetensors").unlink()  # as if it had been killed before that
     assert exit_status(begin("online")) == 0
     assert RunFolder(out).info()["resumes"][0]["step"] == 4
     assert_whole(server, out)
 
 
-def test_a_probe_that_a_kill_left_undone_reaches_the_server(begin, sync, server, out):
-    assert exit_status(begin("offline", partial(faults.die_after_saving_ahead_of_probes, 9))) == -signal.SIGKILL
-    assert exit_status(begin("offline")) == 0
+@slow
+def test_a_run_may_be_synced_while_it_trains_after_a_kill_and_twice(begin, sync, server, out):
+    assert exit_status(begin("offline", stop_at(out, 2))) == 128 + signal.SIGTERM
+    sync()
+    server.assert_has_every_row(out)
+
+    process = begin("offline", partial(faults.hold_at, 7))
+    wait_for_step(out, 7, process)
+    sync()
+    server.assert_has_every_row(out)
+    assert not server.run(out).exit_codes and not list(max(out.glob("wandb/offline-run-*")).glob("*.synced"))
+    os.killpg(process.pid, signal.SIGKILL)
+    exit_status(process)
+
+    assert exit_status(begin("offline")) == 0  # from step 4, so the server's last three rows are stale
+    assert wandb_state(RunFolder(out)) == "offline"
     sync()
     assert_whole(server, out)
+    assert wandb_state(RunFolder(out)) == "sent"
+    requests = server.requests
+    assert "Sent 0 of 1" in sync() and server.requests == requests
+
+
+@slow
+def test_a_probe_that_a_kill_left_undone_reaches_the_server(begin, server, out):
+    assert exit_status(begin("offline", partial(faults.die_after_saving_ahead_of_probes, 9))) == -signal.SIGKILL
+    assert exit_status(begin("online")) == 0
+    assert_whole(server, out)
+
+
+@slow
+def test_one_failure_costs_no_row_and_the_curve_goes_on_while_the_run_trains(begin, server, out, log):
+    assert exit_status(begin("online", partial(wandb_faults.fail_once_at, 3))) == 0
+    assert "W&B failed (ConnectionResetError" in log.read_text() and "lacks" not in log.read_text()
+    assert_whole(server, out)
+    assert wandb_state(RunFolder(out)) == "sent"
+
+
+@slow
+@pytest.mark.parametrize("mode", ["online", "offline"])
+def test_the_death_of_wandbs_helper_process_costs_no_row(begin, server, out, mode):
+    assert exit_status(begin(mode, partial(faults.kill_wandb_at, 5, out))) == 0
+    if mode == "offline":
+        wandb_sync(out, server)
+    assert_whole(server, out)
+
+
+@slow
+@pytest.mark.parametrize("refused", ["graphql", "file_stream"])
+def test_rows_that_the_server_refuses_are_known_to_be_missing_and_can_be_sent_later(begin, sync, server, out, refused):
+    server.refused = refused
+    assert exit_status(begin("online")) == 0
+    assert wandb_state(RunFolder(out)) == "incomplete"
+    wandb_server.assert_same_rows(wandb_offline.history(out), out)
+    server.refused = None
+    sync()
+    assert_whole(server, out)
+    assert wandb_state(RunFolder(out)) == "sent"
+
+
+@slow
+@pytest.mark.parametrize(
+    ("environment", "settings", "state"),
+    [
+        ({"WANDB_MODE": "dryrun"}, "", "offline"),
+        ({}, "mode = offline", "offline"),  # as `wandb offline` writes it
+        ({}, "mode = disabled", "none"),
+        ({"WANDB_API_KEY": ""}, "", "offline"),
+    ],
+)
+def test_nothing_is_uploaded_when_wandb_is_told_not_to_or_has_no_key(begin, server, out, environment, settings, state):
+    (file := out.parent / "settings").write_text(f"[default]\n{settings}\n")
+    before = [] if "WANDB_MODE" in environment else [wandb_faults.unset_mode]
+    assert exit_status(begin("auto", *before, WANDB_CONFIG_DIR=str(file.parent), **environment)) == 0
+    assert server.requests == 0 and wandb_state(RunFolder(out)) == state
+
+
+@slow
+def test_the_first_run_of_an_agents_trial_has_its_id_and_no_other_run_does(begin, server, tmp_path):
+    trial = {"WANDB_SWEEP_ID": "sweep001", "WANDB_RUN_ID": "trial001"}
+    first, second = tmp_path / "first", tmp_path / "second"
+    assert exit_status(begin("online", stop_at(first, 4), out=first, **trial)) == 128 + signal.SIGTERM
+    for out in (second, first):
+        assert exit_status(begin("online", out=out, **trial)) == 0
+        assert_whole(server, out)
+    assert RunFolder(first).info()["wandb_id"] == "trial001" and len(server.runs) == 2
+    assert [server.run(out).about.get("sweep") for out in (first, second)] == ["sweep001", None]
+
+
+@slow
+def test_sync_sends_a_run_that_has_no_receipt_and_goes_on_past_a_damaged_one(begin, server, out, log):
+    assert exit_status(begin("offline")) == 0
+    (out / "wandb/receipt.json").unlink()  # as an earlier release left it
+    (shutil.copytree(out, out.with_name("damaged"), symlinks=True) / "config.yaml").write_text("[")
+    printed = f"numscope sync {out.with_name('damaged')} {out} --json"
+    report = json.loads(run_printed_sync(printed, server, status=1))
+    assert report["sent"] == [str(out)] and "is damaged" in report["failed"][str(out.with_name("damaged"))]
+    assert_whole(server, out)
+
+
+def test_sync_names_a_folder_that_holds_nothing_to_sync(tmp_path, capsys):
+    assert main(["sync", str(tmp_path)]) == 2
+    assert "neither a sweep nor a run" in capsys.readouterr().err
+
+
+def test_the_pictures_tallest_bar_stands_over_the_planted_frequency():
+    noise = np.random.default_rng(0).normal(size=(1000, 8))
+    picture = np.array(spectrum_picture(noise + np.cos(2 * np.pi * np.arange(1000) / 5)[:, None]))
+    bars = (picture[25:235] == 0).sum(axis=0)
+    left, right = np.flatnonzero(picture[234] == 0)[[0, -1]]  # the frequencies 1/1000 and 1/2
+    assert (bars.argmax() - left + 1) / (right - left + 1) / 2 == 1 / 5
