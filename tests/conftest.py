@@ -26,6 +26,7 @@ def _blank_pictures(request):
 def _private_environment(monkeypatch):
     """No test reaches a W&B account, and `caplog` sees our notes whichever test ran before."""
     monkeypatch.delenv("WANDB_API_KEY", raising=False)
+    monkeypatch.delenv("WANDB_SERVICE", raising=False)  # else a subprocess would share this process's wandb helper
     monkeypatch.delenv("SLURM_JOB_ID", raising=False)  # else a signal test would requeue the job that runs the tests
     for name in ("SLURM_JOB_GPUS", "SLURM_STEP_GPUS"):
         monkeypatch.delenv(name, raising=False)

@@ -14,7 +14,6 @@ import secrets
 import shlex
 import tempfile
 import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
@@ -248,13 +247,7 @@ class _Copy:
     def _require_last(self, row: Row) -> None:
         """Raise unless the server has this last row. Once it refuses a row, wandb drops the rest without raising."""
         self.is_live = False
-        for pause in (0.1, 1, 5):  # wandb's helper process lets go of the id a moment after `finish` returns
-            time.sleep(pause)
-            with suppress(Exception):
-                run = self._init(resume="allow")
-                break
-        else:
-            raise NumscopeError("W&B did not say whether it has the rows.")
+        run = self._init(resume="allow")
         has_row = all(run.summary.get(key) == value for key, value in row.items())
         run.finish()
         if not has_row:
@@ -267,15 +260,17 @@ class _Copy:
         settings = wandb.Settings(
             silent=True,
             console="off",
+            sweep_id=os.environ.get("WANDB_SWEEP_ID") if run_id == os.environ.get("WANDB_RUN_ID") else None,
             init_timeout=CONNECT_SECONDS,
             finish_timeout=UPLOAD_SECONDS,
             finish_timeout_raises=True,
-            x_save_requirements=False,  # run.json has the versions
+            disable_git=True,  # run.json has the commit and the versions
+            x_save_requirements=False,
             x_disable_meta=not self.is_live,
             x_disable_stats=not self.is_live,
             x_update_finish_state=self.is_live or self._status is None or self._status.state in ("finished", "failed"),
         )
-        with _own_ids(unless=run_id):
+        with _own_ids():
             run = wandb.init(
                 id=run_id,
                 mode=target.mode,  # type: ignore[arg-type]
@@ -376,15 +371,14 @@ def _choose_id(folder: RunFolder) -> None:
 
 
 @contextmanager
-def _own_ids(unless: str | None = None) -> Iterator[None]:
-    """Hide an agent's trial from wandb, which would force its id on every run, unless the trial has this id."""
+def _own_ids() -> Iterator[None]:
+    """Hide an agent's trial from wandb, which would force its id on every run."""
     import wandb
 
     settings = wandb.setup().settings
     before = settings.sweep_id, settings.launch, settings.resume
     settings.resume = None  # WANDB_RESUME would keep stale rows from being written over
-    if not unless or settings.run_id != unless:
-        settings.sweep_id, settings.launch = None, False
+    settings.sweep_id, settings.launch = None, False
     try:
         yield
     finally:

@@ -42,11 +42,18 @@ def log(tmp_path):
 
 @pytest.fixture
 def begin(store, out, log, server):
+    started = []
+
     def begin(mode, *before, out=out, **environment):
         arguments = command(store, out, wandb__mode=mode)
-        return start(arguments, log, partial(wandb_faults.poll_often_and, *before), server.environment | environment)
+        started.append(
+            start(arguments, log, partial(wandb_faults.poll_often_and, *before), server.environment | environment)
+        )
+        return started[-1]
 
-    return begin
+    yield begin
+    for process in started:
+        process.kill()
 
 
 @pytest.fixture
