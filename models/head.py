@@ -30,7 +30,7 @@ def scores(hidden: Tensor, weight: Tensor, labels: Tensor) -> tuple[Tensor, Tens
     losses, correct = [], []
     for h, y in zip(hidden.split(size), labels.split(size), strict=True):
         logits = (h @ cast.T).to(weight.dtype)
-        losses.append(logits.logsumexp(1) - logits.gather(1, y[:, None])[:, 0])
+        losses.append(-logits.log_softmax(1).gather(1, y[:, None])[:, 0])
         correct.append(logits.argmax(1) == y)
     return torch.cat(losses), torch.cat(correct)
 

@@ -123,7 +123,8 @@ class Ranks:
             yield
             return
         self.fabric.launch()
-        store, done = _store().clone(), threading.Event()  # a client serves one thread at a time
+        # The watcher gets a client of its own, since one serves a single thread at a time.
+        store, done = _store().clone(), threading.Event()  # type: ignore[attr-defined]
         watcher = threading.Thread(target=self._watch, args=(store, done, on_failure), name="watcher", daemon=True)
         watcher.start()
         try:
