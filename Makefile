@@ -70,6 +70,6 @@ lint: install
 NODE_PYTHON ?= 3.12
 
 gpu-kit: install
-	$(PURE_PYTHON) kit/build $(BIN)/python $(NODE_PYTHON) triton==3.7.1 fla-core==0.6.0 mamba-ssm==2.3.2.post1 $(PEER)
+	$(PURE_PYTHON) tools/kit/build $(BIN)/python $(NODE_PYTHON) triton==3.7.1 fla-core==0.6.0 mamba-ssm==2.3.2.post1 $(PEER)
 
 wheels: gpu-kit

@@ -21,7 +21,7 @@ def main(arguments: list[str]) -> None:
     from .analyses.embeddings.options import Options
     from .analyses.embeddings.report import embeddings_report, probe_sources
     from .analyses.running import AnalysisPlan
-    from .flags import from_flags
+    from .core.flags import from_flags
     from .reports.output import publish
     from .sources.loading import open_sources
     from .sources.options import SourceOptions
@@ -38,7 +38,7 @@ def main(arguments: list[str]) -> None:
 def _parse(arguments: list[str]) -> Namespace:
     """Read --analysis first, since it decides which other flags there are."""
     from .analyses.catalogue import EMBEDDINGS, add_probe_flags, chosen_analysis, find_analysis, summaries
-    from .flags import Parser
+    from .core.flags import Parser
 
     chooser = Parser("probe", None, add_help=False)
     chooser.add_argument("--analysis", default=EMBEDDINGS, metavar="NAME", help=f"what to measure [{EMBEDDINGS}]")

@@ -13,7 +13,7 @@ from pathlib import Path
 
 
 def main(arguments: list[str]) -> None:
-    from .api.runs import train
+    from . import train
     from .commands.configuring import ConfigParser
     from .experiment.run_folder import RunFolder
     from .slurm.requeue import requeued_if_stopped

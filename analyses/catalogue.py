@@ -11,9 +11,9 @@ from dataclasses import MISSING, asdict, dataclass, field, fields, is_dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from ..core.flags import Parser, add_flags, flag_of, from_flags, non_defaults
+from ..core.plugins import ANALYSES, load_installed, origin
 from ..errors import UserError, did_you_mean, in_a_line
-from ..flags import Parser, add_flags, flag_of, from_flags, non_defaults
-from ..plugins import ANALYSES, load_installed, origin
 from ..sources.options import SourceOptions
 from .embeddings.options import Options as EmbeddingOptions
 from .layer_choice import LayerChoice

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from ..formatting import MISSING, fixed
+from ..core.formatting import MISSING, fixed
 from ..probes.estimates import Estimate
 
 

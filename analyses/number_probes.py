@@ -8,8 +8,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
+from ..core.formatting import fixed, listed, printable
+from ..core.terminal import progress
 from ..errors import UserError, check_limit, check_range
-from ..formatting import fixed, listed, printable
 from ..probes.embeddings import one_blas_thread
 from ..probes.estimates import Estimate
 from ..probes.spelling import spelling_table
@@ -18,7 +19,6 @@ from ..reports.page import Section
 from ..reports.sheets import Line, Sheet
 from ..reports.style import COLUMN_WIDTH, add_legend, colour, new_figure, style_axes
 from ..sources.subjects.subject import Subject
-from ..terminal import progress
 from .intervals import draw_band, value_of, with_interval
 from .layer_choice import EMBEDDING, Layer, LayerChoice, layer_key
 from .layers.analysis import COUNT, number_states

@@ -12,14 +12,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+from ..core.flags import flag_of, from_flags, non_defaults
+from ..core.formatting import listed, printable, strict_json
 from ..errors import UserError
 from ..experiment import saved_analyses
 from ..experiment.checkpoint import Checkpoint
 from ..experiment.divergence import NO_EVIDENCE
 from ..experiment.run import SavedRun, divergence_of
 from ..experiment.run_folder import RunFolder
-from ..flags import flag_of, from_flags, non_defaults
-from ..formatting import listed, printable, strict_json
 from ..reports.output import PAGE, Report, check_replaceable, may_replace
 from ..reports.page import Page, Section
 from ..sources.loading import Source, open_sources

@@ -8,14 +8,14 @@ It takes seed, data.* and model.width from a training config, so it reads the sa
 from dataclasses import fields
 from pathlib import Path
 
+from ..core.flags import field_help
+from ..core.plugins import require_plugins
+from ..core.terminal import print_json
 from ..data.baselines import METHODS, BaselineConfig
 from ..errors import UserError, did_you_mean
 from ..experiment.config import DEFAULTS
 from ..experiment.config_files import key_help
 from ..experiment.run_folder import RunFolder
-from ..flags import field_help
-from ..plugins import require_plugins
-from ..terminal import print_json
 from .configuring import ConfigParser, with_defaults
 
 RUN_KEYS = ("seed", "data.store", "data.perturbation", "data.context", "model.width", "wandb.mode", "wandb.project")

@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping
 
 from rich.text import Text
 
-from .. import formatting
+from ..core import formatting
+from ..core.terminal import stdout
 from ..data.audit import Audit, Information, Measures
 from ..data.batch import IGNORE, Batch
 from ..data.vocabulary import Vocabulary
 from ..reports.sheets import Line, Sheet
-from ..terminal import stdout
 
 TOKENS_SHOWN = 256
 

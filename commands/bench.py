@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING
 
 from rich.table import Table
 
+from ..core.flags import Parser
+from ..core.terminal import print_json, stdout
 from ..errors import NumscopeError, check_limit
-from ..flags import Parser
-from ..terminal import print_json, stdout
 
 if TYPE_CHECKING:
-    from ..benchmarks.suite import BenchmarkRow
+    from ..tools.suite import BenchmarkRow
 
 
 def main(arguments: list[str]) -> None:
@@ -34,7 +34,7 @@ def main(arguments: list[str]) -> None:
         parser.error("--rounds must be at least 2, to give a spread")
     check_limit("--rounds", options.rounds, 1000)
 
-    from ..benchmarks.suite import run_suite
+    from ..tools.suite import run_suite
 
     with contextlib.redirect_stdout(sys.stderr):  # some peers print
         results, failed = run_suite(

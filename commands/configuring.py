@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+from ..core.flags import Parser
 from ..experiment.config import DEFAULTS, Config
 from ..experiment.config_files import key_help, load_config
-from ..flags import Parser
 
 
 class ConfigParser(Parser):

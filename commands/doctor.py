@@ -9,12 +9,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from .. import atomic
-from ..benchmarks.doctor import run_stages, stages_named
+from ..core import atomic
+from ..core.flags import Parser
+from ..core.formatting import strict_json
+from ..core.terminal import print_json, stderr, stdout
 from ..errors import NumscopeError
-from ..flags import Parser
-from ..formatting import strict_json
-from ..terminal import print_json, stderr, stdout
+from ..tools.doctor import run_stages, stages_named
 
 
 def main(arguments: list[str]) -> None:

@@ -10,8 +10,8 @@ transformers  the Transformer, as a Llama-style model with its tokenizer
 from dataclasses import asdict
 from pathlib import Path
 
-from ..flags import Parser
-from ..terminal import print_json
+from ..core.flags import Parser
+from ..core.terminal import print_json
 
 
 def main(arguments: list[str]) -> None:
@@ -28,7 +28,7 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON document")
     options = parser.parse_args(arguments)
 
-    from ..export.writing import export
+    from ..tools.export.writing import export
 
     exported = export(options.source, options.out, options.format, options.step, options.store)
     if options.json:

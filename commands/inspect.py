@@ -6,12 +6,12 @@ With --audit, measure on the store what the control kept and removed.
 from dataclasses import asdict
 from typing import Any
 
+from ..core.terminal import print_json, stdout
 from ..data.audit import TOKENS, audit
 from ..data.text import TextTask
 from ..errors import UserError
 from ..experiment.ignored_keys import warn_of_ignored_keys
 from ..experiment.values import parsed
-from ..terminal import print_json, stdout
 from .configuring import ConfigParser
 
 

@@ -10,9 +10,9 @@ far     a cue eight tokens away names the last digit
 
 from pathlib import Path
 
+from ..core.flags import Parser
+from ..core.terminal import print_json
 from ..data.planted import CHANNELS, FREQUENCIES, plant
-from ..flags import Parser
-from ..terminal import print_json
 
 
 def main(arguments: list[str]) -> None:

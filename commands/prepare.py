@@ -13,8 +13,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from ..flags import Parser
-from ..terminal import print_json
+from ..core.flags import Parser
+from ..core.terminal import print_json
 
 
 def main(arguments: list[str]) -> None:

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 from rich.cells import cell_len
 from rich.text import Text
 
+from ..core.flags import Parser
+from ..core.formatting import printable
+from ..core.terminal import print_json, stdout
 from ..errors import UserError
-from ..flags import Parser
-from ..formatting import printable
-from ..terminal import print_json, stdout
 
 if TYPE_CHECKING:
     from ..experiment.run_folder import RunFolder
-    from ..slurm.status import RunStatus
+    from ..sweeps.status import RunStatus
 
 STYLES = {
     "finished": "green",
@@ -33,7 +33,7 @@ def main(arguments: list[str]) -> None:
 
     from ..experiment.config import base_of
     from ..experiment.run import headline_periods
-    from ..slurm.status import SweepStatus, wandb_note
+    from ..sweeps.status import SweepStatus, wandb_note
 
     sweep = SweepStatus.of(options.folder)
     runs = list(map(_judged, sweep.runs(), map(sweep.folder.run, sweep.record.runs)))

@@ -14,10 +14,10 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+from ..core.flags import Parser
+from ..core.plugins import require_plugins
 from ..errors import NumscopeError, UserError, check_limit
 from ..experiment.sweep_folder import SweepFolder
-from ..flags import Parser
-from ..plugins import require_plugins
 from . import report
 
 
@@ -35,10 +35,10 @@ def main(arguments: list[str]) -> None:
 def _sweep(options: argparse.Namespace, overrides: dict[str, str], out: Path) -> None:
     from ..slurm.cluster import EXAMPLE, Cluster
     from ..slurm.dry_run import DryRun
-    from ..slurm.local import run_locally
-    from ..slurm.status import wandb_note
     from ..slurm.submission import submit
-    from ..slurm.sweep import SweepSpec
+    from ..sweeps.local import run_locally
+    from ..sweeps.status import wandb_note
+    from ..sweeps.sweep import SweepSpec
     from ..training.wandb_log import sync_command
 
     status_command = f"`numscope status {shlex.quote(str(out))}`"

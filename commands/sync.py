@@ -5,12 +5,12 @@ It is safe to repeat at any time, also from a login node while the runs train.
 
 from pathlib import Path
 
+from ..core.flags import Parser
+from ..core.formatting import printable
+from ..core.terminal import print_json
 from ..errors import NumscopeError, UserError
 from ..experiment.run_folder import RunFolder
 from ..experiment.sweep_folder import SweepFolder
-from ..flags import Parser
-from ..formatting import printable
-from ..terminal import print_json
 
 
 def main(arguments: list[str]) -> None:

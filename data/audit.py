@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from ..core.terminal import progress
 from ..errors import UserError
-from ..terminal import progress
 from .batch import IGNORE, Batch, Ints
 from .controls import Perturbation
 from .randomness import below

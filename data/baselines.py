@@ -11,9 +11,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import host
+from ..core import host
+from ..core.terminal import progress
 from ..errors import UserError, check_limit, check_range, did_you_mean
-from ..terminal import progress
 from .batch import Batch, Ints
 from .text import TextTask
 

@@ -12,8 +12,8 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.plugins import CONTROLS, origin
 from ..errors import UserError, did_you_mean
-from ..plugins import CONTROLS, origin
 from . import replacements
 from .batch import IGNORE, Batch, Ints, ranks
 

@@ -14,7 +14,7 @@ from huggingface_hub import HfApi, constants, errors, hf_hub_download
 from huggingface_hub.hf_api import RepoFile
 from huggingface_hub.utils import build_hf_headers, disable_progress_bars, hf_raise_for_status, http_backoff
 
-from .. import atomic
+from ..core import atomic
 from ..errors import NumscopeError, UserError, did_you_mean
 from .corpus_files import DATASET_RECORDS, HUB, file_sha256
 from .records import FORMATS, format_of

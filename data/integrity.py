@@ -15,9 +15,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from .. import host
+from ..core import host
+from ..core.terminal import progress
 from ..errors import UserError
-from ..terminal import progress
 
 SMALL_FILE = 1 << 26
 """Up to this many bytes, a file is read again at every start and checkpoint, whatever its stamp."""

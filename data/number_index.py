@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from .. import atomic, host
-from ..file_lock import FileLock
-from ..terminal import progress
+from ..core import atomic, host
+from ..core.file_lock import FileLock
+from ..core.terminal import progress
 from .batch import Ints, ranks
 from .store import Split, Store
 

@@ -15,8 +15,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.terminal import progress
 from ..errors import UserError, check_limit, check_range, did_you_mean
-from ..terminal import progress
 from .batch import Ints
 from .randomness import Key, below
 from .store import Store, Tokens, make_empty_folder, write_blocks

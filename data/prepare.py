@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import atomic, host
+from ..core import atomic, host
+from ..core.flags import flag_of
+from ..core.version import __version__
 from ..errors import UserError, check_limit, check_range
-from ..flags import flag_of
-from ..version import __version__
 from .chunks import ReadOptions
 from .corpus_files import HUB, CorpusFile, chain_checksum, file_sha256, local_files
 from .grouping import GROUPING_NAMES, OWN, REGROUPINGS, SINGLE, Regrouper

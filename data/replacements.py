@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.plugins import CONTROLS, control
 from ..errors import UserError, in_a_line
-from ..plugins import CONTROLS, control
 from .batch import Ints, ranks
 from .number_pool import NumberPool
 from .randomness import below, hashed

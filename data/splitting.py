@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.terminal import progress
 from ..errors import UserError
-from ..terminal import progress
 from .batch import Ints
 from .staging import DOCUMENT, TOKEN
 from .store import Tokens

@@ -20,8 +20,8 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import atomic
-from ..terminal import progress
+from ..core import atomic
+from ..core.terminal import progress
 from .chunks import Chunk, FileEnd, ReadOptions, read_chunks
 from .corpus_files import CorpusFile, chain_checksum
 from .paragraphs import keep_number_rich

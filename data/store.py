@@ -14,9 +14,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .. import atomic
+from ..core import atomic
+from ..core.terminal import progress
 from ..errors import UserError
-from ..terminal import progress
 from .batch import Ints
 from .grouping import OWN, REGROUPINGS, Grouping
 from .integrity import REMEDY, StoreFile, StoreGuard

@@ -19,7 +19,7 @@ from itertools import islice
 from pathlib import Path
 from typing import IO, Any, TextIO
 
-from .. import atomic
+from ..core import atomic
 from ..errors import in_a_line
 from .fields import CHATS, SPEAKERS, ParseFailure, TextFinder, is_turns, text_fields
 

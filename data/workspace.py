@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from .. import atomic
+from ..core import atomic
+from ..core.file_lock import FileLock
 from ..errors import NO_ROOM, NumscopeError, UserError, explain_os_error
-from ..file_lock import FileLock
 from .corpus_files import CorpusFile
 from .decoding import COMPRESSED_SUFFIXES
 from .records import format_of

@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
+from ..core.formatting import listed, printable
 from ..data.tasks import open_task
 from ..errors import UserError
-from ..formatting import listed, printable
 from .checkpoint import Checkpoint
 from .config import BUDGET_KEYS, Config, changed_keys
 from .config_files import load_config

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from .. import atomic
+from ..core import atomic
+from ..core.plugins import PluginRecord, require_plugins, warn_of_changed_plugins
 from ..errors import UserError
-from ..plugins import PluginRecord, require_plugins, warn_of_changed_plugins
 from .config import Config
 from .config_files import load_config
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, is_dataclass
 from functools import cache
 from typing import Any, Literal
 
+from ..core.plugins import CONTROLS, MIXERS, PluginRecord
 from ..data.config import DataConfig
 from ..errors import UserError, check_limit
 from ..models.config import ModelConfig
-from ..plugins import CONTROLS, MIXERS, PluginRecord
 
 # Keys, or whole sections, that change a result by rounding at most. A run may resume with other values of them.
 OPERATIONAL = (

@@ -8,9 +8,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Self, get_type_hints
 
+from ..core.flags import field_help
+from ..core.formatting import printable
 from ..errors import UserError, did_you_mean
-from ..flags import field_help
-from ..formatting import printable
 from ..models.config import HYBRID
 from .config import BUDGET_KEYS, DEFAULTS, Config
 from .values import as_list, dotted, parsed

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
+from ..core.formatting import listed, printable
+from ..core.terminal import progress
 from ..errors import UserError, in_a_line
-from ..formatting import listed, printable
-from ..terminal import progress
 from .restoring import with_restored_embeddings
 from .run import SavedRun, distinct_names, name_of
 from .run_folder import RunFolder

@@ -5,7 +5,7 @@ A slow run stays near the untrained loss, and one that memorises has a low train
 
 from collections.abc import Sequence
 
-from ..formatting import significant
+from ..core.formatting import significant
 from .run_folder import Row
 
 # As multiples of the untrained model's loss.

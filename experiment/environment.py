@@ -11,8 +11,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from ..plugins import PluginRecord
-from ..version import __version__
+from ..core.plugins import PluginRecord
+from ..core.version import __version__
 
 PACKAGE = Path(__file__).parent.parent
 RECORDED = (

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ..core.formatting import printable
 from ..data.config import AdditionConfig
 from ..data.controls import Perturbation
-from ..formatting import printable
 from ..models.config import ModelConfig
 from .config import DEFAULTS, Config, flatten, is_operational
 

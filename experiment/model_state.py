@@ -11,12 +11,12 @@ import torch
 from numpy.typing import NDArray
 from torch.optim import Optimizer
 
+from ..core.plugins import require_plugins, warn_of_changed_plugins
 from ..data.vocabulary import Vocabulary
 from ..errors import UserError, in_a_line
 from ..models.config import ModelConfig
 from ..models.language_model import LanguageModel
 from ..models.number_codes import NumberCode
-from ..plugins import require_plugins, warn_of_changed_plugins
 from .checkpoint import Checkpoint
 from .config import Config
 

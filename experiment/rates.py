@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import yaml
 
+from ..core.formatting import listed, printable
 from ..errors import UserError, check_limit
-from ..formatting import listed, printable
 from ..models.config import architecture, names_in
 from .config import DEFAULTS
 from .config_files import is_file, typed

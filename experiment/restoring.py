@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
+from ..core.formatting import printable
 from ..errors import UserError
-from ..formatting import printable
 from ..probes import fourier
 from ..probes.results import metric_key
 from ..probes.table import Table

@@ -12,7 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from .. import formatting
+from ..core import formatting
 from ..data.config import AdditionConfig
 from ..errors import UserError
 from ..models.config import CODES, model_name

@@ -16,11 +16,11 @@ import numpy as np
 import yaml
 from numpy.typing import NDArray
 
-from .. import atomic
+from ..core import atomic
+from ..core.file_lock import FileLock
+from ..core.plugins import PluginRecord
+from ..core.signals import Stopped
 from ..errors import UserError
-from ..file_lock import FileLock
-from ..plugins import PluginRecord
-from ..signals import Stopped
 
 FORMAT = 1
 RESTORE = "Restore it from a copy, or train into a new folder."

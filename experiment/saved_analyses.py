@@ -11,9 +11,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from .. import atomic
+from ..core import atomic
+from ..core.formatting import strict_json
 from ..errors import UserError
-from ..formatting import strict_json
 from ..reports.page import Section
 from ..reports.sheets import Line, Sheet
 from .run_folder import RunFolder

@@ -8,10 +8,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
-from .. import atomic
+from ..core import atomic
+from ..core.file_lock import FileLock
+from ..core.plugins import PluginRecord
 from ..errors import UserError
-from ..file_lock import FileLock
-from ..plugins import PluginRecord
 from .config import DEFAULTS, flatten
 from .run_folder import RunFolder, from_known_keys
 

@@ -10,8 +10,8 @@ from numbers import Integral, Real
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
+from ..core.formatting import printable
 from ..errors import UserError, did_you_mean
-from ..formatting import printable
 from .yaml_files import MOST_LEVELS, parse_yaml
 
 T = TypeVar("T")

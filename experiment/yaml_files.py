@@ -9,8 +9,8 @@ from typing import Any
 
 import yaml
 
+from ..core.formatting import printable
 from ..errors import UserError
-from ..formatting import printable
 
 MOST_BYTES, MOST_VALUES, MOST_LEVELS, LONGEST_KEY = 1 << 20, 100_000, 16, 1024
 TAG = "tag:yaml.org,2002:"

@@ -10,8 +10,8 @@ from statistics import fmean
 import torch
 from torch import nn
 
+from ..core.plugins import MIXERS
 from ..errors import UserError, did_you_mean
-from ..plugins import MIXERS
 from . import attention, gated_deltanet, lstm, mamba2, pairs  # noqa: F401 - importing a mixer registers it
 from .config import HYBRID, ModelConfig
 

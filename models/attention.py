@@ -11,7 +11,7 @@ from einops import rearrange
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from .. import plugins
+from ..core import plugins
 from . import kernels
 from .config import ModelConfig
 from .layers import Block, Mixer, linear

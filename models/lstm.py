@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from .. import plugins
+from ..core import plugins
 from .config import ModelConfig
 from .layers import Block, Mixer, linear
 from .segments import Segments

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from einops import rearrange
 from torch import Tensor, nn
 
-from .. import plugins
+from ..core import plugins
 from . import kernels
 from .config import ModelConfig
 from .convolution import ShortConvolution

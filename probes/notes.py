@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ..formatting import fixed, listed
+from ..core.formatting import fixed, listed
 from .copies import Copies, Indices
 from .fourier import NEIGHBOURS
 from .linear import MIN_CLASS_SIZE, kappa_from_divisor

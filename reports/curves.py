@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 from numpy.typing import NDArray
 
-from .. import formatting
+from ..core import formatting
 from .style import TITLE_SIZE, LineStyle, add_legend, line_styles, panel_grid, plain_log_ticks, style_axes, wrapped
 
 COLUMNS = 3

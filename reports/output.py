@@ -18,9 +18,9 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .. import atomic
+from ..core import atomic
+from ..core.terminal import print_json, progress, stdout
 from ..errors import UserError
-from ..terminal import print_json, progress, stdout
 from .page import Page, PageKind, Section
 from .sheets import print_sheet, print_warnings, print_words
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Literal, Self
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from ..version import __version__
+from ..core.version import __version__
 from .sheets import Sheet, verdict_of
 
 if TYPE_CHECKING:

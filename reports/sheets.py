@@ -12,7 +12,7 @@ from rich.console import JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
-from ..terminal import stdout
+from ..core.terminal import stdout
 
 VERDICT_STYLES = {"both": "bold green", "geometric": "cyan", "spectral": "yellow", "neither": "dim"}
 VERDICT_STYLES |= {"diverged": "red", "incomplete": "red"}

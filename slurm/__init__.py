@@ -1,1 +1,1 @@
-"""Sweeps, and their submission to SLURM."""
+"""Sweeps on SLURM: the cluster file, the scripts, submitting and requeueing."""

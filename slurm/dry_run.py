@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Self
 
 from ..experiment.sweep_folder import SweepFolder
+from ..sweeps.estimate import estimate, warn_of_a_full_disk
+from ..sweeps.local import Machine
+from ..sweeps.planning import LaunchPlan, measure_runs
+from ..sweeps.sweep import SweepSpec
 from .cluster import Cluster
-from .estimate import estimate, warn_of_a_full_disk
-from .local import Machine
-from .planning import LaunchPlan, measure_runs
 from .scripts import script
 from .submission import arrays, fitted_to_cluster
-from .sweep import SweepSpec
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ import sys
 import time
 from pathlib import Path
 
+from ..core.signals import SIGNALS
+from ..core.terminal import show_notes
 from ..experiment.sweep_folder import Job
-from ..signals import SIGNALS
-from ..terminal import show_notes
-from .forking import ForkServer
-from .job_errors import START_MARK, log_signal
+from ..sweeps.forking import ForkServer
+from ..sweeps.job_logs import START_MARK, log_signal
 from .requeue import requeue
 
 

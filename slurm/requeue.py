@@ -15,12 +15,12 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from .. import atomic
+from ..core import atomic
+from ..core.scheduler import call
+from ..core.signals import SIGNALS, Stopped
+from ..core.terminal import show_notes
 from ..errors import NumscopeError
 from ..experiment.run_folder import RunFolder, files_by_step
-from ..signals import SIGNALS, Stopped
-from ..terminal import show_notes
-from .scheduler import call
 
 IDLE_STARTS = 3
 

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..experiment.sweep_folder import Job, Kind
+from ..sweeps.code_snapshot import plugin_flags
+from ..sweeps.job_logs import START_MARK
 from .cluster import GPU_OPTION, Allocation, Cluster
-from .code_snapshot import plugin_flags
-from .job_errors import START_MARK
 
 TEMPLATE = Path(__file__).with_name("job.sbatch.jinja")
 

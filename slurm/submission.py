@@ -6,15 +6,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from .. import atomic
+from ..core import atomic
+from ..core.scheduler import sbatch
 from ..errors import NumscopeError, UserError
 from ..experiment.sweep_folder import Job, Kind, SweepFolder
+from ..sweeps.estimate import estimate, plan_that_fits, warn_of_a_full_disk
+from ..sweeps.planning import LaunchPlan, PendingRun
+from ..sweeps.sweep import SweepSpec
 from .cluster import Allocation, Cluster
-from .estimate import estimate, plan_that_fits, warn_of_a_full_disk
-from .planning import LaunchPlan, PendingRun
-from .scheduler import sbatch
 from .scripts import job_name, name_and_log_flags, script
-from .sweep import SweepSpec
 
 LONGEST_ARRAY = 1000  # SLURM's default MaxArraySize is 1001
 

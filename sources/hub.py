@@ -15,10 +15,10 @@ from urllib.parse import quote
 from huggingface_hub import constants, errors, hf_hub_download, hf_hub_url, try_to_load_from_cache
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, http_backoff, http_stream_backoff
 
-from .. import atomic
+from ..core import atomic
+from ..core.terminal import progress
 from ..data.hub import ask_api, describe_error, fetching, is_request_error, permanent_error
 from ..errors import UserError
-from ..terminal import progress
 from .files import TOKENIZER_FILES, HubUnreachable, Span, read_spans
 from .locations import Location
 

@@ -7,12 +7,12 @@ from typing import Any, Literal
 
 from numpy.typing import NDArray
 
+from ..core.formatting import printable
 from ..errors import UserError, did_you_mean
 from ..experiment.config import flatten
 from ..experiment.restoring import with_restored_embeddings
 from ..experiment.run import SavedRun, describe, distinct_names, traits
 from ..experiment.run_folder import RunFolder
-from ..formatting import printable
 from ..probes.counterexample import counterexample
 from ..probes.table import MIN_ROWS, Table
 from . import weights

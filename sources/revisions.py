@@ -13,9 +13,9 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
+from ..core.formatting import listed
 from ..data.vocabulary import number_tokens
 from ..errors import UserError, did_you_mean
-from ..formatting import listed
 from .embeddings import Embeddings
 from .files import ModelFolder, optional_json
 from .locations import Location, trainer_checkpoints

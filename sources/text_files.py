@@ -11,9 +11,9 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from ..core.terminal import progress
 from ..data.decoding import decoded, decompressed
 from ..errors import UserError, in_a_line
-from ..terminal import progress
 
 BUFFER = 1 << 18
 SAMPLE_LINES = 100

@@ -7,7 +7,7 @@ import pytest
 from support.figures import skip_rendering
 
 # The tests in these folders and files do not look at pictures.
-UNDRAWN = ("training", "pinned", "formats", "slurm", "null_gpu", "commands/test_baseline.py")
+UNDRAWN = ("training", "pinned", "formats", "slurm", "sweeps", "null_gpu", "commands/test_baseline.py")
 
 
 def pytest_collection_finish():

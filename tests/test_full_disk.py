@@ -9,13 +9,13 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 
-from numscope import atomic
-from numscope.cli import main
+from numscope.__main__ import main
+from numscope.core import atomic
 from numscope.experiment.checkpoint import write_checkpoint
 from numscope.experiment.run_folder import RunFolder
 from numscope.reports.output import Report, write_report
 from numscope.reports.page import Page
-from numscope.slurm.job_errors import read_ending
+from numscope.sweeps.job_logs import read_ending
 
 ROOM = 2**16
 TABLE = np.zeros((ROOM, 1), np.float32)

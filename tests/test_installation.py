@@ -9,7 +9,7 @@ import pytest
 from packaging.requirements import Requirement
 
 import numscope
-from numscope.cli import COMMANDS
+from numscope.__main__ import COMMANDS
 from numscope.experiment.run_folder import RunFolder
 from support.plugin_files import CONTROL, MIXER, sha256
 from support.sweeps import write_yaml
@@ -98,7 +98,7 @@ def test_importing_the_scripts_does_not_hide_the_functions_of_their_names():
 def test_help_loads_no_heavy_package(script):
     done = subprocess.run([sys.executable, "-X", "importtime", ROOT / script, "--help"], capture_output=True, text=True)
     loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "usage: numscope" in done.stdout and "numscope.cli" in loaded
+    assert "usage: numscope" in done.stdout and "numscope.errors" in loaded
     assert not loaded & {"torch", "lightning", "sklearn", "matplotlib", "wandb"}
 
 

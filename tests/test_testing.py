@@ -6,7 +6,8 @@ import pytest
 import torch
 
 import numscope
-from numscope import plugins, testing
+from numscope import testing
+from numscope.core import plugins
 from numscope.errors import UserError
 from numscope.models.architectures import ARCHITECTURES
 from numscope.models.layers import Block, Mixer, linear

@@ -6,6 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from ..core.plugins import PluginRecord
 from ..data.baselines import METHODS, BaselineConfig, count_numbers, embed
 from ..data.tasks import is_sampled, open_task
 from ..data.text import TextTask
@@ -17,7 +18,6 @@ from ..experiment.resumable import check_resumable, offering_to_resume
 from ..experiment.run_folder import Row, RunFolder, Status
 from ..experiment.values import dotted, typed_section
 from ..experiment.yaml_files import read_yaml
-from ..plugins import PluginRecord
 from ..probes import probe_embeddings
 from ..probes.table import MIN_ROWS
 from .wandb_log import logging_to_wandb

@@ -4,7 +4,9 @@ import logging
 import shutil
 from dataclasses import asdict
 
-from .. import atomic
+from ..core import atomic
+from ..core.formatting import printable
+from ..core.plugins import warn_of_changed_plugins
 from ..data.tasks import Task, is_sampled
 from ..experiment.branching import Parent, has_begun
 from ..experiment.checkpoint import Arrays, Checkpoint, write_checkpoint
@@ -13,8 +15,6 @@ from ..experiment.divergence import divergence
 from ..experiment.retention import checkpoint_path
 from ..experiment.run import Branch
 from ..experiment.run_folder import RunFolder
-from ..formatting import printable
-from ..plugins import warn_of_changed_plugins
 from ..probes import probe_embeddings
 from ..probes.results import metric_key
 from ..probes.table import MIN_ROWS

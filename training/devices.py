@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 from torch._inductor.runtime.cache_dir_utils import default_cache_dir
 
-from .. import host
+from ..core import host
 from ..errors import UserError, in_a_line
 
 OLDEST_DRIVERS = {12: 525, 13: 580}  # by CUDA's major version

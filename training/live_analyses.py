@@ -8,12 +8,12 @@ from functools import partial
 
 from ..analyses.catalogue import Request
 from ..analyses.running import Analysed
+from ..core.signals import StopRequest
 from ..data.tasks import Task
 from ..errors import NumscopeError, in_a_line
 from ..experiment.config import Config
 from ..experiment.run_folder import Row, RunFolder
 from ..models.language_model import LanguageModel
-from ..signals import StopRequest
 from ..sources.subjects.loading import live_subject
 from .recorder import SaveAnalysis
 

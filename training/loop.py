@@ -16,6 +16,8 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from ..analyses.catalogue import Request
+from ..core.signals import Stopped, StopRequest
+from ..core.terminal import progress
 from ..data.batch import Batch
 from ..data.tasks import Task, is_sampled, read_ahead
 from ..data.text import TextTask
@@ -25,8 +27,6 @@ from ..experiment.config import Config
 from ..experiment.model_state import restore, snapshot
 from ..experiment.run_folder import Row
 from ..models.language_model import LanguageModel
-from ..signals import Stopped, StopRequest
-from ..terminal import progress
 from .evaluation import held_out_metrics
 from .micro_batch import halve_until_it_fits
 from .number_embeddings import constraint_of

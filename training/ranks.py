@@ -28,11 +28,11 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from ..core.signals import Stopped
 from ..data.batch import Batch, share_of
 from ..errors import Diverged, NumscopeError, UserError, in_a_line
 from ..experiment.config import TrainConfig
 from ..models.language_model import LanguageModel
-from ..signals import Stopped
 from .devices import open_gpu, uses_gpus
 from .micro_batch import as_tensors
 

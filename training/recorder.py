@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.signals import Stopped
 from ..data.batch import Ints
 from ..data.integrity import DamagedStore
 from ..data.tasks import Task, is_sampled
@@ -21,7 +22,6 @@ from ..experiment.run_folder import Row, RunFolder, Status, files_by_step
 from ..probes.key_frequencies import key_frequency_metrics
 from ..probes.results import EmbeddingProbe, metric_key
 from ..probes.table import MIN_ROWS
-from ..signals import Stopped
 from .probe_worker import probe_file
 from .wandb_log import logging_to_wandb
 

@@ -9,6 +9,8 @@ from pathlib import Path
 import torch
 
 from ..analyses.catalogue import Request
+from ..core.plugins import require_plugins, warn_of_changed_plugins
+from ..core.signals import catching_signals
 from ..data.tasks import Task, is_sampled, open_task
 from ..data.text import TextTask
 from ..errors import UserError
@@ -28,11 +30,9 @@ from ..experiment.run_folder import RunFolder, Status
 from ..models import kernels
 from ..models.architectures import TOLERANCE, size_error
 from ..models.language_model import LanguageModel
-from ..plugins import require_plugins, warn_of_changed_plugins
 from ..probes.results import EmbeddingProbe
 from ..probes.table import MIN_ROWS
 from ..reports.output import may_replace
-from ..signals import catching_signals
 from .branch import parent_of, start_branch
 from .devices import require_memory
 from .loop import Loop

@@ -27,7 +27,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
-from .. import atomic
+from ..core import atomic
 from ..errors import NumscopeError, UserError, in_a_line
 from ..experiment.config import WandbConfig, base_of
 from ..experiment.run import headline_periods

@@ -15,16 +15,16 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
+from ...core.plugins import analysis
+from ...core.terminal import progress
 from ...data.batch import IGNORE
 from ...errors import UserError, check_limit, check_range
-from ...plugins import analysis
 from ...probes import ablation
 from ...probes.embeddings import checked_periods
 from ...probes.fourier import MIN_CYCLES
 from ...probes.table import Floats
 from ...sources.subjects.edit import Side
 from ...sources.subjects.subject import Subject
-from ...terminal import progress
 from ..result import Result
 from .eval_sets import EvalSet, eval_set_for
 from .report import AblationResults, AblationScore, Removal

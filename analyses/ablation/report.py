@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from ...formatting import MISSING, fixed, printable
+from ...core.formatting import MISSING, fixed, printable
 from ...probes.ablation import SIGNIFICANT_P, Effect
 from ...reports.page import Section
 from ...reports.sheets import Line, Sheet

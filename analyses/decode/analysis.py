@@ -4,7 +4,7 @@ The decoder compares a state with sines and cosines of each value (Kadlčík and
 that it never saw, beside binary, linear and log-linear probes, and shuffled numbers.
 """
 
-from ...plugins import analysis
+from ...core.plugins import analysis
 from ...probes.decoder import Decoded, decode
 from ...sources.subjects.subject import Subject
 from ..number_probes import NumberOptions, NumberProbe

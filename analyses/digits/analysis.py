@@ -7,8 +7,8 @@ The controls are the other bases from 2 to 16, and shuffled numbers.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ...core.plugins import analysis
 from ...errors import check_range
-from ...plugins import analysis
 from ...probes.digit_circles import DigitCircles, digit_circles
 from ...sources.subjects.subject import Subject
 from ..number_probes import MOST_NUMBERS, Columns, NumberOptions, NumberProbe

@@ -11,7 +11,7 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from ...formatting import fixed
+from ...core.formatting import fixed
 from ...probes import EmbeddingProbe
 from ...probes.class_plane import ClassPlane
 from ...probes.embeddings import PERIODS

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ... import formatting
+from ...core import formatting
 from ...experiment.divergence import NO_EVIDENCE
 from ...experiment.emergence import ACCURACIES, is_undecided, tokens_to_reach
 from ...experiment.run import SavedRun, first_word

@@ -10,17 +10,17 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from ...core.formatting import printable
+from ...core.terminal import progress
 from ...errors import UserError
 from ...experiment import saved_analyses
 from ...experiment.run import first_word
-from ...formatting import printable
 from ...probes import PeriodProbe
 from ...probes.results import FORMAT
 from ...reports.output import PAGE, Report, may_replace
 from ...reports.page import Page, Section
 from ...reports.sheets import to_csv, to_latex, to_markdown, with_notes
 from ...sources.loading import Source
-from ...terminal import progress
 from ..result import Result
 from .analysis import ProbedSource, ProbedStep, probe_source, progress_steps
 from .figures import structure_figure, table_figure

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from ...core.formatting import fixed
+from ...core.terminal import stdout
 from ...experiment.emergence import is_undecided
 from ...experiment.run import SavedRun, describe, first_word
 from ...experiment.run_folder import RunFolder
-from ...formatting import fixed
 from ...probes import EmbeddingProbe
 from ...probes.results import metric_key
 from ...probes.table import MIN_ROWS, Table
@@ -14,7 +15,6 @@ from ...reports.output import write_page
 from ...reports.page import Page
 from ...reports.sheets import Line, Sheet, print_sheet, print_warnings, print_words
 from ...sources.loading import read_array, run_source
-from ...terminal import stdout
 from .analysis import probe_source
 from .final_metrics import FinalMetrics
 from .page import held_out_scores, probe_page, run_warnings

@@ -8,7 +8,7 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator
 
-from ...formatting import count
+from ...core.formatting import count
 from ...reports.curves import Curve, Panel, curves_figure, curves_of
 from ...reports.style import LineStyle
 from .analysis import ProbedSource

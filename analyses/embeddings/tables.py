@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from ...formatting import MISSING, count, fixed, printable, significant
+from ...core.formatting import MISSING, count, fixed, printable, significant
 from ...probes import EmbeddingProbe, PeriodProbe
 from ...probes.fourier import Frequency
 from ...reports.sheets import Line, Sheet

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
-from ... import formatting
+from ...core import formatting
 from ...experiment import saved_analyses
 from ...experiment.run import SavedRun
 from ...probes.results import metric_key

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Self
 
+from ...core.formatting import MISSING
 from ...experiment.emergence import UNDECIDED
-from ...formatting import MISSING
 from ...probes import PeriodProbe, fourier
 from ...probes.notes import divisor_of_kappa, divisor_of_peak
 from ...probes.results import GEOMETRIC_KAPPA, SIGNIFICANT_P, SPECTRAL_PROMINENCE, Verdict, metric_key, verdict

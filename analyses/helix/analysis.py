@@ -6,8 +6,8 @@ numbers, beside its parts, a polynomial and PCA of as many terms, and shuffled n
 
 from dataclasses import dataclass
 
+from ...core.plugins import analysis
 from ...errors import check_limit
-from ...plugins import analysis
 from ...probes.embeddings import checked_periods
 from ...probes.helix import PERIODS, HelixFit, fit_helix
 from ...sources.subjects.subject import Subject

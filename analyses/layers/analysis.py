@@ -8,16 +8,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ...core.formatting import printable
+from ...core.plugins import analysis
+from ...core.terminal import progress
 from ...errors import UserError
-from ...formatting import printable
-from ...plugins import analysis
 from ...probes import probe_embeddings
 from ...probes.spelling import spelling_kappas
 from ...probes.table import MIN_ROWS
 from ...sources.subjects.edit import Floats
 from ...sources.subjects.prompt import Prompt
 from ...sources.subjects.subject import Subject
-from ...terminal import progress
 from ..result import Result
 from ..user_text import SLOT, Template
 from .options import Options

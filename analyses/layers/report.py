@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from scipy.ndimage import maximum_filter1d
 
-from ...formatting import MISSING, fixed, listed, printable
+from ...core.formatting import MISSING, fixed, listed, printable
 from ...probes import EmbeddingProbe
 from ...probes.results import GEOMETRIC_KAPPA, SIGNIFICANT_P, SPECTRAL_PROMINENCE, metric_key
 from ...reports.page import Section

@@ -14,16 +14,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ...core.formatting import listed
+from ...core.plugins import analysis
+from ...core.terminal import progress
 from ...errors import UserError
-from ...formatting import listed
-from ...plugins import analysis
 from ...probes.embeddings import one_blas_thread
 from ...probes.list_shape import list_shape
 from ...probes.table import Table
 from ...sources.subjects.subject import Subject
 from ...sources.tensors import is_npy, is_npz, is_safetensors, npy_tensor
 from ...sources.torch_files import is_torch_file
-from ...terminal import progress
 from ..layer_choice import EMBEDDING, Layer, LayerChoice
 from ..result import Result
 from ..user_text import Template

@@ -6,7 +6,7 @@ from dataclasses import asdict
 import numpy as np
 from matplotlib.figure import Figure
 
-from ...formatting import fixed, printable
+from ...core.formatting import fixed, printable
 from ...probes.list_shape import LEAST_FIT, SIGNIFICANT_P, ListShape
 from ...probes.table import Floats
 from ...reports.page import Section

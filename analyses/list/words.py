@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ...core.formatting import listed
 from ...errors import UserError, did_you_mean
-from ...formatting import listed
 from ...probes.list_shape import FEWEST_ITEMS, MOST_ITEMS
 from ...sources.subjects.edit import Floats
 from ...sources.subjects.subject import Subject

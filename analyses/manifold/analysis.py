@@ -11,15 +11,15 @@ from importlib.util import find_spec
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from ...core.plugins import analysis
+from ...core.terminal import progress
 from ...data.modular import ModularTask
 from ...errors import UserError, check_range
-from ...plugins import analysis
 from ...probes.homology import LANDMARKS
 from ...probes.manifolds import LayerManifolds, alignment, layer_manifolds, logit_manifolds
 from ...probes.period_plane import period_plane
 from ...probes.table import Table
 from ...sources.subjects.subject import Subject
-from ...terminal import progress
 from ..result import Result
 from .figures import network_pictures, plane_pictures
 from .tables import network_rows, network_tables, plane_tables, shape_columns

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ...formatting import MISSING, fixed
+from ...core.formatting import MISSING, fixed
 from ...probes.homology import SHORTEST_LIFE
 from ...probes.manifolds import FEWEST_NEURONS, LayerManifolds, Logits, alignment
 from ...probes.neurons import DEAD, KEY_SHARE, TERMS

@@ -11,10 +11,10 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Literal
 
+from ...core.plugins import analysis
 from ...data.addition import AdditionTask
 from ...data.config import AdditionConfig
 from ...errors import UserError, check_limit, check_range
-from ...plugins import analysis
 from ...probes.value import FEWEST_IN_A_SPLIT
 from ...sources.subjects.subject import Subject
 from ..result import Result

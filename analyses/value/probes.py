@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ... import terminal
+from ...core import terminal
 from ...data.batch import Ints
 from ...probes.table import Floats
 from ...probes.value import (

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...formatting import MISSING, fixed, printable, significant
+from ...core.formatting import MISSING, fixed, printable, significant
 from ...probes.value import FEWEST_IN_A_SPLIT, Scores, ValueProbe
 from ...reports.page import Section
 from ...reports.sheets import Line, Sheet

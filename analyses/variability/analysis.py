@@ -10,11 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
+from ...core.plugins import analysis
 from ...data.addition import AdditionTask
 from ...data.counting import count_numbers
 from ...data.store import Store
 from ...errors import UserError, check_range
-from ...plugins import analysis
 from ...probes.variability import measure_variability
 from ...sources.subjects.prompt import Prompt
 from ...sources.subjects.subject import Subject

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from ...formatting import MISSING, count, fixed, printable
+from ...core.formatting import MISSING, count, fixed, printable
 from ...probes.variability import GEOMETRIES, MEASURES, OUTLIER_FACTOR, SCALAR_RANGE, Variability, VariabilityStats
 from ...reports.page import Section
 from ...reports.sheets import Line, Sheet

@@ -12,9 +12,9 @@ import torch
 from tokenizers import Tokenizer, models
 from torch import Tensor, nn
 
+from ...core.formatting import count
 from ...data.vocabulary import FEWEST_NUMBERS, default_spelling, number_tokens
 from ...errors import UserError, in_a_line
-from ...formatting import count
 from ..files import optional_json
 from ..locations import Location
 from ..options import SourceOptions

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ... import terminal
+from ...core import terminal
 from ...errors import UserError, check_range
 from .edit import Edit, Floats, Ids
 from .prompt import Prompt, PromptTokenizer

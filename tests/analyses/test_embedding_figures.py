@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from numscope.analyses.embeddings.figures import PlotData, structure_figure
-from numscope.formatting import count, fixed, significant
+from numscope.core.formatting import count, fixed, significant
 from numscope.probes import probe_embeddings
 from numscope.reports.curves import Curve, Panel, curves_figure
 from numscope.reports.style import LineStyle, svg

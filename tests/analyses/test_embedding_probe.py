@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from numscope.__main__ import main
 from numscope.analyses.embeddings.analysis import probe_source
 from numscope.analyses.embeddings.figures import plane_figure
 from numscope.analyses.embeddings.final_metrics import FinalMetrics
 from numscope.analyses.embeddings.options import Options
 from numscope.analyses.embeddings.page import warnings_about
 from numscope.analyses.embeddings.tables import side_by_side_sheet, verdict_sheet
-from numscope.cli import main
 from numscope.experiment.run import SavedRun
 from numscope.probes.class_plane import ClassPlane, best_plane
 from numscope.probes.table import Table

@@ -5,10 +5,10 @@ import pytest
 import torch
 
 import numscope
+from numscope import ProbeResult
+from numscope.__main__ import main
+from numscope.analyses.families.comparison import compare_families
 from numscope.analyses.manifold import analysis
-from numscope.api.probing import ProbeResult
-from numscope.cli import main
-from numscope.compare.families.comparison import compare_families
 from numscope.data.tasks import open_task
 from numscope.errors import UserError
 from numscope.experiment import saved_analyses

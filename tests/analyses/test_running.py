@@ -9,11 +9,11 @@ from typing import Literal
 
 import pytest
 
+from numscope.__main__ import main
 from numscope.analyses.result import Result
-from numscope.cli import main
+from numscope.core.flags import Parser, add_flags, from_flags
 from numscope.errors import UserError
 from numscope.experiment.run_folder import RunFolder
-from numscope.flags import Parser, add_flags, from_flags
 from numscope.reports.page import Section
 from support.analyses import replace_analysis
 from support.subjects import tiny_model, tiny_tokenizer

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import torch
 
+from numscope import ProbeResult
 from numscope.analyses.value.analysis import Options, analyse
 from numscope.analyses.value.problems import ProblemSet, parse_answer
-from numscope.api.probing import ProbeResult
 from numscope.data.config import AdditionConfig, DataConfig
 from numscope.data.operands import is_held_out
 from numscope.errors import UserError

@@ -5,14 +5,14 @@ import json
 import numpy as np
 import pytest
 
+from numscope.__main__ import main
+from numscope.analyses.comparison.comparison import compare_runs
+from numscope.analyses.comparison.tables import kappa_sheet
 from numscope.analyses.embeddings.analysis import probe_source
 from numscope.analyses.embeddings.options import Options
 from numscope.analyses.embeddings.run_report import print_final_result
 from numscope.analyses.embeddings.tables import side_by_side_sheet, verdict_sheet
 from numscope.analyses.embeddings.verdicts import ExplainedVerdict
-from numscope.cli import main
-from numscope.compare.comparison import compare_runs
-from numscope.compare.tables import kappa_sheet
 from numscope.experiment.discovery import find_runs
 from numscope.experiment.run import SavedRun
 from numscope.probes import probe_embeddings

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from numscope.cli import main
+from numscope.__main__ import main
 from numscope.data.planted import plant
 from numscope.experiment.run_folder import RunFolder, Status
 from numscope.training import baseline_run

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from numscope.cli import main
+from numscope.__main__ import main
 from numscope.data.planted import plant
 from numscope.data.store import write_store
 from numscope.data.vocabulary import Vocabulary

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from numscope.cli import main
+from numscope.__main__ import main
 from numscope.data.tables import RECORD_LIMIT
 from numscope.data.tokenizer import llama3_encoding
 from support.records import as_arrow

@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from numscope import atomic
+from numscope.__main__ import main
 from numscope.analyses.embeddings.run_report import write_run_report
-from numscope.cli import main
+from numscope.core import atomic
+from numscope.core.terminal import stdout
 from numscope.experiment.checkpoint import write_checkpoint
 from numscope.probes import probe_embeddings
-from numscope.terminal import stdout
 from support.planted_runs import planted, write_baseline, write_run
 
 

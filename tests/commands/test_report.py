@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from numscope.cli import main
+from numscope.__main__ import main
+from numscope.core.terminal import stdout
 from numscope.reports.sheets import Line, Sheet, print_sheet
-from numscope.terminal import stdout
 from support.planted_runs import write_run
 
 

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import numscope
-from numscope import plugins
-from numscope.cli import main
+from numscope.__main__ import main
+from numscope.core import plugins
 from numscope.data.audit import audit
 from numscope.data.baselines import frequency
 from numscope.data.controls import Perturbation

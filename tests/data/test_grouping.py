@@ -4,7 +4,7 @@ import textwrap
 import numpy as np
 import pytest
 
-from numscope.cli import main
+from numscope.__main__ import main
 from numscope.data.grouping import GROUPING_NAMES, REGROUPINGS, Regrouper
 from numscope.data.prepare import Recipe, prepare
 from numscope.data.tokenizer import llama3_vocabulary

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from numscope.cli import main
+from numscope.__main__ import main
 from numscope.data import planted
 from numscope.data.planted import CHANNELS, CUES, WORDS, plant
 from numscope.data.store import Store

@@ -12,7 +12,7 @@ import pytest
 from nbclient import NotebookClient
 
 import numscope
-from numscope.cli import main
+from numscope.__main__ import main
 from support.manual import NOTEBOOK, code_blocks
 from support.plugin_files import unload_plugin_files
 

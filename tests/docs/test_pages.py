@@ -8,7 +8,7 @@ import runpy
 import pytest
 
 import numscope
-from numscope.cli import COMMANDS
+from numscope.__main__ import COMMANDS
 from numscope.experiment.config import DEFAULTS
 from support.manual import NOTEBOOK, PAGES, ROOT, anchors, links
 

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from numscope.cli import main
+from numscope.__main__ import main
 from numscope.errors import UserError
 from numscope.experiment.config import DEFAULTS
 from numscope.experiment.config_files import BUNDLED, load_config

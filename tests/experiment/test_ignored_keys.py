@@ -3,13 +3,13 @@
 import pytest
 import torch
 
-from numscope.cli import main
+from numscope.__main__ import main
 from numscope.data.tasks import open_task
 from numscope.experiment.config_files import BUNDLED, load_config
 from numscope.experiment.ignored_keys import UNUSED_BY_ARCHITECTURE, ignored_keys, warn_of_ignored_keys
 from numscope.experiment.run_folder import RunFolder
 from numscope.models.language_model import LanguageModel
-from numscope.slurm.sweep import SweepSpec
+from numscope.sweeps.sweep import SweepSpec
 from numscope.training.micro_batch import as_tensors
 from support.sweeps import write_yaml
 

@@ -6,7 +6,7 @@ from typing import get_args, get_type_hints
 import pytest
 import torch
 
-from numscope.cli import main
+from numscope.__main__ import main
 from numscope.errors import UserError
 from numscope.experiment.config import DEFAULTS, Config
 from numscope.experiment.config_files import load_config

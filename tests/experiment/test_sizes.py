@@ -2,14 +2,14 @@
 
 import pytest
 
-from numscope.compare.published import _entries
+from numscope.analyses.comparison.published import _entries
+from numscope.core.formatting import count
 from numscope.experiment.config import changed_keys, flatten
 from numscope.experiment.config_files import load_config
 from numscope.experiment.plan import count_parameters
 from numscope.experiment.run import traits
-from numscope.formatting import count
 from numscope.models.architectures import size_error
-from numscope.slurm.sweep import SweepSpec
+from numscope.sweeps.sweep import SweepSpec
 from support.manual import ROOT
 
 STEPS_DOWN = {"medium": 1, "small": 2}

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import numscope
-from numscope.cli import main
+from numscope.__main__ import main
 from numscope.data.config import DataConfig
 from numscope.data.tasks import open_task
 from numscope.experiment.model_state import load_model

@@ -14,7 +14,7 @@ import pytest
 import yaml
 
 import numscope
-from numscope.cli import main
+from numscope.__main__ import main
 from numscope.experiment.config import flatten
 from support.sweeps import TINY, UNPROBED, write_yaml
 

@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from numscope.cli import main
+from numscope.__main__ import main
 from numscope.data.store import write_store
 from numscope.data.vocabulary import Vocabulary
 from numscope.experiment.model_state import load_model

@@ -13,8 +13,8 @@ from numscope.experiment.run import traits
 from numscope.models.architectures import size_error
 from numscope.models.config import ModelConfig
 from numscope.models.language_model import LanguageModel
-from numscope.slurm.sweep import SweepSpec
 from numscope.sources.subjects.ours import HookedLanguageModel
+from numscope.sweeps.sweep import SweepSpec
 from support.plugin_files import MIXER, unload_plugin_files
 from support.references import random_segments
 from support.sweeps import write_yaml

@@ -10,7 +10,7 @@ import pytest
 import torch
 from torch.nn.attention.flex_attention import flex_attention
 
-from numscope.cli import main
+from numscope.__main__ import main
 from numscope.errors import NumscopeError, UserError
 from numscope.models import head, kernels
 from numscope.models.attention import attend

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from numscope.cli import main
+from numscope.__main__ import main
 from numscope.training.ranks import Ranks
 from support import null_gpu
 

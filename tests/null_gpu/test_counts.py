@@ -6,15 +6,15 @@ import pytest
 import torch
 from triton.runtime.autotuner import Autotuner
 
-from numscope.benchmarks import doctor, health_checks
-from numscope.benchmarks.cards import CARDS
-from numscope.benchmarks.contenders import ours
-from numscope.benchmarks.counting import count
-from numscope.cli import main
+from numscope.__main__ import main
 from numscope.experiment.config_files import load_config
 from numscope.models import kernels
 from numscope.models.attention import attend
 from numscope.models.segments import Segments
+from numscope.tools import doctor, health_checks
+from numscope.tools.cards import CARDS
+from numscope.tools.contenders import ours
+from numscope.tools.counting import count
 from support import null_gpu
 
 CUDA, VOCABULARY, GIB = torch.device("cuda"), 128_256, 2**30

@@ -7,7 +7,7 @@ import signal
 import pytest
 import torch
 
-from numscope.cli import main
+from numscope.__main__ import main
 from numscope.experiment.run_folder import RunFolder
 from numscope.training.loop import Loop
 from support import null_gpu

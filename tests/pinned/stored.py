@@ -15,7 +15,7 @@ import zlib
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from numscope.cli import main
+from numscope.__main__ import main
 
 EXPECTED = Path(__file__).parent / "expected"
 RELEASE = Path(__file__).parents[1] / "formats" / "first-release"

@@ -145,12 +145,10 @@ def test_the_requeue_module_that_sbatch_scripts_call_requeues_the_job(tmp_path):
 
 def test_the_calibration_still_runs_as_a_module():
     """It takes minutes, so this looks only for its entry point."""
-    assert has_entry_point("numscope.benchmarks.calibration")
+    assert has_entry_point("numscope.tools.calibration")
 
 
-@pytest.mark.parametrize(
-    "script", ["train.py", "probe.py", "benchmarks/planted.py", "benchmarks/prepare.py", "benchmarks/reading.py"]
-)
+@pytest.mark.parametrize("script", ["train.py", "probe.py", "tools/planted.py", "tools/prepare.py", "tools/reading.py"])
 def test_a_script_that_the_manual_runs_answers_help(script, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", [script, "--help"])
     with pytest.raises(SystemExit) as exit_:

@@ -2,11 +2,11 @@
 
 import pytest
 
+from numscope.core.terminal import stdout
 from numscope.errors import UserError
 from numscope.reports.output import PAGE, Report, write_report
 from numscope.reports.page import Page, Section
 from numscope.reports.sheets import Line, Sheet, print_sheet
-from numscope.terminal import stdout
 
 KINDS = {"comparison": {}, "probe": {"json_name": "embeddings.json"}}
 

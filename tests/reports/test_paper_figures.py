@@ -3,10 +3,10 @@
 import pytest
 
 import numscope
+from numscope.analyses.comparison.comparison import compare_runs
+from numscope.analyses.comparison.report import comparison_report
 from numscope.analyses.embeddings.options import Options
 from numscope.analyses.embeddings.report import embeddings_report, probe_sources
-from numscope.compare.comparison import compare_runs
-from numscope.compare.report import comparison_report
 from numscope.experiment.discovery import find_runs
 from numscope.models.config import FAMILIES, family
 from numscope.reports.style import ARCHITECTURE_COLOURS, line_styles, to_bytes

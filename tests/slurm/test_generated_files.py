@@ -14,7 +14,7 @@ from numscope.errors import UserError
 from numscope.experiment.config import DEFAULTS, flatten
 from numscope.experiment.config_files import load_config
 from numscope.slurm.cluster import Cluster
-from numscope.slurm.sweep import KEYS, SweepSpec
+from numscope.sweeps.sweep import KEYS, SweepSpec
 
 CASES = int(os.environ.get("FUZZ_CASES", 150))
 NUMBERS = "0 -1 010 09 0x10 0b2 1_0 _ 1.000 1,5 1:30 1e9 1e400 1e-400 1e99999999999 .nan -.inf nan 0.5 2 3 ٣ ²"

@@ -9,8 +9,8 @@ import pytest
 
 from numscope.experiment.run_folder import RunFolder
 from numscope.slurm.cluster import EXAMPLE
-from numscope.slurm.code_snapshot import freeze
-from numscope.slurm.job_errors import START_MARK
+from numscope.sweeps.code_snapshot import freeze
+from numscope.sweeps.job_logs import START_MARK
 from support.plugin_files import CONTROL, MIXER, sha256
 from support.private_slurm import private_slurm
 from support.stores import sample_texts, write_jsonl

@@ -5,12 +5,12 @@ import subprocess
 
 import pytest
 
+from numscope.core.scheduler import SlurmTask
 from numscope.errors import UserError
 from numscope.experiment.sweep_folder import Job, RunEntry, SweepFolder, SweepRecord
 from numscope.slurm.cluster import Cluster
-from numscope.slurm.scheduler import SlurmTask
 from numscope.slurm.scripts import script
-from numscope.slurm.status import SweepStatus
+from numscope.sweeps.status import SweepStatus
 
 NAMES = [f"seed{seed}" for seed in range(7)]
 JOB = Job("train", "job", "code", NAMES, "name", "12", pack=3)

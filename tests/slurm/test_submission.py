@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from numscope.cli import main
+from numscope.__main__ import main
 from numscope.data.planted import plant
 from numscope.slurm import submission
 from support.plugin_files import CONTROL, MIXER, unload_plugin_files

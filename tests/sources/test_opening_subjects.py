@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from numscope.cli import main
+from numscope.__main__ import main
 from numscope.data.prepare import Recipe, prepare
 from numscope.data.tokenizer import load_tokenizer
 from numscope.errors import UserError

@@ -3,7 +3,7 @@
 from functools import wraps
 
 from numscope.analyses.catalogue import find_analysis
-from numscope.plugins import ANALYSES
+from numscope.core.plugins import ANALYSES
 
 
 def replace_analysis(monkeypatch, name, analyse):

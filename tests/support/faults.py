@@ -7,7 +7,7 @@ import time
 from datetime import timedelta
 from pathlib import Path
 
-from numscope import atomic
+from numscope.core import atomic
 from numscope.data.text import TextTask
 from support.sweeps import wait_for
 from support.training import wait_for_step

@@ -7,7 +7,7 @@ from markdown_it import MarkdownIt
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-NOTEBOOK = ROOT / "examples" / "tour.ipynb"
+NOTEBOOK = ROOT / "docs" / "tour.ipynb"
 
 
 def tokens(text):

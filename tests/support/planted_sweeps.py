@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from numscope.experiment.config import flatten
 from numscope.experiment.sweep_folder import SweepFolder
-from numscope.slurm.planning import LaunchPlan, RunSize
-from numscope.slurm.sweep import SweepSpec
+from numscope.sweeps.planning import LaunchPlan, RunSize
+from numscope.sweeps.sweep import SweepSpec
 from support.planted_runs import edit_metrics, write_run
 from support.sweeps import write_yaml
 

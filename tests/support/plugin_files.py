@@ -2,7 +2,7 @@
 
 import hashlib
 
-from numscope import plugins
+from numscope.core import plugins
 
 MIXER = """
 import torch

@@ -8,7 +8,7 @@ import time
 import numpy as np
 import pytest
 
-from numscope.cli import main
+from numscope.__main__ import main
 from numscope.data.store import write_store
 from numscope.data.vocabulary import Vocabulary
 from numscope.experiment.checkpoint import Checkpoint

@@ -5,8 +5,8 @@ import signal
 import pytest
 import torch
 
+from numscope.__main__ import main
 from numscope.analyses.result import Result
-from numscope.cli import main
 from numscope.experiment.run_folder import RunFolder
 from support.analyses import replace_analysis
 from support.training import command

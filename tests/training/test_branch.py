@@ -5,7 +5,7 @@ import shutil
 import numpy as np
 import pytest
 
-from numscope.cli import main
+from numscope.__main__ import main
 from numscope.data.store import Store, write_store
 from numscope.data.vocabulary import Vocabulary
 from numscope.experiment.checkpoint import Checkpoint

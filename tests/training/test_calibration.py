@@ -2,7 +2,7 @@
 
 import pytest
 
-from numscope.cli import main
+from numscope.__main__ import main
 from numscope.data.planted import plant
 from numscope.experiment.run_folder import RunFolder
 

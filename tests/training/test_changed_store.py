@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from numscope.cli import main
+from numscope.__main__ import main
 from numscope.data.integrity import StoreFile
 from numscope.data.text import TextTask
 from numscope.experiment.run_folder import RunFolder

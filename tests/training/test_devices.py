@@ -9,7 +9,7 @@ import sysconfig
 import pytest
 import torch
 
-from numscope.cli import main
+from numscope.__main__ import main
 from numscope.errors import UserError
 from numscope.experiment.config import TrainConfig
 from numscope.training import devices, ranks

@@ -3,9 +3,9 @@ import hashlib
 import numpy as np
 import pytest
 
-from numscope import atomic
-from numscope.cli import main
-from numscope.compare.conditions import experiment_of, labels
+from numscope.__main__ import main
+from numscope.analyses.comparison.conditions import experiment_of, labels
+from numscope.core import atomic
 from numscope.experiment.run import SavedRun
 from numscope.experiment.run_folder import RunFolder, Status
 from numscope.training.number_embeddings import given_embeddings

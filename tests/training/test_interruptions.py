@@ -8,7 +8,7 @@ from functools import partial
 
 import pytest
 
-from numscope.cli import main
+from numscope.__main__ import main
 from numscope.experiment.run_folder import RunFolder
 from numscope.models.architectures import ARCHITECTURES
 from support import faults, wandb_offline

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import numscope
-from numscope.cli import main
+from numscope.__main__ import main
 from numscope.data.addition import AdditionTask
 from numscope.data.config import AdditionConfig
 from numscope.data.text import TextTask

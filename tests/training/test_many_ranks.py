@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from numscope.cli import main
+from numscope.__main__ import main
 from numscope.errors import UserError
 from numscope.experiment.run_folder import RunFolder
-from numscope.slurm.job_errors import read_ending
+from numscope.sweeps.job_logs import read_ending
 from support import faults
 from support.plugin_files import MIXER
 from support.private_slurm import private_slurm

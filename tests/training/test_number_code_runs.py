@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import numscope
-from numscope.cli import main
+from numscope.__main__ import main
 from numscope.data.tasks import open_task
 from numscope.experiment.config_files import load_config
 from numscope.experiment.retention import checkpoint_path

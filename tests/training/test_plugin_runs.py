@@ -8,9 +8,9 @@ import pytest
 import torch
 
 import numscope
-from numscope import plugins
-from numscope.cli import main
-from numscope.compare.conditions import experiment_of
+from numscope.__main__ import main
+from numscope.analyses.comparison.conditions import experiment_of
+from numscope.core import plugins
 from numscope.data.config import DataConfig
 from numscope.data.tasks import open_task
 from numscope.errors import UserError

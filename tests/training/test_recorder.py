@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 import pytest
 
-from numscope.cli import main
+from numscope.__main__ import main
 from numscope.experiment.run_folder import RunFolder
 from numscope.training import probe_worker, wandb_log
 from support import faults

@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 import torch
 
-from numscope.cli import main
+from numscope.__main__ import main
+from numscope.core.formatting import fixed
 from numscope.data.config import DataConfig
 from numscope.data.tasks import open_task
 from numscope.experiment.checkpoint import Checkpoint
 from numscope.experiment.model_state import load_model
 from numscope.experiment.run_folder import RunFolder
-from numscope.formatting import fixed
 from numscope.models.architectures import ARCHITECTURES
 from numscope.reports.style import to_bytes
 from support import wandb_offline

@@ -3,7 +3,7 @@ import signal
 
 import numpy as np
 
-from numscope.cli import main
+from numscope.__main__ import main
 from numscope.data.store import Store
 from numscope.experiment.run_folder import RunFolder
 from numscope.sources.subjects.loading import open_subject

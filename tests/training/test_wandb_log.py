@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from numscope.cli import main
+from numscope.__main__ import main
 from numscope.experiment.run_folder import RunFolder
 from numscope.training.wandb_log import spectrum_picture, wandb_state
 from support import faults, wandb_faults, wandb_offline, wandb_server

@@ -1,0 +1,1 @@
+"""Comparing runs: tables, figures and a page."""

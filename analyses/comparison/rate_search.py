@@ -1,0 +1,157 @@
+"""The best learning rates of a sweep that tried several, for each combination of its other settings.
+
+The lowest held-out loss at the last step wins. κ has no say, since it is what the rates are chosen to compare.
+"""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from ...core.formatting import listed, printable
+from ...experiment.config import BUDGET_KEYS, DEFAULTS, flatten, is_operational
+from ...experiment.discovery import FoundRuns
+from ...experiment.inputs import PARENT
+from ...experiment.rates import RATE_KEYS, RatesEntry, in_words
+from ...experiment.run import SavedRun, first_word
+from .conditions import without_seed
+from .confounds import MUON_KEYS
+
+LOSS = "held_out/loss"
+# A rate that was found for one of these says nothing about another, so they name a combination even if they never vary.
+ALWAYS_NAMED = ("data.task", "model.arch", "optim.name")
+
+
+@dataclass
+class Trial:
+    """The runs of one combination at one set of rates."""
+
+    rates: dict[str, float | None]
+    losses: dict[int, float] = field(default_factory=dict)
+    """The last held-out loss of each sound run, by its seed."""
+    has_diverged: bool = False
+    awaited: list[str] = field(default_factory=list)
+    """The names of the runs that are missing, unfinished or incomplete."""
+
+    def add(self, name: str, seed: int, run: SavedRun | None) -> None:
+        if run and first_word(run.flaw) == "diverged":
+            self.has_diverged = True
+        elif run and run.is_sound and LOSS in run.logged:
+            self.losses[seed] = run.logged[LOSS]
+        else:
+            self.awaited.append(name)
+
+    @property
+    def is_open(self) -> bool:
+        """True while it is not known whether these rates are good."""
+        return bool(self.awaited) and not self.has_diverged
+
+    def rate(self, key: str) -> float:
+        """Return the rate in effect, which for null is optim.lr."""
+        return self.rates[key] or self.rates["optim.lr"] or 0
+
+
+@dataclass(frozen=True)
+class Combination:
+    """The trials that differ in nothing but their rates."""
+
+    label: str
+    when: dict[str, Any]
+    trials: Sequence[Trial]
+
+    @cached_property
+    def ranking(self) -> list[tuple[float, Trial]]:
+        """The trials whose runs are all sound, the best first, with their mean loss over the seeds that they share."""
+        sound = [trial for trial in self.trials if not (trial.awaited or trial.has_diverged)]
+        shared = set.intersection(*(set(trial.losses) for trial in sound)) if sound else set()
+        scored = [(statistics.fmean(trial.losses[seed] for seed in shared or trial.losses), trial) for trial in sound]
+        return sorted(scored, key=lambda pair: pair[0])
+
+    @property
+    def best(self) -> Trial | None:
+        return self.ranking[0][1] if self.ranking else None
+
+    @property
+    def searched_keys(self) -> list[str]:
+        return [key for key in self.trials[0].rates if len({trial.rates[key] for trial in self.trials}) > 1]
+
+    @cached_property
+    def edges(self) -> dict[str, str]:
+        """For each key whose best value has no worse one on some side, whether it is the "lowest" or the "highest"."""
+        closed, found = [trial for trial in self.trials if not trial.is_open], {}
+        for key in self.searched_keys if self.best else ():
+            tried = [trial.rate(key) for trial in closed]
+            if self.best and min(tried) < max(tried):
+                ends = {min(tried): "lowest", max(tried): "highest"}
+                if end := ends.get(self.best.rate(key)):
+                    found[key] = end
+        return found
+
+    @property
+    def warnings(self) -> list[str]:
+        return [f"{self.label}: {doubt}" for doubt in self._doubts()]
+
+    @property
+    def entry(self) -> RatesEntry | None:
+        return RatesEntry(self.when, self.best.rates, self.warnings) if self.best else None
+
+    def _doubts(self) -> Iterator[str]:
+        awaited = listed(name for trial in self.trials if trial.is_open for name in trial.awaited)
+        if not self.best:
+            yield (
+                f"no rate has a result yet, for want of {awaited}."
+                if awaited
+                else "every rate diverged. Try lower ones."
+            )
+            return
+        if awaited:
+            yield f"the best rate may still change, for want of a result from {awaited}."
+        if len(self.trials) == 1:
+            yield "only one rate was tried."
+        for end, beyond in (("lowest", "lower"), ("highest", "higher")):
+            if rates := {key: self.best.rate(key) for key, edge in self.edges.items() if edge == end}:
+                yield f"the best is the {end} tried, at the grid's edge ({in_words(rates)}). Try a {beyond} rate too."
+
+
+def search_rates(found: FoundRuns) -> list[Combination]:
+    """Return the combinations of the sweeps' runs, or [] if none of them was planned at several rates."""
+    if found.axes.isdisjoint(RATE_KEYS):
+        return []
+    configs = {name: DEFAULTS | flatten(config) for name, config in found.planned.items() if "baseline" not in config}
+    for config in configs.values():
+        config[PARENT] = config[PARENT] and without_seed(config[PARENT])  # each seed has a trunk of its own
+    keys = _naming_keys(list(configs.values()), with_store="data.store" in found.axes or len(found.sweeps) > 1)
+    runs = {run.name: run for run in found.runs}
+    whens, trials = {}, defaultdict[str, dict[str, Trial]](dict)
+    for name, config in configs.items():
+        when = {key: config[key] for key in keys}
+        rates = {key: config[key] for key in RATE_KEYS if key not in MUON_KEYS or config["optim.name"] == "muon"}
+        whens[repr(when)] = when
+        trials[repr(when)].setdefault(repr(rates), Trial(rates)).add(name, config["seed"], runs.get(name))
+    if all(len(tried) == 1 for tried in trials.values()):
+        return []
+    is_one_task = len({when["data.task"] for when in whens.values()}) == 1
+    return [Combination(_label(when, is_one_task), when, [*trials[key].values()]) for key, when in whens.items()]
+
+
+def _naming_keys(configs: Sequence[Mapping[str, Any]], with_store: bool) -> list[str]:
+    """Return the keys that tell combinations apart. The budget is among them only if no other key would do."""
+
+    def combinations(keys: Sequence[str]) -> int:
+        return len({repr([config[key] for key in keys]) for config in configs})
+
+    settings = (key for key in DEFAULTS if not is_operational(key) or (with_store and key == "data.store"))
+    varying = (key for key in settings if key not in ("seed", *RATE_KEYS) and combinations([key]) > 1)
+    of_hybrids = ["model.layers"] if any(config["model.layers"] for config in configs) else []
+    keys = list(dict.fromkeys([*ALWAYS_NAMED, *of_hybrids, *varying]))
+    without_budget = [key for key in keys if key not in BUDGET_KEYS]
+    return without_budget if combinations(without_budget) == combinations(keys) else keys
+
+
+def _label(when: Mapping[str, Any], is_one_task: bool) -> str:
+    shown = {key: value for key, value in when.items() if key != "data.task" or not is_one_task}
+    if pattern := shown.pop("model.layers", None):
+        shown["model.arch"] = " + ".join(pattern)
+    return printable(", ".join(value if key in ALWAYS_NAMED else f"{key}={value}" for key, value in shown.items()))

@@ -1,0 +1,134 @@
+"""κ against the tokens and the parameters of training, beside the paper's."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
+
+from ...core import formatting
+from ...experiment.run import describe
+from ...probes.results import GEOMETRIC_KAPPA, metric_key
+from ...reports import style
+from .comparison import Comparison, Condition
+from .published import PARAMETERS, PUBLISHED_PERIODS, published_tokens
+
+MARKERS = "osD^v<>PXph*dH8."
+
+
+class Scale(NamedTuple):
+    tokens: int
+    parameters: int
+
+
+@dataclass(frozen=True)
+class Ladder:
+    """The conditions that one line of the figure joins, from the smallest up."""
+
+    label: str
+    rungs: Sequence[Condition]
+    shows_published: bool = True
+
+
+def scaling_figure(comparison: Comparison) -> Figure | None:
+    """Draw κ at each period against tokens, and below against parameters.
+
+    Return None if no model was trained at two scales, or if there are more lines than markers to tell them apart.
+    """
+    groups = _by_traits(comparison.conditions)
+    ladders = _ladders(groups)
+    if all(len(set(map(_scale, group))) == 1 for group in groups) or len(ladders) > len(MARKERS):
+        return None
+    periods = sorted({period for group in groups for period in group[0].first.headline_periods})
+    figure, grid = style.panel_grid(2 * len(periods), len(periods), row_height=1.65)
+    looks = _looks(ladders)
+    for index, axes in enumerate(grid):
+        measure, period = Scale._fields[index // len(periods)], periods[index % len(periods)]
+        for ladder, look in zip(ladders, looks, strict=True):
+            _draw_ours(axes, ladder, measure, period, look)
+            _draw_published(axes, ladder, measure, period, look)
+        _style_panel(axes, measure, period)
+    lowest = min(0, *(axes.dataLim.ymin for axes in grid))
+    for axes in grid:
+        axes.set_ylim(lowest - 5, 105)
+    handles, labels = [Line2D([], [], **look) for look in looks], [ladder.label for ladder in ladders]
+    if any(group[0].published for group in groups):
+        handles.append(Line2D([], [], **_hollow({"color": style.INK, "marker": "o"})))
+        labels.append("hollow: published")
+    style.add_legend(figure, handles, labels)
+    return figure
+
+
+def _scale(condition: Condition) -> Scale:
+    return Scale(condition.first.info.get("tokens") or 0, condition.first.parameters.get("total") or 0)
+
+
+def _by_traits(conditions: Sequence[Condition]) -> list[list[Condition]]:
+    """Group the sound models that have a κ by task, architecture, optimizer and control, each group by its scale."""
+    groups = defaultdict(list)
+    for condition in conditions:
+        run = condition.first
+        has_kappa = metric_key("kappa", condition.period) in condition.means
+        if run.is_sound and has_kappa and not (run.is_baseline or run.branch) and all(_scale(condition)):
+            groups[tuple(run.traits.values())].append(condition)
+    return [sorted(group, key=_scale) for group in groups.values()]
+
+
+def _ladders(groups: Sequence[Sequence[Condition]]) -> list[Ladder]:
+    """Join a group in which each condition is larger than the last. A line through a grid would mislead."""
+    ladders = []
+    for group in groups:
+        steps = pairwise(map(_scale, group))
+        if all(low != high and low.parameters <= high.parameters for low, high in steps):
+            ladders.append(Ladder(describe(group[0].first.traits), group))
+        else:
+            ladders += [Ladder(each.caption, [each], shows_published=each is group[0]) for each in group]
+    return ladders
+
+
+def _looks(ladders: Sequence[Ladder]) -> list[dict[str, Any]]:
+    """Return each line's look. Lines of one colour differ by their markers, since a lone point has no dashes."""
+    looks, uses = [], Counter[str]()
+    for line in style.line_styles([ladder.rungs[0].first.traits["model"] for ladder in ladders]):
+        marker = MARKERS[uses[line.colour]]
+        looks.append({"color": line.colour, "linestyle": line.dashes, "marker": marker, "ms": 3.5, "lw": 1.1})
+        uses[line.colour] += 1
+    return looks
+
+
+def _hollow(look: dict[str, Any]) -> dict[str, Any]:
+    return look | {"linestyle": "none", "markerfacecolor": "none", "markeredgewidth": 0.9, "ms": 5.5}
+
+
+def _draw_ours(axes: Axes, ladder: Ladder, measure: str, period: int, look: dict[str, Any]) -> None:
+    key = metric_key("kappa", period)
+    points = [(getattr(_scale(rung), measure), rung.means[key]) for rung in ladder.rungs if key in rung.means]
+    axes.plot([x for x, _ in points], [kappa.mean for _, kappa in points], **look)
+    for x, kappa in points:
+        if kappa.sd:
+            axes.vlines(x, kappa.mean - kappa.sd, kappa.mean + kappa.sd, color=look["color"], linewidth=0.7)
+
+
+def _draw_published(axes: Axes, ladder: Ladder, measure: str, period: int, look: dict[str, Any]) -> None:
+    """Mark the paper's κ, or both ends of its range where it gives only that."""
+    first = ladder.rungs[0]
+    if ladder.shows_published and first.published and period in PUBLISHED_PERIODS:
+        x = getattr(Scale(published_tokens(first.first), PARAMETERS), measure)
+        kappas = first.published.kappa_range or [first.published.kappa[period]]
+        axes.plot([x] * len(kappas), kappas, **_hollow(look))
+
+
+def _style_panel(axes: Axes, measure: str, period: int) -> None:
+    axes.axhline(GEOMETRIC_KAPPA, color=style.QUIET, linewidth=0.6, linestyle="--", zorder=1)
+    axes.set_xscale("log")
+    low, high = axes.dataLim.intervalx
+    axes.set_xlim(low / 1.6, high * 1.6)
+    axes.xaxis.set_major_locator(LogLocator(subs=(1,) if high > 30 * low else (1, 3), numticks=6))
+    axes.xaxis.set_minor_locator(NullLocator())
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: formatting.count(value)))
+    style.style_axes(axes, f"κ mod {period}, %", measure)

@@ -1,0 +1,1 @@
+"""Comparing the manifolds of families of networks on modular addition."""

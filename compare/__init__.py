@@ -1,1 +1,0 @@
-"""Comparing many runs: `numscope report`."""

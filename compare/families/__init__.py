@@ -1,1 +1,0 @@
-"""Comparing families of networks that were trained on modular addition."""

@@ -1,1 +1,0 @@
-"""Exporting a checkpoint for other tools: as plain safetensors, or as a folder that transformers loads."""

@@ -1,0 +1,223 @@
+"""Running a sweep on this machine, several runs at a time."""
+
+import contextlib
+import logging
+import os
+import signal
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from types import FrameType
+from typing import Self
+
+from ..core import host
+from ..core.formatting import printable
+from ..core.scheduler import outside_any_job
+from ..core.signals import SIGNALS
+from ..core.terminal import progress
+from ..errors import NumscopeError, UserError
+from ..experiment.sweep_folder import Job, SweepFolder
+from .code_snapshot import plugin_flags
+from .estimate import plan_that_fits, warn_of_a_full_disk
+from .job_logs import log_signal, read_ending
+from .planning import PendingRun
+from .status import RunStatus, SweepStatus, read_run_status
+from .sweep import SweepSpec
+from .worker import Worker, wait_for_any
+
+POLL = 0.5  # seconds
+BYTES_A_PROCESS = 1 << 30  # torch and the rest, before any model
+
+logger = logging.getLogger(__name__)
+
+
+class Interrupted(NumscopeError):
+    """A signal stopped the sweep."""
+
+    def __init__(self, by: int) -> None:
+        super().__init__(f"Stopped by {signal.Signals(by).name}. The same command resumes the sweep.")
+        self.exit_status = 128 + by
+
+
+def run_locally(sweep: SweepSpec, out: Path, at_once: int | None = None) -> list[RunStatus]:
+    """Train the runs that are neither finished nor active, going on past failures, and return their statuses."""
+    folder = SweepFolder(out)
+    if any(run.config.train.nodes > 1 for run in sweep.runs):
+        raise UserError("train.nodes is above 1, which needs --slurm.")
+    for preparation in sweep.preparations:
+        preparation.check()
+    with contextlib.ExitStack() as stack:
+        with plan_that_fits(sweep, folder) as plan:
+            logger.info("%s", plan.summary())
+            plan.save()
+            if not plan.todo:
+                return [status for status in SweepStatus.of(out).runs() if status.name in plan.asked]
+            machine = Machine.for_runs(plan.todo, at_once)
+            warn_of_a_full_disk(plan, machine.at_once)
+            runs = [machine.fit(run) for run in plan.todo]
+            job = plan.add_job("local", plan.freeze(), runs)
+            stack.enter_context(folder.job_lock(job).held())
+        for preparation in sweep.still_to_prepare(run.config for run in runs):
+            preparation.run()
+        logger.info("%s Their logs are in %s.", machine, out / job.folder)
+        _WorkerPool(folder, job, runs, machine).run(printable(sweep.name))
+    return [status for status in SweepStatus.of(out).runs() if status.name in plan.asked]
+
+
+@dataclass(frozen=True)
+class Machine:
+    """How the runs of a local sweep share this machine's cores and GPUs."""
+
+    at_once: int
+    cores: int
+    gpus: list[str]
+    """The GPUs' names in CUDA_VISIBLE_DEVICES. Empty if no run uses one."""
+    devices: int
+    """The most devices that any one run uses."""
+
+    @classmethod
+    def for_runs(cls, runs: list[PendingRun], at_once: int | None) -> Self:
+        """Divide the machine. By default `at_once` is as many runs as the GPUs hold, or else the cores and memory."""
+        import torch
+
+        from ..training.devices import require_gpus, was_given_gpus
+
+        cores = host.cores()
+        may_use_gpus = any(run.config.train.accelerator != "cpu" for run in runs)
+        if may_use_gpus and was_given_gpus():  # its runs will not know that they are in a job
+            require_gpus(1)
+        count = torch.cuda.device_count() if may_use_gpus else 0
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        gpus = visible.split(",")[:count] if visible else [str(index) for index in range(count)]
+        devices = max(run.config.train.devices for run in runs)
+        if at_once is None and gpus:
+            at_once = len(gpus) // devices
+        elif at_once is None:
+            a_rank = BYTES_A_PROCESS + host.BYTES_A_PARAMETER * max(run.size.parameters for run in runs)
+            threads = max(run.config.train.threads or 1 for run in runs)
+            at_once = min(cores // threads, host.memory() // a_rank) // devices
+        return cls(max(1, min(at_once, len(runs))), cores, gpus, devices)
+
+    @property
+    def threads(self) -> int:
+        """The CPU threads that each rank gets."""
+        return max(1, self.cores // (self.at_once * self.devices))
+
+    def fit(self, run: PendingRun) -> PendingRun:
+        """Return the run with its share of the threads, unless it sets train.threads itself."""
+        train = replace(run.config.train, threads=run.config.train.threads or self.threads)
+        return replace(run, config=replace(run.config, train=train))
+
+    def gpus_of(self, slot: int) -> str:
+        """Return CUDA_VISIBLE_DEVICES for a worker. If there are more workers than GPUs, they share them."""
+        first = slot % max(1, len(self.gpus) // self.devices) * self.devices
+        return ",".join(self.gpus[first : first + self.devices])
+
+    def __str__(self) -> str:
+        return f"{self.at_once} at a time, on {f'{len(self.gpus)} GPU(s)' if self.gpus else f'{self.cores} core(s)'}."
+
+
+@dataclass
+class _WorkerPool:
+    """Gives each run of a job to the next free worker, and shows their progress."""
+
+    folder: SweepFolder
+    job: Job
+    runs: list[PendingRun]
+    machine: Machine
+    workers: dict[int, Worker] = field(default_factory=dict)
+    """The worker in each slot."""
+    running: dict[int, int] = field(default_factory=dict)
+    """The index of the run that each busy slot is training."""
+    stopped_by: int = 0
+
+    def run(self, title: str) -> None:
+        waiting, steps = list(range(len(self.runs))), [max(run.step, run.first_step) for run in self.runs]
+        inherited, ended = sum(run.first_step for run in self.runs), 0
+        total = sum(run.config.steps for run in self.runs) - inherited
+        with self._forwarding_signals(), progress(title, total, sum(steps) - inherited) as advance:
+            while self.running or (waiting and not self.stopped_by):
+                for slot in range(self.machine.at_once):
+                    if slot not in self.running and not self.stopped_by and (ready := self._ready(waiting)):
+                        waiting.remove(ready[0])
+                        self._start(slot, ready[0])
+                wait_for_any((self.workers[slot] for slot in self.running), POLL)
+                before = sum(steps)
+                for slot, index in list(self.running.items()):
+                    if (status := self.workers[slot].status()) is None:
+                        steps[index] = max(steps[index], self._step(index))
+                    else:
+                        del self.running[slot]
+                        self._end(index, status)
+                        steps[index], ended = self.runs[index].config.steps, ended + 1
+                advance(sum(steps) - before, f"{ended} of {len(self.runs)} runs ended")
+        if self.stopped_by:
+            raise Interrupted(self.stopped_by)
+
+    def _ready(self, waiting: list[int]) -> list[int]:
+        """Return the waiting runs, other than branches whose trunk has not ended."""
+        unended = {self.runs[index].entry.name for index in (*waiting, *self.running.values())}
+        return [index for index in waiting if self.runs[index].trunk not in unended]
+
+    def _start(self, slot: int, index: int) -> None:
+        run, log = self.runs[index], self.job.log(index)
+        environment = outside_any_job() | {"OMP_NUM_THREADS": str(run.config.train.threads)}
+        environment["PYTHONPATH"] = os.pathsep.join([self.job.code, *_inherited_path()])
+        if self.machine.gpus:
+            environment["CUDA_VISIBLE_DEVICES"] = self.machine.gpus_of(slot)
+        (self.folder.path / log).touch()
+        if slot in self.workers and not self.workers[slot].can_run(environment):
+            self.workers.pop(slot).close()
+        if slot not in self.workers:
+            self.workers[slot] = Worker(self.folder.path, environment, log)
+        flags = plugin_flags(self.job.code)
+        self.workers[slot].start(self.job.config(index), run.entry.folder, log, *flags, command=run.entry.command)
+        self.running[slot] = index
+        if self.stopped_by:
+            self.workers[slot].process.terminate()
+
+    def _step(self, index: int) -> int:
+        """Return the last step that a run has logged."""
+        entry = self.runs[index].entry
+        with contextlib.suppress(UserError, OSError):
+            return read_run_status(self.folder.run(entry), entry.name, entry.steps).step
+        return 0
+
+    def _end(self, index: int, status: int) -> None:
+        """Mark a run as ended with this exit status, and tell the user."""
+        log, name = self.folder.path / self.job.log(index), printable(self.runs[index].entry.name)
+        with contextlib.suppress(OSError):  # the disk may be full
+            log_signal(log, status, was_asked=bool(self.stopped_by))
+            (self.folder.path / self.job.end(index)).touch()
+        if status == 0:
+            logger.info("%s finished.", name)
+        else:
+            state, cause = read_ending(log)
+            logger.log(logging.INFO if self.stopped_by else logging.WARNING, "%s %s: %s", name, state, printable(cause))
+
+    @contextlib.contextmanager
+    def _forwarding_signals(self) -> Iterator[None]:
+        """Pass stop signals on to the workers during the block, and close the workers after it."""
+
+        def forward(number: int, frame: FrameType | None) -> None:
+            self.stopped_by = number
+            for worker in list(self.workers.values()):
+                worker.process.send_signal(number if number in SIGNALS else signal.SIGTERM)
+
+        # A closed terminal stops the sweep too, unless nohup said otherwise.
+        hangup = [signal.SIGHUP] if signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN else []
+        before = {number: signal.signal(number, forward) for number in (*SIGNALS, *hangup)}
+        try:
+            yield
+        finally:
+            for slot in self.running:  # none, unless we have failed ourselves
+                self.workers[slot].process.terminate()
+            for worker in self.workers.values():
+                worker.close()
+            for number, handler in before.items():
+                signal.signal(number, handler)
+
+
+def _inherited_path() -> list[str]:
+    """Return the entries of PYTHONPATH as absolute paths, since a run starts in the sweep's folder."""
+    return [str(Path(entry).absolute()) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]

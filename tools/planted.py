@@ -1,0 +1,59 @@
+"""The first table of docs/results/controls.md: κ mod 10 for each planted channel under each control.
+
+    python tools/planted.py runs/planted
+
+Repeating the command resumes it.
+"""
+
+import argparse
+import subprocess
+import sys
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+
+from numscope.data.planted import CHANNELS, FREQUENCIES
+from numscope.data.store import MANIFEST
+from numscope.experiment.run_folder import RunFolder
+from numscope.probes import PeriodProbe, probe_embeddings
+
+CONTROLS = ("none", "swap-numbers", "isolate-1", "context-8", "unigram")
+SEEDS = (1, 2, 3)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("out", type=Path, help="a folder for the stores and the runs")
+    out = parser.parse_args().out
+    cases = product(SEEDS, FREQUENCIES, CHANNELS, CONTROLS)
+    found = {case: measure(out, *case) for case in cases}
+
+    print(f"| frequencies | channel | {' | '.join(f'`{name}`' for name in CONTROLS)} | frequency alone |")
+    print("| --- " * (len(CONTROLS) + 3) + "|")
+    for frequencies, channel in product(FREQUENCIES, CHANNELS):
+        cells = [[found[seed, frequencies, channel, name].kappa for seed in SEEDS] for name in CONTROLS]
+        cells.append([found[seed, frequencies, channel, "none"].frequency_kappa for seed in SEEDS])
+        figures = (" / ".join("–" if kappa is None else str(round(kappa)) for kappa in cell) for cell in cells)
+        print(f"| {frequencies} | `{channel}` | {' | '.join(figures)} |")
+
+
+def measure(out: Path, seed: int, frequencies: str, channel: str, control: str) -> PeriodProbe:
+    corpus = f"{frequencies}-{channel}-seed{seed}"
+    store, run = out / "stores" / corpus, RunFolder(out / "runs" / f"{corpus}-{control}")
+    if not (store / MANIFEST).exists():
+        numscope("plant", "--channels", channel, "--frequencies", frequencies, "--seed", seed, "--out", store)
+    data = ("--data.store", store, "--data.perturbation", control)
+    numscope("train", "laptop/planted", *data, "--seed", seed, "--wandb.mode", "disabled", "--out", run.path)
+    *_, last = run.embeddings().values()
+    return probe_embeddings(np.load(last), periods=[10], counts=run.info()["number_counts"]).periods[10]
+
+
+def numscope(*arguments: object) -> None:
+    command = [sys.executable, "-P", "-m", "numscope", *map(str, arguments)]
+    if status := subprocess.run(command, stdout=sys.stderr).returncode:  # standard output is for the table
+        raise SystemExit(status)
+
+
+if __name__ == "__main__":
+    main()
