@@ -23,20 +23,19 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON document")
     given = parser.parse_intermixed_args(arguments)
 
-    from ..analyses.comparison.rate_report import with_best_rates
-    from ..analyses.comparison.rate_search import search_rates
+    from ..analyses.comparison.rates import search_rates, with_best_rates
     from ..experiment.discovery import find_runs
     from ..reports.output import publish
 
     found = find_runs(given.folders)
     out = given.out or (given.folders[0] / "report" if len(given.folders) == 1 else Path("numscope-report"))
     if found.runs and all(run.config.get("data.task") == "modular" for run in found.runs):
-        from ..analyses.families.comparison import compare_families
+        from ..analyses.families.analysis import compare_families
         from ..analyses.families.report import families_report
 
         report = families_report(compare_families(found), out, optional=not given.out)
     else:
-        from ..analyses.comparison.comparison import compare_runs
+        from ..analyses.comparison.analysis import compare_runs
         from ..analyses.comparison.report import comparison_report
 
         report = comparison_report(compare_runs(found), out, optional=not given.out)

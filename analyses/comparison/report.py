@@ -19,15 +19,11 @@ from ...reports.page import Page, Section
 from ...reports.sheets import Sheet, to_csv, to_latex, to_markdown, with_notes
 from ...reports.style import LineStyle, line_styles, svg
 from ..embeddings.figures import PlotData, strip_figures, structure_figure, table_figure
-from ..embeddings.page import DASHED, VERDICTS
-from ..embeddings.training_history import ACCURACY_TITLES
+from ..embeddings.report import ACCURACY_TITLES, DASHED, VERDICTS
 from . import tables
-from .comparison import Comparison, Condition
-from .learning_speed import learning_speed_sheet
-from .overview import overview_figure
-from .rank_correlation import rank_correlations
-from .scaling import scaling_figure
-from .survival import survival_sheet
+from .analysis import Comparison, Condition, rank_correlations
+from .figures import overview_figure, scaling_figure
+from .tables import learning_speed_sheet, survival_sheet
 
 # With more conditions, a figure is taller than a page and its curves cannot be told apart. They share an overview.
 MOST_DRAWN = 16

@@ -1,23 +1,42 @@
 """The tables of a comparison."""
 
-from collections.abc import Callable, Iterator, Mapping
+import statistics
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 from ...core import formatting
-from ...core.formatting import MISSING, fixed, significant
+from ...core.formatting import MISSING, count, fixed, significant
 from ...data.grouping import SINGLE
-from ...experiment.emergence import EMERGENCE, emergence, is_still_learning, survival, tokens_to_accuracies
+from ...experiment.emergence import (
+    ACCURACIES,
+    EMERGENCE,
+    EXACT_MATCH,
+    emergence,
+    is_still_learning,
+    survival,
+    tokens_to_accuracies,
+    tokens_to_reach,
+)
 from ...experiment.run import PLANTED, describe, first_word
 from ...probes.embeddings import frequency_alone
 from ...probes.notes import divisor_of_kappa
-from ...probes.results import metric_key
+from ...probes.results import GEOMETRIC_KAPPA, metric_key
 from ...probes.table import MIN_ROWS
 from ...reports.sheets import Line, Sheet
 from ..embeddings.verdicts import undecided, verdict_notes
-from . import rank_correlation
-from .comparison import Comparison, Condition, SeedMean
+from .analysis import (
+    FURTHER_KAPPAS,
+    Comparison,
+    Condition,
+    SeedMean,
+    grouping_notes,
+    groupings_differ,
+    in_words,
+    kappa_key,
+    rank_correlations,
+)
 from .conditions import swept_values
-from .groupings import FURTHER_KAPPAS, grouping_notes, groupings_differ, kappa_key
 from .published import PUBLISHED_PERIODS, Published
 
 OTHER_SCALE = "†"
@@ -242,7 +261,7 @@ def _notes(comparison: Comparison, scores: Mapping[str, Column]) -> Iterator[str
         yield f"Published: Fu et al., Convergent Evolution, arXiv 2604.20817.{corpus}"
         if not all(figures.same_scale for figures in published):
             yield f"{OTHER_SCALE} At another scale than ours: about 300M parameters, 3B to 10B tokens."
-        yield from rank_correlation.in_words(rank_correlation.rank_correlations(comparison))
+        yield from in_words(rank_correlations(comparison))
 
 
 def _cautions(condition: Condition) -> Iterator[str]:
@@ -276,3 +295,66 @@ def _frequency_notes(comparison: Comparison) -> Iterator[str]:
         kappas = [fixed(frequency_alone(counts, period, 0)["frequency_kappa"]) for period in PUBLISHED_PERIODS]
         where = f" for {formatting.listed(sharing, most=1)}" if len(labels) > 1 else ""
         yield f"The numbers' frequency in the text alone gives κ {' / '.join(kappas)}{where}."
+
+
+HEADER = ["branch", "κ at start", "at end", "steps", "to halve", "to lose", "lost in"]
+NOTE = (
+    "Steps count from the branch's start to its end, to its first probe with under half of the κ that it began with, "
+    f"and to its first with under {GEOMETRIC_KAPPA}. The last two give the range over the seeds that began with "
+    f"{GEOMETRIC_KAPPA} or more, and are only as fine as log.probe_every_steps."
+)
+
+
+def survival_sheet(comparison: Comparison) -> Sheet | None:
+    """Return the table, or None if no branch has a κ."""
+    branches = [each for each in comparison.conditions if each.first.is_sound and survival(each.first)]
+    lines = [Line([condition.label, *_cells(condition)]) for condition in branches]
+    changes = [f"{each.label}: {each.first.branch.changes_in_words}." for each in branches if each.first.branch]
+    return Sheet(HEADER, lines, [f"κ is the seeds' mean, at {comparison.base}. {NOTE}", *changes]) if lines else None
+
+
+def _cells(condition: Condition) -> Iterator[str]:
+    run, by_seed = condition.first, [survival(final.run) for final in condition.finals]
+    at_start, at_end = [seed.get("branch/kappa") for seed in by_seed], metric_key("kappa", condition.period)
+    yield fixed(fmean(kappa for kappa in at_start if kappa is not None))
+    yield fixed(condition.means[at_end].mean) if at_end in condition.means else MISSING
+    yield f"{run.step - run.branch.step:,}" if run.step and run.branch else MISSING
+    emerged = [seed for seed, kappa in zip(by_seed, at_start, strict=True) if (kappa or 0) >= GEOMETRIC_KAPPA]
+    yield _range([seed["branch/steps_to_half"] for seed in emerged])
+    yield _range(lost := [seed["branch/steps_to_lose"] for seed in emerged])
+    yield f"{len(lost) - lost.count(None)} of {len(lost)}" if lost else MISSING
+
+
+def _range(by_seed: Sequence[float | None]) -> str:
+    """Return the range of some steps, in which None stands for a fall that did not come before the branch ended."""
+    ordered = [f"{steps:,}" for steps in sorted(filter(None, by_seed))] + ["not yet"] * by_seed.count(None)
+    return " to ".join(dict.fromkeys([ordered[0], ordered[-1]])) if ordered else MISSING
+
+
+SPEED_NOTE = (
+    "The tokens trained on at the first probe with that held-out exact match: the median seed's, "
+    f"and below it the range. {MISSING} means that half of the seeds or more never got there."
+)
+
+
+def learning_speed_sheet(comparison: Comparison) -> Sheet | None:
+    """Return the table, or None if no run reached the lowest accuracy."""
+    lines, any_reached = [], False
+    for condition in comparison.conditions:
+        if EXACT_MATCH not in condition.means or condition.first.flaw:
+            continue
+        medians, ranges = [], []
+        for percent in ACCURACIES:
+            by_seed = [tokens_to_reach(final.run, percent) for final in condition.finals]
+            reached = [tokens for tokens in by_seed if tokens is not None]
+            # A seed that never got there counts as the slowest. Leaving it out would flatter its condition.
+            median = statistics.median(float("inf") if tokens is None else tokens for tokens in by_seed)
+            medians.append(count(median) if median < float("inf") else MISSING)
+            ends = [count(min(reached)), count(max(reached)) if reached == by_seed else "never"] if reached else []
+            ranges.append(" to ".join(dict.fromkeys(ends)))
+            any_reached |= bool(reached)
+        lines.append(Line([condition.label + condition.mark, *medians, count(condition.first.logged["tokens"])]))
+        if len(condition.finals) > 1:
+            lines.append(Line([f"{len(condition.finals)} seeds", *ranges, ""], aside=True))
+    header = ["tokens to", *(f"{percent}% exact" for percent in ACCURACIES), "the end"]
+    return Sheet(header, lines, [SPEED_NOTE]) if any_reached else None

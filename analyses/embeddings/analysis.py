@@ -1,22 +1,29 @@
 """Probing the embeddings of one source, at its latest step or at every saved step or revision."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+import hashlib
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
-from numpy.typing import ArrayLike
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
+from ... import probes
 from ...experiment.emergence import is_undecided
 from ...experiment.run import divergence_of, headline_periods, numbers_in_addition
-from ...probes import EmbeddingProbe, probe_embeddings
+from ...probes import EmbeddingProbe, PeriodProbe, probe_embeddings
 from ...probes.class_plane import ClassPlane, best_plane
 from ...probes.embeddings import PERIODS, one_blas_thread, with_trained_kappa
+from ...probes.fourier import Frequency
 from ...probes.linear import has_kappa
 from ...probes.table import Table
 from ...sources.loading import Source, read_array, read_revision
 from ...sources.revisions import Revision
 from .options import Options
-from .probe_cache import cached_probe
 
 MOST_HEADLINES = 4
 PROBE_SETTINGS = ("seed", "shuffles", "logistic_shuffles", "blocks", "mlp")
@@ -153,3 +160,41 @@ def _headlines(source: Source, periods: Sequence[int], focus: int) -> tuple[int,
     if len(periods) <= MOST_HEADLINES:
         return tuple(periods)
     return tuple(sorted({*headline_periods(source.base), focus}.intersection(periods)))
+
+
+def cached_probe(
+    rows: NDArray[Any], settings: Mapping[str, Any], advance: Callable[[], object] | None
+) -> EmbeddingProbe:
+    """Return `probe_embeddings(rows, **settings)`, from the cache if it has these very rows, settings and code."""
+    from ...sources.hub import cache_folder, save_to_cache  # the hub's client is slow to import
+
+    key = hashlib.sha256(repr((_code_digest(), settings, rows.shape, rows.dtype.str)).encode())
+    key.update(np.ascontiguousarray(rows).data)
+    file = cache_folder("probes") / f"{key.hexdigest()}.json"
+    if file.is_file():
+        result = _from_dict(json.loads(file.read_bytes()))
+        for _ in range(len(result.periods) + result.logistic_shuffles):
+            if advance:
+                advance()
+        return result
+    result = probe_embeddings(rows, on_period=advance, on_shuffle=advance, **settings)
+    save_to_cache(file, json.dumps(asdict(result)).encode())
+    return result
+
+
+@cache
+def _code_digest() -> str:
+    """Return a digest of the probes' source and of the libraries that they compute with."""
+    sources = [file.read_bytes() for file in sorted(Path(probes.__file__).parent.glob("*.py"))]
+    versions = [version(library) for library in ("numpy", "scipy", "scikit-learn")]
+    return hashlib.sha256(repr((sources, versions)).encode()).hexdigest()
+
+
+def _from_dict(fields: dict[str, Any]) -> EmbeddingProbe:
+    periods = {int(period): PeriodProbe(**_with_tuples(at)) for period, at in fields["periods"].items()}
+    strongest = [Frequency(**at) for at in fields["strongest"]]
+    return EmbeddingProbe(**_with_tuples(fields | {"periods": periods, "strongest": strongest}))
+
+
+def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}

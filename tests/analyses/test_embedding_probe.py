@@ -10,9 +10,9 @@ import pytest
 from numscope.__main__ import main
 from numscope.analyses.embeddings.analysis import probe_source
 from numscope.analyses.embeddings.figures import plane_figure
-from numscope.analyses.embeddings.final_metrics import FinalMetrics
 from numscope.analyses.embeddings.options import Options
-from numscope.analyses.embeddings.page import warnings_about
+from numscope.analyses.embeddings.report import warnings_about
+from numscope.analyses.embeddings.run_report import FinalMetrics
 from numscope.analyses.embeddings.tables import side_by_side_sheet, verdict_sheet
 from numscope.experiment.run import SavedRun
 from numscope.probes.class_plane import ClassPlane, best_plane
@@ -42,7 +42,7 @@ def probed(capsys, *arguments):
 
 @pytest.mark.usefixtures("_without_layout")
 def test_every_step_repeats_what_was_logged_and_adds_what_was_asked_for(capsys, monkeypatch):
-    monkeypatch.setattr("numscope.analyses.embeddings.page.history", lambda _: ())  # any run's page has it
+    monkeypatch.setattr("numscope.analyses.embeddings.report.history", lambda _: ())  # any run's page has it
     run = write_run(Path("run"), strength=0.7)
     document, _ = probed(capsys, "run", "--every-step", "--periods", "2,5,10", "--blocks")
     for state, row in zip(document["steps"], run.metrics(), strict=True):

@@ -7,7 +7,7 @@ import torch
 import numscope
 from numscope import ProbeResult
 from numscope.__main__ import main
-from numscope.analyses.families.comparison import compare_families
+from numscope.analyses.families.analysis import compare_families
 from numscope.analyses.manifold import analysis
 from numscope.data.tasks import open_task
 from numscope.errors import UserError

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from numscope.__main__ import main
-from numscope.analyses.comparison.comparison import compare_runs
+from numscope.analyses.comparison.analysis import compare_runs
 from numscope.analyses.comparison.tables import kappa_sheet
 from numscope.analyses.embeddings.analysis import probe_source
 from numscope.analyses.embeddings.options import Options

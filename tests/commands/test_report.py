@@ -74,7 +74,7 @@ def test_many_conditions_share_one_overview_of_what_the_runs_logged(tmp_path, mo
     for index in range(17):
         write_run(tmp_path / f"lr{index}", {"optim.lr": (index + 1) / 100})
     for measure in ("probe_embeddings", "significance", "fisher"):
-        monkeypatch.delattr(f"numscope.analyses.embeddings.final_metrics.{measure}")
+        monkeypatch.delattr(f"numscope.analyses.embeddings.run_report.{measure}")
     assert main(["report", str(tmp_path), "--json"]) == 0
     files = [Path(file) for file in json.loads(capsys.readouterr().out)["files"]]
     assert [file.name for file in files if file.suffix == ".pdf"] == ["overview.pdf"]

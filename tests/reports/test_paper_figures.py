@@ -3,7 +3,7 @@
 import pytest
 
 import numscope
-from numscope.analyses.comparison.comparison import compare_runs
+from numscope.analyses.comparison.analysis import compare_runs
 from numscope.analyses.comparison.report import comparison_report
 from numscope.analyses.embeddings.options import Options
 from numscope.analyses.embeddings.report import embeddings_report, probe_sources

@@ -12,10 +12,9 @@ import torch
 
 import numscope
 from numscope.__main__ import main
-from numscope.analyses.embeddings import probe_cache
+from numscope.analyses.embeddings import analysis as probe_cache
 from numscope.analyses.embeddings.options import Options
-from numscope.analyses.embeddings.page import same_axes_sections
-from numscope.analyses.embeddings.report import probe_sources
+from numscope.analyses.embeddings.report import probe_sources, same_axes_sections
 from numscope.errors import NumscopeError, UserError
 from numscope.probes import probe_embeddings
 from numscope.sources.loading import open_sources

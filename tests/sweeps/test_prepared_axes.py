@@ -6,7 +6,7 @@ import pytest
 
 import numscope
 from numscope.__main__ import main
-from numscope.analyses.comparison.comparison import compare_runs
+from numscope.analyses.comparison.analysis import compare_runs
 from numscope.analyses.comparison.tables import condition_records
 from numscope.data.prepare import Recipe
 from numscope.experiment.config import flatten

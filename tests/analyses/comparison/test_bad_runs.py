@@ -7,7 +7,7 @@ import pytest
 
 import numscope
 from numscope.__main__ import main
-from numscope.analyses.comparison.comparison import compare_runs
+from numscope.analyses.comparison.analysis import compare_runs
 from numscope.analyses.comparison.tables import accuracy_sheet, kappa_sheet
 from numscope.analyses.embeddings.run_report import print_final_result, run_page
 from numscope.experiment.discovery import find_runs

@@ -4,7 +4,7 @@ import shutil
 import numpy as np
 import pytest
 
-from numscope.analyses.comparison.comparison import compare_runs
+from numscope.analyses.comparison.analysis import compare_runs
 from numscope.analyses.comparison.tables import condition_records, kappa_sheet, run_records
 from numscope.errors import UserError
 from numscope.experiment.discovery import find_runs

@@ -3,9 +3,8 @@ import json
 
 import pytest
 
-from numscope.analyses.families.comparison import compare_families
-from numscope.analyses.families.report import families_report
-from numscope.analyses.families.tables import sheets
+from numscope.analyses.families.analysis import compare_families
+from numscope.analyses.families.report import families_report, sheets
 from numscope.core.formatting import strict_json
 from numscope.errors import UserError
 from numscope.experiment.discovery import find_runs

@@ -3,8 +3,7 @@ import shutil
 import pytest
 
 import numscope
-from numscope.analyses.comparison.comparison import compare_runs
-from numscope.analyses.comparison.groupings import BY_SPELLING, FEWER_NUMBERS, OTHER_ROWS, OTHER_TOKENS
+from numscope.analyses.comparison.analysis import BY_SPELLING, FEWER_NUMBERS, OTHER_ROWS, OTHER_TOKENS, compare_runs
 from numscope.analyses.comparison.tables import emergence_sheet, kappa_sheet
 from numscope.data.prepare import Recipe, prepare
 from numscope.experiment.discovery import find_runs

@@ -1,6 +1,5 @@
-from numscope.analyses.comparison.comparison import compare_runs
-from numscope.analyses.comparison.learning_speed import learning_speed_sheet
-from numscope.analyses.comparison.tables import emergence_sheet, kappa_sheet, run_records
+from numscope.analyses.comparison.analysis import compare_runs
+from numscope.analyses.comparison.tables import emergence_sheet, kappa_sheet, learning_speed_sheet, run_records
 from numscope.experiment.discovery import find_runs
 from support.planted_runs import edit_metrics, write_run
 

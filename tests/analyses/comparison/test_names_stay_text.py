@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
-from numscope.analyses.comparison.comparison import compare_runs
+from numscope.analyses.comparison.analysis import compare_runs
 from numscope.analyses.comparison.report import comparison_report
 from numscope.experiment.discovery import find_runs
 from numscope.experiment.run import distinct_names

@@ -3,8 +3,7 @@ import itertools
 import pytest
 from scipy.stats import spearmanr
 
-from numscope.analyses.comparison.comparison import compare_runs
-from numscope.analyses.comparison.rank_correlation import rank_correlations, spearman
+from numscope.analyses.comparison.analysis import compare_runs, rank_correlations, spearman
 from numscope.analyses.comparison.report import comparison_report
 from numscope.experiment.discovery import find_runs
 from support.planted_runs import edit_metrics, write_run

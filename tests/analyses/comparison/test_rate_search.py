@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from numscope.__main__ import main
-from numscope.analyses.comparison.rate_search import search_rates
+from numscope.analyses.comparison.rates import search_rates
 from numscope.errors import UserError
 from numscope.experiment.discovery import find_runs
 from numscope.experiment.rates import to_yaml

@@ -4,9 +4,9 @@ import statistics
 
 import pytest
 
-from numscope.analyses.comparison.comparison import compare_runs
+from numscope.analyses.comparison.analysis import compare_runs
+from numscope.analyses.comparison.figures import scaling_figure
 from numscope.analyses.comparison.report import comparison_report
-from numscope.analyses.comparison.scaling import scaling_figure
 from numscope.experiment.discovery import find_runs
 from support.figures import assert_ready_for_a_paper
 from support.planted_runs import planted, write_baseline, write_run

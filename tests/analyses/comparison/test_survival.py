@@ -4,8 +4,8 @@ from dataclasses import asdict
 
 import pytest
 
-from numscope.analyses.comparison.comparison import compare_runs
-from numscope.analyses.comparison.survival import survival_sheet
+from numscope.analyses.comparison.analysis import compare_runs
+from numscope.analyses.comparison.tables import survival_sheet
 from numscope.experiment.discovery import find_runs
 from numscope.experiment.emergence import tokens_to_reach
 from numscope.experiment.run import Branch, SavedRun

@@ -1,23 +1,30 @@
 """Comparing runs. Finished runs that differ in nothing but their seed form one condition, and share a mean."""
 
 import statistics
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
-from ...core.formatting import MISSING, listed
+import numpy as np
+
+from ...core.formatting import MISSING, listed, printable
 from ...core.terminal import progress
-from ...errors import UserError
+from ...data.grouping import OWN, SINGLE
+from ...errors import NumscopeError, UserError
+from ...experiment import saved_analyses
 from ...experiment.discovery import FoundRuns, MissingRun, absence_warnings
 from ...experiment.emergence import emergence, is_still_learning, is_undecided, survival, tokens_to_accuracies
 from ...experiment.run import SavedRun, first_word
-from ..embeddings.final_metrics import FinalMetrics
+from ...probes import probe_embeddings
+from ...probes.results import metric_key
+from ...sources.loading import read_array
+from ..catalogue import Request
+from ..embeddings.run_report import FinalMetrics
 from ..embeddings.verdicts import BUILT_IN
-from .conditions import experiment_of, in_plain_words, labels, swept_keys
-from .confounds import Difference, unplanned_differences
-from .groupings import NUMBERS_OF_PAIRS, PAIRS, with_further_kappas
-from .published import Published, published_for
+from ..running import analyse_latest_checkpoint
+from .conditions import Difference, experiment_of, in_plain_words, labels, swept_keys, unplanned_differences
+from .published import PUBLISHED_PERIODS, Published, published_for
 
 FORMAT = 1
 
@@ -235,3 +242,166 @@ def _condition_document(condition: Condition) -> dict[str, Any]:
             for final in condition.finals
         ],
     }
+
+
+PAIRS, NUMBERS_OF_PAIRS = "left-2", 100
+FIRST_100, HIDDEN, SPELLING = "first_100", "hidden", "spelling"
+FURTHER_KAPPAS = {FIRST_100: "0 to 99", HIDDEN: "hidden states", SPELLING: "spelling alone"}
+"""The name of each further line of the table, by the prefix of its metrics."""
+# The number alone: every vocabulary can spell that, and it fits a row of four tokens.
+LAYERS = "layers --template {n}"
+
+FEWER_NUMBERS = (
+    "left-2 has only the numbers 0 to 99, and the same structure gives a lower and noisier κ on 100 numbers than on "
+    '1,000. Compare it only with κ on the same numbers, as on a line "0 to 99". Its other measures depend on how '
+    "many numbers there are too."
+)
+BY_SPELLING = (
+    "Single digits leave too few embeddings to probe. The hidden states are the last layer's, at the last token of "
+    "each number from 0 to 999. That token is the last digit, so spelling alone gives κ 100, with no model. "
+    "Their κ is therefore no sign of learning, has no verdict, and does not compare with the embeddings'."
+)
+OTHER_TOKENS = (
+    "The groupings cut one text into different tokens, so a budget or a row of tokens covers less text where groups "
+    "are shorter. A loss is per token, and is left out here since it does not compare."
+)
+OTHER_ROWS = (
+    "Balanced sampling shares the rows among a grouping's own number tokens, so the groupings train on different "
+    "places in the text. Each of left-2's gets ten times the rows, and single digits balance only 0 to 9."
+)
+
+
+def kappa_key(prefix: str, period: int) -> str:
+    return f"{prefix}/kappa/mod{period}"
+
+
+def with_further_kappas(final: FinalMetrics, runs: Sequence[SavedRun]) -> FinalMetrics:
+    """Return a run's metrics, with the κ that it needs to stand in one table with all the `runs`."""
+    run = final.run
+    if run.digits == SINGLE and run.is_sound:
+        try:
+            return _with_hidden_states(final)
+        except NumscopeError as error:  # its store or its checkpoint is gone
+            return replace(final, notes=(f"Its hidden states could not be read. {printable(str(error))}",))
+    if final.n > NUMBERS_OF_PAIRS and _is_on_text(run) and any(other.digits == PAIRS for other in runs):
+        probe = probe_embeddings(read_array(run.embeddings_file())[:NUMBERS_OF_PAIRS], periods=run.headline_periods)
+        return _with_kappas(final, FIRST_100, {period: at.kappa for period, at in probe.periods.items()})
+    return final
+
+
+def groupings_differ(runs: Sequence[SavedRun]) -> bool:
+    """Return True if the models on text among these runs do not all group their digits alike."""
+    return len({run.digits or OWN for run in _models_on_text(runs)}) > 1
+
+
+def grouping_notes(finals: Sequence[FinalMetrics]) -> Iterator[str]:
+    """Yield the table's notes on what the groupings among these runs do to its figures."""
+    runs = [final.run for final in finals]
+    if any(run.digits == PAIRS for run in runs):
+        yield FEWER_NUMBERS
+    if any(kappa_key(HIDDEN, final.run.period) in final.metrics for final in finals):
+        yield BY_SPELLING
+    if groupings_differ(runs):
+        yield OTHER_TOKENS
+        if any(run.config.get("data.sampling") == "balanced" for run in runs):
+            yield OTHER_ROWS
+        yield from _row_lengths(_models_on_text(runs))
+
+
+def _row_lengths(runs: Sequence[SavedRun]) -> Iterator[str]:
+    """Yield a note if the length of a row goes with the grouping, since the labels then do not show it."""
+    pairs = dict.fromkeys((run.digits or OWN, run.config.get("data.context")) for run in runs)
+    groupings, lengths = map(set, zip(*pairs, strict=True))
+    if len(pairs) == len(groupings) and len(lengths) > 1:
+        yield f"Tokens in a row: {listed(f'{length} for {digits}' for digits, length in pairs)}."
+
+
+def _with_hidden_states(final: FinalMetrics) -> FinalMetrics:
+    """Add κ of the last layer and of the spelling. The analysis is kept in the run, so it is made only once."""
+    run = final.run
+    figures = saved_analyses.load(run.folder, Request.parse(LAYERS).stem, run.step)
+    figures = figures or analyse_latest_checkpoint(run.folder, LAYERS)
+    last_layer, spelling = figures["layers"][-1]["periods"], figures["baselines"]["last_token"]
+    final = _with_kappas(final, HIDDEN, {int(period): at["kappa"] for period, at in last_layer.items()})
+    return _with_kappas(final, SPELLING, {int(period): kappa for period, kappa in spelling.items()})
+
+
+def _with_kappas(final: FinalMetrics, prefix: str, kappas: Mapping[int, float | None]) -> FinalMetrics:
+    further = {kappa_key(prefix, period): kappa for period, kappa in kappas.items() if kappa is not None}
+    return replace(final, metrics=final.metrics | further)
+
+
+def _models_on_text(runs: Sequence[SavedRun]) -> list[SavedRun]:
+    return [run for run in runs if _is_on_text(run) and not run.is_baseline]
+
+
+def _is_on_text(run: SavedRun) -> bool:
+    return run.config.get("data.task", "text") == "text"
+
+
+CONTROLLED = {"task": "text", "model": "Transformer", "optimizer": "Muon"}  # what the paper runs under each control
+FEWEST_LINES = 3
+ORDERS = 40_320  # all those of 8 lines; of more lines, so many at random
+
+
+@dataclass(frozen=True)
+class RankCorrelation:
+    of: Literal["lines", "controls"]
+    """All lines that have a published κ, or only the paper's table of controls, with the original text."""
+    period: int
+    n: int
+    rho: float
+    """Spearman's ρ."""
+    p: float
+    """The share of the orders of our lines that agree at least as well."""
+
+
+def rank_correlations(comparison: Comparison) -> list[RankCorrelation]:
+    """Return the correlation at each period, over all lines and over the controls alone.
+
+    There is none if a published figure stands beside several lines, as in a sweep over rates or sizes.
+    """
+    lines = [c for c in comparison.conditions if c.published and c.published.kappa]
+    if len({tuple(c.first.traits.values()) for c in lines}) < len(lines):
+        return []
+    controls = [c for c in lines if CONTROLLED.items() <= c.first.traits.items()]
+    if len(controls) == len(lines):
+        return list(_correlations("controls", controls))
+    return [*_correlations("lines", lines), *_correlations("controls", controls)]
+
+
+def in_words(correlations: Sequence[RankCorrelation]) -> Iterator[str]:
+    """Yield a table's note for each set of lines."""
+    for of, n in dict.fromkeys((found.of, found.n) for found in correlations):
+        each = (f"{c.rho:.2f} mod {c.period} ({_p(c.p)})" for c in correlations if (c.of, c.n) == (of, n))
+        lines = "lines that have one" if of == "lines" else "lines of the Transformer with Muon"
+        yield f"Rank correlation with the published κ, over the {n} {lines}: {', '.join(each)}."
+
+
+def spearman(ours: Sequence[float], theirs: Sequence[float]) -> tuple[float, float]:
+    """Return Spearman's ρ, and its one-sided p by permutation. Neither column may be constant."""
+    from scipy import stats
+
+    x, y = (stats.zscore(stats.rankdata(column)) for column in (ours, theirs))
+    test = stats.permutation_test(
+        (x,),
+        lambda order, axis: np.round(order @ y / len(y), 9),  # so that equally good orders tie
+        permutation_type="pairings",
+        alternative="greater",
+        n_resamples=ORDERS,
+        random_state=0,
+    )
+    return float(test.statistic), float(test.pvalue)
+
+
+def _correlations(of: Literal["lines", "controls"], lines: Sequence[Condition]) -> Iterator[RankCorrelation]:
+    for period in PUBLISHED_PERIODS:
+        key = metric_key("kappa", period)
+        pairs = [(c.means[key].mean, c.published.kappa[period]) for c in lines if c.published and key in c.means]
+        ours, theirs = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+        if len(pairs) >= FEWEST_LINES and len(set(ours)) > 1 and len(set(theirs)) > 1:
+            yield RankCorrelation(of, period, len(pairs), *spearman(ours, theirs))
+
+
+def _p(p: float) -> str:
+    return "p < 0.001" if p < 0.001 else f"p = {p:.2g}"
