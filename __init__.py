@@ -83,7 +83,7 @@ class Run:
     def embeddings(self, step: int | None = None) -> NDArray[np.floating]:
         """Return the number embeddings, [numbers, width], at one of `steps`. The default is the latest."""
         from .experiment.restoring import with_restored_embeddings
-        from .sources.tensors import npy_tensor
+        from .sources.files import npy_tensor
 
         run = with_restored_embeddings(self._read(), only_latest=step is None)
         return npy_tensor(run.embeddings_file(step)).whole()

@@ -22,12 +22,11 @@ from ..experiment.run import SavedRun, divergence_of
 from ..experiment.run_folder import RunFolder
 from ..reports.output import PAGE, Report, check_replaceable, may_replace
 from ..reports.page import Page, Section
-from ..sources.loading import Source, open_sources
+from ..sources.files import is_safetensors, safetensors_metadata
+from ..sources.loading import Source, open_sources, open_subject
 from ..sources.locations import Location, locate
 from ..sources.options import SourceOptions
-from ..sources.subjects.loading import open_subject
 from ..sources.subjects.subject import Subject
-from ..sources.tensors import is_safetensors, safetensors_metadata
 from .catalogue import Request
 from .embeddings.run_report import run_page
 from .layer_choice import LayerChoice

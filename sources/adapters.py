@@ -16,8 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..errors import UserError
-from .files import ModelFiles, read_json
-from .tensors import LazyTensor, Weights
+from .files import LazyTensor, ModelFiles, Weights, read_json
 
 CONFIG = "adapter_config.json"
 ADAPTER_FILES = ("adapter_model.safetensors", "adapter_model.bin")

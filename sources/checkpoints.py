@@ -10,8 +10,7 @@ from ..experiment.config import base_of, flatten
 from ..experiment.retention import WEIGHTS, WHOLE
 from ..experiment.run import has_number_code
 from ..experiment.run_folder import RunFolder, files_by_step
-from .embeddings import Embeddings
-from .options import SourceOptions
+from .options import Embeddings, SourceOptions
 
 if TYPE_CHECKING:
     from ..data.tasks import Task

@@ -1,9 +1,11 @@
 """Opening what `numscope probe` is given, a name or a path, as number embeddings with a few facts about them."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from numpy.typing import NDArray
 
@@ -17,14 +19,13 @@ from ..probes.counterexample import counterexample
 from ..probes.table import MIN_ROWS, Table
 from . import weights
 from .checkpoints import open_checkpoint, read_checkpoint
-from .embeddings import Embeddings
+from .files import is_npy, is_npz, is_safetensors, is_torch_file, npy_tensor, safetensors_metadata
 from .locations import Location, locate
-from .options import SourceOptions
+from .options import Embeddings, SourceOptions
 from .revisions import Revision, has_revisions, revisions_of
 from .saved_model import SavedModel
-from .tensors import is_npy, is_npz, is_safetensors, npy_tensor, safetensors_metadata
+from .subjects.subject import BATCH, Precision, Subject
 from .text_tables import TextTable
-from .torch_files import is_torch_file
 from .vectors import check_is_vectors, read_vectors
 
 COUNTEREXAMPLE = "example:counterexample"
@@ -216,3 +217,50 @@ def _checked(embeddings: NDArray[Any], name: str) -> NDArray[Any]:
         digits = " If each digit is a token, probe the model's hidden states with --analysis layers."
         raise UserError(f"{name}: {error}{digits * (len(embeddings) < MIN_ROWS)}") from None
     return embeddings
+
+
+
+if TYPE_CHECKING:
+    from ..data.tasks import Task
+    from ..experiment.config import Config
+    from ..models.language_model import LanguageModel
+
+
+def open_subject(
+    name: str | Path,
+    *,
+    device: str = "auto",
+    batch: int = BATCH,
+    untrained: bool = False,
+    step: int | None = None,
+    store: Path | None = None,
+    precision: Precision = "float32",
+) -> Subject:
+    """Open a run, a checkpoint, or a Hugging Face model by folder or by NAME[@REVISION].
+
+    `untrained` gives the same architecture and tokenizer with seeded fresh weights. `step` chooses among a run's
+    checkpoints, and `store` says where its text has moved. `precision` is that of a Hugging Face model.
+    """
+    location = locate(str(name))
+    if location.kind == "example":
+        raise UserError(f"{name} is a table of embeddings, and has no hidden states. Leave out --analysis.")
+
+    from .subjects import ours, pretrained
+    from .subjects.network import choose_device
+
+    if location.kind in ("run", "file"):
+        subject = ours.open_run(location.path, choose_device(device), untrained=untrained, step=step, store=store)
+    elif step is not None or store is not None:
+        raise UserError(f"--step and --store are for a run, and {name} is none. A hub model takes NAME@REVISION.")
+    else:
+        subject = pretrained.open_model(location, choose_device(device), untrained=untrained, precision=precision)
+    return replace(subject, batch=batch)
+
+
+def live_subject(
+    model: LanguageModel, config: Config, task: Task, *, name: str = "the model", batch: int = BATCH
+) -> Subject:
+    """Wrap a model in training. It runs in float32 with plain kernels, as its checkpoint would, and is not changed."""
+    from .subjects import ours
+
+    return replace(ours.subject_of(name, model, config, task), batch=batch)

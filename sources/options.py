@@ -1,7 +1,9 @@
-"""What a user may choose about the embeddings that are read from a source."""
+"""What every reader of a source is asked for, and what it returns."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from numpy.typing import NDArray
 
 from ..data.vocabulary import FEWEST_NUMBERS, USUAL_NUMBERS
 from ..errors import UserError, check_limit, check_range
@@ -57,3 +59,18 @@ class SourceOptions:
     def limit(self) -> int:
         """How many numbers are looked for in a vocabulary."""
         return self.max_numbers or USUAL_NUMBERS
+
+
+
+
+@dataclass(frozen=True)
+class Embeddings:
+    rows: NDArray[Any]
+    """[N, d]: row n is the number n."""
+    description: str = ""
+    facts: dict[str, str] = field(default_factory=dict)
+    """Which tokens and which tensor were read."""
+    base: int = 10
+    """The base in which the numbers are written."""
+    is_number_code: bool = False
+    """Whether the rows are a built-in code, and were not learned."""

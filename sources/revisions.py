@@ -16,10 +16,9 @@ import numpy as np
 from ..core.formatting import listed
 from ..data.vocabulary import number_tokens
 from ..errors import UserError, did_you_mean
-from .embeddings import Embeddings
 from .files import ModelFolder, optional_json
 from .locations import Location, trainer_checkpoints
-from .options import SourceOptions
+from .options import Embeddings, SourceOptions
 from .saved_model import SavedModel
 from .vocabularies import has_tokenizer, named_tokenizer
 from .weights import read_model

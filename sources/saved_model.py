@@ -12,9 +12,8 @@ from typing import TYPE_CHECKING, Any, Self
 from ..errors import UserError
 from . import adapters
 from .adapters import Adapter
-from .files import ModelFiles, ModelFolder, read_config, shards_of, weight_files
+from .files import ModelFiles, ModelFolder, Weights, read_config, shards_of, weight_files
 from .locations import Location, locate
-from .tensors import Weights
 from .vocabularies import has_tokenizer, tokenizer_of
 
 if TYPE_CHECKING:

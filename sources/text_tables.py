@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 
 from ..errors import UserError
 from . import binary_vectors
-from .tensors import ARRAY, LazyTensor
+from .files import ARRAY, LazyTensor
 from .text_files import (
     SAMPLE_LINES,
     check_last_value,

@@ -21,8 +21,8 @@ from numpy.typing import NDArray
 from ..data.vocabulary import FEWEST_NUMBERS, cut_to_tens
 from ..errors import UserError
 from . import binary_vectors
-from .embeddings import Embeddings
 from .files import check_has_content
+from .options import Embeddings
 from .text_files import SAMPLE_LINES, check_last_value, is_float, numbered_lines, numbers_the_columns, opened, ragged
 
 ROWS_BELOW_HEADER = 20

@@ -14,7 +14,7 @@ from ..errors import NumscopeError, in_a_line
 from ..experiment.config import Config
 from ..experiment.run_folder import Row, RunFolder
 from ..models.language_model import LanguageModel
-from ..sources.subjects.loading import live_subject
+from ..sources.loading import live_subject
 from .recorder import SaveAnalysis
 
 # Seconds that the analyses of a step may take in spite of a signal. SLURM kills 30 after its SIGTERM.

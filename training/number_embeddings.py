@@ -19,8 +19,8 @@ from ..experiment.run import SavedRun
 from ..experiment.run_folder import RunFolder
 from ..models.language_model import LanguageModel
 from ..models.number_codes import NumberCode
+from ..sources.files import is_npy, npy_tensor
 from ..sources.locations import Location, locate
-from ..sources.tensors import is_npy, npy_tensor
 
 logger = logging.getLogger(__name__)
 

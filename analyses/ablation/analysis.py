@@ -23,7 +23,7 @@ from ...probes import ablation
 from ...probes.embeddings import checked_periods
 from ...probes.fourier import MIN_CYCLES
 from ...probes.table import Floats
-from ...sources.subjects.edit import Side
+from ...sources.subjects.prompt import Side
 from ...sources.subjects.subject import Subject
 from ..result import Result
 from .eval_sets import EvalSet, eval_set_for

@@ -15,8 +15,7 @@ from ...errors import UserError
 from ...probes import probe_embeddings
 from ...probes.spelling import spelling_kappas
 from ...probes.table import MIN_ROWS
-from ...sources.subjects.edit import Floats
-from ...sources.subjects.prompt import Prompt
+from ...sources.subjects.prompt import Floats, Prompt
 from ...sources.subjects.subject import Subject
 from ..result import Result
 from ..user_text import SLOT, Template

@@ -21,9 +21,8 @@ from ...errors import UserError
 from ...probes.embeddings import one_blas_thread
 from ...probes.list_shape import list_shape
 from ...probes.table import Table
+from ...sources.files import is_npy, is_npz, is_safetensors, is_torch_file, npy_tensor
 from ...sources.subjects.subject import Subject
-from ...sources.tensors import is_npy, is_npz, is_safetensors, npy_tensor
-from ...sources.torch_files import is_torch_file
 from ..layer_choice import EMBEDDING, Layer, LayerChoice
 from ..result import Result
 from ..user_text import Template

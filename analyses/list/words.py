@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from ...core.formatting import listed
 from ...errors import UserError, did_you_mean
 from ...probes.list_shape import FEWEST_ITEMS, MOST_ITEMS
-from ...sources.subjects.edit import Floats
+from ...sources.subjects.prompt import Floats
 from ...sources.subjects.subject import Subject
 from ...sources.vectors import find_vectors
 from ..user_text import Template, read_text

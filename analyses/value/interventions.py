@@ -9,7 +9,7 @@ import numpy as np
 from ...data.operands import is_held_out
 from ...probes.causal import PatchEffect, SteeringEffect, can_show_an_effect, patch_effect, steering_effect
 from ...probes.table import Floats
-from ...sources.subjects.edit import Edit
+from ...sources.subjects.prompt import Edit
 from .problems import Problem, ProblemSet
 
 DIRECTIONS = ("probe", "random", "state")

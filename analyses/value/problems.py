@@ -15,8 +15,7 @@ from ...data.operands import draw_operands
 from ...errors import UserError
 from ...probes.table import Floats
 from ...probes.value import TEST, TRAIN, VALIDATION
-from ...sources.subjects.edit import Edit
-from ...sources.subjects.prompt import Prompt
+from ...sources.subjects.prompt import Edit, Prompt
 from ...sources.subjects.subject import Subject
 
 OPERAND = re.compile(r"\{([ab])\}")

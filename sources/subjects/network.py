@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from ...data.batch import IGNORE, Batch, Ints
 from ...errors import NumscopeError, UserError, in_a_line
-from .edit import Edit, Floats, Ids, Side
+from .prompt import Edit, Floats, Ids, Side
 
 LOGITS_AT_ONCE = 2**25
 

@@ -18,10 +18,9 @@ from ...experiment.run import describe, name_of, traits
 from ...models import kernels
 from ...models.language_model import LanguageModel
 from ..checkpoints import open_checkpoint, task_of
-from ..tensors import is_safetensors, safetensors_metadata
-from .edit import Side
+from ..files import is_safetensors, safetensors_metadata
 from .network import Hook, HookedModel, unchanged
-from .prompt import tokenizer_for
+from .prompt import Side, tokenizer_for
 from .subject import Subject
 
 

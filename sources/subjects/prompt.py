@@ -1,4 +1,4 @@
-"""Prompts, and the tokenizers that turn text into the tokens of a run's own vocabulary."""
+"""What a subject is run on: prompts, edits to its hidden states, and the tokenizers of a run's own vocabulary."""
 
 import re
 from collections import defaultdict
@@ -6,7 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
-from typing import Protocol
+from typing import Literal, Protocol, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from ...data.addition import AdditionTask
 from ...data.grouping import Grouping
@@ -184,3 +187,36 @@ def _ids_by_piece(vocabulary: Vocabulary) -> dict[str, list[int]]:
     for id_, piece in enumerate(vocabulary.pieces):
         ids[piece].append(id_)
     return ids
+
+
+
+Floats = NDArray[np.float32]
+Ids = tuple[int, ...]
+Side = Literal["input", "output"]
+
+
+@dataclass(frozen=True)
+class Edit:
+    """h ← keep · h + vector + outward · h / ‖h‖, at one layer and one token of each prompt.
+
+    `places` is one position or one for each prompt, and a negative one counts from the prompt's end.
+    `vectors` is [width] or [prompts, width].
+    """
+
+    layer: int
+    places: ArrayLike
+    vectors: ArrayLike = 0.0
+    keep: float = 1.0
+    outward: float = 0.0
+
+    @classmethod
+    def patch(cls, layer: int, places: ArrayLike, states: ArrayLike) -> Self:
+        return cls(layer, places, states, keep=0.0)
+
+    @classmethod
+    def steer(cls, layer: int, places: ArrayLike, vectors: ArrayLike) -> Self:
+        return cls(layer, places, vectors)
+
+    @classmethod
+    def stretch(cls, layer: int, places: ArrayLike, by: float) -> Self:
+        return cls(layer, places, outward=by)

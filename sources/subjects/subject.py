@@ -17,8 +17,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ...core import terminal
 from ...errors import UserError, check_range
-from .edit import Edit, Floats, Ids
-from .prompt import Prompt, PromptTokenizer
+from .prompt import Edit, Floats, Ids, Prompt, PromptTokenizer
 
 if TYPE_CHECKING:
     from ...data.store import Store

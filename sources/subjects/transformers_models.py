@@ -18,9 +18,8 @@ from torch import Tensor, nn
 
 from ...errors import UserError, in_a_line
 from ..adapters import Adapter
+from ..files import Weights, lazy_torch_tensor, torch_tensors
 from ..saved_model import SavedModel
-from ..tensors import Weights, lazy_torch_tensor
-from ..torch_files import torch_tensors
 
 READABLE = "Hidden states are read from models like gpt2, BERT and T5's encoder. Leave out --analysis."
 EMBEDDINGS_ONLY = "Leave out --analysis to probe its embeddings."

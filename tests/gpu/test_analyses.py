@@ -8,8 +8,8 @@ import pytest
 from numscope.experiment.config_files import load_config
 from numscope.experiment.run_folder import RunFolder
 from numscope.models.architectures import ARCHITECTURES, PAIR_NETWORKS
-from numscope.sources.subjects.edit import Edit
-from numscope.sources.subjects.loading import open_subject
+from numscope.sources.loading import open_subject
+from numscope.sources.subjects.prompt import Edit
 from numscope.training.run import train
 
 DEVICE = "cuda"

@@ -8,7 +8,7 @@ import torch
 from numpy.testing import assert_allclose
 
 from numscope.errors import UserError
-from numscope.sources.subjects.loading import open_subject
+from numscope.sources.loading import open_subject
 from support.pretrained import read, table, write_adapter
 from support.subjects import saved, tiny_model, tiny_tokenizer
 

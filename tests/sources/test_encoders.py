@@ -10,7 +10,7 @@ import numscope
 from numscope.analyses.layers.analysis import analyse
 from numscope.analyses.layers.options import Options
 from numscope.errors import UserError
-from numscope.sources.subjects.loading import open_subject
+from numscope.sources.loading import open_subject
 from support.pretrained import write_adapter
 
 WORDS = ["[CLS]", "[SEP]", "[UNK]", "a", "b", ".", "7.", *map(str, range(100))]

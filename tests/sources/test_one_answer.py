@@ -12,7 +12,7 @@ from safetensors.torch import save_file
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from numscope.errors import UserError
-from numscope.sources.subjects.loading import open_subject
+from numscope.sources.loading import open_subject
 from support.pretrained import read
 from support.subjects import saved, tiny_model, tiny_tokenizer
 

@@ -9,7 +9,7 @@ from numscope.__main__ import main
 from numscope.data.prepare import Recipe, prepare
 from numscope.data.tokenizer import load_tokenizer
 from numscope.errors import UserError
-from numscope.sources.subjects.loading import open_subject
+from numscope.sources.loading import open_subject
 from numscope.sources.subjects.prompt import Prompt, StoreTokenizer
 from support.hub import REPO, serving
 from support.stores import sample_texts, small_tokenizer, write_jsonl

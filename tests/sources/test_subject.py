@@ -6,8 +6,8 @@ import torch
 
 from numscope.data.config import DataConfig
 from numscope.errors import UserError
-from numscope.sources.subjects.edit import Edit
-from numscope.sources.subjects.loading import live_subject
+from numscope.sources.loading import live_subject
+from numscope.sources.subjects.prompt import Edit
 from support.subjects import our_subject, planted_subject, pretrained_subject
 
 OURS = ("transformer", "lstm", "lstm-block", "mamba2", "gdn")

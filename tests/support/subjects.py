@@ -11,8 +11,8 @@ from numscope.data.vocabulary import Vocabulary
 from numscope.experiment.config import Config
 from numscope.models.config import ModelConfig
 from numscope.models.language_model import LanguageModel
+from numscope.sources.loading import live_subject
 from numscope.sources.subjects import pretrained
-from numscope.sources.subjects.loading import live_subject
 from numscope.sources.subjects.network import HookedModel
 from numscope.sources.subjects.prompt import GreedyTokenizer
 from numscope.sources.subjects.subject import Subject

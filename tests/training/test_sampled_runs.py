@@ -6,7 +6,7 @@ import numpy as np
 from numscope.__main__ import main
 from numscope.data.store import Store
 from numscope.experiment.run_folder import RunFolder
-from numscope.sources.subjects.loading import open_subject
+from numscope.sources.loading import open_subject
 from support import faults
 from support.corpora import task_of
 from support.training import NUMBERS, command
