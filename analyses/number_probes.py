@@ -11,9 +11,8 @@ from numpy.typing import ArrayLike
 from ..core.formatting import fixed, listed, printable
 from ..core.terminal import progress
 from ..errors import UserError, check_limit, check_range
-from ..probes.embeddings import one_blas_thread
+from ..probes.embeddings import one_blas_thread, spelling_table
 from ..probes.estimates import Estimate
-from ..probes.spelling import spelling_table
 from ..probes.table import MIN_ROWS, Table
 from ..reports.page import Section
 from ..reports.sheets import Line, Sheet

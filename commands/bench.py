@@ -19,7 +19,7 @@ from ..core.terminal import print_json, stdout
 from ..errors import NumscopeError, check_limit
 
 if TYPE_CHECKING:
-    from ..tools.suite import BenchmarkRow
+    from ..tools.bench import BenchmarkRow
 
 
 def main(arguments: list[str]) -> None:
@@ -34,7 +34,7 @@ def main(arguments: list[str]) -> None:
         parser.error("--rounds must be at least 2, to give a spread")
     check_limit("--rounds", options.rounds, 1000)
 
-    from ..tools.suite import run_suite
+    from ..tools.bench import run_suite
 
     with contextlib.redirect_stdout(sys.stderr):  # some peers print
         results, failed = run_suite(

@@ -28,7 +28,7 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON document")
     options = parser.parse_args(arguments)
 
-    from ..tools.export.writing import export
+    from ..tools.export import export
 
     exported = export(options.source, options.out, options.format, options.step, options.store)
     if options.json:

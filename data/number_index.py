@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from ..core import atomic, host
-from ..core.file_lock import FileLock
+from ..core.atomic import FileLock
 from ..core.terminal import progress
 from .batch import Ints, ranks
 from .store import Split, Store

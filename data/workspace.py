@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ..core import atomic
-from ..core.file_lock import FileLock
+from ..core.atomic import FileLock
 from ..errors import NO_ROOM, NumscopeError, UserError, explain_os_error
 from .corpus_files import CorpusFile
 from .decoding import COMPRESSED_SUFFIXES

@@ -16,9 +16,8 @@ from ..core import formatting
 from ..data.config import AdditionConfig
 from ..errors import UserError
 from ..models.config import CODES, model_name
-from ..probes.copies import Indices
 from ..probes.embeddings import PERIODS, trained_numbers
-from ..probes.table import MIN_ROWS
+from ..probes.table import MIN_ROWS, Indices
 from .config import base_of, flatten
 from .divergence import divergence
 from .inputs import inputs_by_content

@@ -17,7 +17,7 @@ import yaml
 from numpy.typing import NDArray
 
 from ..core import atomic
-from ..core.file_lock import FileLock
+from ..core.atomic import FileLock
 from ..core.plugins import PluginRecord
 from ..core.signals import Stopped
 from ..errors import UserError

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from ..core import atomic
-from ..core.file_lock import FileLock
+from ..core.atomic import FileLock
 from ..core.plugins import PluginRecord
 from ..errors import UserError
 from .config import DEFAULTS, flatten

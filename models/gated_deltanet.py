@@ -13,9 +13,7 @@ from torch import Tensor, nn
 from ..core import plugins
 from . import kernels
 from .config import ModelConfig
-from .convolution import ShortConvolution
-from .decay import ChunkDecay, Decay, chunked, unchunked
-from .layers import Block, Mixer, RMSNorm, linear
+from .layers import Block, ChunkDecay, Decay, Mixer, RMSNorm, ShortConvolution, chunked, linear, unchunked
 from .segments import Segments
 
 

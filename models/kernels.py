@@ -38,7 +38,7 @@ _chosen: frozenset[tuple[str, str]] = frozenset()
 
 @contextmanager
 def fused(operations: Iterable[str], device: torch.device) -> Iterator[None]:
-    """Within this block, these operations run fused on this kind of device. See `selection.select`."""
+    """Within this block, these operations run fused on this kind of device. See `checks.select`."""
     global _chosen
     before, _chosen = _chosen, frozenset((operation, device.type) for operation in operations)
     try:

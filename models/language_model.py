@@ -9,8 +9,7 @@ from torch import Tensor, nn
 from . import head, kernels
 from .architectures import PAIR_NETWORKS, build_layers
 from .config import ModelConfig
-from .convolution import ShortConvolution
-from .layers import Block, Mixer, RMSNorm
+from .layers import Block, Mixer, RMSNorm, ShortConvolution
 from .segments import Segments, send
 
 GRAPHS_OF_A_MIXER = 8  # torch's default limit: one for each shape of micro-batch

@@ -14,9 +14,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .convolution import ShortConvolution
 from .language_model import LanguageModel
-from .layers import SwiGLU
+from .layers import ShortConvolution, SwiGLU
 from .lstm import LSTM
 
 

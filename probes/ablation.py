@@ -11,8 +11,7 @@ from typing import Literal
 
 import numpy as np
 
-from .estimates import Estimate, resamples
-from .permutations import SHUFFLES, corrected, draw_orders
+from .estimates import SHUFFLES, Estimate, corrected, draw_orders, resamples
 from .table import Floats
 
 SIGNIFICANT_P = 0.05

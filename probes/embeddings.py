@@ -1,6 +1,7 @@
 """The embedding probe: run every measure on the number embeddings, for each period."""
 
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, replace
@@ -13,12 +14,11 @@ from numpy.typing import ArrayLike
 
 from ..errors import UserError
 from . import fourier, linear, notes
-from .copies import Indices
+from .estimates import SHUFFLES
 from .fisher import ROWS_PER_COMPONENT, fisher, principal_components, shuffled_fisher
-from .permutations import SHUFFLES
 from .results import SIGNIFICANT_P, EmbeddingProbe, PeriodProbe, verdict
 from .significance import Significance, logistic_p_values, significance
-from .table import Floats, Table
+from .table import Floats, Indices, Table
 
 PERIODS = range(2, 11)
 # The smallest p-value is 1 / (1 + shuffles). With fewer, nothing could be significant.
@@ -256,3 +256,34 @@ def _checked_counts(counts: ArrayLike, n: int) -> tuple[float, ...]:
     if not np.all(np.isfinite(values) & (values >= 0)):
         raise UserError("A count is negative or not finite. Give how often each number occurs.")
     return tuple(values.tolist())
+
+
+# A baseline for probes of hidden states: how well n mod T can be read from a number's token ids alone.
+
+
+def spelling_kappas(spellings: Sequence[Sequence[int]], periods: Sequence[int], seed: int) -> dict[int, float | None]:
+    """Return, for each period, the κ of a linear probe that sees only token ids. `spellings[n]` holds those of n.
+
+    This much needs no learning: if the last token is the last digit, κ mod 10 is 100.
+    """
+    if not (table := spelling_table(spellings)).size:
+        return {period: 0.0 if linear.has_kappa(len(spellings), period) else None for period in periods}
+    with one_blas_thread():
+        features = linear.features(Table.of(table))
+        return {period: linear.kappa(features, period, seed) for period in periods}
+
+
+def spelling_table(spellings: Sequence[Sequence[int]]) -> Floats:
+    """Return [numbers, features], one-hot in (position from the end, token).
+
+    A feature that a single number has says nothing of a held-out number, and is dropped. So there may be none.
+    """
+    rows_with = defaultdict(list)
+    for row, tokens in enumerate(spellings):
+        for position_and_token in enumerate(reversed(tokens)):
+            rows_with[position_and_token].append(row)
+    shared = [rows for rows in rows_with.values() if 1 < len(rows) < len(spellings)]
+    table = np.zeros((len(spellings), len(shared)))
+    for column, rows in enumerate(shared):
+        table[rows, column] = 1
+    return table

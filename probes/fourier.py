@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from .table import Floats, Table
 
@@ -109,3 +109,42 @@ def _over_median(peak: float, background: Floats, table: Table) -> float:
     if median <= table.row_rounding:
         median = math.sqrt(len(table)) * table.row_rounding
     return float(peak / median) if median else 0.0
+
+
+# Embeddings that have a Fourier peak at a period, although no linear probe can read n mod T from them.
+
+
+def counterexample(n: int = 1000, period: int = 10, a: float = 1, b: float = 1) -> Floats:
+    """Return the [n, 1] embeddings e(r + m·T) = a·r + b·m, which show that a peak does not imply separable classes.
+
+    Φ_T depends on `a` alone. With b = 0 each residue class r is one point. With b = a the classes interleave, and a
+    linear probe is at chance.
+    """
+    cycles, residues = np.divmod(np.arange(n, dtype=np.float64), period)
+    return (a * residues + b * cycles)[:, None]
+
+
+# The frequencies that dominate the embeddings of a network that adds mod n.
+
+KEYS_LOGGED = 8
+KEY_POWER_SHARE = 0.9
+
+
+def key_frequency_metrics(embeddings: ArrayLike) -> dict[str, float]:
+    """Return the metrics that a modular addition run logs about its [n, d] embeddings; none if they are constant.
+
+    They are the 8 frequencies k with the largest power ‖F(k/n)‖², each one's fraction of the total power, and the
+    number of frequencies that it takes to reach 90% of the total.
+    """
+    rows = np.asarray(embeddings, np.float64)
+    k = np.arange(1, len(rows) // 2 + 1)
+    # Each k also counts its mirror n - k, except k = n/2.
+    powers = np.sum(np.abs(np.fft.rfft(rows - rows[0], axis=0)[k]) ** 2, axis=1) * np.where(2 * k == len(rows), 1, 2)
+    if not powers.any():
+        return {}
+    order = np.argsort(-powers, kind="stable")
+    shares = powers[order] / powers.sum()
+    metrics: dict[str, float] = {"probe/key_frequencies": int(np.searchsorted(shares.cumsum(), KEY_POWER_SHARE)) + 1}
+    for rank, (frequency, share) in enumerate(zip(k[order][:KEYS_LOGGED].tolist(), shares.tolist(), strict=False), 1):
+        metrics |= {f"probe/key_frequency/{rank}": frequency, f"probe/key_share/{rank}": share}
+    return metrics

@@ -13,8 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .copies import Indices
-from .table import Floats, Table
+from .table import Floats, Indices, Table
 
 Folds = Iterator[tuple[Indices, Indices]]
 

@@ -14,7 +14,7 @@ from typing import Literal
 
 import numpy as np
 
-from .permutations import draw_orders
+from .estimates import draw_orders
 from .table import Floats
 
 # Fewer items have so few orders round a ring that none could be significant.

@@ -7,11 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..core.formatting import fixed, listed
-from .copies import Copies, Indices
 from .fourier import NEIGHBOURS
 from .linear import MIN_CLASS_SIZE, kappa_from_divisor
 from .results import GEOMETRIC_KAPPA, SIGNIFICANT_P, SPECTRAL_PROMINENCE, PeriodProbe
-from .table import Floats
+from .table import Copies, Floats, Indices
 
 # Three standard errors of κ mod 10 near 50, at N = 1000. Two values of κ this close count as equal.
 KAPPA_MARGIN = 5

@@ -12,9 +12,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from . import fourier, linear
-from .copies import Indices
-from .permutations import SHUFFLES, Orders, corrected, draw_orders, in_batches
-from .table import Floats, Table
+from .estimates import SHUFFLES, Orders, corrected, draw_orders, in_batches
+from .table import Floats, Indices, Table
 
 
 @dataclass(frozen=True)

@@ -139,7 +139,6 @@ def shards_of(files: ModelFiles, index: str) -> dict[str, str]:
     return shards
 
 
-
 if TYPE_CHECKING:
     from torch import Tensor
 
@@ -345,7 +344,6 @@ def npy_tensor(path: Path) -> LazyTensor:
 
 def _damaged(file: str) -> UserError:
     return UserError(f"{file} is truncated or damaged. Download or save it again.")
-
 
 
 if TYPE_CHECKING:

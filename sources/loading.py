@@ -15,7 +15,7 @@ from ..experiment.config import flatten
 from ..experiment.restoring import with_restored_embeddings
 from ..experiment.run import SavedRun, describe, distinct_names, traits
 from ..experiment.run_folder import RunFolder
-from ..probes.counterexample import counterexample
+from ..probes.fourier import counterexample
 from ..probes.table import MIN_ROWS, Table
 from . import weights
 from .checkpoints import open_checkpoint, read_checkpoint
@@ -217,7 +217,6 @@ def _checked(embeddings: NDArray[Any], name: str) -> NDArray[Any]:
         digits = " If each digit is a token, probe the model's hidden states with --analysis layers."
         raise UserError(f"{name}: {error}{digits * (len(embeddings) < MIN_ROWS)}") from None
     return embeddings
-
 
 
 if TYPE_CHECKING:

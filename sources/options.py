@@ -61,8 +61,6 @@ class SourceOptions:
         return self.max_numbers or USUAL_NUMBERS
 
 
-
-
 @dataclass(frozen=True)
 class Embeddings:
     rows: NDArray[Any]

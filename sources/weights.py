@@ -226,7 +226,6 @@ def _check_fit(table: LazyTensor, numbers: NumberRows, options: SourceOptions, n
         logger.warning("%s If they do not belong together, the rows that are read are not numbers.", size)
 
 
-
 # A module's name, after its last dot, as the families of transformers and the well-known training codes have it.
 INPUT = (
     r"wte|embed_tokens|word_embeddings?|embed_in|tok_embeddings|tok_emb|tokens_embed|token_embeddings?|token_embd"

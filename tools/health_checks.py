@@ -18,14 +18,12 @@ from ..experiment.config import Config
 from ..experiment.config_files import load_config
 from ..experiment.environment import describe_environment
 from ..experiment.run_folder import RunFolder
+from ..models.checks import Selection, select
 from ..models.language_model import LanguageModel
-from ..models.selection import Selection, select
 from ..training.devices import compute_dtype, driver_cuda_version, require_compiler, require_gpus
-from ..training.micro_batch import first_micro_batch, halve_until_it_fits
-from ..training.set_up import explained_failures
-from .cards import card_named
-from .contenders import SIZES, default_device, ours, random_store
-from .timing import hours_for_10b_tokens, time_in_turn, warmed_up
+from ..training.set_up import explained_failures, first_micro_batch, halve_until_it_fits
+from .counting import card_named
+from .timing import SIZES, default_device, hours_for_10b_tokens, ours, random_store, time_in_turn, warmed_up
 
 ROUNDS = 3
 RANKS_TIME_LIMIT = 200  # seconds for each of its two runs, so that a hang leaves no process behind the stage

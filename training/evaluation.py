@@ -7,8 +7,8 @@ from ..data.batch import IGNORE, Batch, share_of
 from ..data.tasks import Task
 from ..data.text import TextTask
 from ..models.language_model import LanguageModel
-from .micro_batch import as_tensors
 from .ranks import Ranks
+from .set_up import as_tensors
 
 SumAndCount = tuple[float, float]  # a sum, and the count to divide it by once the ranks have added theirs up
 

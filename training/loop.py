@@ -28,11 +28,11 @@ from ..experiment.model_state import restore, snapshot
 from ..experiment.run_folder import Row
 from ..models.language_model import LanguageModel
 from .evaluation import held_out_metrics
-from .micro_batch import halve_until_it_fits
 from .number_embeddings import constraint_of
 from .optimizers import build_optimizers, lr_factor, set_learning_rates
 from .ranks import Ranks
 from .recorder import Recorder
+from .set_up import halve_until_it_fits
 
 logger = logging.getLogger(__name__)
 

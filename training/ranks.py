@@ -34,7 +34,7 @@ from ..errors import Diverged, NumscopeError, UserError, in_a_line
 from ..experiment.config import TrainConfig
 from ..models.language_model import LanguageModel
 from .devices import open_gpu, uses_gpus
-from .micro_batch import as_tensors
+from .set_up import as_tensors
 
 if TYPE_CHECKING:
     from lightning.fabric import Fabric

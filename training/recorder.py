@@ -19,7 +19,7 @@ from ..experiment.checkpoint import Arrays, Checkpoint, write_checkpoint
 from ..experiment.config import Config, base_of
 from ..experiment.retention import WHOLE, checkpoint_path, prune
 from ..experiment.run_folder import Row, RunFolder, Status, files_by_step
-from ..probes.key_frequencies import key_frequency_metrics
+from ..probes.fourier import key_frequency_metrics
 from ..probes.results import EmbeddingProbe, metric_key
 from ..probes.table import MIN_ROWS
 from .probe_worker import probe_file

@@ -73,7 +73,7 @@ def train(config: Config, out: str | Path) -> None:
             _require_same_run(config, task, ranks)
             if isinstance(task, TextTask):
                 task.store.guard.start()
-            model, selection, micro_batch = set_up(config, task, ranks)
+            model, selection, micro_batch = set_up(config, task, ranks.device, ranks.share(config.train.batch))
             if given is not None:
                 load_number_embeddings(given, model, task.vocabulary.number_ids)
             resources.enter_context(kernels.fused(selection.fused, ranks.device))

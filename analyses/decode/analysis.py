@@ -5,7 +5,7 @@ that it never saw, beside binary, linear and log-linear probes, and shuffled num
 """
 
 from ...core.plugins import analysis
-from ...probes.decoder import Decoded, decode
+from ...probes.readouts import Decoded, decode
 from ...sources.subjects.subject import Subject
 from ..number_probes import NumberOptions, NumberProbe
 from ..result import Result

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from ...core.plugins import analysis
 from ...errors import check_range
-from ...probes.digit_circles import DigitCircles, digit_circles
+from ...probes.readouts import DigitCircles, digit_circles
 from ...sources.subjects.subject import Subject
 from ..number_probes import MOST_NUMBERS, Columns, NumberOptions, NumberProbe
 from ..result import Result

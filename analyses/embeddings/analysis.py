@@ -16,10 +16,10 @@ from ... import probes
 from ...experiment.emergence import is_undecided
 from ...experiment.run import divergence_of, headline_periods, numbers_in_addition
 from ...probes import EmbeddingProbe, PeriodProbe, probe_embeddings
-from ...probes.class_plane import ClassPlane, best_plane
 from ...probes.embeddings import PERIODS, one_blas_thread, with_trained_kappa
 from ...probes.fourier import Frequency
 from ...probes.linear import has_kappa
+from ...probes.projections import ClassPlane, best_plane
 from ...probes.table import Table
 from ...sources.loading import Source, read_array, read_revision
 from ...sources.revisions import Revision

@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 
 from ...core.formatting import count, fixed
 from ...probes import EmbeddingProbe
-from ...probes.class_plane import ClassPlane
 from ...probes.embeddings import PERIODS
+from ...probes.projections import ClassPlane
 from ...probes.results import GEOMETRIC_KAPPA
 from ...probes.table import Floats
 from ...reports import style

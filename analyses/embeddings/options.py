@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ...probes.embeddings import check_draws, checked_periods
-from ...probes.permutations import SHUFFLES
+from ...probes.estimates import SHUFFLES
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,11 @@ from ...experiment.restoring import matches_log
 from ...experiment.run import SavedRun, describe, first_word
 from ...experiment.run_folder import RunFolder
 from ...probes import EmbeddingProbe, fourier, notes, probe_embeddings
-from ...probes.copies import Indices
 from ...probes.embeddings import kappa_trained, one_blas_thread, table_notes
 from ...probes.fisher import fisher, principal_components, shuffled_fisher
 from ...probes.results import Verdict, metric_key
 from ...probes.significance import significance
-from ...probes.table import MIN_ROWS, Table
+from ...probes.table import MIN_ROWS, Indices, Table
 from ...reports.output import write_page
 from ...reports.page import Page
 from ...reports.sheets import Line, Sheet, print_sheet, print_warnings, print_words

@@ -15,12 +15,18 @@ from ...errors import UserError
 from ...experiment import saved_analyses
 from ...experiment.discovery import FoundRuns, MissingRun, absence_warnings
 from ...experiment.run import SavedRun
-from ...probes.distances import diagram_distance, squared_mmds
 from ...probes.estimates import Estimate
-from ...probes.neurons import TERMS
-from ...probes.shapes import BETTI
+from ...probes.manifolds import BETTI, TERMS
 from ...probes.table import Floats
-from ...probes.two_sample import FEWEST_NETWORKS, LEVEL, TwoFamilies, holm, mean_over_networks
+from ...probes.two_sample import (
+    FEWEST_NETWORKS,
+    LEVEL,
+    TwoFamilies,
+    diagram_distance,
+    holm,
+    mean_over_networks,
+    squared_mmds,
+)
 from ..comparison.conditions import Difference, experiment_of, labels, settings, swept_keys, unplanned_differences
 from ..manifold.analysis import check_ready
 from ..running import analyse_latest_checkpoint

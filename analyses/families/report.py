@@ -14,9 +14,7 @@ from ...experiment.config import flatten
 from ...experiment.run import in_common
 from ...experiment.saved_analyses import check_is_no_run
 from ...probes.estimates import Estimate
-from ...probes.manifolds import MOST_PLANES
-from ...probes.neurons import TERMS
-from ...probes.shapes import BETTI
+from ...probes.manifolds import BETTI, MOST_PLANES, TERMS
 from ...probes.two_sample import FEWEST_NETWORKS, LEVEL
 from ...reports.output import PAGE, Report
 from ...reports.page import Page, Section

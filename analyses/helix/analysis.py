@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from ...core.plugins import analysis
 from ...errors import check_limit
 from ...probes.embeddings import checked_periods
-from ...probes.helix import PERIODS, HelixFit, fit_helix
+from ...probes.readouts import PERIODS, HelixFit, fit_helix
 from ...sources.subjects.subject import Subject
 from ..number_probes import NumberOptions, NumberProbe
 from ..result import Result

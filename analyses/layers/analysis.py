@@ -13,7 +13,7 @@ from ...core.plugins import analysis
 from ...core.terminal import progress
 from ...errors import UserError
 from ...probes import probe_embeddings
-from ...probes.spelling import spelling_kappas
+from ...probes.embeddings import spelling_kappas
 from ...probes.table import MIN_ROWS
 from ...sources.subjects.prompt import Floats, Prompt
 from ...sources.subjects.subject import Subject

@@ -15,9 +15,8 @@ from ...core.plugins import analysis
 from ...core.terminal import progress
 from ...data.modular import ModularTask
 from ...errors import UserError, check_range
-from ...probes.homology import LANDMARKS
-from ...probes.manifolds import LayerManifolds, alignment, layer_manifolds, logit_manifolds
-from ...probes.period_plane import period_plane
+from ...probes.manifolds import LANDMARKS, LayerManifolds, alignment, layer_manifolds, logit_manifolds
+from ...probes.projections import period_plane
 from ...probes.table import Table
 from ...sources.subjects.subject import Subject
 from ..result import Result

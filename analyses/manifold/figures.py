@@ -7,11 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ...probes.homology import LATEST_BIRTH, SHORTEST_LIFE
-from ...probes.manifolds import LayerManifolds, Logits
-from ...probes.neighbour_layout import neighbour_layout
-from ...probes.period_plane import PeriodPlane
-from ...probes.shapes import Shape
+from ...probes.manifolds import LATEST_BIRTH, SHORTEST_LIFE, LayerManifolds, Logits, Shape
+from ...probes.projections import PeriodPlane, neighbour_layout
 from ...probes.table import Floats
 from ...reports import style
 from ...reports.page import Section

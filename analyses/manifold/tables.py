@@ -4,11 +4,21 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...core.formatting import MISSING, fixed
-from ...probes.homology import SHORTEST_LIFE
-from ...probes.manifolds import FEWEST_NEURONS, LayerManifolds, Logits, alignment
-from ...probes.neurons import DEAD, KEY_SHARE, TERMS
-from ...probes.period_plane import OUTLIERS, PeriodPlane
-from ...probes.shapes import BETTI, FEWEST_STEPS, RANK_SHARE, Shape
+from ...probes.manifolds import (
+    BETTI,
+    DEAD,
+    FEWEST_NEURONS,
+    FEWEST_STEPS,
+    KEY_SHARE,
+    RANK_SHARE,
+    SHORTEST_LIFE,
+    TERMS,
+    LayerManifolds,
+    Logits,
+    Shape,
+    alignment,
+)
+from ...probes.projections import OUTLIERS, PeriodPlane
 from ...reports.page import Section
 from ...reports.sheets import Line, Sheet
 

@@ -234,8 +234,6 @@ def _check_same_embeddings(saved: SavedModel, subject: Subject) -> None:
         )
 
 
-
-
 class HookedEncoder(HookedModel):
     """A stack of blocks in which every token sees the whole prompt. It has no head."""
 

@@ -189,7 +189,6 @@ def _ids_by_piece(vocabulary: Vocabulary) -> dict[str, list[int]]:
     return ids
 
 
-
 Floats = NDArray[np.float32]
 Ids = tuple[int, ...]
 Side = Literal["input", "output"]

@@ -15,7 +15,7 @@ from numscope.analyses.embeddings.report import warnings_about
 from numscope.analyses.embeddings.run_report import FinalMetrics
 from numscope.analyses.embeddings.tables import side_by_side_sheet, verdict_sheet
 from numscope.experiment.run import SavedRun
-from numscope.probes.class_plane import ClassPlane, best_plane
+from numscope.probes.projections import ClassPlane, best_plane
 from numscope.probes.table import Table
 from numscope.reports.style import svg
 from numscope.sources.loading import Source, run_source

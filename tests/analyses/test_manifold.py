@@ -16,7 +16,7 @@ from numscope.experiment.config_files import load_config
 from numscope.experiment.discovery import find_runs
 from numscope.experiment.run_folder import RunFolder
 from numscope.models.language_model import LanguageModel
-from numscope.probes.neurons import wave
+from numscope.probes.manifolds import wave
 from numscope.sources.loading import live_subject
 from support.figures import assert_pictures_ready_for_a_paper
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from numscope.core.file_lock import FileLock
+from numscope.core.atomic import FileLock
 from numscope.data.workspace import claimed
 from numscope.errors import UserError
 from numscope.experiment.run_folder import RunFolder

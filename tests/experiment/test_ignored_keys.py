@@ -10,7 +10,7 @@ from numscope.experiment.ignored_keys import UNUSED_BY_ARCHITECTURE, ignored_key
 from numscope.experiment.run_folder import RunFolder
 from numscope.models.language_model import LanguageModel
 from numscope.sweeps.sweep import SweepSpec
-from numscope.training.micro_batch import as_tensors
+from numscope.training.set_up import as_tensors
 from support.sweeps import write_yaml
 
 SMALL = {"model.width": 32, "model.depth": 1, "model.state": 8, "model.init_std": 0.3, "data.task": "modular"}

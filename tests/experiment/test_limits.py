@@ -13,7 +13,7 @@ from numscope.experiment.config_files import load_config
 from numscope.models.architectures import ARCHITECTURES, size_error
 from numscope.models.config import ModelConfig
 from numscope.models.language_model import LanguageModel
-from numscope.training.micro_batch import first_micro_batch
+from numscope.training.set_up import first_micro_batch
 
 
 def is_numeric(key):

@@ -14,8 +14,8 @@ from numscope.models.config import ModelConfig
 from numscope.models.language_model import LanguageModel
 from numscope.models.segments import Segments
 from numscope.training.loop import accumulate, clip_and_step
-from numscope.training.micro_batch import as_tensors
 from numscope.training.optimizers import build_optimizers
+from numscope.training.set_up import as_tensors
 from support.muon import distance_from_torchs_muon
 from support.references import (
     PAIRS,

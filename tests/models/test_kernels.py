@@ -14,11 +14,11 @@ from numscope.__main__ import main
 from numscope.errors import NumscopeError, UserError
 from numscope.models import head, kernels
 from numscope.models.attention import attend
+from numscope.models.checks import _try_kernel, check_head, compile_checked, select
 from numscope.models.config import ModelConfig
 from numscope.models.language_model import LanguageModel
 from numscope.models.mamba2 import scan
 from numscope.models.segments import Segments
-from numscope.models.selection import _try_kernel, check_head, compile_checked, select
 from support.references import random_segments
 
 CPU = torch.device("cpu")

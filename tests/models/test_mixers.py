@@ -3,9 +3,8 @@ import torch
 import torch.nn.functional as F
 
 from numscope.models import lstm
-from numscope.models.convolution import ShortConvolution
-from numscope.models.decay import Decay
 from numscope.models.gated_deltanet import delta_rule
+from numscope.models.layers import Decay, ShortConvolution
 from numscope.models.lstm import LSTM
 from numscope.models.mamba2 import scan
 from numscope.models.segments import Segments

@@ -12,9 +12,8 @@ from numscope.models import kernels
 from numscope.models.attention import attend
 from numscope.models.segments import Segments
 from numscope.tools import doctor, health_checks
-from numscope.tools.cards import CARDS
-from numscope.tools.contenders import ours
-from numscope.tools.counting import count
+from numscope.tools.counting import CARDS, count
+from numscope.tools.timing import ours
 from support import null_gpu
 
 CUDA, VOCABULARY, GIB = torch.device("cuda"), 128_256, 2**30

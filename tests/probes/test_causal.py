@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from numscope.probes.causal import patch_effect, steering_effect
+from numscope.probes.value import patch_effect, steering_effect
 
 NAN = np.nan
 

@@ -2,11 +2,17 @@ import numpy as np
 import pytest
 
 from numscope.errors import UserError
-from numscope.probes.homology import homology
-from numscope.probes.manifolds import layer_manifolds, logit_manifolds
-from numscope.probes.neurons import Neurons, cka, ideal_clouds, wave
-from numscope.probes.period_plane import period_plane
-from numscope.probes.shapes import shape_of
+from numscope.probes.manifolds import (
+    Neurons,
+    cka,
+    homology,
+    ideal_clouds,
+    layer_manifolds,
+    logit_manifolds,
+    shape_of,
+    wave,
+)
+from numscope.probes.projections import period_plane
 from numscope.probes.table import Table
 from support.manifolds import logits, waves
 

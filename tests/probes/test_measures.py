@@ -11,10 +11,10 @@ from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from sklearn.preprocessing import StandardScaler
 
 from numscope.probes import probe_embeddings
-from numscope.probes.class_plane import best_plane
 from numscope.probes.fisher import scatter_factors
-from numscope.probes.key_frequencies import key_frequency_metrics
+from numscope.probes.fourier import key_frequency_metrics
 from numscope.probes.linear import interval
+from numscope.probes.projections import best_plane
 from numscope.probes.table import Table
 from support.planted_runs import planted
 

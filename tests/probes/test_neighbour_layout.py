@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from sklearn.manifold import trustworthiness
 
-from numscope.probes.neighbour_layout import NEIGHBOURS, A, B, fuzzy_graph, neighbour_layout
-from numscope.probes.neurons import wave
+from numscope.probes.manifolds import wave
+from numscope.probes.projections import GRAPH_NEIGHBOURS, A, B, fuzzy_graph, neighbour_layout
 
 REFERENCE = """
 import sys, numpy as np
@@ -29,7 +29,7 @@ def test_the_layout_unfolds_a_curve_that_crosses_itself_in_the_first_two_compone
 @pytest.mark.slow
 def test_the_graph_and_the_curve_are_those_of_umap_learn(tmp_path):
     np.save(tmp_path / "points.npy", points := np.random.default_rng(0).normal(size=(90, 4)))
-    arguments = [tmp_path / "points.npy", str(NEIGHBOURS), tmp_path / "theirs.npz"]
+    arguments = [tmp_path / "points.npy", str(GRAPH_NEIGHBOURS), tmp_path / "theirs.npz"]
     # Compiling it would take over a minute.
     subprocess.run(
         [sys.executable, "-c", REFERENCE, *arguments], env=os.environ | {"NUMBA_DISABLE_JIT": "1"}, check=True

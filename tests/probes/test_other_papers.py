@@ -5,11 +5,8 @@ import pytest
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LinearRegression
 
-from numscope.probes import decoder
-from numscope.probes.decoder import decode
-from numscope.probes.digit_circles import digit_circles
-from numscope.probes.held_out import Split
-from numscope.probes.helix import HelixFit, fit_helix
+from numscope.probes import readouts
+from numscope.probes.readouts import HelixFit, Split, decode, digit_circles, fit_helix
 from numscope.probes.table import Table
 from support.codes import circles, embedded
 
@@ -73,10 +70,10 @@ def test_the_decoder_minimises_the_papers_loss():
     """At the minimum, the cross-entropy's gradient in W_in W_outᵀ has the weight decay as its spectral norm."""
     random = np.random.default_rng(0)
     x, code = (random.normal(size=(20, 3)).astype(np.float32) for _ in range(2))
-    w_in, w_out = decoder._fit(x, code)
+    w_in, w_out = readouts._fit(x, code)
     odds = np.exp(x @ w_in @ (code @ w_out).T)
     gradient = x.T @ (odds / odds.sum(axis=1, keepdims=True) - np.eye(20)) @ code / 20
-    assert np.linalg.norm(gradient, 2) == pytest.approx(decoder.WEIGHT_DECAY, rel=0.3)
+    assert np.linalg.norm(gradient, 2) == pytest.approx(readouts.WEIGHT_DECAY, rel=0.3)
 
 
 @pytest.mark.parametrize("base", [10, 7])

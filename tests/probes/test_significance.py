@@ -6,7 +6,7 @@ from scipy.ndimage import gaussian_filter1d
 from sklearn.linear_model import Ridge
 
 from numscope.probes import fourier, linear, probe_embeddings
-from numscope.probes.permutations import corrected, draw_orders
+from numscope.probes.estimates import corrected, draw_orders
 from numscope.probes.significance import ridge_wins, shuffled_prominences, significance
 from numscope.probes.table import Table
 from support.planted_runs import planted

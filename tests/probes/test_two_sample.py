@@ -5,8 +5,15 @@ import pytest
 from scipy import stats
 from scipy.spatial.distance import pdist, squareform
 
-from numscope.probes.distances import CONCENTRATION, bottleneck, diagram_distance, squared_mmds
-from numscope.probes.two_sample import TwoFamilies, holm, mean_over_networks
+from numscope.probes.two_sample import (
+    CONCENTRATION,
+    TwoFamilies,
+    bottleneck,
+    diagram_distance,
+    holm,
+    mean_over_networks,
+    squared_mmds,
+)
 
 
 @pytest.fixture

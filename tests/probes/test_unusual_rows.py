@@ -8,9 +8,8 @@ from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from sklearn.preprocessing import scale
 
 from numscope.probes import linear, probe_embeddings
-from numscope.probes.class_plane import best_plane
 from numscope.probes.notes import unusual_rows
-from numscope.probes.period_plane import period_plane
+from numscope.probes.projections import best_plane, period_plane
 from numscope.probes.table import Table
 from support.planted_runs import planted
 

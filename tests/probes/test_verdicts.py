@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from numscope.probes import probe_embeddings
-from numscope.probes.counterexample import counterexample
+from numscope.probes.fourier import counterexample
 from numscope.probes.results import verdict
 from support.planted_runs import planted
 

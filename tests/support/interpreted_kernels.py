@@ -9,7 +9,7 @@ import sys
 import torch
 from triton_on_cpu import patch_bfloat16, patch_fla, patch_mamba
 
-from numscope.models import deviation, kernels
+from numscope.models import checks, kernels
 from numscope.models.config import ModelConfig
 from numscope.models.gated_deltanet import GatedDeltaNet
 from numscope.models.mamba2 import Mamba2
@@ -36,7 +36,7 @@ def errors(mixer, dtype):
     return {
         f"{each.where}, on {name}": (each.error, each.rounding)
         for name, ids in layouts.items()
-        for each in deviation.of_kernel(operation, mixer, ids, dtype)
+        for each in checks.of_kernel(operation, mixer, ids, dtype)
     }
 
 

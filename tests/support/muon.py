@@ -1,6 +1,6 @@
 import torch
 
-from numscope.training.muon import Muon
+from numscope.training.optimizers import Muon
 
 
 def distance_from_torchs_muon(device, dtype):

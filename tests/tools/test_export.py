@@ -19,7 +19,7 @@ from numscope.experiment.checkpoint import write_checkpoint
 from numscope.experiment.config_files import load_config
 from numscope.experiment.model_state import load_model
 from numscope.models.language_model import LanguageModel
-from numscope.tools.export import writing
+from numscope.tools import export as exporting
 from support.pretrained import read
 from support.stores import documents, sample_texts, small_tokenizer, write_jsonl
 from support.training import tiny_store
@@ -118,7 +118,7 @@ def test_the_whole_llama3_tokenizer_gives_tiktokens_ids():
     save_on_text()
     assert export() == 0
     theirs, ours = loaded_tokenizer(), load_tokenizer("llama3")
-    texts = [*TEXTS, *(file.read_text() for file in Path(writing.__file__).parent.glob("*.py"))]
+    texts = [*TEXTS, *(file.read_text() for file in Path(exporting.__file__).parent.glob("*.py"))]
     for text in texts:
         ids = theirs(text).input_ids
         assert ([*ids, theirs.eos_token_id], theirs.decode(ids)) == (ours.encode([text])[0].tolist(), text)
@@ -218,7 +218,7 @@ def test_a_failed_export_leaves_nothing_in_the_way_of_the_next(monkeypatch):
 
     save()
     with monkeypatch.context() as patch:
-        patch.setattr(writing, "_write_json", full_disk)
+        patch.setattr(exporting, "_write_json", full_disk)
         assert export() == 1
     assert export() == 0
 

@@ -12,7 +12,7 @@ from numscope.models.architectures import ARCHITECTURES
 from numscope.models.config import ModelConfig
 from numscope.models.language_model import LanguageModel
 from numscope.training.evaluation import evaluate
-from numscope.training.micro_batch import as_tensors
+from numscope.training.set_up import as_tensors
 
 
 def test_exact_match_is_what_greedy_decoding_scores():

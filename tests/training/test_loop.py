@@ -16,8 +16,8 @@ from numscope.models.language_model import LanguageModel
 from numscope.probes import probe_embeddings
 from numscope.training import loop, probe_worker
 from numscope.training.loop import accumulate, clip_and_step
-from numscope.training.micro_batch import as_tensors, halve_until_it_fits
-from numscope.training.muon import Muon
+from numscope.training.optimizers import Muon
+from numscope.training.set_up import as_tensors, halve_until_it_fits
 from support.training import assert_identical, command
 
 BATCH = AdditionTask(AdditionConfig(), rows=5, context=70, seed=0).batch(0)

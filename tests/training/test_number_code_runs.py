@@ -11,8 +11,8 @@ from numscope.experiment.config_files import load_config
 from numscope.experiment.retention import checkpoint_path
 from numscope.experiment.run_folder import RunFolder, Status
 from numscope.sources.subjects.ours import open_run
-from numscope.training.micro_batch import as_tensors
 from numscope.training.optimizers import lr_factor
+from numscope.training.set_up import as_tensors
 from support.training import NUMBERS, assert_identical, command, weights
 
 SCALAR = {"model__number_embedding": "scalar", "model__tie_embeddings": False, "optim__name": "adamw"}

@@ -5,8 +5,7 @@ from numscope.experiment.config import OptimConfig
 from numscope.models.architectures import ARCHITECTURES
 from numscope.models.config import ModelConfig
 from numscope.models.language_model import LanguageModel
-from numscope.training.muon import orthogonalise
-from numscope.training.optimizers import build_optimizers, lr_factor, set_learning_rates
+from numscope.training.optimizers import build_optimizers, lr_factor, orthogonalise, set_learning_rates
 from support.muon import distance_from_torchs_muon
 
 

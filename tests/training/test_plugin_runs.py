@@ -17,7 +17,7 @@ from numscope.errors import UserError
 from numscope.experiment.checkpoint import Checkpoint
 from numscope.experiment.run import SavedRun
 from numscope.experiment.run_folder import RunFolder, Status
-from numscope.training.micro_batch import as_tensors
+from numscope.training.set_up import as_tensors
 from support.plugin_files import CONTROL, MIXER, sha256, unload_plugin_files
 from support.training import assert_identical, command, figures, tiny_store
 

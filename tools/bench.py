@@ -17,12 +17,22 @@ from ..errors import UserError, in_a_line
 from ..experiment.config import Config
 from ..experiment.config_files import load_config
 from ..models.language_model import LanguageModel
-from ..training.micro_batch import ENOUGH_LSTM_ROWS
-from .cards import card_named
-from .contenders import SIZES, Contender, default_device, ours, peer, random_store
-from .counting import Counts, count
+from ..training.set_up import ENOUGH_LSTM_ROWS
+from .counting import Counts, card_named, count
 from .peers import GPU_PEERS, LIBRARIES, PEERS, Builder, is_installed
-from .timing import Timing, hours_for_10b_tokens, save_profile, time_in_turn, warmed_up
+from .timing import (
+    SIZES,
+    Contender,
+    Timing,
+    default_device,
+    hours_for_10b_tokens,
+    ours,
+    peer,
+    random_store,
+    save_profile,
+    time_in_turn,
+    warmed_up,
+)
 
 GPU_BATCH = 64  # rows: one of eight GPUs' share of the paper's batch
 CONTROLS = ("swap-numbers", "unigram", "isolate-1", "isolate-8", "context-2", "context-64")

@@ -1,1 +1,0 @@
-"""Writing a model as safetensors, or for transformers."""
