@@ -8,12 +8,18 @@ PURE_PYTHON := MAMBA_SKIP_CUDA_BUILD=TRUE MAMBA_FORCE_BUILD=TRUE
 # The benchmark's peer for Gated DeltaNet.
 PEER := flash-linear-attention==0.6.0
 
-.PHONY: install kernels cuda-torch demo docs test test-slow test-null-gpu test-thorough test-gpu lint gpu-kit wheels
+.PHONY: install kernels cuda-torch demo docs test test-slow test-null-gpu test-gpu lint gpu-kit
 
+# numscope itself, which is all that the demo needs.
+$(INSTALLED)-alone: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv $(dir $(BIN))
+	$(BIN)/python -m pip install --editable .
+	touch $@
+
+# With the tools for the tests and the linters.
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml
-	test -x $(BIN)/python || $(PYTHON) -m venv $(dir $(BIN))
+$(INSTALLED): $(INSTALLED)-alone
 	$(BIN)/python -m pip install --editable '.[dev]'
 	touch $@
 
@@ -24,17 +30,17 @@ $(INSTALLED)-kernels: $(INSTALLED)
 	$(PURE_PYTHON) $(BIN)/python -m pip install --no-build-isolation --no-cache-dir --editable '.[cuda,mamba]' $(PEER)
 	touch $@
 
-demo: install
+demo: $(INSTALLED)-alone
 	$(BIN)/numscope sweep sweeps/demo --out runs/demo
 
-docs: install
+docs: $(INSTALLED)-alone
 	$(BIN)/python docs/write_config.py
 
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 -m 'not slow'
 
 test-slow: kernels
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 3 --dist loadfile -m 'slow and not thorough'
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 3 --dist loadfile -m slow
 
 # The CUDA build of torch goes into a folder of its own, so that the environment keeps the torch that it has.
 CUDA_TORCH := $(abspath $(BIN)/../cuda-torch)
@@ -45,14 +51,8 @@ $(CUDA_TORCH)/installed: | install
 
 cuda-torch: $(CUDA_TORCH)/installed
 
-NULL_GPU_PYTEST := OMP_NUM_THREADS=1 PYTHONPATH=$(CUDA_TORCH) tests/null_gpu/run $(BIN)/python -m pytest tests/null_gpu
-
 test-null-gpu: kernels cuda-torch
-	$(NULL_GPU_PYTEST) -n 2 --dist loadgroup -m 'not thorough'
-
-test-thorough: kernels cuda-torch
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile -m thorough
-	$(NULL_GPU_PYTEST) -m thorough
+	OMP_NUM_THREADS=1 PYTHONPATH=$(CUDA_TORCH) tests/null_gpu/run $(BIN)/python -m pytest tests/null_gpu -n 2 --dist loadgroup
 
 # Installs nothing from a network: see docs/gpu.md.
 test-gpu:
@@ -71,5 +71,3 @@ NODE_PYTHON ?= 3.12
 
 gpu-kit: install
 	$(PURE_PYTHON) tools/kit/build $(BIN)/python $(NODE_PYTHON) triton==3.7.1 fla-core==0.6.0 mamba-ssm==2.3.2.post1 $(PEER)
-
-wheels: gpu-kit
