@@ -1,15 +1,13 @@
 """Reading a user's text files, and sentence templates with a slot for a number."""
 
 import hashlib
-import lzma
 import os
 import re
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..data.decoding import decoded, decompressed
+from ..core.input_files import decoded, decompressed, reading
 from ..data.store import MANIFEST
 from ..errors import UserError, in_a_line
 
@@ -55,9 +53,9 @@ def read_text(path: Path, most: int = -1) -> str:
     if Path(path).expanduser().is_fifo():
         raise UserError(f"{path} is a pipe, which can be read only once. Save its text in a file.")
     try:
-        with Path(path).expanduser().open("rb") as file:
-            text = decoded(decompressed(file), "utf-8").read(most)
-    except (OSError, EOFError, UnicodeError, lzma.LZMAError, zlib.error) as error:
+        with reading(path), Path(path).expanduser().open("rb") as file:
+            text = decoded(decompressed(file)).read(most)
+    except OSError as error:
         cause = getattr(error, "strerror", None) or in_a_line(error)
         raise UserError(f"Cannot read {path} ({cause}). Give a text file.") from None
     if fault := _NOT_TEXT.search(text):

@@ -1,7 +1,10 @@
-"""The addition task: problems `a+b=c`, generated as they are read."""
+"""The addition task: problems `a+b=c`, generated as they are read, and how their numbers become tokens."""
 
+import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,11 +12,16 @@ from numpy.typing import NDArray
 from ..errors import UserError
 from .batch import ALL_ROWS, IGNORE, Batch, Ints
 from .config import AdditionConfig
-from .notation import ABSENT, Notation
-from .operands import count_carries, draw_operands
-from .randomness import Key
+from .randomness import Key, below
+from .vocabulary import Vocabulary
 
 SHORTEST = len("1+1=2")
+
+DIGITS = "0123456789abcdef"
+SIGNS = {"addition": "+", "subtraction": "-"}
+ABSENT = -1
+
+MOST_ATTEMPTS = 5000
 
 
 class AdditionTask:
@@ -115,3 +123,128 @@ class AdditionTask:
         answer = notation.answers(a + b if self.config.operation == "addition" else a - b)
         labels = np.hstack([np.full_like(question, IGNORE), np.where(answer == ABSENT, end, answer), end])
         return np.hstack([question, equals, answer]), labels
+
+
+class Notation:
+    """How numbers become tokens. By default they are split as by Llama-3: 1234567 is 123|456|7."""
+
+    def __init__(self, config: AdditionConfig) -> None:
+        self.config, self.sign = config, SIGNS[config.operation]
+        sizes = range(1, config.token_digits + 1)
+        groups = ["".join(digits) for size in sizes for digits in itertools.product(DIGITS[: config.base], repeat=size)]
+        self.vocabulary = self._vocabulary(groups)
+        self.ids = {piece: id_ for id_, piece in enumerate(self.vocabulary.pieces)}
+        self.powers = config.base ** np.arange(config.answer_digits + 1)
+        self._group_ids = np.array([self.ids[group] for group in groups])
+        self._sizes = config.base ** np.arange(config.token_digits + 1)
+        self._first_of_size = np.cumsum([0, 0, *self._sizes[1:-1]])  # where the groups of each size begin
+
+    def token_count(self, digits: int) -> int:
+        """Return how many tokens a number of this many digits takes."""
+        return -(-digits // self.config.token_digits)
+
+    def lengths(self, numbers: Ints) -> Ints:
+        return np.maximum(1, np.searchsorted(self.powers, numbers, side="right"))
+
+    def operands(self, numbers: Ints) -> Ints:
+        """Return [numbers, tokens]: each number's token ids, padded with ABSENT."""
+        return self._split(numbers, self.token_count(self.config.digits), False)
+
+    def answers(self, numbers: Ints) -> Ints:
+        return self._split(numbers, self.token_count(self.config.answer_digits), self.config.reversed)
+
+    def read_answer(self, ids: Sequence[int]) -> int | None:
+        """Return the number that the leading digit tokens spell, or None if there are none."""
+        pieces = [self.vocabulary.pieces[i] for i in itertools.takewhile(self.vocabulary.is_digits.__getitem__, ids)]
+        return int("".join(pieces[::-1] if self.config.reversed else pieces), self.config.base) if pieces else None
+
+    def _split(self, numbers: Ints, token_count: int, lowest_first: bool) -> Ints:
+        group = self.config.token_digits
+        length = (np.full_like(numbers, group * token_count) if self.config.padded else self.lengths(numbers))[:, None]
+        count, position = -(-length // group), np.arange(token_count)
+        nth = count - 1 - position if lowest_first else position  # which group, counted from the highest
+        extent = length if self.config.grouping == "left" else count * group
+        lowest = np.clip(extent - group * (nth + 1), 0, length - 1)  # the exponent of the group's last digit
+        size = np.clip(np.minimum(length, extent - group * nth) - lowest, 1, group)
+        value = numbers[:, None] // self.powers[lowest] % self._sizes[size]
+        return np.where(position < count, self._group_ids[self._first_of_size[size] + value], ABSENT)
+
+    def _vocabulary(self, groups: list[str]) -> Vocabulary:
+        """Build the vocabulary. The compact one has the numbers, then groups with a leading zero, then the signs."""
+        numbers = [group for group in groups if group == "0" or not group.startswith("0")]
+        if self.config.vocabulary == "llama3":
+            from .tokenizer import llama3_vocabulary
+
+            whole = llama3_vocabulary()
+        else:
+            pieces = (*dict.fromkeys(numbers + groups), self.sign, "=", "<|end_of_text|>")
+            whole = Vocabulary(pieces, (), tuple(range(len(groups))), len(pieces) - 1)
+        # Only tokens that problems use are probed. Padding writes 7 as 007, and never as 7.
+        ids = {whole.pieces[id_]: id_ for id_ in whole.digit_ids}
+        size = self.config.token_digits if self.config.padded else 1
+        return replace(whole, number_ids=tuple(ids[number.zfill(size)] for number in numbers))
+
+
+def is_held_out(a: Ints, b: Ints) -> NDArray[np.bool_]:
+    """Return True for a fixed tenth of the pairs, whatever the seed. Order is ignored, since a+b gives b+a away."""
+    return below(10, "held-out pair", np.minimum(a, b), np.maximum(a, b)) == 0
+
+
+def draw_operands(config: AdditionConfig, count: int, held_out: bool, *keys: Key, part: slice = ALL_ROWS) -> Ints:
+    """Return operands [2, count], or draw only a part of them.
+
+    A rejected pair is drawn again at the same lengths, so those stay uniform.
+    """
+    which = np.arange(2 * count).reshape(2, count)[:, part]
+    is_bounded = config.operation == "subtraction" or config.sampling == "bounded-sum"
+    low, high = _ranges(config, which, keys)
+    pairs, wanted = np.empty_like(which), np.arange(which.shape[1])
+
+    def draw(*attempt: int) -> Ints:
+        return low[:, wanted] + below((high - low)[:, wanted], *keys, *attempt, which[:, wanted])
+
+    for attempt in range(MOST_ATTEMPTS):
+        a, b = pairs[:, wanted] = draw(attempt) if config.carries else _without_carries(config, partial(draw, attempt))
+        unfit = is_bounded & _overflows(config, a, b, config.base**config.digits)
+        if not len(wanted := wanted[unfit | (is_held_out(a, b) != held_out)]):
+            return pairs
+    raise _too_few(config)
+
+
+def count_carries(config: AdditionConfig, a: Ints, b: Ints) -> Ints:
+    """Count the digit positions that carry, or in subtraction that borrow."""
+    moduli = config.base ** np.arange(1, config.digits + 1)
+    return _overflows(config, a[:, None] % moduli, b[:, None] % moduli, moduli).sum(1)
+
+
+def _ranges(config: AdditionConfig, which: Ints, keys: tuple[Key, ...]) -> tuple[Ints, Ints]:
+    """Return each operand's least value, and one more than its greatest."""
+    if config.sampling == "bounded-sum":
+        return np.zeros_like(which), np.full_like(which, config.base**config.digits)
+    lengths = config.min_digits + below(config.digits - config.min_digits + 1, *keys, "length", which)
+    if config.operation == "subtraction":
+        lengths = np.sort(lengths, axis=0)[::-1]
+    return np.where(lengths == 1, 0, config.base ** (lengths - 1)), config.base**lengths
+
+
+def _overflows(config: AdditionConfig, a: Ints, b: Ints, modulus: int | Ints) -> NDArray[np.bool_]:
+    return a < b if config.operation == "subtraction" else a + b >= modulus
+
+
+def _without_carries(config: AdditionConfig, draw: Callable[[int], Ints]) -> Ints:
+    """Draw pairs without carries. Each group of digits is redrawn alone: a long pair is hardly ever free of them."""
+    places = config.carry_group or config.token_digits
+    worth, modulus = config.base ** np.arange(0, config.digits, places), config.base**places
+    groups, carrying = np.zeros((), np.int64), np.ones((), bool)
+    for attempt in range(MOST_ATTEMPTS):
+        groups = np.where(carrying, draw(attempt)[..., None] // worth % modulus, groups)  # [2, count, groups]
+        if not (carrying := _overflows(config, groups[0], groups[1], modulus)).any():
+            return (groups * worth).sum(-1)
+    raise _too_few(config)
+
+
+def _too_few(config: AdditionConfig) -> UserError:
+    return UserError(
+        f"In {config.in_words()}, some lengths have too few problems to train on most and hold some out. "
+        "Raise data.addition.min_digits, or the base."
+    )

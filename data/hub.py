@@ -16,8 +16,8 @@ from huggingface_hub.utils import build_hf_headers, disable_progress_bars, hf_ra
 
 from ..core import atomic
 from ..errors import NumscopeError, UserError, did_you_mean
-from .corpus_files import DATASET_RECORDS, HUB, file_sha256
-from .records import FORMATS, format_of
+from .prepare.inputs import DATASET_RECORDS, HUB, file_sha256
+from .prepare.readers import FORMATS, format_of
 
 TIMEOUT_SECONDS = 10
 

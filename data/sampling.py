@@ -4,22 +4,35 @@ A row is a window of context + 1 tokens. `data.sampling` chooses among three ord
 - sequential: the split is cut into windows, each starting on the last token of the one before;
 - numbers: each window lies around one occurrence of a number, its anchor, which has a random place in it;
 - balanced: the same, with every number that occurs as the anchor equally often.
+
+The last two need an index of where each number occurs. A small split is indexed in memory. A large one is read once,
+and its index is mapped from the user's cache, since a store may be read-only. So memory does not grow with the store.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from pathlib import Path
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..core import atomic, host
+from ..core.atomic import FileLock
+from ..core.terminal import progress
 from ..errors import UserError
-from .batch import Ints
-from .number_index import index_file, number_positions
+from .batch import Ints, ranks
 from .randomness import Key, below, hashed, permuted
 from .store import Split, Store, prefetch
+from .vocabulary import Vocabulary
 
 Sampling = Literal["sequential", "numbers", "balanced"]
+
+CHUNK_TOKENS = 2**22
+
+POOL_TOKENS = 2**23
+FEWEST_DONORS = 16
 
 
 @dataclass(frozen=True)
@@ -105,3 +118,83 @@ def _shuffled(indices: Ints, size: ArrayLike, *keys: Key) -> Ints:
     """Return these items of an endless sequence that goes through 0..size-1 in a new order each time."""
     epochs, positions = np.divmod(indices, size)
     return permuted(positions, size, hashed(*keys, epochs))
+
+
+def number_positions(store: Store, split: Split) -> Ints:
+    """Return the index in `split.tokens` of every 0, then of every 1, and so on, each in the order of the text."""
+    size = int(split.number_counts.sum())
+    if split.is_small:
+        return _fill(np.empty(size, dtype=np.int64), split, lambda _: None)
+    file = index_file(store, split)
+    if not _is_whole(file, size):
+        with FileLock(file.with_suffix(".lock")).held():  # a sweep's runs start together, and one builds it for all
+            if not _is_whole(file, size):
+                _write(file, size, store, split)
+    return np.memmap(file, "<i8", mode="r")
+
+
+def index_file(store: Store, split: Split) -> Path:
+    return host.cache_folder() / "positions" / f"{store.fingerprint}-{split.name}.int64"
+
+
+def _is_whole(file: Path, size: int) -> bool:
+    return file.is_file() and file.stat().st_size == 8 * size
+
+
+def _write(file: Path, size: int, store: Store, split: Split) -> None:
+    with atomic.replacing(file) as partial, progress("Indexing the numbers", len(split.tokens)) as advance:
+        with partial.open("wb") as opened:  # a full disk must show here: in a memory map it would kill the process
+            for first in range(0, size, CHUNK_TOKENS):
+                opened.write(bytes(8 * min(CHUNK_TOKENS, size - first)))
+        positions = np.memmap(partial, "<i8", mode="r+")
+        _fill(positions, split, advance)
+        positions.flush()
+        store.guard.confirm()
+
+
+def _fill(positions: Ints, split: Split, advance: Callable[[int], None]) -> Ints:
+    """Sort the numbers' positions into `positions` by counting, a chunk of the text at a time."""
+    counts = split.number_counts
+    number_of = np.full(len(split.vocabulary), -1, dtype=np.int32)
+    number_of[list(split.vocabulary.number_ids)] = np.arange(len(counts))
+    next_free = np.cumsum(counts) - counts
+    for first in range(0, len(split.tokens), CHUNK_TOKENS):
+        numbers = number_of[split.tokens[first : first + CHUNK_TOKENS]]
+        found = np.flatnonzero(numbers >= 0)
+        here = np.bincount(numbers[found], minlength=len(counts))
+        positions[np.repeat(next_free, here) + ranks(here)] = first + found[np.argsort(numbers[found], kind="stable")]
+        next_free += here
+        advance(len(numbers))
+    return positions
+
+
+@dataclass(frozen=True)
+class NumberPool:
+    """The numbers of many sampled rows.
+
+    Rows that are placed around numbers hold other frequencies than the store does. A control must keep those of the
+    rows, or it would change two things at once. So under such sampling it draws from this pool, and not from the store.
+    """
+
+    numbers: Ints
+    """The rows' number tokens, end to end."""
+    lengths: Ints
+    """How many each row has, in rising order."""
+    starts: Ints
+    counts: Ints
+    """How often each id occurs in `numbers`."""
+
+    @classmethod
+    def of(cls, windows: np.ndarray, vocabulary: Vocabulary) -> Self:
+        is_number = vocabulary.is_digits[windows]
+        lengths = np.count_nonzero(is_number, axis=1)
+        order = np.argsort(lengths, kind="stable")
+        numbers, lengths = windows[order][is_number[order]].astype(np.int64), lengths[order]
+        return cls(numbers, lengths, np.cumsum(lengths) - lengths, np.bincount(numbers, minlength=len(vocabulary)))
+
+    def of_other_rows(self, lengths: Ints, *keys: Key) -> Ints:
+        """Return, end to end, the numbers of a row with each of these lengths, or a near one if few rows have it."""
+        first = np.minimum(np.searchsorted(self.lengths, lengths), max(len(self.lengths) - FEWEST_DONORS, 0))
+        choices = np.maximum(np.searchsorted(self.lengths, lengths, side="right") - first, FEWEST_DONORS)
+        starts = self.starts[(first + below(choices, *keys)) % len(self.starts)]
+        return self.numbers[(np.repeat(starts, lengths) + ranks(lengths)) % len(self.numbers)]

@@ -11,11 +11,9 @@ import numpy as np
 
 from ..errors import UserError
 from .batch import ALL_ROWS, Batch, Ints
-from .controls import Perturbation
-from .number_pool import FEWEST_DONORS, POOL_TOKENS, NumberPool
+from .controls import Perturbation, Rows, run_control
 from .randomness import hashed
-from .replacements import Rows, run_control
-from .sampling import Sampler, Sampling, Sequential, sampler_for
+from .sampling import FEWEST_DONORS, POOL_TOKENS, NumberPool, Sampler, Sampling, Sequential, sampler_for
 from .store import Store, Tokens, prefetch
 
 CHECKED_ROWS = 64

@@ -21,6 +21,9 @@ FEWEST_NUMBERS = 20
 USUAL_NUMBERS = 1000
 """How many of a pretrained model's numbers are probed, unless the user says otherwise."""
 
+UNKNOWN = "<|unknown|>"
+"""The token that stands for all those that `numscope prepare --vocab` drops."""
+
 # Byte-level BPE writes a space as Ġ, and SentencePiece as ▁. The first GPT marks a word's end instead.
 FORMS = {"bare": ("{}</w>", "{}"), "space": ("Ġ{}", "▁{}", " {}"), "subword": ("##{}",)}
 IN_WORDS = {"bare": "bare", "space": "after a space", "subword": "inside a word"}
@@ -114,3 +117,27 @@ def _reachable_id_of(tokenizer: "Tokenizer") -> Callable[[str], int | None]:
         return tokenizer.token_to_id(token)
 
     return find
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """How a run of digits is cut into tokens: groups of `size`, counted from one end, of which the last may be shorter.
+
+    These are the choices of `numscope prepare --digits`, and left-3 is Llama-3's own:
+
+        left-3   123|456|7        right-3  1|234|567
+        left-2   12|34|56|7       single   1|2|3|4|5|6|7
+    """
+
+    size: int
+    from_right: bool = False
+
+    def pattern(self, digit: str = "[0-9]") -> str:
+        """Return a regular expression whose successive matches are the groups."""
+        whole_groups_follow = f"(?=(?:{digit}{{{self.size}}})*(?!{digit}))" if self.from_right else ""
+        return f"{digit}{{1,{self.size}}}{whole_groups_follow}"
+
+
+OWN, SINGLE = "left-3", "single"
+REGROUPINGS = {"right-3": Grouping(3, from_right=True), "left-2": Grouping(2), SINGLE: Grouping(1)}
+GROUPING_NAMES = (OWN, *REGROUPINGS)

@@ -11,8 +11,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from ..core.input_files import decoded, decompressed
 from ..core.terminal import progress
-from ..data.decoding import decoded, decompressed
 from ..errors import UserError, in_a_line
 
 BUFFER = 1 << 18

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from ..core.flags import flag_of
-from ..data.corpus_files import HUB, local_files
 from ..data.prepare import Recipe, prepare
+from ..data.prepare.inputs import HUB, local_files
 from ..data.store import MANIFEST
 from ..data.tokenizer import LLAMA3
 from ..errors import UserError, check_range

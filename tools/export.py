@@ -13,16 +13,13 @@ from typing import Any
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, processors
 
 from ..core import atomic
-from ..data.addition import AdditionTask
+from ..data.addition import DIGITS, AdditionTask
 from ..data.config import AdditionConfig
-from ..data.grouping import Grouping
-from ..data.notation import DIGITS
-from ..data.splitting import UNKNOWN
 from ..data.store import Store
 from ..data.tasks import Task
 from ..data.text import TextTask
 from ..data.tokenizer import LLAMA3, HuggingFaceTokenizer, llama3_encoding, llama3_vocabulary, load_tokenizer
-from ..data.vocabulary import Vocabulary
+from ..data.vocabulary import UNKNOWN, Grouping, Vocabulary
 from ..errors import NumscopeError, UserError
 from ..experiment.checkpoint import Arrays, Checkpoint, save_arrays
 from ..experiment.config import Config, base_of, flatten

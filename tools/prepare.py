@@ -20,7 +20,7 @@ from pathlib import Path
 
 import numpy as np
 
-from numscope.data.records import read_documents
+from numscope.data.prepare.readers import read_documents
 from numscope.data.tokenizer import llama3_encoding, llama3_vocabulary
 
 CORES = len(os.sched_getaffinity(0))

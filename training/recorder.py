@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ..core.signals import Stopped
 from ..data.batch import Ints
-from ..data.integrity import DamagedStore
+from ..data.store import DamagedStore
 from ..data.tasks import Task, is_sampled
 from ..errors import NumscopeError, explain_os_error
 from ..experiment.checkpoint import Arrays, Checkpoint, write_checkpoint

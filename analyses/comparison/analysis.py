@@ -10,7 +10,7 @@ import numpy as np
 
 from ...core.formatting import MISSING, listed, printable
 from ...core.terminal import progress
-from ...data.grouping import OWN, SINGLE
+from ...data.vocabulary import OWN, SINGLE
 from ...errors import NumscopeError, UserError
 from ...experiment import saved_analyses
 from ...experiment.discovery import FoundRuns, MissingRun, absence_warnings

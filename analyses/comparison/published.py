@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from ...data.grouping import OWN
+from ...data.vocabulary import OWN
 from ...experiment.run import SavedRun
 
 PUBLISHED_PERIODS = (2, 5, 10)

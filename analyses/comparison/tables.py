@@ -7,7 +7,7 @@ from statistics import fmean
 
 from ...core import formatting
 from ...core.formatting import MISSING, count, fixed, significant
-from ...data.grouping import SINGLE
+from ...data.vocabulary import SINGLE
 from ...experiment.emergence import (
     ACCURACIES,
     EMERGENCE,

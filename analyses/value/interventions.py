@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...data.operands import is_held_out
+from ...data.addition import is_held_out
 from ...probes.table import Floats
 from ...probes.value import PatchEffect, SteeringEffect, can_show_an_effect, patch_effect, steering_effect
 from ...sources.subjects.prompt import Edit

@@ -8,10 +8,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from ...data.addition import AdditionTask
+from ...data.addition import AdditionTask, draw_operands
 from ...data.batch import Ints
 from ...data.config import AdditionConfig
-from ...data.operands import draw_operands
 from ...errors import UserError
 from ...probes.table import Floats
 from ...probes.value import TEST, TRAIN, VALIDATION

@@ -12,8 +12,7 @@ import numpy as np
 
 from ...core.plugins import analysis
 from ...data.addition import AdditionTask
-from ...data.counting import count_numbers
-from ...data.store import Store
+from ...data.store import Store, count_numbers
 from ...errors import UserError, check_range
 from ...probes.variability import measure_variability
 from ...sources.subjects.prompt import Prompt

@@ -12,12 +12,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ...data.addition import AdditionTask
-from ...data.grouping import Grouping
 from ...data.modular import ModularTask
 from ...data.store import Store
 from ...data.tasks import Task
 from ...data.tokenizer import Tokenizer, load_tokenizer
-from ...data.vocabulary import Vocabulary
+from ...data.vocabulary import Grouping, Vocabulary
 from ...errors import UserError
 
 Token = tuple[int, int, int]

@@ -9,8 +9,8 @@ import torch
 from numscope import ProbeResult
 from numscope.analyses.value.analysis import Options, analyse
 from numscope.analyses.value.problems import ProblemSet, parse_answer
+from numscope.data.addition import is_held_out
 from numscope.data.config import AdditionConfig, DataConfig
-from numscope.data.operands import is_held_out
 from numscope.errors import UserError
 from support.figures import assert_pictures_ready_for_a_paper
 from support.subjects import our_subject, planted_subject, planted_vocabulary, pretrained_subject

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from numscope.__main__ import main
-from numscope.data.tables import RECORD_LIMIT
+from numscope.data.prepare.readers import RECORD_LIMIT
 from numscope.data.tokenizer import llama3_encoding
 from support.records import as_arrow
 from support.stores import sample_texts, write_jsonl

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from numscope.core.atomic import FileLock
-from numscope.data.workspace import claimed
+from numscope.data.prepare.workspace import claimed
 from numscope.errors import UserError
 from numscope.experiment.run_folder import RunFolder
 from numscope.experiment.sweep_folder import SweepFolder

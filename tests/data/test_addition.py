@@ -6,10 +6,9 @@ import pytest
 from llama_models.llama3.tokenizer import Tokenizer
 from scipy.stats import chisquare
 
-from numscope.data.addition import AdditionTask
+from numscope.data.addition import AdditionTask, is_held_out
 from numscope.data.batch import IGNORE
 from numscope.data.config import AdditionConfig
-from numscope.data.operands import is_held_out
 from numscope.errors import UserError
 
 NINE, THREE = AdditionConfig(9, "by-length"), AdditionConfig(3, "bounded-sum")

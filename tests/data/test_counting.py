@@ -3,7 +3,7 @@ import re
 
 import numpy as np
 
-from numscope.data.counting import whole_numbers
+from numscope.data.store import whole_numbers
 from numscope.data.vocabulary import Vocabulary
 
 PIECES = ("0", "1", "5", "00", "000", "100", " 1", " 15", ".", ",", " ", " of", "<end>")

@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 
 from numscope.__main__ import main
-from numscope.data.grouping import GROUPING_NAMES, REGROUPINGS, Regrouper
 from numscope.data.prepare import Recipe, prepare
+from numscope.data.prepare.splitting import Regrouper
 from numscope.data.tokenizer import llama3_vocabulary
+from numscope.data.vocabulary import GROUPING_NAMES, REGROUPINGS
 from numscope.errors import UserError
 from numscope.sources.subjects.prompt import StoreTokenizer
 from support.corpora import task_of

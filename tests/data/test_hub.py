@@ -6,9 +6,8 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from numscope.data import staging
 from numscope.data.hub import Dataset, fetching
-from numscope.data.prepare import Recipe, prepare, summary
+from numscope.data.prepare import Recipe, prepare, staging, summary
 from numscope.errors import NumscopeError, UserError
 from support.hub import REPO, WINDOW, serving
 from support.records import as_arrow, as_parquet

@@ -5,9 +5,7 @@ import threading
 import numpy as np
 import pytest
 
-from numscope.data import integrity
-from numscope.data.integrity import DamagedStore, StoreFile
-from numscope.data.store import FILES, Store
+from numscope.data.store import FILES, DamagedStore, Store, StoreFile
 from support.corpora import store_of, task_of, vocabulary_of
 from support.stores import overwrite, stretch
 
@@ -15,7 +13,7 @@ from support.stores import overwrite, stretch
 @pytest.fixture(params=["small", "large"])
 def store(request, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setattr(integrity, "SMALL_FILE", 0 if request.param == "large" else 2**26)
+    monkeypatch.setattr("numscope.data.store.SMALL_FILE", 0 if request.param == "large" else 2**26)
     return store_of(tmp_path / "store", vocabulary_of(10, 10), np.arange(4000) % 11)
 
 
@@ -45,7 +43,7 @@ def slow_disk(monkeypatch):
         verify(file, *advance)
 
     monkeypatch.setattr(StoreFile, "verify", held_up)
-    monkeypatch.setattr(integrity, "SECONDS_AT_START", 0)
+    monkeypatch.setattr("numscope.data.store.SECONDS_AT_START", 0)
     yield ready
     ready.set()
 

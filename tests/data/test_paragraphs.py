@@ -1,6 +1,6 @@
 import pytest
 
-from numscope.data.paragraphs import keep_number_rich
+from numscope.data.prepare.staging import keep_number_rich
 from numscope.data.tokenizer import load_tokenizer
 from support.stores import small_tokenizer
 

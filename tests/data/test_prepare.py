@@ -11,11 +11,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from numscope.data import splitting, staging
-from numscope.data.prepare import Recipe, prepare, summary
+from numscope.data.prepare import Recipe, prepare, splitting, staging, summary
+from numscope.data.prepare.workspace import claimed
 from numscope.data.store import FILES, MANIFEST, UNFINISHED, Store
 from numscope.data.tokenizer import Llama3Tokenizer, llama3_encoding
-from numscope.data.workspace import claimed
 from numscope.errors import NumscopeError, UserError
 from support.stores import documents, sample_texts, write_jsonl
 

@@ -11,9 +11,8 @@ import zstandard
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from numscope.data import records
-from numscope.data.records import BadRecord, read_documents
-from numscope.data.tables import RECORD_LIMIT
+from numscope.data.prepare import readers as records
+from numscope.data.prepare.readers import RECORD_LIMIT, BadRecord, read_documents
 from numscope.data.tokenizer import llama3_encoding
 from numscope.errors import UserError
 from support.records import as_arrow, as_csv, as_jsonl, as_parquet, read
@@ -58,7 +57,7 @@ def test_a_compressed_file_is_read_through_all_its_parts_or_refused_if_cut(suffi
     packed = pack(content[:999]) + pack(content[999:])
     assert read(f"a.jsonl.{suffix.upper()}", packed) == read("misnamed.jsonl", packed) == TEXTS
     assert read(f"a.parquet.{suffix}", pack(as_parquet(ROWS))) == TEXTS
-    with pytest.raises(UserError, match="truncated"):
+    with pytest.raises(UserError, match="ended before"):
         read(f"a.jsonl.{suffix}", packed[:-20])
 
 
@@ -216,9 +215,9 @@ def test_zstd_with_a_long_window_is_read_and_still_refused_if_cut_or_changed():
     packed = long_window(as_jsonl(ROWS).encode())
     assert read("a.jsonl.zst", packed + packed) == TEXTS * 2
     for kept in (5, len(packed) // 2, len(packed) - 1, len(packed) + 9):
-        with pytest.raises(UserError, match="is truncated"):
+        with pytest.raises(UserError, match="ended before"):
             read("a.jsonl.zst", (packed + packed)[:kept])
-    with pytest.raises(UserError, match=r"cannot be decompressed .*checksum"):
+    with pytest.raises(UserError, match="checksum"):
         read("a.jsonl.zst", packed[:-4] + bytes(4))
 
 

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from numscope.data import baselines, number_index, store, text
+from numscope.data import baselines, store, text
 from numscope.data.audit import audit
+from numscope.data.sampling import index_file
 from numscope.errors import UserError
 from support.corpora import first_word, store_of, task_of, vocabulary_of
 
@@ -104,10 +105,10 @@ def test_a_large_split_gives_the_same_rows_from_an_index_in_the_cache(lone, samp
     def rows():
         return task_of(lone, rows=300, context=CONTEXT, sampling=sampling).batch(3).tokens
 
-    in_memory, file = rows(), number_index.index_file(lone, lone.train)
+    in_memory, file = rows(), index_file(lone, lone.train)
     assert not file.exists()
     monkeypatch.setattr(store, "SMALL_SPLIT", 0)
-    monkeypatch.setattr(number_index, "CHUNK_TOKENS", 1000)
+    monkeypatch.setattr("numscope.data.sampling.CHUNK_TOKENS", 1000)
     assert np.array_equal(rows(), in_memory)
     written = file.stat().st_mtime_ns
     assert np.array_equal(rows(), in_memory) and file.stat().st_mtime_ns == written

@@ -7,7 +7,7 @@ import json
 import pyarrow
 import pyarrow.parquet
 
-from numscope.data.records import read_documents
+from numscope.data.prepare.readers import read_documents
 
 
 def read(name, content, **options):

@@ -12,9 +12,9 @@ from tokenizers import Tokenizer
 
 from numscope.__main__ import main
 from numscope.data.prepare import Recipe, prepare
-from numscope.data.splitting import UNKNOWN
 from numscope.data.tasks import open_task
 from numscope.data.tokenizer import load_tokenizer
+from numscope.data.vocabulary import UNKNOWN
 from numscope.experiment.checkpoint import write_checkpoint
 from numscope.experiment.config_files import load_config
 from numscope.experiment.model_state import load_model

@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from numscope.__main__ import main
-from numscope.data.integrity import StoreFile
+from numscope.data.store import StoreFile
 from numscope.data.text import TextTask
 from numscope.experiment.run_folder import RunFolder
 from support.faults import before_step

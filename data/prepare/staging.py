@@ -8,25 +8,25 @@ import hashlib
 import json
 import logging
 import os
+import re
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import reduce
-from itertools import accumulate, islice
+from itertools import accumulate, chain, islice
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core import atomic
-from ..core.terminal import progress
-from .chunks import Chunk, FileEnd, ReadOptions, read_chunks
-from .corpus_files import CorpusFile, chain_checksum
-from .paragraphs import keep_number_rich
-from .records import BadRecord
-from .tokenizer import Encoded, Tokenizer
+from ...core import atomic
+from ...core.terminal import progress
+from ...errors import UserError
+from ..tokenizer import Encoded, Tokenizer
+from .inputs import CorpusFile, chain_checksum, file_sha256
+from .readers import BadRecord, read_documents
 
 CHUNK_CHARACTERS = 1 << 20
 TOKENS_BETWEEN_SAVES = 1 << 23
@@ -37,7 +37,77 @@ BAD_RECORDS_SHOWN = 10
 TOKEN = np.dtype("<u4")
 DOCUMENT = np.dtype([("hash", "<u4"), ("length", "<u4")])
 
+
+_DIGIT = re.compile(r"\d")
+
 logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """The flags that say how records are read, and which of their text is kept."""
+
+    column: str | None
+    encoding: str
+    skip_bad: bool
+    max_tokens: int | None
+    min_number_share: float
+
+
+@dataclass(frozen=True)
+class FileEnd:
+    """The mark after a file's last record."""
+
+    sha256: str | None
+    """None under `max_tokens`, where the checksum is of the texts read."""
+
+
+@dataclass
+class Chunk:
+    """Consecutive records, of one file or several. A blank record is ""."""
+
+    records: list[str | BadRecord | FileEnd] = field(default_factory=list)
+    bytes_read: int = 0
+    """How far the reading has got in all the files, for the progress bar."""
+    is_barrier: bool = False
+    """If True, a download or an error comes next. Finish this chunk first, since it may be the last one needed."""
+
+    @property
+    def texts(self) -> list[str]:
+        return [record for record in self.records if isinstance(record, str) and record]
+
+
+def read_chunks(
+    sources: list[CorpusFile], options: ReadOptions, characters: int, scratch: Path, start: tuple[int, int] = (0, 0)
+) -> Generator[Chunk, None, None]:
+    """Yield chunks of about so many characters, from `start`: a source's index, and the records to pass over in it."""
+    first, done = start
+    chunk, size, bytes_before = Chunk(), 0, sum(source.size for source in sources[:first])
+    try:
+        for source in sources[first:]:
+            if source.is_remote:
+                yield replace(chunk, is_barrier=True)
+                chunk, size = Chunk(), 0
+            with source.fetched(scratch) as path, path.open("rb") as raw:
+                for record in islice(read_documents(raw, source.name, options.column, options.encoding), done, None):
+                    if isinstance(record, str):
+                        chunk.records.append("" if record.isspace() else record)
+                        size += len(record) + 1
+                    elif options.skip_bad:
+                        chunk.records.append(record)
+                        size += len(record.message)
+                    else:
+                        raise UserError(f"{record.message}\n--skip-bad leaves out such records, and counts them.")
+                    if size >= characters:
+                        yield replace(chunk, bytes_read=bytes_before + raw.tell())
+                        chunk, size = Chunk(), 0
+                chunk.records.append(FileEnd(None if options.max_tokens else file_sha256(path)))
+            done, bytes_before = 0, bytes_before + source.size
+            chunk.bytes_read = bytes_before
+    except Exception:
+        yield replace(chunk, is_barrier=True)
+        raise
+    yield chunk
 
 
 @dataclass
@@ -221,3 +291,19 @@ def _map_in_order(
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def keep_number_rich(texts: list[str], tokenizer: Tokenizer, share: float) -> list[str]:
+    """Return each text with only those paragraphs of which at least `share` (above 0) is number tokens.
+
+    A paragraph is a line. That fits text with one line break between paragraphs (FineWeb-Edu), and with two
+    (Wikipedia). It is tokenized alone, without its line break. The kept ones are joined by one newline, so that the
+    digits at their ends never merge into a new number. A text that keeps none becomes "".
+    """
+    # Most paragraphs have no digit, and need no tokenizing.
+    candidates = [list(filter(_DIGIT.search, text.splitlines())) for text in texts]
+    tokens, lengths = tokenizer.encode(list(chain.from_iterable(candidates)))
+    separators = np.cumsum(lengths, dtype=np.int64) - 1
+    numbers = np.diff(np.cumsum(tokenizer.vocabulary.is_digits[tokens])[separators], prepend=0)
+    is_rich = iter((numbers / np.maximum(lengths - 1, 1) >= share).tolist())
+    return ["\n".join(paragraph for paragraph in paragraphs if next(is_rich)) for paragraphs in candidates]

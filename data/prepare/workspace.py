@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ..core import atomic
-from ..core.atomic import FileLock
-from ..errors import NO_ROOM, NumscopeError, UserError, explain_os_error
-from .corpus_files import CorpusFile
-from .decoding import COMPRESSED_SUFFIXES
-from .records import format_of
+from ...core import atomic
+from ...core.atomic import FileLock
+from ...core.input_files import COMPRESSED_SUFFIXES
+from ...errors import NO_ROOM, NumscopeError, UserError, explain_os_error
+from ..store import FILES, MANIFEST, UNFINISHED
+from .inputs import CorpusFile
+from .readers import format_of
 from .staging import TOKEN, read_journal
-from .store import FILES, MANIFEST, UNFINISHED
 
 BYTES_A_TOKEN = 4.5
 

@@ -9,17 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from ..core import atomic, host
-from ..core.flags import flag_of
-from ..core.version import __version__
-from ..errors import UserError, check_limit, check_range
-from .chunks import ReadOptions
-from .corpus_files import HUB, CorpusFile, chain_checksum, file_sha256, local_files
-from .grouping import GROUPING_NAMES, OWN, REGROUPINGS, SINGLE, Regrouper
-from .splitting import check_vocab_size, choose_held_out, shrink_vocabulary
-from .staging import Cursor, Staging, read_journal, texts_checksum
-from .store import MANIFEST, UNFINISHED, Store, write_blocks
-from .tokenizer import LLAMA3, load_tokenizer
+from ...core import atomic, host
+from ...core.flags import flag_of
+from ...core.version import __version__
+from ...errors import UserError, check_limit, check_range
+from ..store import MANIFEST, UNFINISHED, Store, write_blocks
+from ..tokenizer import LLAMA3, load_tokenizer
+from ..vocabulary import GROUPING_NAMES, OWN, REGROUPINGS, SINGLE
+from .inputs import HUB, CorpusFile, chain_checksum, file_sha256, local_files
+from .splitting import Regrouper, check_vocab_size, choose_held_out, shrink_vocabulary
+from .staging import Cursor, ReadOptions, Staging, read_journal, texts_checksum
 from .workspace import check_room, claimed
 
 FEW_TOKENS = 2048
@@ -156,7 +155,7 @@ def _list_files(recipe: Recipe, commit: str | None) -> tuple[str | None, list[Co
     """Return the commit of a dataset on the hub, which is `commit` if that is given, and the files to read."""
     if not recipe.from_hub:
         return None, local_files(recipe.inputs)
-    from .hub import Dataset
+    from ..hub import Dataset
 
     files = Dataset.parse(recipe.inputs[0], recipe.subset).files(commit)
     repo, commit, size = files[0].repo, files[0].commit, sum(file.size for file in files)
@@ -251,7 +250,7 @@ def _open_finished(recipe: Recipe, out: Path) -> Store:
 
 def _same_dataset(recipe: Recipe, store: Store) -> bool:
     """Return True if the dataset on the hub holds the files that the store was made from."""
-    from .hub import Dataset
+    from ..hub import Dataset
 
     asked, made, source = Dataset.parse(recipe.inputs[0], recipe.subset), _recipe_of(store), store.manifest["source"]
     if source["commit"]:

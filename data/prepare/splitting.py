@@ -1,24 +1,23 @@
-"""The second step of `numscope prepare`: choosing the held-out documents, and shrinking the vocabulary."""
+"""The second step of `numscope prepare`: choosing the held-out documents, the vocabulary and the groups of digits."""
 
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..core.terminal import progress
-from ..errors import UserError
-from .batch import Ints
+from ...core.terminal import progress
+from ...errors import UserError
+from ..batch import Ints, ranks
+from ..store import Tokens
+from ..vocabulary import UNKNOWN, Grouping, Vocabulary
 from .staging import DOCUMENT, TOKEN
-from .store import Tokens
-from .vocabulary import Vocabulary
 
 DEFAULT_SHARE = 0.05
 DEFAULT_MOST = 10_000_000
-
-UNKNOWN = "<|unknown|>"
 
 _BUCKETS = 1 << 20
 _BLOCK = 1 << 20
@@ -97,6 +96,59 @@ def shrink_vocabulary(vocabulary: Vocabulary, counts: Ints, size: int) -> tuple[
         separator_id=int(new_ids[vocabulary.separator_id]),
     )
     return smaller, new_ids
+
+
+@dataclass(frozen=True)
+class Regrouper:
+    """Rewrites the digits of Llama-3's tokens. `original` is its vocabulary, or what `--vocab` kept of it.
+
+    This comes after the text has been chosen, so the stores of all groupings hold the same text, and differ in no
+    token but those of ASCII digits.
+    """
+
+    original: Vocabulary
+    grouping: Grouping
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        """The same tokens, so that models match in size. Those that are never written no longer count as numbers."""
+        original, size = self.original, self.grouping.size
+        written = tuple(id_ for id_ in original.digit_ids if len(original.pieces[id_]) <= size)
+        return replace(original, number_ids=original.number_ids[: 10**size], digit_ids=written)
+
+    def regroup(self, tokens: NDArray[np.unsignedinteger]) -> NDArray[np.unsignedinteger]:
+        """Return the tokens with each run of digits cut anew."""
+        is_digits = self.original.is_digits[tokens]
+        places = np.flatnonzero(is_digits)
+        token_of, column = np.nonzero((spelt := self._digits_of[tokens[places]]) >= 0)
+        digits = spelt[token_of, column]
+        # The digits of one run have the same number of other tokens before them.
+        others_before = (places - np.arange(len(places)))[token_of]
+        lengths = np.unique(others_before, return_counts=True)[1]
+        from_left = ranks(lengths)
+        counted = np.repeat(lengths, lengths) - from_left if self.grouping.from_right else from_left
+        starts = np.flatnonzero((from_left == 0) | (counted % self.grouping.size == 0))
+        sizes = np.diff(starts, append=len(digits))
+        values = np.add.reduceat(digits * 10 ** (np.repeat(sizes, sizes) - 1 - ranks(sizes)), starts)
+        return np.insert(tokens[~is_digits], others_before[starts], self._id_of[sizes, values])
+
+    @cached_property
+    def _digits_of(self) -> Ints:
+        """[vocabulary, 3]: each token's digits, padded with -1."""
+        table = np.full((len(self.original), 3), -1)
+        for id_ in self.original.digit_ids:
+            piece = self.original.pieces[id_]
+            table[id_, : len(piece)] = list(map(int, piece))
+        return table
+
+    @cached_property
+    def _id_of(self) -> Ints:
+        """[4, 1000]: the id of a group by its size and its value, which tells 007 from 7."""
+        table = np.zeros((4, 1000), np.int64)
+        for id_ in self.original.digit_ids:
+            piece = self.original.pieces[id_]
+            table[len(piece), int(piece)] = id_
+        return table
 
 
 def _documents(path: Path) -> Iterator[NDArray[np.void]]:

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Protocol
 
-from ..errors import UserError, did_you_mean
-from .records import FORMATS, format_of
-from .store import UNFINISHED
+from ...errors import UserError, did_you_mean
+from ..store import UNFINISHED
+from .readers import FORMATS, format_of
 
 HUB = "hf://"
 
