@@ -125,10 +125,12 @@ class _PeriodMeasurer:
             **self._fisher_fields(period),
             **(frequency_alone(counts, period, self.seed) if counts else {}),
         )
-        divisors = (divisor for divisor in range(2, period + 1) if period % divisor == 0)
+        kappas = {d: self.kappa(d) if kappa else None for d in range(2, period + 1) if period % d == 0}
+        of_peak = notes.peak_divisors(period, power.prominences) if result.is_spectral else ()
+        result = replace(result, kappa_divisors=notes.kappa_divisors(period, kappas), peak_divisors=of_peak)
         caveats = (
-            *(notes.divisor_of_kappa(period, {d: self.kappa(d) for d in divisors}) if kappa else ()),
-            *(notes.divisor_of_peak(period, power.prominences) if result.is_spectral else ()),
+            *notes.divisor_of_kappa(period, kappas),
+            *notes.divisor_of_peak(result),
             *notes.chance(result),
             *notes.limits(period, len(self.table), result),
             *(notes.code(copies, period) if kappa is not None else ()),

@@ -23,31 +23,37 @@ TINY = 25
 MOST_NAMED = 5
 
 
-def divisor_of_kappa(period: int, kappas: Mapping[int, float | None], name: str = "κ") -> Iterator[str]:
-    """Say if reading n mod D alone, for a divisor D, would give about this κ. `kappas` covers T and its divisors."""
-    measured = kappas[period]
-    implied = {
-        divisor: kappa_from_divisor(kappa, divisor, period)
-        for divisor, kappa in kappas.items()
-        if divisor < period and kappa is not None
-    }
+def kappa_divisors(period: int, kappas: Mapping[int, float | None]) -> tuple[int, ...]:
+    """Return the divisor D, if any, for which reading n mod D alone gives about this κ. `kappas` covers T and all D."""
+    measured, implied = kappas[period], _implied_kappas(period, kappas)
     if measured is None or not implied:
-        return
+        return ()
     best = max(implied, key=implied.__getitem__)
-    if min(measured, implied[best]) > KAPPA_MARGIN and measured <= implied[best] + KAPPA_MARGIN:
-        yield f"n mod {best} explains {name}; alone it would give {implied[best]:.0f}."
+    return (best,) if min(measured, implied[best]) > KAPPA_MARGIN and measured <= implied[best] + KAPPA_MARGIN else ()
 
 
-def divisor_of_peak(period: int, prominences: Mapping[int, float]) -> Iterator[str]:
-    """Say if every prominent harmonic l/T belongs to a shorter period, T / gcd(l, T), as 5/10 does to 2."""
-    source_periods = {
-        period // math.gcd(harmonic, period)
-        for harmonic, prominence in prominences.items()
-        if prominence >= SPECTRAL_PROMINENCE
-    }
-    if source_periods and period not in source_periods:
-        *others, last = map(str, sorted(source_periods))
-        yield f"The prominence comes from period {', '.join(others)}{' and ' * bool(others)}{last}."
+def _implied_kappas(period: int, kappas: Mapping[int, float | None]) -> dict[int, float]:
+    known = {divisor: kappa for divisor, kappa in kappas.items() if divisor < period and kappa is not None}
+    return {divisor: kappa_from_divisor(kappa, divisor, period) for divisor, kappa in known.items()}
+
+
+def peak_divisors(period: int, prominences: Mapping[int, float]) -> tuple[int, ...]:
+    """Return the periods T / gcd(l, T) of the prominent harmonics l/T, if all are shorter, as that of 5/10 is 2."""
+    prominent = (harmonic for harmonic, prominence in prominences.items() if prominence >= SPECTRAL_PROMINENCE)
+    periods = {period // math.gcd(harmonic, period) for harmonic in prominent}
+    return () if period in periods else tuple(sorted(periods))
+
+
+def divisor_of_kappa(period: int, kappas: Mapping[int, float | None], name: str = "κ") -> Iterator[str]:
+    for divisor in kappa_divisors(period, kappas):
+        yield f"n mod {divisor} explains {name}; alone it would give {_implied_kappas(period, kappas)[divisor]:.0f}."
+
+
+def divisor_of_peak(result: PeriodProbe) -> Iterator[str]:
+    if result.peak_divisors:
+        *others, last = map(str, result.peak_divisors)
+        periods = f"{', '.join(others)} and {last}" if others else last
+        yield f"The prominence comes from period {periods}."
 
 
 def chance(result: PeriodProbe) -> Iterator[str]:

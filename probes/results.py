@@ -50,6 +50,8 @@ class PeriodProbe:
         kappa_p_logistic: The p-value of κ from refitting the logistic probe on shuffled numbers.
         kappa_trained: κ on the numbers that occur in the corpus, with equal weight for each class. It is given only
             if the counts are, and at least 1% of the numbers never occur.
+        kappa_divisors: The divisor D of T, if there is one, for which reading n mod D alone would give about this κ.
+        peak_divisors: The shorter periods that the prominent harmonics belong to, if none is T's own.
     """
 
     kappa: float | None = None
@@ -80,6 +82,9 @@ class PeriodProbe:
     kappa_mlp: float | None = None
     kappa_p_logistic: float | None = None
     kappa_trained: float | None = None
+
+    kappa_divisors: tuple[int, ...] = ()
+    peak_divisors: tuple[int, ...] = ()
 
     @property
     def is_spectral(self) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ...core.formatting import MISSING, listed, printable
+from ...core.formatting import listed, printable
 from ...core.terminal import progress
 from ...data.vocabulary import OWN, SINGLE
 from ...errors import NumscopeError, UserError
@@ -19,9 +19,10 @@ from ...experiment.run import SavedRun, first_word
 from ...probes import probe_embeddings
 from ...probes.results import metric_key
 from ...sources.loading import read_array
+from ..cache import cached
 from ..catalogue import Request
 from ..embeddings.run_report import FinalMetrics
-from ..embeddings.verdicts import BUILT_IN
+from ..embeddings.verdicts import ExplainedVerdict, SeedsVerdict
 from ..running import analyse_latest_checkpoint
 from .conditions import Difference, experiment_of, in_plain_words, labels, swept_keys, unplanned_differences
 from .published import PUBLISHED_PERIODS, Published, published_for
@@ -74,20 +75,18 @@ class Condition:
             for key, seen in values.items()
         }
 
-    def verdict(self, period: int) -> str | None:
+    def verdict(self, period: int) -> SeedsVerdict | None:
         """Return the seeds' verdict, or "mixed" where they disagree: a mean could hide one seed that failed."""
         verdicts = {final.verdict(period) for final in self.finals}
         return verdicts.pop() if len(verdicts) == 1 else "mixed"
 
     @property
-    def shown_verdict(self) -> str:
+    def shown_verdict(self) -> ExplainedVerdict:
         """The verdict at the base, for a table. If a divisor explains it in every seed, it says so."""
-        if self.first.flaw:
-            return first_word(self.first.flaw)
-        if self.first.has_number_code:
-            return BUILT_IN
-        cells = {str(final.verdict_at_base) for final in self.finals}
-        return cells.pop() if len(cells) == 1 else self.verdict(self.period) or MISSING
+        first, *others = (replace(final.shown[self.period], undecided=self.is_undecided) for final in self.finals)
+        if all(str(other) == str(first) for other in others):
+            return first
+        return ExplainedVerdict(self.verdict(self.period), undecided=self.is_undecided)
 
     @property
     def period(self) -> int:
@@ -195,6 +194,20 @@ def compare_runs(found: FoundRuns) -> Comparison:
         differences=unplanned_differences([final.run for final in finals], found.axes),
         swept_keys=swept_keys(found),
     )
+
+
+def final_figures(run: SavedRun, line: str) -> dict[str, Any]:
+    """Return the `figures` of an analysis at a run's last step. `line` is the analysis's name, and then its flags.
+
+    They are the run's own if it has them. Otherwise they are computed, and kept in the user's cache: a report never
+    writes into a run.
+    """
+    if saved := saved_analyses.load(run.folder, Request.parse(line).stem, run.step):
+        return saved
+    # Training again into this folder would write the checkpoints anew.
+    checkpoints = sorted((file.name, file.stat().st_mtime_ns) for file in run.folder.checkpoints.glob("*"))
+    key = line, run.folder.path.resolve(), run.step, checkpoints
+    return cached(key, lambda: analyse_latest_checkpoint(run.folder, line))
 
 
 def _group(finals: Sequence[FinalMetrics]) -> tuple[list[list[FinalMetrics]], dict[str, str]]:
@@ -317,10 +330,8 @@ def _row_lengths(runs: Sequence[SavedRun]) -> Iterator[str]:
 
 
 def _with_hidden_states(final: FinalMetrics) -> FinalMetrics:
-    """Add κ of the last layer and of the spelling. The analysis is kept in the run, so it is made only once."""
-    run = final.run
-    figures = saved_analyses.load(run.folder, Request.parse(LAYERS).stem, run.step)
-    figures = figures or analyse_latest_checkpoint(run.folder, LAYERS)
+    """Add κ of the last layer and of the spelling."""
+    figures = final_figures(final.run, LAYERS)
     last_layer, spelling = figures["layers"][-1]["periods"], figures["baselines"]["last_token"]
     final = _with_kappas(final, HIDDEN, {int(period): at["kappa"] for period, at in last_layer.items()})
     return _with_kappas(final, SPELLING, {int(period): kappa for period, kappa in spelling.items()})

@@ -24,7 +24,7 @@ from ...probes.notes import divisor_of_kappa
 from ...probes.results import GEOMETRIC_KAPPA, metric_key
 from ...probes.table import MIN_ROWS
 from ...reports.sheets import Line, Sheet
-from ..embeddings.verdicts import undecided, verdict_notes
+from ..embeddings.verdicts import RULE, verdict_notes
 from .analysis import (
     FURTHER_KAPPAS,
     Comparison,
@@ -79,7 +79,7 @@ def kappa_sheet(comparison: Comparison) -> Sheet:
     trained = {"trained κ": TRAINED} if any(map(TRAINED.of, conditions)) else {}
     lines: list[Line] = []
     for condition in conditions:
-        lines += _lines(comparison, condition, scores | kappas | trained, _verdict(condition))
+        lines += _lines(comparison, condition, scores | kappas | trained, str(condition.shown_verdict))
         for name, cells in _further_kappas(comparison, condition):
             lines.append(Line([name, *[""] * len(scores), *cells, *[""] * len(trained), ""], aside=True))
         if published := condition.published:
@@ -231,16 +231,13 @@ def _kappas(comparison: Comparison) -> dict[str, Column]:
     return {f"κ mod {period}": Column(metric_key("kappa", period)) for period in comparison.periods}
 
 
-def _verdict(condition: Condition) -> str:
-    return undecided(condition.shown_verdict) if condition.is_undecided else condition.shown_verdict
-
-
 def _notes(comparison: Comparison, scores: Mapping[str, Column]) -> Iterator[str]:
     conditions = comparison.conditions
     held_out = "".join(f" {name} is held out." for title, name in HELD_OUT.items() if title in scores)
     trained = ", trained κ" if "trained κ" in scores else ""
     yield f"κ is in percent. Spike, prominence{trained} and verdict are at {comparison.base}.{held_out}"
-    yield from verdict_notes(map(_verdict, conditions))
+    yield RULE
+    yield from verdict_notes(condition.shown_verdict for condition in conditions)
     if "loss" in scores and {condition.first.traits["corpus"] for condition in conditions} - {"original", ""}:
         yield "Every loss is on the original text, whatever control the run trained under."
     if any(condition.first.traits["task"] == PLANTED for condition in conditions):

@@ -1,18 +1,13 @@
 """Probing the embeddings of one source, at its latest step or at every saved step or revision."""
 
 import hashlib
-import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import cache
-from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ... import probes
 from ...experiment.emergence import is_undecided
 from ...experiment.run import divergence_of, headline_periods, numbers_in_addition
 from ...probes import EmbeddingProbe, PeriodProbe, probe_embeddings
@@ -23,7 +18,9 @@ from ...probes.projections import ClassPlane, best_plane
 from ...probes.table import Table
 from ...sources.loading import Source, read_array, read_revision
 from ...sources.revisions import Revision
+from ..cache import cached
 from .options import Options
+from .verdicts import ExplainedVerdict, Withheld
 
 MOST_HEADLINES = 4
 PROBE_SETTINGS = ("seed", "shuffles", "logistic_shuffles", "blocks", "mlp")
@@ -52,6 +49,11 @@ class ProbedStep:
         """Where in training this is, by the keys of the JSON document."""
         revision = {"revision": self.revision, "commit": self.commit} if self.revision else {}
         return {"step": self.step, "tokens": self.tokens, **revision}
+
+    def verdict(self, period: int) -> ExplainedVerdict:
+        withheld = Withheld.DIVERGED if self.divergence else Withheld.BY_CONSTRUCTION if self.by_construction else None
+        found = ExplainedVerdict.of(self.result.periods[period])
+        return replace(found, withheld=withheld, undecided=period == self.undecided_period)
 
 
 @dataclass(frozen=True)
@@ -122,7 +124,10 @@ def probe_source(
 
     def measure_revision(revision: Revision) -> ProbedStep:
         read = read_revision(source, revision)
-        state = measure(read.embeddings, revision.step, cached_probe(read.embeddings, settings, advance))
+        state = measure(read.embeddings, revision.step, cached_probe(read.embeddings, settings))
+        for _ in range(len(periods) + options.logistic_shuffles):
+            if advance:
+                advance()
         return replace(state, tokens=revision.tokens, revision=revision.name, commit=read.facts.get("commit"))
 
     if source.revisions:
@@ -162,32 +167,10 @@ def _headlines(source: Source, periods: Sequence[int], focus: int) -> tuple[int,
     return tuple(sorted({*headline_periods(source.base), focus}.intersection(periods)))
 
 
-def cached_probe(
-    rows: NDArray[Any], settings: Mapping[str, Any], advance: Callable[[], object] | None
-) -> EmbeddingProbe:
-    """Return `probe_embeddings(rows, **settings)`, from the cache if it has these very rows, settings and code."""
-    from ...sources.hub import cache_folder, save_to_cache  # the hub's client is slow to import
-
-    key = hashlib.sha256(repr((_code_digest(), settings, rows.shape, rows.dtype.str)).encode())
-    key.update(np.ascontiguousarray(rows).data)
-    file = cache_folder("probes") / f"{key.hexdigest()}.json"
-    if file.is_file():
-        result = _from_dict(json.loads(file.read_bytes()))
-        for _ in range(len(result.periods) + result.logistic_shuffles):
-            if advance:
-                advance()
-        return result
-    result = probe_embeddings(rows, on_period=advance, on_shuffle=advance, **settings)
-    save_to_cache(file, json.dumps(asdict(result)).encode())
-    return result
-
-
-@cache
-def _code_digest() -> str:
-    """Return a digest of the probes' source and of the libraries that they compute with."""
-    sources = [file.read_bytes() for file in sorted(Path(probes.__file__).parent.glob("*.py"))]
-    versions = [version(library) for library in ("numpy", "scipy", "scikit-learn")]
-    return hashlib.sha256(repr((sources, versions)).encode()).hexdigest()
+def cached_probe(rows: NDArray[Any], settings: Mapping[str, Any]) -> EmbeddingProbe:
+    """Return `probe_embeddings(rows, **settings)`, from the cache if it has these very rows and settings."""
+    key = settings, rows.shape, rows.dtype.str, hashlib.sha256(np.ascontiguousarray(rows).data).hexdigest()
+    return _from_dict(cached(key, lambda: asdict(probe_embeddings(rows, **settings))))
 
 
 def _from_dict(fields: dict[str, Any]) -> EmbeddingProbe:

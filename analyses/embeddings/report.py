@@ -18,14 +18,14 @@ from ...errors import UserError
 from ...experiment import saved_analyses
 from ...experiment.divergence import NO_EVIDENCE
 from ...experiment.emergence import ACCURACIES, is_undecided, tokens_to_reach
-from ...experiment.run import SavedRun, first_word
+from ...experiment.run import SavedRun, first_word, traits
 from ...probes import PeriodProbe
 from ...probes.results import FORMAT, Verdict, metric_key
 from ...reports.curves import Panel, curves_figure, curves_of
 from ...reports.output import PAGE, Report, may_replace
 from ...reports.page import Page, Section
 from ...reports.sheets import Line, Sheet, to_csv, to_latex, to_markdown, with_notes
-from ...reports.style import ARCHITECTURE_COLOURS, line_styles, svg
+from ...reports.style import line_styles, svg
 from ...sources.loading import Source
 from ..result import Result
 from .analysis import ProbedSource, ProbedStep, probe_source, progress_steps
@@ -126,10 +126,7 @@ def _default_target(probed: Sequence[ProbedSource]) -> Path:
 
 
 def _page_with_files(probed: Sequence[ProbedSource], out: Path) -> Page:
-    """Return the page for --out. Outside a run, it shares the folder with the analyses that are gathered there."""
-    run = probed[0].source.run if len(probed) == 1 else None
-    if run and run.folder.path.resolve() == out.resolve():
-        return replace(probe_page(probed), files=_files(probed))
+    """Return the page for --out. It shares the folder with the analyses that are gathered there."""
     saved_analyses.check_is_no_run(out)
     page, gathered = probe_page(probed), out / saved_analyses.GATHERED
     sections, origin = [section.rendered() for section in page.sections], {"model": page.title, **page.facts}
@@ -267,7 +264,7 @@ def picture_sections(probed: ProbedSource) -> list[Section]:
 def _architecture(source: Source) -> str:
     if source.run:
         return source.run.traits["model"]
-    return next((trait for trait in source.description.split(", ") if trait in ARCHITECTURE_COLOURS), "")
+    return traits(source.config, source.config.get("baseline.method"))["model"] if source.config else ""
 
 
 def _single_page(probed: ProbedSource) -> Page:

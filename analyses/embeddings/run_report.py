@@ -1,7 +1,7 @@
 """What a run reports when it ends: its report.html, and its final result in the terminal."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -24,7 +24,7 @@ from ...sources.loading import read_array, run_source
 from .analysis import probe_source
 from .figures import over_median
 from .report import held_out_scores, history, probe_page, run_warnings
-from .verdicts import BUILT_IN, ExplainedVerdict, undecided, verdict_notes
+from .verdicts import RULE, ExplainedVerdict, Withheld, verdict_notes
 
 TOO_FEW_NUMBERS = f"Fewer than {MIN_ROWS} numbers are single tokens, which is too few to probe."
 
@@ -64,19 +64,11 @@ def _final_sheet(final: "FinalMetrics", periods: Sequence[int]) -> Sheet:
     def cell(name: str, period: int) -> str:
         return fixed(final.metrics.get(metric_key(name, period)), 2 if name == "prominence" else 1)
 
-    def verdict(period: int) -> str:
-        if final.run.has_number_code and not final.run.flaw:
-            return BUILT_IN
-        found = ExplainedVerdict.from_metrics(final.metrics, period, table)
-        is_open = period == final.run.period and is_undecided(final.run, found.verdict)
-        return first_word(final.run.flaw) or (undecided(str(found)) if is_open else str(found))
-
     columns = {"κ %": "kappa", "trained κ": "kappa_trained", "spike": "spike", "prominence": "prominence"}
     if not any(metric_key("kappa_trained", period) in final.metrics for period in periods):
         del columns["trained κ"]
-    table = Table.of(read_array(final.run.embeddings_file())) if final.n else None
-    lines = [Line([str(t), *(cell(name, t) for name in columns.values()), verdict(t)]) for t in periods]
-    return Sheet(["T", *columns, "verdict"], lines, [*verdict_notes(line.cells[-1] for line in lines), *final.notes])
+    lines = [Line([str(t), *(cell(name, t) for name in columns.values()), str(final.shown[t])]) for t in periods]
+    return Sheet(["T", *columns, "verdict"], lines, [RULE, *verdict_notes(final.shown.values()), *final.notes])
 
 
 SCORES = ("held_out/", "held_out_original/", "train/exact_match", "probe/")
@@ -88,7 +80,8 @@ class FinalMetrics:
     run: SavedRun
     metrics: dict[str, float]
     """Held-out scores and probes, by their keys in metrics.jsonl."""
-    verdict_at_base: ExplainedVerdict
+    shown: dict[int, ExplainedVerdict]
+    """The verdict at each headline period, as a table shows it."""
     n: int = 0
     spectrum: tuple[float, ...] = ()
     """‖F(k/n)‖ over its median. It is empty if no embeddings were saved."""
@@ -101,14 +94,12 @@ class FinalMetrics:
         if "held_out/loss" in metrics and run.config.get("data.perturbation", "none") == "none":
             metrics["held_out_original/loss"] = metrics["held_out/loss"]
         if not (run.periods and run.embeddings) or run.has_too_few_numbers:
-            return cls(run, metrics, ExplainedVerdict.from_metrics(metrics, run.period, None))
+            return cls(run, metrics, _shown_verdicts(run, metrics))
         table = Table.of(embeddings := read_array(run.embeddings_file()))
         with one_blas_thread():
             caveats = [*table_notes(embeddings, table)]
             if not matches_log(table, run.logged, run.period):
-                return cls(
-                    run, metrics, ExplainedVerdict.from_metrics(metrics, run.period, None), notes=(CHANGED, *caveats)
-                )
+                return cls(run, metrics, _shown_verdicts(run, metrics), notes=(CHANGED, *caveats))
             # The first release let copies stand on both sides of a fold, so what a run logged of them may be too high.
             if table.copies.held_together(run.period) is not None or not any(k.startswith("probe/") for k in metrics):
                 metrics |= probe_embeddings(embeddings, periods=run.periods).metrics()
@@ -116,11 +107,11 @@ class FinalMetrics:
             if (trained := run.trained_numbers(len(table))) is not None:
                 metrics |= _unlogged_kappa_trained(table, trained, run.period, metrics)
                 caveats.append(notes.untrained(len(trained), len(table)))
-        verdict, spectrum = ExplainedVerdict.from_metrics(metrics, run.period, table), fourier.spectrum(table)
-        return cls(run, metrics, verdict, len(table), tuple(over_median(spectrum).tolist()), tuple(caveats))
+        spectrum = tuple(over_median(fourier.spectrum(table)).tolist())
+        return cls(run, metrics, _shown_verdicts(run, metrics, table), len(table), spectrum, tuple(caveats))
 
     def verdict(self, period: int) -> Verdict | None:
-        return None if self.run.flaw else ExplainedVerdict.from_metrics(self.metrics, period, None).verdict
+        return None if self.run.flaw else ExplainedVerdict.from_metrics(self.metrics, period).verdict
 
     def fisher(self) -> tuple[tuple[float, ...], float | None]:
         """Compute the Fisher eigenvalues at the run's base, and the ratio under shuffled labels. No run logs them."""
@@ -132,6 +123,17 @@ class FinalMetrics:
             components = principal_components(table.whole_cycles(period))
             real = fisher(components, period, table.row_rounding)
             return real.eigenvalues if real else (), shuffled_fisher(components, period, table.row_rounding, seed=0)
+
+
+def _shown_verdicts(
+    run: SavedRun, metrics: Mapping[str, float], table: Table | None = None
+) -> dict[int, ExplainedVerdict]:
+    withheld = Withheld(first_word(run.flaw)) if run.flaw else Withheld.BY_CONSTRUCTION if run.has_number_code else None
+    found = {period: ExplainedVerdict.from_metrics(metrics, period, table) for period in run.headline_periods}
+    return {
+        period: replace(each, withheld=withheld, undecided=period == run.period and is_undecided(run, each.verdict))
+        for period, each in found.items()
+    }
 
 
 def _unlogged_kappa_trained(

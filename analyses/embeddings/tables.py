@@ -8,7 +8,7 @@ from ...probes import EmbeddingProbe, PeriodProbe
 from ...probes.fourier import Frequency
 from ...reports.sheets import Line, Sheet
 from .analysis import ProbedSource, ProbedStep
-from .verdicts import BUILT_IN, ExplainedVerdict, undecided, verdict_notes
+from .verdicts import RULE, verdict_notes
 
 STRONGEST_IN_WORDS = 12
 NOT_MEASURED = PeriodProbe()
@@ -52,10 +52,11 @@ def verdict_sheet(probed: ProbedSource) -> Sheet:
     result = probed.result
     columns = _measured(VERDICT_COLUMNS, list(result.periods.values()))
     lines = [
-        Line([str(period), *(cell(at) for cell in columns.values()), _verdict(probed.latest, period)])
+        Line([str(period), *(cell(at) for cell in columns.values()), str(probed.latest.verdict(period))])
         for period, at in result.periods.items()
     ]
-    notes = [*result.notes, *_notes_by_period(result), *_rule(lines), _about_p(result), *_about_extras(columns)]
+    marks = verdict_notes(map(probed.latest.verdict, result.periods))
+    notes = [*result.notes, *_notes_by_period(result), RULE, *marks, _about_p(result), *_about_extras(columns)]
     if "freq. κ" in columns:
         alone = (f"{fixed(result.periods[t].frequency_prominence)} at T = {t}" for t in probed.headlines)
         notes[-1] += f" Its prominence is {', '.join(alone)}."
@@ -100,13 +101,15 @@ def steps_sheet(probed: ProbedSource) -> Sheet:
             [
                 *(_place(state, key) for key in places),
                 *(cell(at) for cell in columns.values()),
-                _verdict(state, probed.focus),
+                str(state.verdict(probed.focus)),
             ]
         )
         for state, at in zip(probed.steps, states, strict=True)
     ]
     note = f"At T = {probed.focus}. p is corrected for the periods, not the steps."
-    return Sheet([*places, *columns, "verdict"], lines, [note, *_rule(lines)[1:]])
+    return Sheet(
+        [*places, *columns, "verdict"], lines, [note, *verdict_notes(s.verdict(probed.focus) for s in probed.steps)]
+    )
 
 
 def side_by_side_sheet(probed: Sequence[ProbedSource]) -> Sheet:
@@ -116,20 +119,21 @@ def side_by_side_sheet(probed: Sequence[ProbedSource]) -> Sheet:
     for one in probed:
         figures, focus = [one.result.periods.get(t, NOT_MEASURED) for t in periods], one.result.periods[one.focus]
         kappas = (fixed(at.kappa) for at in figures)
-        peak, verdict = (fixed(focus.spike), fixed(focus.prominence, 2)), _verdict(one.latest, one.focus)
+        peak, verdict = (fixed(focus.spike), fixed(focus.prominence, 2)), str(one.latest.verdict(one.focus))
         lines.append(Line([one.source.name, str(one.result.n), *peak, *kappas, verdict]))
         lines.append(Line(["95% interval", "", "", "", *map(interval, figures), ""], aside=True))
     header = ["source", "N", "spike", "promin.", *(f"κ mod {period}" for period in periods), "verdict"]
-    return Sheet(header, lines, list(_side_by_side_notes(probed, lines)))
+    return Sheet(header, lines, list(_side_by_side_notes(probed)))
 
 
-def _side_by_side_notes(probed: Sequence[ProbedSource], lines: Sequence[Line]) -> Iterator[str]:
+def _side_by_side_notes(probed: Sequence[ProbedSource]) -> Iterator[str]:
     if len({one.focus for one in probed}) == 1:
         focus = f"T = {probed[0].focus}"
     else:
         focus = ", ".join(f"T = {one.focus} for {one.source.name}" for one in probed)
     yield f"The spike, the prominence and the verdict are those of {focus}; κ is in percent."
-    yield from _rule(lines)
+    yield RULE
+    yield from verdict_notes(one.latest.verdict(one.focus) for one in probed)
     if len({one.result.n for one in probed}) > 1:
         yield "The sources cover different ranges of numbers, and κ depends on N."
     for one in probed:
@@ -145,17 +149,6 @@ def trained_in_words(period: int, kappa: float) -> str:
 def _place(state: ProbedStep, key: str) -> str:
     value = state.place[key]
     return MISSING if value is None else PLACE_COLUMNS[key](value)
-
-
-def _verdict(state: ProbedStep, period: int) -> str:
-    if state.by_construction and not state.divergence:
-        return BUILT_IN
-    cell = "diverged" if state.divergence else str(ExplainedVerdict.of(state.result.periods[period]))
-    return undecided(cell) if period == state.undecided_period else cell
-
-
-def _rule(lines: Sequence[Line]) -> list[str]:
-    return verdict_notes(line.cells[-1] for line in lines)
 
 
 def _measured(columns: Columns, figures: Sequence[PeriodProbe]) -> Columns:

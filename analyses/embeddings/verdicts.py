@@ -1,18 +1,17 @@
-"""Verdicts as tables show them: a period gets no credit for what one of its divisors explains.
+"""Verdicts as tables show them: the probe's plain verdict, with all that qualifies it. The JSON keeps the plain one.
 
-If only n mod 2 is represented, periods 4, 6 and 8 pass the tests too: they share its frequency 1/2, and knowing
-n mod 2 gives κ 33 at n mod 4. The JSON keeps the plain verdict.
+A period gets no credit for what one of its divisors explains. If only n mod 2 is represented, periods 4, 6 and 8 pass
+the tests too: they share its frequency 1/2, and knowing n mod 2 gives κ 33 at n mod 4.
 """
 
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Self
+from enum import StrEnum
+from typing import Literal, Self
 
 from ...core.formatting import MISSING
 from ...experiment.emergence import UNDECIDED
-from ...probes import PeriodProbe, fourier
-from ...probes.notes import divisor_of_kappa, divisor_of_peak
+from ...probes import PeriodProbe, fourier, notes
 from ...probes.results import GEOMETRIC_KAPPA, SIGNIFICANT_P, SPECTRAL_PROMINENCE, Verdict, metric_key, verdict
 from ...probes.table import Table
 
@@ -20,41 +19,51 @@ RULE = (
     f"Spectral: prominence at least {SPECTRAL_PROMINENCE}, whatever the spike. "
     f"Geometric: κ at least {GEOMETRIC_KAPPA}. Each also needs p at most {SIGNIFICANT_P}."
 )
-EXPLAINED = "explained by"
-BUILT_IN = "by construction"
-BUILT_IN_NOTE = (
+EXPLAINED = "Explained by: the period passes only through that divisor, and shows nothing of its own."
+HALF_EXPLAINED = "* The period passes the other test too, but only through a divisor."
+BY_CONSTRUCTION = (
     "By construction: the number embeddings are a built-in code, so their κ and spectrum were not learned. "
     "The result of such a run is its loss and its accuracy."
 )
-# A probe's result records these divisors only in its notes, which probes/notes.py words.
-KAPPA_NOTE = re.compile(r"n mod (\d+) explains")
-PEAK_NOTE = re.compile(r"The prominence comes from period (.+)")
+
+SeedsVerdict = Verdict | Literal["mixed"]
+"""The verdict of several seeds, which is "mixed" if they disagree."""
+
+
+class Withheld(StrEnum):
+    """Why a table shows no verdict, whatever was measured."""
+
+    DIVERGED = "diverged"
+    INCOMPLETE = "incomplete"
+    BY_CONSTRUCTION = "by construction"
 
 
 @dataclass(frozen=True)
 class ExplainedVerdict:
     """A period's verdict, with the divisors that explain its geometric half and its spectral half."""
 
-    verdict: Verdict | None
+    verdict: SeedsVerdict | None
     kappa_divisors: tuple[int, ...] = ()
     peak_divisors: tuple[int, ...] = ()
+    withheld: Withheld | None = None
+    undecided: bool = False
+    """Whether the run was still learning, and may yet become geometric."""
 
     @classmethod
     def of(cls, probe: PeriodProbe) -> Self:
         is_geometric = probe.verdict in ("geometric", "both")
-        kappa_divisors = _named_in(probe.notes, KAPPA_NOTE) if is_geometric else ()
-        return cls(probe.verdict, kappa_divisors, _named_in(probe.notes, PEAK_NOTE))
+        return cls(probe.verdict, probe.kappa_divisors if is_geometric else (), probe.peak_divisors)
 
     @classmethod
-    def from_metrics(cls, metrics: Mapping[str, float], period: int, embeddings: Table | None) -> Self:
+    def from_metrics(cls, metrics: Mapping[str, float], period: int, embeddings: Table | None = None) -> Self:
         """Read a row of metrics.jsonl. Only the embeddings can tell which of a period's harmonics peak."""
         names = ("prominence", "kappa", "prominence_p", "kappa_p")
         plain = verdict(*(metrics.get(metric_key(name, period)) for name in names))
-        divisors = (divisor for divisor in range(2, period + 1) if period % divisor == 0)
-        notes = [*divisor_of_kappa(period, {d: metrics.get(metric_key("kappa", d)) for d in divisors})]
-        if embeddings is not None and plain in ("spectral", "both"):
-            notes += divisor_of_peak(period, fourier.power(embeddings, period).prominences)
-        return cls.of(PeriodProbe(verdict=plain, notes=tuple(notes)))
+        kappas = {d: metrics.get(metric_key("kappa", d)) for d in range(2, period + 1) if period % d == 0}
+        of_kappa = notes.kappa_divisors(period, kappas) if plain in ("geometric", "both") else ()
+        if embeddings is None or plain not in ("spectral", "both"):
+            return cls(plain, of_kappa)
+        return cls(plain, of_kappa, notes.peak_divisors(period, fourier.power(embeddings, period).prominences))
 
     @property
     def explained_by(self) -> str:
@@ -63,36 +72,34 @@ class ExplainedVerdict:
         return "" if self.verdict is None or self._own_halves else ",".join(map(str, divisors))
 
     @property
+    def is_half_explained(self) -> bool:
+        return self.verdict == "both" and len(self._own_halves) == 1
+
+    @property
     def _own_halves(self) -> list[str]:
         halves = {"geometric": self.kappa_divisors, "spectral": self.peak_divisors}
         return [half for half, divisors in halves.items() if self.verdict in (half, "both") and not divisors]
 
     def __str__(self) -> str:
         """Return a table's cell, such as "both", "explained by 2", or "geometric*" where only κ is the period's own."""
-        if self.explained_by:
-            return f"{EXPLAINED} {self.explained_by}"
-        if self.verdict == "both" and len(self._own_halves) == 1:
+        if self.withheld:
+            return self.withheld.value
+        if self.is_half_explained:
             return f"{self._own_halves[0]}*"
-        return self.verdict or MISSING
+        cell = f"explained by {self.explained_by}" if self.explained_by else self.verdict or MISSING
+        if not self.undecided:
+            return cell
+        return f"{cell}, undecided" if self.verdict == "spectral" else "undecided"  # a peak that has shown stays
 
 
-def undecided(cell: str) -> str:
-    """Return the cell of a verdict whose run was still learning. A peak that it has shown stays."""
-    return "undecided" if cell in ("neither", "mixed") else f"{cell}, undecided"
-
-
-def verdict_notes(cells: Iterable[str]) -> list[str]:
-    """Return the rule for verdicts, and the meaning of each mark that occurs in these cells."""
-    shown = " ".join(cells)
-    meanings = {
-        EXPLAINED: "Explained by: the period passes only through that divisor, and shows nothing of its own.",
-        "*": "* The period passes the other test too, but only through a divisor.",
-        "undecided": UNDECIDED,
-        BUILT_IN: BUILT_IN_NOTE,
+def verdict_notes(verdicts: Iterable[ExplainedVerdict]) -> list[str]:
+    """Return the meaning of each mark that a table of these verdicts shows."""
+    verdicts = list(verdicts)
+    given = [each for each in verdicts if not each.withheld]
+    is_shown = {
+        EXPLAINED: any(each.explained_by for each in given),
+        HALF_EXPLAINED: any(each.is_half_explained for each in given),
+        UNDECIDED: any(each.undecided for each in given),
+        BY_CONSTRUCTION: any(each.withheld is Withheld.BY_CONSTRUCTION for each in verdicts),
     }
-    return [RULE, *(meaning for mark, meaning in meanings.items() if mark in shown)]
-
-
-def _named_in(notes: Iterable[str], pattern: re.Pattern[str]) -> tuple[int, ...]:
-    found = (match[1] for note in notes if (match := pattern.match(note)))
-    return tuple(map(int, re.findall(r"\d+", " ".join(found))))
+    return [note for note, shown in is_shown.items() if shown]

@@ -12,7 +12,6 @@ import numpy as np
 from ...core.formatting import listed
 from ...core.terminal import progress
 from ...errors import UserError
-from ...experiment import saved_analyses
 from ...experiment.discovery import FoundRuns, MissingRun, absence_warnings
 from ...experiment.run import SavedRun
 from ...probes.estimates import Estimate
@@ -27,9 +26,8 @@ from ...probes.two_sample import (
     mean_over_networks,
     squared_mmds,
 )
+from ..comparison.analysis import final_figures
 from ..comparison.conditions import Difference, experiment_of, labels, settings, swept_keys, unplanned_differences
-from ..manifold.analysis import check_ready
-from ..running import analyse_latest_checkpoint
 
 GENERALISES = 0.99
 LOGITS = "logits"
@@ -376,10 +374,8 @@ def _read(runs: Sequence[SavedRun]) -> tuple[list[TrainedNetwork], list[MissingR
             elif identity in first_of:  # counted twice, it would shrink every interval
                 absent.append(MissingRun(run.name, f"left out: it repeats the config and seed of {first_of[identity]}"))
             else:
-                if (figures := saved_analyses.load(run.folder, "manifold", run.step)) is None:
-                    check_ready()  # this is no one run's fault
                 try:
-                    network = TrainedNetwork(run, figures or analyse_latest_checkpoint(run.folder, "manifold"))
+                    network = TrainedNetwork(run, final_figures(run, "manifold"))
                     _ = network.generalised, network.diagrams, network.phases  # a damaged analysis fails here
                     networks.append(network)
                     first_of[identity] = run.name

@@ -42,6 +42,7 @@ TABLES = {0: planted(0, 0), 20: planted(1, 0), 1000: planted(2, 9)}
 @pytest.fixture(autouse=True)
 def hub(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "user"))
     with serving(monkeypatch, tmp_path / "cache") as hub:
         for step in (1000, 0, 20):
             hub.branches[f"step{step}"] = hub.commit(pickled_in_two_shards(TABLES[step]))
@@ -123,7 +124,7 @@ def test_the_cache_answers_for_no_other_commit_rows_or_settings(hub):
 
 def test_a_cached_probe_equals_a_fresh_one():
     rows, settings = TABLES[1000][BARE], {"periods": [2, 5], "shuffles": 39, "blocks": True}
-    first, again = (probe_cache.cached_probe(rows, settings, None) for _ in range(2))
+    first, again = (probe_cache.cached_probe(rows, settings) for _ in range(2))
     assert again is not first
     assert again == probe_embeddings(rows, **settings)
 

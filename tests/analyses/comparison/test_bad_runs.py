@@ -129,7 +129,7 @@ def test_a_diverged_run_has_no_verdict_anywhere(tmp_path, bad, capsys):
     assert [len(condition.finals) for condition in comparison.conditions] == [2, 1]
     assert comparison.warnings[0].startswith(said)
     assert set(comparison.to_dict()["conditions"][1]["verdicts"].values()) == {None}
-    assert comparison.conditions[1].shown_verdict == "diverged"
+    assert str(comparison.conditions[1].shown_verdict) == "diverged"
     assert states(tmp_path, capsys) == ["finished", "finished", "diverged"]
 
     print_final_result(bad)
