@@ -10,46 +10,24 @@ A period is spectral when the Fourier spectrum peaks there, and geometric when a
 
 import runpy
 import sys
-from argparse import Namespace
 from pathlib import Path
 
 
 def main(arguments: list[str]) -> None:
-    given = _parse(arguments)
-
-    from .analyses.catalogue import EMBEDDINGS
-    from .analyses.embeddings.options import Options
-    from .analyses.embeddings.report import embeddings_report, probe_sources
-    from .analyses.running import AnalysisPlan
-    from .core.flags import from_flags
-    from .reports.output import publish
-    from .sources.loading import open_sources
-    from .sources.options import SourceOptions
-
-    if given.analysis == EMBEDDINGS:
-        options = from_flags(Options, given)
-        probed = probe_sources(open_sources(given.sources, from_flags(SourceOptions, given)), options)
-        publish([embeddings_report(probed, given.out)], as_json=given.json)
-    else:
-        plan = AnalysisPlan.from_flags(given.sources, given.analysis, given)
-        publish(plan.reports(given.out), as_json=given.json, as_list=len(given.sources) > 1)
-
-
-def _parse(arguments: list[str]) -> Namespace:
-    """Read --analysis first, since it decides which other flags there are."""
-    from .analyses.catalogue import EMBEDDINGS, add_probe_flags, chosen_analysis, find_analysis, summaries
+    from .analyses.catalogue import DEFAULT, find_analysis, summaries
     from .core.flags import Parser
 
-    chooser = Parser("probe", None, add_help=False)
-    chooser.add_argument("--analysis", default=EMBEDDINGS, metavar="NAME", help=f"what to measure [{EMBEDDINGS}]")
+    chooser = Parser("probe", None, add_help=False)  # --analysis is read first, since it decides the other flags
+    chooser.add_argument("--analysis", metavar="NAME", help=f"what to measure [{DEFAULT}]")
+    name = chooser.parse_known_args(arguments)[0].analysis
     has_list = any(word.partition("=")[0] == "--list" for word in arguments)
-    name = chosen_analysis(chooser.parse_known_args(arguments)[0].analysis, has_list)
+    analysis = find_analysis(name or DEFAULT, has_list)
 
-    description = __doc__ if name == EMBEDDINGS else find_analysis(name).description
+    description = analysis.description if name or has_list else __doc__
     parser = Parser("probe", description, parents=[chooser], conflict_handler="resolve")
-    if name == EMBEDDINGS and {"-h", "--help"}.intersection(arguments):  # this imports the installed plugins
-        lines = (f"  {analysis:12} {summary}" for analysis, summary in summaries().items())
-        parser.epilog = "\n".join(["other analyses (--analysis NAME --help lists the flags of one):", *lines])
+    if {"-h", "--help"}.intersection(arguments):  # this imports the installed plugins
+        lines = (f"  {each:12} {summary}" for each, summary in summaries().items())
+        parser.epilog = "\n".join(["analyses (--analysis NAME --help lists the flags of one):", *lines])
     parser.add_argument(
         "sources",
         nargs="+",
@@ -61,8 +39,13 @@ def _parse(arguments: list[str]) -> Namespace:
     parser.add_argument(
         "--out", type=Path, metavar="DIR", help="the folder for the page and the figures (default: the run's, or here)"
     )
-    add_probe_flags(parser, name)
-    return Namespace(**vars(parser.parse_intermixed_args(arguments)) | {"analysis": name})
+    analysis.add_flags(parser)
+    given = parser.parse_intermixed_args(arguments)
+
+    from .analyses.running import Plan
+    from .reports.output import publish
+
+    publish(Plan.from_flags(analysis, given).reports(given.sources, given.out), as_json=given.json)
 
 
 if __name__ == "__main__":

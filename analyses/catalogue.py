@@ -1,39 +1,71 @@
-"""Finding an analysis by name, ours or a plugin's, and a request to run one with given options."""
+"""Finding an analysis by name, ours or a plugin's, and reading its options from flags or keywords.
 
+A built-in analysis is a file in this folder that registers a function, as a plugin does:
+
+    @analysis("norms")
+    def analyse(subject: Subject, options: Options) -> Result: ...
+
+Nothing else lists it. The first line of the file's docstring is its summary in --help, and the fields of `Options`
+are its flags. The file may also define the optional functions that `Analysis` names. If the first parameter is called
+`sources`, the function gets the embeddings of all sources at once, and its result has a page of its own.
+"""
+
+import ast
 import hashlib
 import importlib
 import inspect
 import json
+import os
+import re
 import shlex
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable
-from dataclasses import MISSING, asdict, dataclass, field, fields, is_dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import MISSING, asdict, dataclass, field, fields, is_dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
 from ..core.flags import Parser, add_flags, flag_of, from_flags, non_defaults
 from ..core.plugins import ANALYSES, load_installed, origin
 from ..errors import UserError, did_you_mean, in_a_line
+from ..sources.locations import Location
 from ..sources.options import SourceOptions
-from .embeddings.options import Options as EmbeddingOptions
-from .layer_choice import LayerChoice
-from .options import ModelOptions
+from ..sources.subjects.subject import BATCH, Precision
 from .user_text import digest_of
 
-EMBEDDINGS, LIST = "embeddings", "list"
-# Each registers itself as a plugin does, in NAME/analysis.py. That is slow to import, so it waits to be asked for.
-BUILT_IN = {
-    "layers": "spectrum and κ at every layer, for numbers in a sentence",
-    "value": "whether the states hold a number's value, and whether the answer depends on them",
-    "variability": "whether a number's states scatter more as it grows",
-    "ablation": "whether the model uses the Fourier component of a period",
-    "manifold": "the shape of the activations in modular addition, or of the embeddings at a period",
-    "helix": "how much of the embeddings or states a line and a few circles explain",
-    "decode": "whether a sinusoidal decoder reads the exact value of numbers that it never saw",
-    "digits": "whether each digit lies on a circle",
-    LIST: "whether months, weekdays, letters, years or your own words lie on a circle or a line",
-}
+DEFAULT = "embeddings"
 COMMAND_FLAGS = {"analysis", "help", "json", "no_pictures", "out", "plugin", "source", "sources"}
+REGISTRATION = re.compile(r'^@analysis\("([\w-]+)"\)', re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    """How the model is opened.
+
+    Args:
+        untrained: Analyse the same architecture with fresh weights, to see what is there before any learning.
+        step: The checkpoint of a run. The default is its latest.
+        store: Where a run's text has moved to.
+        device: cpu, cuda or cuda:N. auto is cuda where there is one.
+        batch: How many prompts are run at a time. It does not change the result.
+        precision: The type of a Hugging Face model's weights.
+    """
+
+    untrained: bool = False
+    step: int | None = None
+    store: Path | None = None
+    device: str = "auto"
+    batch: int = BATCH
+    precision: Precision = "float32"
+
+    def __post_init__(self) -> None:
+        if self.untrained and self.step is not None:
+            raise UserError("--untrained has fresh weights, and --step those of a checkpoint. Give one of them.")
+
+    def applicable_to(self, location: Location) -> Self:
+        """Return these options, with those that are meant for another kind of model reset to their defaults."""
+        is_ours = location.kind in ("run", "file")
+        return replace(self, precision="float32") if is_ours else replace(self, step=None, store=None)
 
 
 @dataclass(frozen=True)
@@ -45,7 +77,7 @@ class NoOptions:
 class Analysis:
     name: str
     analyse: Callable[..., Any]
-    """Takes a `Subject` and the options, and returns a `Result`."""
+    """Takes a `Subject`, or else all sources, and the options. It returns a `Result`."""
     options: type[Any]
     description: str
     analyse_embeddings: Callable[..., Any] | None = None
@@ -56,22 +88,53 @@ class Analysis:
     """If the rows that `analyse_embeddings` takes are not numbers, reads them from a file, given the options."""
 
     @property
+    def takes_all_sources(self) -> bool:
+        """Whether it sets the embeddings of all sources side by side, and runs no model."""
+        return next(iter(inspect.signature(self.analyse).parameters)) == "sources"
+
+    @property
     def reads_numbers(self) -> bool:
-        """Whether it takes the number embeddings of any source, as the embedding probe does."""
-        return bool(self.analyse_embeddings and not self.read_rows)
+        """Whether it takes the number embeddings of any source."""
+        return self.takes_all_sources or bool(self.analyse_embeddings and not self.read_rows)
+
+    def add_flags(self, parser: ArgumentParser) -> None:
+        """Add the flags that `numscope probe` takes for this analysis."""
+        Request.add_flags(parser, self)
+        if self.reads_numbers:
+            add_flags(parser, SourceOptions, "which embeddings are read")
+        if not self.takes_all_sources:
+            add_flags(parser, ModelOptions, "how the model is run")
+
+    def parse_keywords(self, keywords: Mapping[str, Any]) -> Namespace:
+        """Read the keywords of `numscope.probe` as flags, so that Python and the command take the same values."""
+        parser = Parser(f"probe --analysis {self.name}", None, add_help=False, conflict_handler="resolve")
+        self.add_flags(parser)
+        known = sorted(vars(parser.parse_args([])))
+        for name in sorted(keywords.keys() - known):
+            hint = did_you_mean(name, known) or f" It has {', '.join(known)}."
+            raise UserError(f"The analysis {self.name!r} has no option {name!r}.{hint}")
+        given = parser.parse_args([word for name, value in keywords.items() for word in _as_flags(name, value)])
+        return Namespace(**vars(given) | {name: False for name, value in keywords.items() if value is False})
 
 
-def chosen_analysis(name: str, has_list: bool) -> str:
-    """Return the analysis that was asked for. --list needs no --analysis."""
-    if has_list and name in BUILT_IN and name != LIST:
-        raise UserError(f"--list is an analysis of its own, and {name} is of numbers. Leave out one of them.")
-    return LIST if has_list and name == EMBEDDINGS else name
+def _as_flags(name: str, value: Any) -> Iterator[str]:
+    if value is True:
+        yield flag_of(name)
+    elif value is not None and value is not False:
+        for item in value if isinstance(value, Iterable) and not isinstance(value, str) else [value]:
+            yield f"{flag_of(name)}={os.fspath(item) if isinstance(item, os.PathLike) else item}"
 
 
-def find_analysis(name: str) -> Analysis:
-    module = importlib.import_module(f".{name}.analysis", __package__) if name in BUILT_IN else None
-    if name == EMBEDDINGS:
-        raise UserError(f"{EMBEDDINGS!r} is the probe that every run logs already. Name another analysis.")
+def find_analysis(name: str, has_list: bool = False) -> Analysis:
+    """Return the analysis of this name. With --list, that is `list` unless another is named."""
+    if has_list and name in _built_in():
+        if name not in (DEFAULT, "list"):
+            raise UserError(f"--list is an analysis of its own, and {name} is of numbers. Leave out one of them.")
+        name = "list"
+    module = None
+    if file := _built_in().get(name):
+        parts = file.relative_to(Path(__file__).parent).with_suffix("").parts
+        module = importlib.import_module(".".join([__package__, *parts]).removesuffix(".__init__"))
     if (function := ANALYSES.find(name)) is None:
         names = list(summaries())
         hint = did_you_mean(name, names) or " A plugin's analysis needs --plugin FILE."
@@ -80,25 +143,19 @@ def find_analysis(name: str) -> Analysis:
     return Analysis(name, function, _options_class(name, function), _description(function), *hooks)
 
 
-def add_probe_flags(parser: ArgumentParser, name: str) -> None:
-    """Add the flags that `numscope probe --analysis NAME` takes. `numscope.probe` takes the same, as keywords."""
-    if name == EMBEDDINGS:
-        if name in ANALYSES:
-            raise UserError(f"{origin(ANALYSES[name])} registers the analysis {name!r}, which is ours. Rename it.")
-        add_flags(parser, SourceOptions, "what is read")
-        add_flags(parser, EmbeddingOptions, "what is measured")
-        return
-    Request.add_flags(parser, name)
-    if find_analysis(name).reads_numbers:
-        add_flags(parser, SourceOptions, "which embeddings are read")
-    add_flags(parser, ModelOptions, "how the model is run")
-
-
 def summaries() -> dict[str, str]:
     """Return a line about each analysis, by name."""
     load_installed()
-    plugins = {name: function for name, function in ANALYSES.items() if name not in BUILT_IN}
-    return BUILT_IN | {name: _description(function).partition("\n")[0] for name, function in plugins.items()}
+    ours = {name: ast.get_docstring(ast.parse(file.read_bytes())) or "" for name, file in _built_in().items()}
+    plugins = {name: _description(function) for name, function in ANALYSES.items() if name not in ours}
+    return {name: description.partition("\n")[0] for name, description in (ours | plugins).items()}
+
+
+@cache
+def _built_in() -> dict[str, Path]:
+    """Return the file of each of our analyses. They are read as text, since importing them all takes seconds."""
+    files = sorted(Path(__file__).parent.rglob("*.py"))
+    return {name: file for file in files for name in REGISTRATION.findall(file.read_text(encoding="utf-8"))}
 
 
 def _description(function: Callable[..., Any]) -> str:
@@ -146,17 +203,17 @@ class Request:
         object.__setattr__(self, "digests", {name: digest_of(file) for name, file in files.items()})
 
     @staticmethod
-    def add_flags(parser: ArgumentParser, name: str) -> None:
-        add_flags(parser, find_analysis(name).options, f"--analysis {name}")
-        parser.add_argument("--no-pictures", action="store_true", help="leave the pictures out of the page")
+    def add_flags(parser: ArgumentParser, analysis: Analysis) -> None:
+        add_flags(parser, analysis.options, f"--analysis {analysis.name}")
+        if not analysis.takes_all_sources:
+            parser.add_argument("--no-pictures", action="store_true", help="leave the pictures out of the page")
 
     @classmethod
-    def from_flags(cls, name: str, given: Namespace) -> Self:
+    def from_flags(cls, analysis: Analysis, given: Namespace) -> Self:
         """Build a request from parsed flags. Raise if it could not run, before anything is trained or loaded."""
-        analysis = find_analysis(name)
         if analysis.check_ready:
             analysis.check_ready()
-        return cls(name, from_flags(analysis.options, given), not given.no_pictures)
+        return cls(analysis.name, from_flags(analysis.options, given), not getattr(given, "no_pictures", False))
 
     @classmethod
     def parse(cls, line: str) -> Self:
@@ -165,9 +222,11 @@ class Request:
             name, *flags = shlex.split(line)
         except ValueError:
             raise UserError(f"log.analyses holds {line!r}, which is empty or has an open quote.") from None
+        if (analysis := find_analysis(name)).takes_all_sources:
+            raise UserError(f"{name!r} reads the embeddings that every run saves. Leave it out of log.analyses.")
         parser = Parser(f"probe --analysis {name}", None, add_help=False)
-        cls.add_flags(parser, name)
-        return cls.from_flags(name, parser.parse_args(flags))
+        cls.add_flags(parser, analysis)
+        return cls.from_flags(analysis, parser.parse_args(flags))
 
     @property
     def analysis(self) -> Analysis:
@@ -176,7 +235,7 @@ class Request:
     @property
     def has_layers(self) -> bool:
         """Whether --layers asks for hidden states in place of the embeddings."""
-        return isinstance(self.options, LayerChoice) and bool(self.options.layers)
+        return bool(self.analysis.analyse_embeddings and getattr(self.options, "layers", ()))
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -39,7 +39,8 @@ def count(value: float) -> str:
 
 def printable(value: object) -> str:
     """Return the value as one line, with line breaks, terminal escapes and undecodable bytes spelt out."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(value))
+    text = str(value)
+    return text if text.isprintable() else "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def listed(names: Iterable[str], most: int = 3) -> str:

@@ -54,10 +54,12 @@ class Report:
     """Stores the result where `page` will find it, and returns its file."""
     json_name: str | None = None
     """A file beside the page for the document. It then lists the digests, in place of the page."""
+    is_one_of_several: bool = False
+    """If so, the JSON holds the documents of all reports under `sources`."""
 
 
-def publish(reports: Iterable[Report], *, as_json: bool, as_list: bool = False) -> None:
-    """Print and write each report in turn. With `as_list`, the JSON holds their documents under `sources`.
+def publish(reports: Iterable[Report], *, as_json: bool) -> None:
+    """Print and write each report in turn.
 
     What has been measured is printed even if a file cannot be written, and written even if the output is closed.
     """
@@ -77,7 +79,7 @@ def publish(reports: Iterable[Report], *, as_json: bool, as_list: bool = False) 
                 paths = _paths(report, written)
     finally:
         if as_json and documents:
-            print_json(({"format": FORMAT, "sources": documents} if as_list else documents[0]) | paths)
+            print_json(({"format": FORMAT, "sources": documents} if report.is_one_of_several else documents[0]) | paths)
     if written and not as_json:
         saved = (f"Figures: {document['file']}" for document in documents if "file" in document)
         print(*saved, f"Report: {written[0]}", sep="\n")

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Literal, Self
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from ..core.formatting import printable
 from ..core.version import __version__
-from .sheets import Sheet, verdict_of
+from .sheets import Sheet, markdown_text, to_latex, to_markdown, verdict_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -59,6 +60,7 @@ class Page:
         templates = Environment(
             loader=FileSystemLoader(Path(__file__).with_name("templates")),
             autoescape=True,
+            finalize=lambda value: value if hasattr(value, "__html__") else printable(value),  # a macro gives HTML
             undefined=StrictUndefined,
             trim_blocks=True,
             lstrip_blocks=True,
@@ -68,6 +70,21 @@ class Page:
         return templates.get_template("page.html").render(
             page=self, sections=sections, kind=kind, digests=digests, version=__version__
         )
+
+
+def markdown_of(sections: Sequence[Section]) -> str:
+    """Return the sections' tables as Markdown, each under its title and text."""
+    parts = []
+    for section in sections:
+        parts += [f"## {markdown_text(section.title)}\n"] if section.title else []
+        parts += [f"{markdown_text(section.text)}\n"] if section.text else []
+        parts += [to_markdown(section.sheet)] if section.sheet else []
+    return "\n".join(parts)
+
+
+def latex_of(sections: Sequence[Section]) -> str:
+    """Return the sections' tables as LaTeX, each after a comment with its title."""
+    return "\n".join(f"% {printable(each.title)}\n{to_latex(each.sheet)}" for each in sections if each.sheet)
 
 
 def _data_url(svg: str) -> str:

@@ -1,17 +1,25 @@
-"""A table of text, and how it is printed or written as Markdown, LaTeX and CSV. Each form escapes a user's text."""
+"""Tables: from tidy rows and their columns to a `Sheet` of text, and from that to the terminal, Markdown and LaTeX.
+
+    rows = [{"layer": 0, "kappa": 3.21, "r2": {"value": 0.5, "low": 0.4, "high": 0.6}}, ...]
+    Sheet.of(rows, [Column("layer", "layer"), Column("κ %", "kappa", fixed), Column("R²", "r2", with_interval(2))])
+
+The same rows are the CSV. Every form escapes text as it writes it, so give names and sentences as they are.
+"""
 
 import csv
 import io
 import re
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 from rich import box
 from rich.console import JustifyMethod
 from rich.table import Table
 from rich.text import Text
 
+from ..core.formatting import MISSING, fixed, printable
 from ..core.terminal import stdout
 
 VERDICT_STYLES = {"both": "bold green", "geometric": "cyan", "spectral": "yellow", "neither": "dim"}
@@ -44,9 +52,61 @@ LATEX = {
 }
 
 
+Row = Mapping[str, Any]
+"""What was measured in one case, such as one layer. A value may be a mapping of values, and None is undefined."""
+
+
+@dataclass(frozen=True)
+class Column:
+    """How one value of each row is shown. An undefined value is a dash, and a row that lacks the key is left blank."""
+
+    title: str
+    key: str | Callable[[Row], Any]
+    """The value's key, with dots for nested ones as in `loss.change.value`, or a function of the row."""
+    format: Callable[[Any], str] = str
+    wordy: bool = False
+    """Whether it holds words, which are aligned left."""
+    optional: bool = False
+    """Whether it is left out where no row has a value."""
+    note: str = ""
+    """What is said under the table, if the column is shown."""
+
+    def cell(self, row: Row) -> str:
+        if isinstance(self.key, str) and self.key not in row and self.key.partition(".")[0] not in row:
+            return ""
+        value = value_at(row, self.key) if isinstance(self.key, str) else self.key(row)
+        return MISSING if value is None else self.format(value)
+
+
+def value_at(row: Row, key: str) -> Any:
+    """Return a row's value by its dotted key, or None if the value or what holds it is undefined."""
+    if key in row:
+        return row[key]
+    outer, _, inner = key.partition(".")
+    return None if row.get(outer) is None else value_at(row[outer], inner)
+
+
+def decimals(places: int, scale: float = 1) -> Callable[[float], str]:
+    """Return a column's format with this many decimals. A `scale` of 100 shows a share in percent."""
+    return lambda value: fixed(scale * value, places)
+
+
+def with_interval(places: int, scale: float = 1) -> Callable[[Row | None], str]:
+    """Return the format of an estimate, which has a `value` and may have `low` and `high`: "0.52 [0.41, 0.60]"."""
+
+    def written(estimate: Row | None) -> str:
+        if estimate is None:
+            return MISSING
+        numbers = (estimate[key] for key in ("value", "low", "high") if estimate[key] is not None)
+        value, *ends = map(decimals(places, scale), numbers)
+        return f"{value} [{', '.join(ends)}]" if ends else value
+
+    return written
+
+
 @dataclass(frozen=True)
 class Line:
-    """A row of a table."""
+    """A row of a table, as text."""
 
     cells: Sequence[str]
     aside: bool = False
@@ -65,6 +125,18 @@ class Sheet:
     notes: Sequence[str] = ()
     wordy: frozenset[str] = field(default=frozenset({"verdict"}))
 
+    @classmethod
+    def of(cls, rows: Iterable[Row], columns: Iterable[Column], notes: Iterable[str] = ()) -> Self:
+        """Return the table of these rows. One whose `aside` is true adds to the row above."""
+        rows = list(rows)
+        shown = [c for c in columns if not c.optional or {c.cell(row) for row in rows} - {"", MISSING}]
+        return cls(
+            [column.title for column in shown],
+            [Line([column.cell(row) for column in shown], bool(row.get("aside"))) for row in rows],
+            [*notes, *(column.note for column in shown if column.note)],
+            frozenset({"verdict", *(column.title for column in shown if column.wordy)}),
+        )
+
     def is_words(self, column: int) -> bool:
         return column == 0 or self.header[column] in self.wordy
 
@@ -81,7 +153,8 @@ def with_notes(sheet: Sheet, notes: Iterable[str]) -> Sheet:
 
 def print_sheet(sheet: Sheet) -> None:
     """Print a table. Its header and words wrap to fit the terminal, and no number is ever cut."""
-    header, lines = sheet.header, sheet.lines
+    header = [*map(printable, sheet.header)]
+    lines = [replace(line, cells=[*map(printable, line.cells)]) for line in sheet.lines]
     longest_name = max(_text(cells[0]).cell_len for cells in (header, *(line.cells for line in lines)))
     if _figures_width(header, lines) + longest_name > stdout.width:
         header = [header[0], *map(on_two_lines, header[1:])]
@@ -141,7 +214,7 @@ def print_warnings(warnings: Sequence[str]) -> None:
 
 def print_words(words: str, style: str = "") -> None:
     """Print a paragraph, with its later lines indented."""
-    first, *rest = _text(words, style).wrap(stdout, max(stdout.width - 2, 20))
+    first, *rest = _text(printable(words), style).wrap(stdout, max(stdout.width - 2, 20))
     for line in (first, *(Text("  ") + line for line in rest)):
         line.rstrip()
         stdout.print(line, soft_wrap=True)
@@ -155,25 +228,26 @@ def _text(words: str, style: str = "") -> Text:
     return Text(words, style)
 
 
-def to_markdown(sheet: Sheet) -> str:
-    def escaped(words: str) -> str:
-        return re.sub(r"[\\`*_\[\]<>|$&~#]", r"\\\g<0>", words)
+def markdown_text(words: str) -> str:
+    return re.sub(r"[\\`*_\[\]<>|$&~#]", r"\\\g<0>", printable(words))
 
+
+def to_markdown(sheet: Sheet) -> str:
     def row(cells: Iterable[str]) -> str:
         return f"| {' | '.join(cells)} |\n"
 
-    text = row(map(escaped, sheet.header))
+    text = row(map(markdown_text, sheet.header))
     text += row(":--" if sheet.is_words(column) else "--:" for column in range(len(sheet.header)))
     for line in sheet.lines:
-        text += row(f"*{escaped(cell)}*" if line.aside and cell else escaped(cell) for cell in line.cells)
-    return text + "".join(f"\n{escaped(note)}\n" for note in sheet.notes)
+        text += row(f"*{markdown_text(cell)}*" if line.aside and cell else markdown_text(cell) for cell in line.cells)
+    return text + "".join(f"\n{markdown_text(note)}\n" for note in sheet.notes)
 
 
 def to_latex(sheet: Sheet) -> str:
     """Return a `table` environment, for a document that uses booktabs."""
 
     def escaped(words: str) -> str:
-        words = re.sub(r"(?<!\S)-(?=\d)", "\N{MINUS SIGN}", words)
+        words = re.sub(r"(?<!\S)-(?=\d)", "\N{MINUS SIGN}", printable(words))
         return words.translate(str.maketrans({**LATEX, "\N{MINUS SIGN}": "$-$"}))
 
     def row(line: Line) -> str:
@@ -201,14 +275,31 @@ def to_latex(sheet: Sheet) -> str:
     return "\n".join(parts) + "\n"
 
 
-def to_csv(records: Sequence[Mapping[str, object]]) -> str:
+def flattened(rows: Iterable[Row]) -> list[dict[str, Any]]:
+    """Return the rows with dotted keys in place of nested values."""
+
+    def flat(row: Row, prefix: str = "") -> dict[str, Any]:
+        values: dict[str, Any] = {}
+        for key, value in row.items():
+            values |= flat(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+        return values
+
+    records = [*map(flat, rows)]
+    # An undefined estimate would leave an empty column NAME beside NAME.value, NAME.low and NAME.high.
+    groups = {key[: dot.start()] for key in set().union(*records) for dot in re.finditer(r"\.", key)}
+    return [{key: value for key, value in each.items() if value is not None or key not in groups} for each in records]
+
+
+def to_csv(rows: Iterable[Row]) -> str:
     """Return a CSV with numbers in full. Text that a spreadsheet would run as a formula gets an apostrophe."""
 
     def escaped(value: object) -> object:
-        is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-        return f"'{value}" if is_formula else value
+        if not isinstance(value, str):
+            return value
+        is_formula = value.lstrip().startswith(("=", "+", "-", "@"))
+        return printable(f"'{value}" if is_formula else value)
 
-    text = io.StringIO()
+    text, records = io.StringIO(), flattened(rows)
     columns = dict.fromkeys(column for record in records for column in record)
     writer = csv.DictWriter(text, list(columns), lineterminator="\n")
     writer.writeheader()

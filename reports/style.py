@@ -26,6 +26,8 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
+from ..core.formatting import printable
+
 COLUMN_WIDTH, PAGE_WIDTH = 3.25, 6.75  # inches, in a paper of two columns
 FONT_SIZE, TITLE_SIZE = 7, 8  # points
 DPI = 200  # Text and axes stay vectors. Thousands of points are drawn as an image, at this resolution.
@@ -128,6 +130,7 @@ def text_width(text: str, size: float = FONT_SIZE) -> float:
 
 def wrapped(text: str, inches: float, size: float = FONT_SIZE) -> str:
     """Break a user's text into lines of at most this width, and keep matplotlib from reading `$x$` as mathematics."""
+    text = printable(text)
     characters = max(1, round(len(text) * inches / (text_width(text, size) or 1)))
     while characters > 1 and text_width(textwrap.fill(text, characters), size) > inches:
         characters -= 1

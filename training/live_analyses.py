@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from ..analyses.catalogue import Request
-from ..analyses.running import Analysed
+from ..analyses.running import ProbeResult, analyse_subject
 from ..core.signals import StopRequest
 from ..data.tasks import Task
 from ..errors import NumscopeError, in_a_line
@@ -47,16 +47,16 @@ def analyse_live(
             subject = replace(live_subject(model, config, task, name=folder.path.name), step=step)
             wanted = replace(request, pictures=request.pictures and step == config.steps)
             with model.register_forward_pre_hook(stop_if_signalled):
-                analysed = Analysed.of(wanted, subject, str(folder.path.absolute()), folder, precision="float32")
-            yield partial(_save, analysed)
+                analysed = analyse_subject(wanted, subject, str(folder.path.absolute()))
+            yield partial(_save, analysed, folder)
         except Exception as error:
             _warn(request, step, error)
 
 
-def _save(analysed: Analysed) -> Row:
+def _save(analysed: ProbeResult, folder: RunFolder) -> Row:
     """Draw and save an analysis, and return its metrics. A failure only logs a warning."""
     try:
-        analysed.save_in_run()
+        analysed.save_in_run(folder)
     except Exception as error:
         _warn(analysed.request, analysed.facts["step"], error)
     return analysed.metrics()

@@ -1,11 +1,9 @@
 """Probing the embeddings of several sources, and the report on them: for the terminal, in files, and in Python."""
 
-import itertools
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,7 +20,6 @@ from ...experiment.run import SavedRun, first_word, traits
 from ...probes import PeriodProbe
 from ...probes.results import FORMAT, Verdict, metric_key
 from ...reports.curves import Panel, curves_figure, curves_of
-from ...reports.output import PAGE, Report, may_replace
 from ...reports.page import Page, Section
 from ...reports.sheets import Line, Sheet, to_csv, to_latex, to_markdown, with_notes
 from ...reports.style import line_styles, svg
@@ -46,8 +43,6 @@ from .options import Options
 from .tables import scatter_sheet, side_by_side_sheet, steps_sheet, strongest_in_words, strongest_sheet, verdict_sheet
 from .verdicts import ExplainedVerdict
 
-STEM = "embeddings"
-
 logger = logging.getLogger(__name__)
 
 
@@ -67,27 +62,25 @@ def probe_sources(sources: Sequence[Source], options: Options) -> list[ProbedSou
     return probed
 
 
-def embeddings_report(probed: Sequence[ProbedSource], out: Path | None) -> Report:
-    """Return the report of `numscope probe`. Only with `out` does it have files beside the page."""
-    documents = [one.to_dict() for one in probed]
-    document = documents[0] if len(documents) == 1 else {"format": FORMAT, "sources": documents}
-    report = partial(Report, "probe", document, list(_summary(probed)))
-    if out is None:
-        return report(partial(probe_page, probed), _default_target(probed), target_is_optional=True)
-    return report(partial(_page_with_files, probed, out), out / PAGE, json_name=f"{STEM}.json")
-
-
-def embeddings_result(probed: ProbedSource) -> Result:
-    """Return the probe as the result of an analysis, for `numscope.probe`."""
+def embeddings_result(probed: Sequence[ProbedSource]) -> Result:
+    """Return the result for all sources. Its rows and pictures, which only Python asks for, are those of the first."""
+    first, documents = probed[0], [one.to_dict() for one in probed]
     rows = [
-        {**(_place(state) if probed.steps else {}), "period": period, **_columns(at, state)}
-        for state in probed.steps or [probed.latest]
+        {**(_place(state) if first.steps else {}), "period": period, **_columns(at, state)}
+        for state in first.steps or [first.latest]
         for period, at in state.result.periods.items()
     ]
-    steps = [state.step for state in probed.steps]
+    steps = [state.step for state in first.steps]
     key = "step" if None not in steps and len(set(steps)) == len(steps) else "revision"
-    index = (key, "period") if steps else ("period",)
-    return Result(probed.to_dict(), [], partial(picture_sections, probed), rows=rows, index=index)
+    return Result(
+        figures=documents[0] if len(documents) == 1 else {"format": FORMAT, "sources": documents},
+        tables=list(_summary(probed)),
+        draw=partial(picture_sections, first),
+        rows=rows,
+        index=(key, "period") if steps else ("period",),
+        page=partial(probe_page, probed),
+        files=partial(_files, probed),
+    )
 
 
 def _place(state: ProbedStep) -> dict[str, Any]:
@@ -110,29 +103,6 @@ def _summary(probed: Sequence[ProbedSource]) -> Iterator[Section]:
             yield Section("", sheet=steps_sheet(one))
     if len(probed) > 1:
         yield Section("", sheet=side_by_side_sheet(probed))
-
-
-def _default_target(probed: Sequence[ProbedSource]) -> Path:
-    """Return the page's file: in a run's folder, beside a file, or else here, with a number if the name is taken."""
-    only = probed[0].source if len(probed) == 1 else None
-    if only and only.run:
-        first = only.run.folder.report_file
-    elif only and only.path and only.path.is_file():
-        first = only.path.with_suffix(".report.html")
-    else:
-        first = Path("numscope-probe.html")
-    later = (first.with_stem(f"{first.stem}-{number}") for number in itertools.count(2))
-    return next(file for file in itertools.chain([first], later) if may_replace(file, "probe"))
-
-
-def _page_with_files(probed: Sequence[ProbedSource], out: Path) -> Page:
-    """Return the page for --out. It shares the folder with the analyses that are gathered there."""
-    saved_analyses.check_is_no_run(out)
-    page, gathered = probe_page(probed), out / saved_analyses.GATHERED
-    sections, origin = [section.rendered() for section in page.sections], {"model": page.title, **page.facts}
-    saved_analyses.save_sections(gathered, STEM, [replace(each, facts={**origin, **each.facts}) for each in sections])
-    sections += saved_analyses.sections_in([gathered], without=STEM)
-    return replace(page, sections=sections, files=_files(probed))
 
 
 def _files(probed: Sequence[ProbedSource]) -> dict[str, str | Figure]:

@@ -5,7 +5,6 @@ import pytest
 import torch
 
 import numscope
-from numscope import ProbeResult
 from numscope.__main__ import main
 from numscope.analyses.families.analysis import compare_families
 from numscope.analyses.manifold import analysis
@@ -37,7 +36,7 @@ def test_an_embedding_on_a_circle_makes_a_disc_if_summed_and_a_torus_if_concaten
     (group,) = result.figures["layers"][0]["groups"]
     assert (group["frequency"], group["cloud"]["shape"]) == (5, shape)
     assert result.metrics[f"cka_{shape}"] > 0.9
-    assert ProbeResult("manifold", {}, result).to_frame().loc[("MLP 1", 5), "shape"] == shape
+    assert result.to_frame().loc[("MLP 1", 5), "shape"] == shape
 
 
 @pytest.mark.slow

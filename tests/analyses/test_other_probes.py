@@ -152,7 +152,7 @@ def test_a_list_is_read_alike_however_it_was_saved(between, item, encoding):
         ("table.npy --analysis helix --layers last", "--layers takes all, or numbers"),
         ("table.npy --analysis helix --template {n}", "Add --layers all"),
         ("table.npy --analysis decode --count 61", "Lower --count"),
-        ("ring.npy --analysis digits", "hidden states with --layers all"),
+        ("ring.npy --analysis digits", "hidden states"),
         ("table.npy --analysis digits --list months", "--list is an analysis of its own"),
         ("table.npy --list months", "60 rows, and the list 12 items"),
         ("ring.npy --list month", "Did you mean months?"),

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 import torch
 
-from numscope import ProbeResult
 from numscope.analyses.value.analysis import Options, analyse
 from numscope.analyses.value.problems import ProblemSet, parse_answer
 from numscope.data.addition import is_held_out
@@ -110,7 +109,7 @@ def test_the_result_is_plain_json_with_the_control_in_its_first_table(added):
     json.dumps(added.figures, allow_nan=False)
     assert {"R²", "control R²", "within length"} <= set(added.tables[0].sheet.header)
     assert added.metrics["exact"] == 1
-    frame = ProbeResult("value", {}, added).to_frame()
+    frame = added.to_frame()
     assert frame.loc["addition", "result"]["within_length.value"].tolist() == pytest.approx([0, 0, 1, 1, 1], abs=1e-4)
 
 

@@ -94,8 +94,7 @@ def test_out_never_replaces_a_users_page_or_another_runs(capsys, is_run):
     before = {file: file.read_bytes() for file in Path("out").glob("*.html")}
     assert main(["probe", "table.npy", "--out", "out"]) == 2
     printed = capsys.readouterr()
-    assert "verdict" in printed.out
-    assert "Choose another --out" in printed.err
+    assert printed.out == "" and "Choose another --out" in printed.err
     assert {file: file.read_bytes() for file in Path("out").glob("*.html")} == before
 
 

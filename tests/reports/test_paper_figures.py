@@ -6,7 +6,7 @@ import numscope
 from numscope.analyses.comparison.analysis import compare_runs
 from numscope.analyses.comparison.report import comparison_report
 from numscope.analyses.embeddings.options import Options
-from numscope.analyses.embeddings.report import embeddings_report, probe_sources
+from numscope.analyses.embeddings.report import embeddings_result, probe_sources
 from numscope.experiment.discovery import find_runs
 from numscope.models.config import FAMILIES, family
 from numscope.reports.style import ARCHITECTURE_COLOURS, line_styles, to_bytes
@@ -47,10 +47,10 @@ def test_a_comparisons_figure_is_ready_for_a_paper(comparison_figures, name):
 def test_a_probes_figures_are_ready_for_a_paper(sweep, tmp_path, runs, every_step, pictures):
     sources = open_sources([str(run) for run in sorted(sweep.glob("runs/*seed0"))[-runs:]], SourceOptions())
     probed = probe_sources(sources, Options(every_step=every_step, shuffles=39))
-    page = embeddings_report(probed, None).page()
+    page = embeddings_result(probed).page()
     assert_pictures_ready_for_a_paper(page.sections, pictures)
     if runs > 1:
-        assert_ready_for_a_paper(embeddings_report(probed, tmp_path).page().files["table"])
+        assert_ready_for_a_paper(embeddings_result(probed).files()["table"])
 
 
 def test_a_legend_has_no_config_key_and_an_architecture_keeps_its_colour(comparison_figures):
