@@ -1,4 +1,4 @@
-"""The first table of docs/results/controls.md: κ mod 10 for each planted channel under each control.
+"""A table of docs/results/text.md: κ mod 10 for each planted channel under each control.
 
     python tools/planted.py runs/planted
 

@@ -1,4 +1,4 @@
-# 3-digit against 9-digit, for each architecture and optimizer at its best rate in laptop-addition-rates.
+# 3-digit against 9-digit, for each architecture and optimizer at its best rate (see docs/results/addition.md).
 axes:
   base: [laptop/addition-9digit, laptop/addition-3digit]
   recipe:

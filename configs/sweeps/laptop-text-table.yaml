@@ -1,6 +1,6 @@
 # The paper's table on text, on a CPU. Give it number-rich text with --prepare.inputs.
 # Its rows are longer than those of laptop/text-numbers, where context-2 and isolate-2 would remove next to nothing.
-# Each architecture has its best rate in laptop-text-table-rates.
+# Each architecture has its best rate from the search in docs/results/text.md.
 base: laptop/text-numbers
 prepare: {vocab: 2048}
 set:

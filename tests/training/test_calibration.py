@@ -1,4 +1,4 @@
-"""A short case of the table in docs/results/controls.md, through the real trainer."""
+"""A short case of the table in docs/results/text.md, through the real trainer."""
 
 import pytest
 

@@ -1,5 +1,5 @@
 # Once κ has emerged, does it survive unigram, and for how long? For a store made by `numscope plant`.
-# The rate never decays, since that would slow any loss of κ. The branch `none` changes nothing, and is the control.
+# The rate never decays, since that would slow any loss of κ. The branch `original` changes nothing, and is the control.
 base: laptop/planted
 set:
   optim.decay: 0

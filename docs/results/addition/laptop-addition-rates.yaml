@@ -1,4 +1,4 @@
-# The search behind the rates of the other laptop sweeps of addition: a third of the steps, on a seed that they do
+# The search behind the rates of sweeps/laptop-addition-architectures: a third of the steps, on a seed that it does
 # not use. Choose by held-out loss, never by κ. Muon's own rate keeps its ratio to that of the embeddings.
 base: laptop/addition-9digit
 set:
