@@ -62,7 +62,6 @@ def test_the_notebook_stores_no_output():
 
 
 @pytest.mark.slow
-@pytest.mark.thorough
 def test_the_notebook_runs_and_shows_its_figures():
     notebook = NotebookClient(nbformat.read(NOTEBOOK, 4), timeout=600).execute()
     shown = [output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", ())]

@@ -10,7 +10,7 @@ import pytest
 import numscope
 from numscope.__main__ import COMMANDS
 from numscope.experiment.config import DEFAULTS
-from support.manual import NOTEBOOK, PAGES, ROOT, anchors, links
+from support.manual import NOTEBOOK, PAGES, RESULT_SWEEPS, ROOT, anchors, links
 
 TEXTS = {page: page.read_text(encoding="utf-8") for page in PAGES}
 MANUAL = "\n".join(TEXTS.values())
@@ -35,6 +35,13 @@ def test_every_link_leads_to_a_file_and_a_heading():
 
 def test_the_readme_links_every_page():
     assert {ROOT / link for link in links(TEXTS[ROOT / "README.md"])} >= set(PAGES[1:])
+
+
+def test_every_sweep_that_a_page_runs_exists_and_none_lies_beside_the_results_unused():
+    named = set(re.findall(r"numscope sweep ((?:sweeps|docs)/\S+)", "\n".join(LINKING.values())))
+    files = {ROOT / name if name.startswith("docs") else ROOT / "configs" / f"{name}.yaml" for name in named}
+    assert [file for file in files if not file.exists()] == []
+    assert RESULT_SWEEPS and files >= set(RESULT_SWEEPS)
 
 
 def test_every_page_that_the_code_cites_exists():

@@ -7,6 +7,7 @@ from markdown_it import MarkdownIt
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+RESULT_SWEEPS = sorted(ROOT.glob("docs/results/*/*.yaml"))
 NOTEBOOK = ROOT / "docs" / "tour.ipynb"
 
 

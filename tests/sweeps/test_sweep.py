@@ -9,6 +9,7 @@ from numscope.data.store import Store
 from numscope.errors import UserError
 from numscope.experiment.config_files import BUNDLED
 from numscope.sweeps.sweep import SweepSpec
+from support.manual import RESULT_SWEEPS
 from support.sweeps import HOSTILE, write_yaml
 
 
@@ -130,11 +131,11 @@ def test_a_mistake_in_a_sweep_is_named(read, keys, complaint):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("file", sorted(BUNDLED.glob("sweeps/*.yaml")), ids=lambda file: file.stem)
+@pytest.mark.parametrize("file", [*sorted(BUNDLED.glob("sweeps/*.yaml")), *RESULT_SWEEPS], ids=lambda file: file.stem)
 def test_every_bundled_sweep_is_valid_and_varies_more_than_the_seed(file, tmp_path, caplog):
     needs_text = "inputs" not in yaml.safe_load(file.read_text()).get("prepare", {"inputs": None})
     flags = {"prepare.inputs": ["articles.jsonl"]} if needs_text else {}
-    sweep = SweepSpec.read(f"sweeps/{file.stem}", tmp_path, flags)
+    sweep = SweepSpec.read(file, tmp_path, flags)
     assert len(sweep.axes) > 1 or any(run.baseline for run in sweep.runs)
     assert not caplog.text
 
