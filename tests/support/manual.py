@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from urllib.parse import unquote
 
 from markdown_it import MarkdownIt
 
@@ -22,7 +23,7 @@ def code_blocks(page, language):
 
 def links(text):
     inline = (child for token in tokens(text) for child in token.children or ())
-    return [target for child in inline if (target := child.attrs.get("href") or child.attrs.get("src"))]
+    return [unquote(target) for child in inline if (target := child.attrs.get("href") or child.attrs.get("src"))]
 
 
 def anchors(page):

@@ -137,7 +137,7 @@ def test_every_bundled_sweep_is_valid_and_varies_more_than_the_seed(file, tmp_pa
     flags = {"prepare.inputs": ["articles.jsonl"]} if needs_text else {}
     sweep = SweepSpec.read(file, tmp_path, flags)
     assert len(sweep.axes) > 1 or any(run.baseline for run in sweep.runs)
-    assert not caplog.text
+    assert len(caplog.records) == (1 if "expect a warning" in file.read_text(encoding="utf-8") else 0)
 
 
 def test_every_grouping_of_digits_gets_its_own_store_and_as_many_tokens_a_step(tmp_path):

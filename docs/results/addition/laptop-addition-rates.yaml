@@ -1,5 +1,6 @@
 # The search behind the rates of sweeps/laptop-addition-architectures: a third of the steps, on a seed that it does
 # not use. Choose by held-out loss, never by κ. Muon's own rate keeps its ratio to that of the embeddings.
+# The runs with AdamW do not use that rate, so expect a warning that they ignore optim.muon_lr.
 base: laptop/addition-9digit
 set:
   train.steps: 1600
