@@ -4,6 +4,7 @@ import json
 import pkgutil
 import re
 import runpy
+from importlib.util import find_spec
 
 import pytest
 
@@ -42,6 +43,11 @@ def test_every_sweep_that_a_page_runs_exists_and_none_lies_beside_the_results_un
     files = {ROOT / name if name.startswith("docs") else ROOT / "configs" / f"{name}.yaml" for name in named}
     assert [file for file in files if not file.exists()] == []
     assert RESULT_SWEEPS and files >= set(RESULT_SWEEPS)
+
+
+def test_every_module_that_a_page_runs_exists():
+    modules = re.findall(r"python -m ([\w.]+)", "\n".join(LINKING.values()))
+    assert modules and [name for name in modules if not find_spec(name)] == []
 
 
 def test_every_page_that_the_code_cites_exists():
