@@ -5,11 +5,10 @@ This file is the Python interface. Its functions import what they need when they
 
 from __future__ import annotations
 
-import logging
+import importlib
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -19,14 +18,11 @@ from .core.version import __version__
 from .errors import UserError
 
 if TYPE_CHECKING:
-    import numpy as np
-    import pandas as pd
-    from numpy.typing import ArrayLike, NDArray
+    from numpy.typing import ArrayLike
 
     from .analyses.running import ProbeResult
-    from .experiment.run import SavedRun
-    from .experiment.sweep_folder import SweepRecord
-    from .models.language_model import LanguageModel
+    from .experiment.run import Run
+    from .experiment.sweep_folder import Sweep
 
 __all__ = [
     "Run",
@@ -42,113 +38,14 @@ __all__ = [
     "train",
 ]
 
-logger = logging.getLogger(__name__)
+HOMES = {"Run": ".experiment.run", "Sweep": ".experiment.sweep_folder"}
 
 
-@dataclass(frozen=True)
-class Run:
-    """A run's folder. Every call reads the files afresh, so a run that is still training can be watched."""
-
-    path: Path
-
-    def __fspath__(self) -> str:
-        return str(self.path)
-
-    @property
-    def config(self) -> dict[str, Any]:
-        """The settings by dotted key, such as `model.arch`."""
-        return self._read().config
-
-    @property
-    def finished(self) -> bool:
-        return self._read().finished
-
-    @property
-    def steps(self) -> list[int]:
-        """The steps whose number embeddings were saved."""
-        return list(self._read().embeddings)
-
-    @property
-    def report(self) -> Path:
-        """The page that a finished run has, which opens offline."""
-        return self._read().folder.report_file
-
-    def metrics(self) -> pd.DataFrame:
-        """Return a row for each logged step, with the columns of metrics.jsonl."""
-        import pandas as pd
-
-        return pd.DataFrame(_rows_with_warning(self._read()) or {"step": [], "tokens": []})
-
-    def embeddings(self, step: int | None = None) -> NDArray[np.floating]:
-        """Return the number embeddings, [numbers, width], at one of `steps`. The default is the latest."""
-        from .experiment.restoring import with_restored_embeddings
-        from .sources.files import npy_tensor
-
-        run = with_restored_embeddings(self._read(), only_latest=step is None)
-        return npy_tensor(run.embeddings_file(step)).whole()
-
-    def model(self, step: int | None = None) -> LanguageModel:
-        """Return the torch module of a checkpoint, on the CPU in eval mode. The default is the latest."""
-        from .experiment.model_state import load_model
-        from .sources.checkpoints import open_checkpoint
-
-        return load_model(open_checkpoint(self.path, step).path).eval()
-
-    def _read(self) -> SavedRun:
-        from .experiment.run import SavedRun
-        from .experiment.run_folder import RunFolder
-
-        return SavedRun.read(RunFolder(self.path))
-
-
-@dataclass(frozen=True)
-class Sweep:
-    """A sweep's folder."""
-
-    path: Path
-
-    def __fspath__(self) -> str:
-        return str(self.path)
-
-    @property
-    def runs(self) -> dict[str, Run]:
-        """The runs that have started, by name."""
-        from .experiment.run_folder import RunFolder
-
-        folders = {entry.name: RunFolder(self.path / entry.folder) for entry in self._read().runs}
-        return {name: Run(run.path) for name, run in folders.items() if run.exists() or run.has_results()}
-
-    def metrics(self) -> pd.DataFrame:
-        """Return the rows of all runs, with a column `run` and one for each swept key, such as `model.arch`.
-
-        An axis of named variants has a column with the variant's name, and so has each key that its variants set.
-        A run that cannot be read is left out, with a warning.
-        """
-        import pandas as pd
-
-        record, rows = self._read(), []
-        for name, run in self.runs.items():
-            try:
-                saved = run._read()
-            except (UserError, OSError) as error:
-                logger.warning("%s is left out: %s", name, error)
-                continue
-            swept = record.swept_values(name, saved.config)
-            rows += [{"run": name, **swept, **row} for row in _rows_with_warning(saved)]
-        return pd.DataFrame(rows, columns=None if rows else ["run", *record.swept_columns, "step", "tokens"])
-
-    def _read(self) -> SweepRecord:
-        from .experiment.sweep_folder import SweepFolder
-
-        if not (folder := SweepFolder(self.path)).file.is_file():
-            raise UserError(f"{self.path} is not a sweep: it has no sweep.json.")
-        return folder.read()
-
-
-def _rows_with_warning(run: SavedRun) -> list[dict[str, Any]]:
-    if run.flaw:
-        logger.warning("%s is %s.", run.name, run.flaw)
-    return run.rows
+def __getattr__(name: str) -> object:
+    """Import the classes only when they are asked for, since they need NumPy."""
+    if name in HOMES:
+        return getattr(importlib.import_module(HOMES[name], __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
 def train(
@@ -161,12 +58,12 @@ def train(
     from .core.terminal import show_notes
     from .experiment.config_files import load_config
     from .experiment.resumable import offering_to_resume
-    from .experiment.run_folder import RunFolder
+    from .experiment.run import Run
 
     show_notes(unless_configured=True)
     out = Path(out).expanduser()
-    require_plugins(RunFolder(out).plugins(), out)  # before the config, which may name a plugin's control
-    with offering_to_resume(RunFolder(out)):
+    require_plugins(Run(out).plugins(), out)  # before the config, which may name a plugin's control
+    with offering_to_resume(Run(out)):
         config = load_config([configs] if isinstance(configs, str | Path) else configs, overrides)
 
     from .training import run  # only now, so that a mistake in the config does not wait for torch
@@ -177,15 +74,19 @@ def train(
 
 def open_run(path: str | Path) -> Run:
     """Open a run's folder. Nothing is trained or written, and no plugin is loaded."""
-    run = Run(Path(path).expanduser().absolute())
-    run._read()
-    return run
+    from .experiment.run import Run
+
+    path = Path(path).expanduser().absolute()
+    Run.read(path)  # raises if it holds no run
+    return Run(path)
 
 
 def open_sweep(path: str | Path) -> Sweep:
     """Open a sweep's folder."""
+    from .experiment.sweep_folder import Sweep
+
     sweep = Sweep(Path(path).expanduser().absolute())
-    sweep._read()
+    sweep.read_existing()
     return sweep
 
 

@@ -15,13 +15,13 @@ from pathlib import Path
 def main(arguments: list[str]) -> None:
     from . import train
     from .commands.configuring import ConfigParser
-    from .experiment.run_folder import RunFolder
+    from .experiment.run import Run
     from .slurm.requeue import requeued_if_stopped
 
     parser = ConfigParser("train", __doc__)
     parser.add_argument("--out", required=True, type=Path, metavar="RUN", help="the run's folder")
     options, overrides = parser.parse_with_keys(arguments)
-    folder = RunFolder(options.out.expanduser())
+    folder = Run(options.out.expanduser())
 
     with requeued_if_stopped(folder.path):
         train(options.configs, overrides, out=folder.path)
@@ -31,7 +31,7 @@ def main(arguments: list[str]) -> None:
 
     if own_rank() == 0:
         print_final_result(folder)
-        print(f"\nReport: {folder.report_file}")
+        print(f"\nReport: {folder.report}")
 
 
 if __name__ == "__main__":

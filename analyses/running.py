@@ -27,9 +27,7 @@ from ..core.formatting import listed, printable, strict_json
 from ..errors import UserError
 from ..experiment import saved_analyses
 from ..experiment.checkpoint import Checkpoint
-from ..experiment.divergence import NO_EVIDENCE
-from ..experiment.run import SavedRun, divergence_of
-from ..experiment.run_folder import RunFolder
+from ..experiment.run import NO_EVIDENCE, Run, divergence_of
 from ..probes.table import Table
 from ..reports.output import PAGE, Report, check_replaceable, may_replace
 from ..reports.page import Page, Section, latex_of, markdown_of
@@ -107,7 +105,7 @@ class ProbeResult:
         """Return the sections for the terminal."""
         return [Section(self.caption, self.facts["description"], facts=self._unusual_facts()), *self.result.tables]
 
-    def save_in_run(self, run: RunFolder) -> Path:
+    def save_in_run(self, run: Run) -> Path:
         folder = run.analyses_at(self.facts["step"])
         return saved_analyses.save(folder, self.request.stem, self.to_dict(), self._sections())
 
@@ -155,9 +153,9 @@ def analyse_subject(request: Request, subject: Subject, source: str, precision: 
     return ProbeResult(request, result, subject.name, facts | (NUMBER_CODE if is_coded else {}))
 
 
-def analyse_latest_checkpoint(run: RunFolder, name: str, keep: bool = True) -> dict[str, Any]:
+def analyse_latest_checkpoint(run: Run, name: str, keep: bool = True) -> dict[str, Any]:
     """Run an analysis with its default options, and return its `figures`. With `keep`, save it in the run if it can."""
-    plan = Plan(Request.parse(f"{name} --no-pictures"), ModelOptions(step=SavedRun.read(run).step))
+    plan = Plan(Request.parse(f"{name} --no-pictures"), ModelOptions(step=Run.read(run).step))
     (found,) = plan.run([str(run.path)])
     if keep and saved_analyses.can_write(run.path):
         found.save_in_run(run)
@@ -280,14 +278,14 @@ class Plan:
         for name in sorted((non_defaults(model) | non_defaults(source)).keys() - used):
             raise UserError(f"{flag_of(name)} applies to none of these sources as they are read here. Leave it out.")
 
-    def _run_that_keeps_the_result(self, locations: Sequence[Location]) -> RunFolder | None:
+    def _run_that_keeps_the_result(self, locations: Sequence[Location]) -> Run | None:
         """Return the only source, if it is a run whose own weights are analysed, and it can be written."""
         model, path = self.model_options, locations[0].path
         is_unchanged = not model.untrained and replace(self.source_options, step=None) == SourceOptions()
         if not (len(locations) == 1 and locations[0].kind == "run" and is_unchanged):
             return None
         if saved_analyses.can_write(path) and may_replace(path / PAGE, "probe"):
-            return RunFolder(path)
+            return Run(path)
         logger.warning("%s cannot take the result, which goes to %s.", path, DEFAULT_OUT)
         return None
 
@@ -351,7 +349,7 @@ def _has_model(location: Location) -> bool:
 
 def _is_modular(location: Location) -> bool:
     if location.kind == "run":
-        return RunFolder(location.path).config().get("data", {}).get("task") == "modular"
+        return Run(location.path).nested_config.get("data", {}).get("task") == "modular"
     try:
         return location.kind == "file" and Checkpoint.open(location.path).config["data"]["task"] == "modular"
     except UserError:  # another kind of file, which its own reader will judge

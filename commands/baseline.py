@@ -15,7 +15,7 @@ from ..data.baselines import METHODS, BaselineConfig
 from ..errors import UserError, did_you_mean
 from ..experiment.config import DEFAULTS
 from ..experiment.config_files import key_help
-from ..experiment.run_folder import RunFolder
+from ..experiment.run import Run
 from .configuring import ConfigParser, with_defaults
 
 RUN_KEYS = ("seed", "data.store", "data.perturbation", "data.context", "model.width", "wandb.mode", "wandb.project")
@@ -39,7 +39,7 @@ def main(arguments: list[str]) -> None:
 
     from ..training.baseline_run import load_baseline, run_baseline
 
-    require_plugins(RunFolder(options.out).plugins(), options.out)
+    require_plugins(Run(options.out).plugins(), options.out)
     metrics = run_baseline(*load_baseline(options.configs, overrides, options.out), options.out)
     if options.json:
         print_json(metrics)

@@ -1,9 +1,7 @@
 """Show each run of a sweep: its state, its progress, its latest κ and exact match and, if it has failed, the cause."""
 
-from collections import Counter
-from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 from rich.cells import cell_len
 from rich.text import Text
@@ -11,11 +9,6 @@ from rich.text import Text
 from ..core.flags import Parser
 from ..core.formatting import printable
 from ..core.terminal import print_json, stdout
-from ..errors import UserError
-
-if TYPE_CHECKING:
-    from ..experiment.run_folder import RunFolder
-    from ..sweeps.status import RunStatus
 
 STYLES = {
     "finished": "green",
@@ -32,44 +25,27 @@ def main(arguments: list[str]) -> None:
     options = parser.parse_args(arguments)
 
     from ..experiment.config import base_of
-    from ..experiment.run import headline_periods
+    from ..experiment.run import State
+    from ..experiment.traits import headline_periods
     from ..sweeps.status import SweepStatus, wandb_note
 
     sweep = SweepStatus.of(options.folder)
-    runs = list(map(_judged, sweep.runs(), map(sweep.folder.run, sweep.record.runs)))
-    jobs = sweep.side_jobs()
-    counts = Counter(run.state for run in runs)
+    status = sweep.to_dict()
     if options.json:
-        statuses = {"runs": [asdict(run) for run in runs], "jobs": [asdict(job) for job in jobs]}
-        print_json({"name": sweep.record.name, "counts": counts, **statuses})
+        print_json(status)
         return
     bases = {base_of(entry.config) for entry in sweep.record.runs}
     periods = sorted({period for base in bases for period in headline_periods(base)})
-    _print_table([*runs, *jobs], [*map(str, periods)])
-    print(f"\n{printable(sweep.record.name)}: {', '.join(f'{count} {state}' for state, count in counts.items())}.")
-    if any(run.state in ("failed", "stopped", "cancelled", "not started") for run in runs):
+    _print_table([*status["runs"], *status["jobs"]], [*map(str, periods)])
+    counts = status["counts"]
+    print(f"\n{printable(status['name'])}: {', '.join(f'{count} {state}' for state, count in counts.items())}.")
+    if counts.keys() & {State.FAILED, State.STOPPED, State.CANCELLED, State.NOT_STARTED}:
         print("The same `numscope sweep` command starts what is neither finished nor under way.")
-    if note := wandb_note(runs, options.folder):
+    if note := wandb_note([row["wandb"] for row in status["runs"]], options.folder):
         print(note)
 
 
-def _judged(status: "RunStatus", folder: "RunFolder") -> "RunStatus":
-    """Return the status as a report would see it: a run that has finished may be diverged, incomplete or unreadable."""
-    from ..experiment.run import SavedRun
-
-    if status.state != "finished":
-        return status
-    try:
-        run = SavedRun.read(folder)
-    except (UserError, OSError) as error:
-        return replace(status, state="unreadable", cause=str(error))
-    if run.is_sound:
-        return status
-    state, _, cause = (run.flaw or "incomplete: its last embeddings are lost").partition(": ")
-    return replace(status, state=state, cause=f"{cause[0].upper()}{cause[1:]}.", kappa={})
-
-
-def _print_table(statuses: "list[RunStatus]", periods: list[str]) -> None:
+def _print_table(statuses: list[dict[str, Any]], periods: list[str]) -> None:
     """Print a row for each run. A failure's cause gets a line of its own, so that the columns stay narrow."""
     header = ["run", "state", "step", *(f"κ {period}" for period in periods), "exact match", "W&B", "job"]
     lines = [_cells(status, periods) for status in statuses]
@@ -89,19 +65,19 @@ def _print_table(statuses: "list[RunStatus]", periods: list[str]) -> None:
     show(rows[0], "bold")
     for status, cells in zip(statuses, rows[1:], strict=True):
         show(cells)
-        if status.cause and not status.is_active:
-            log = f" Log: {status.log}" if status.log and status.state == "failed" else ""
-            stdout.print(printable(f"    {status.cause}{log}"), style="dim", soft_wrap=True)
+        if status["cause"] and not status["state"].is_active:
+            log = f" Log: {status['log']}" if status["log"] and status["state"] == "failed" else ""
+            stdout.print(printable(f"    {status['cause']}{log}"), style="dim", soft_wrap=True)
 
 
-def _cells(status: "RunStatus", periods: list[str]) -> list[str]:
-    waiting_for = f" ({status.cause})" if status.is_active and status.cause else ""
+def _cells(status: dict[str, Any], periods: list[str]) -> list[str]:
+    state, kappa, exact_match = status["state"], status["kappa"], status["exact_match"]
     return [
-        printable(status.name),
-        printable(status.state + waiting_for),
-        f"{status.step:,} of {status.steps:,}" if status.steps else "",
-        *(str(round(status.kappa[period])) if period in status.kappa else "" for period in periods),
-        "" if status.exact_match is None else f"{status.exact_match:.1%}",
-        "" if status.wandb == "none" else status.wandb,
-        status.job or "",
+        printable(status["name"]),
+        printable(f"{state} ({status['cause']})" if state.is_active and status["cause"] else state),
+        f"{status['step']:,} of {status['steps']:,}" if status["steps"] else "",
+        *(str(round(kappa[period])) if period in kappa else "" for period in periods),
+        "" if exact_match is None else f"{exact_match:.1%}",
+        "" if status["wandb"] == "none" else status["wandb"],
+        status["job"] or "",
     ]

@@ -17,7 +17,7 @@ from pathlib import Path
 from ..core.flags import Parser
 from ..core.plugins import require_plugins
 from ..errors import NumscopeError, UserError, check_limit
-from ..experiment.sweep_folder import SweepFolder
+from ..experiment.sweep_folder import Sweep
 from . import report
 
 
@@ -28,18 +28,19 @@ def main(arguments: list[str]) -> None:
         _sweep(options, overrides, out)
     except UserError as error:
         # If the error is about a name that earlier runs got from a plugin, say which plugin that was.
-        require_plugins([record for record in SweepFolder(out).plugins() if repr(record.name) in str(error)], out)
+        require_plugins([record for record in Sweep(out).plugins() if repr(record.name) in str(error)], out)
         raise
 
 
 def _sweep(options: argparse.Namespace, overrides: dict[str, str], out: Path) -> None:
+    from ..experiment.run import State
     from ..slurm.cluster import EXAMPLE, Cluster
     from ..slurm.dry_run import DryRun
     from ..slurm.submission import submit
     from ..sweeps.local import run_locally
-    from ..sweeps.status import wandb_note
+    from ..sweeps.status import latest_scores, wandb_note
     from ..sweeps.sweep import SweepSpec
-    from ..training.wandb_log import sync_command
+    from ..training.wandb_log import sync_command, wandb_state
 
     status_command = f"`numscope status {shlex.quote(str(out))}`"
     sweep = replace(SweepSpec.read(options.sweep, out, overrides), only=options.only or ())
@@ -59,13 +60,13 @@ def _sweep(options: argparse.Namespace, overrides: dict[str, str], out: Path) ->
         if any(run.config.wandb.mode != "disabled" for run in sweep.runs):
             print(f"If the nodes cannot reach W&B, run this here, as often as you like: {sync_command(out)}")
     else:
-        statuses = run_locally(sweep, out, options.jobs)
-        if any(status.kappa or status.exact_match is not None for status in statuses):
+        runs = run_locally(sweep, out, options.jobs)
+        if any(kappa or exact_match is not None for kappa, exact_match in map(latest_scores, runs)):
             report.main([str(out.absolute())])
-        if note := wandb_note(statuses, out):
+        if note := wandb_note(list(map(wandb_state, runs)), out):
             print(note, file=sys.stderr)
-        if left := sum(status.state != "finished" for status in statuses):
-            raise NumscopeError(f"{left} of {len(statuses)} runs are unfinished. {status_command} shows why.")
+        if left := sum(run.recorded_state is not State.FINISHED for run in runs):
+            raise NumscopeError(f"{left} of {len(runs)} runs are unfinished. {status_command} shows why.")
 
 
 def _parse(arguments: list[str]) -> tuple[argparse.Namespace, dict[str, str]]:

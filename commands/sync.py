@@ -9,8 +9,8 @@ from ..core.flags import Parser
 from ..core.formatting import printable
 from ..core.terminal import print_json
 from ..errors import NumscopeError, UserError
-from ..experiment.run_folder import RunFolder
-from ..experiment.sweep_folder import SweepFolder
+from ..experiment.run import Run
+from ..experiment.sweep_folder import Sweep
 
 
 def main(arguments: list[str]) -> None:
@@ -38,9 +38,9 @@ def main(arguments: list[str]) -> None:
         print(f"Sent {len(sent)} of {len(runs)} run(s). The others had nothing to send.")
 
 
-def _runs_in(path: Path) -> list[RunFolder]:
-    if (sweep := SweepFolder(path)).file.is_file():
+def _runs_in(path: Path) -> list[Run]:
+    if (sweep := Sweep(path)).file.is_file():
         return [sweep.run(entry) for entry in sweep.read().runs]
-    if RunFolder(path).exists():
-        return [RunFolder(path)]
+    if Run(path).exists():
+        return [Run(path)]
     raise UserError(f"{path} holds neither a sweep nor a run.")

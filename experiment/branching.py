@@ -12,13 +12,11 @@ from typing import Any, Self
 from ..core.formatting import listed, printable
 from ..data.tasks import open_task
 from ..errors import UserError
-from .checkpoint import Checkpoint
+from .checkpoint import WEIGHTS_ONLY, WITH_OPTIMIZER, Checkpoint
 from .config import BUDGET_KEYS, Config, changed_keys
 from .config_files import load_config
-from .inputs import EMBEDDINGS, PARENT
-from .retention import WEIGHTS, WHOLE, checkpoint_path
-from .run import SavedRun
-from .run_folder import RunFolder, files_by_step
+from .inputs import EMBEDDINGS, PARENT, inputs_by_content
+from .run import Run, files_by_step
 
 # What a branch takes over from its parent, and the keys that must therefore stay. A final dot stands for a section.
 TAKEN_OVER = {
@@ -32,19 +30,19 @@ TAKEN_OVER = {
 class Parent:
     """A run, and the checkpoint of it that a branch starts from."""
 
-    run: SavedRun
+    run: Run
     checkpoint: Checkpoint
 
     @classmethod
     def open(cls, path: str | Path, step: int | None) -> Self:
         """Open a run at a step, by default at its last whole checkpoint before the learning rate's decay."""
-        if not (folder := RunFolder(Path(path))).exists():
+        if not (folder := Run(Path(path))).exists():
             fault = "is not a run" if folder.path.exists() else "does not exist"
             raise UserError(f"init.run is {printable(path)}, which {fault}. Name the folder that holds a run.json.")
-        if (run := SavedRun.read(folder)).is_baseline:
+        if (run := Run.read(folder)).is_baseline:
             raise UserError(f"init.run is {printable(path)}, a baseline, which has no weights. Try init.embeddings.")
-        files = files_by_step(folder.checkpoints, WHOLE)
-        if (untrained := checkpoint_path(folder, 0, WEIGHTS)).exists():  # at step 0 an optimizer has no state
+        files = files_by_step(folder.checkpoints, WITH_OPTIMIZER)
+        if (untrained := folder.checkpoint_at(0, WEIGHTS_ONLY)).exists():  # at step 0 an optimizer has no state
             files = {0: untrained} | files
         if step is None:
             step = max((saved for saved in files if 0 < saved <= _config_of(run).decay_start), default=None)
@@ -52,7 +50,7 @@ class Parent:
             wanted = "before its rate's decay" if step is None else f"of step {step}"
             others = f"Give an init.step from {sorted(files)}, or train" if files else "Train"
             raise UserError(
-                f"{printable(path)} has no checkpoint {wanted} with the optimizer state, and is {run.state}. "
+                f"{printable(path)} has no checkpoint {wanted} with the optimizer state, and is {run.state_in_words}. "
                 f"{others} the parent with that step in checkpoint.keep_steps."
             )
         return cls(run, Checkpoint.open(files[step]))
@@ -70,7 +68,7 @@ class Parent:
     def lineage(self) -> str:
         """A short checksum that is equal for parents which differ in nothing but their seed."""
         settings = {key: value for key, (_, value) in changed_keys({}, self.run.config).items() if key != "seed"}
-        return _digest([settings | self.run.inputs, self.run.info.get("fingerprint")])[:8]
+        return _digest([settings | inputs_by_content(self.run), self.run.info.get("fingerprint")])[:8]
 
     def changes(self, config: Config, fingerprint: str | None) -> dict[str, tuple[Any, Any]]:
         """Return the parent's and the branch's value of each setting that differs, other than where they began."""
@@ -101,28 +99,28 @@ class Parent:
         check_same_vocabulary(own, config)
 
 
-def has_begun(folder: RunFolder) -> bool:
+def has_begun(folder: Run) -> bool:
     """Return True if the folder's branch has taken over its parent's state, and so has no more need of the parent."""
-    if not folder.exists() or not (branch := folder.info().get("branch")):
+    if not folder.exists() or not (branch := folder.info.get("branch")):
         return False
-    has_trained = any(step > branch["step"] for step in folder.embeddings())
+    has_trained = any(step > branch["step"] for step in folder.embedding_files)
     return has_trained or any(folder.checkpoints.glob("step-*"))
 
 
-def is_same_parent(folder: RunFolder, path: str | None) -> bool | None:
+def is_same_parent(folder: Run, path: str | None) -> bool | None:
     """Return whether the run at `path` has the checkpoint that the folder's branch began with, or None if unknown."""
     with suppress(UserError, OSError):
-        if path and (branch := folder.info().get("branch")):
+        if path and (branch := folder.info.get("branch")):
             return Parent.open(path, branch["step"]).checksum == branch["checksum"]
     return None
 
 
-def how_to_extend(folder: RunFolder) -> str:
+def how_to_extend(folder: Run) -> str:
     """Return a sentence that tells how to train the folder's run for longer."""
     try:
         step = Parent.open(folder.path, None).checkpoint.step
     except UserError:
-        step = max(files_by_step(folder.checkpoints, WHOLE), default=0)
+        step = max(files_by_step(folder.checkpoints, WITH_OPTIMIZER), default=0)
     flags = shlex.join(["--init.run", str(folder.path), "--init.step", str(step)])
     return f"To go on with the new budget, branch it: add {flags}, and choose another --out."
 
@@ -169,7 +167,7 @@ def _check_same_pieces(theirs: Sequence[str], ours: Sequence[str]) -> None:
     )
 
 
-def _config_of(run: SavedRun) -> Config:
+def _config_of(run: Run) -> Config:
     """Return a run's config without its control, which may be that of a plugin that is not loaded."""
     return load_config([], run.config | {"data.perturbation": "none"})
 

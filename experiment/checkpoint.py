@@ -22,6 +22,7 @@ from .config_files import load_config
 FORMAT = 1
 # Keys of the file's metadata. The plugins have their own, since earlier releases refuse a header with a new field.
 HEADER, PLUGINS = "numscope", "numscope_plugins"
+WITH_OPTIMIZER, WEIGHTS_ONLY = ".safetensors", ".weights.safetensors"  # the ends of the two kinds of file name
 
 Arrays = Mapping[str, NDArray[Any]]
 

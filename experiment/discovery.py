@@ -2,17 +2,16 @@
 
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from ..core.formatting import listed, printable
 from ..core.terminal import progress
-from ..errors import UserError, in_a_line
-from .restoring import with_restored_embeddings
-from .run import SavedRun, distinct_names, name_of
-from .run_folder import RunFolder
-from .sweep_folder import SweepFolder, prepare_values
+from ..errors import UserError
+from .run import Run, State
+from .sweep_folder import Sweep, prepare_values
+from .traits import distinct_names, name_of
 
 # The keys that may differ between runs that no one sweep planned. A final dot stands for a whole section.
 USUAL_AXES = frozenset(
@@ -37,27 +36,10 @@ MANY_RUNS = 30  # these take seconds, and a log file gets no progress bar
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class MissingRun:
-    """A run that has no results, because it is missing or unreadable."""
-
-    name: str
-    state: str
-
-    @classmethod
-    def unreadable(cls, name: str, error: Exception) -> Self:
-        """Describe a damaged run, so that a report can list it and go on."""
-        cause = error if isinstance(error, UserError | OSError) else in_a_line(error)
-        return cls(name, f"unreadable: {printable(cause).rstrip('.')}")
-
-    def __str__(self) -> str:
-        return f"{self.name} is {self.state}"
-
-
-def absence_warnings(absent: Sequence[MissingRun]) -> list[str]:
-    """Return a report's warnings about its missing runs."""
-    missing = [absence.name for absence in absent if absence.state == "missing"]
-    others = [f"{absence}." for absence in absent if absence.state != "missing"]
+def absence_warnings(absent: Sequence[Run]) -> list[str]:
+    """Return a report's warnings about the runs that it has no results of."""
+    missing = [run.name for run in absent if run.state is State.NOT_STARTED]
+    others = [f"{run.name} is {run.state_in_words}." for run in absent if run.state is not State.NOT_STARTED]
     return [f"Missing: {listed(missing, most=10)}.", *others] if missing else others
 
 
@@ -66,8 +48,9 @@ class FoundRuns:
     """The runs that `find_runs` found, and the names of the sweeps that they belong to."""
 
     title: str
-    runs: list[SavedRun] = field(default_factory=list)
-    absent: list[MissingRun] = field(default_factory=list)
+    runs: list[Run] = field(default_factory=list)
+    absent: list[Run] = field(default_factory=list)
+    """The runs that have not started, or cannot be read."""
     axes: set[str] = field(default_factory=set)
     """The dotted keys that are meant to differ."""
     sweeps: list[str] = field(default_factory=list)
@@ -100,14 +83,8 @@ def find_runs(folders: Sequence[Path]) -> FoundRuns:
         logger.info("Reading %s runs.", f"{len(paths):,}")
     with progress("Reading runs", len(paths)) as advance:
         for path, name in zip(paths, map(printable, names), strict=True):
-            try:
-                if (run := RunFolder(path)).exists() or run.has_results():
-                    saved = replace(SavedRun.read(run, name), prepared=search.prepared.get(path.resolve(), {}))
-                    found.runs.append(with_restored_embeddings(saved, only_latest=True))
-                else:
-                    found.absent.append(MissingRun(name, "missing"))
-            except Exception as error:  # whatever is wrong with one run, the others are reported
-                found.absent.append(MissingRun.unreadable(name, error))
+            run = Run.read_any(path, name, search.prepared.get(path.resolve()))
+            (found.runs if run.state is not State.UNREADABLE and run.exists() else found.absent).append(run)
             advance(1, name)
     return found
 
@@ -130,7 +107,7 @@ class _Search:
         resolved = folder.resolve()
         if resolved not in self._holds_runs:
             self._holds_runs[resolved] = False  # ends a loop of links
-            if RunFolder(folder).exists() or RunFolder(folder).has_results():
+            if Run(folder).exists() or Run(folder).has_results():
                 self.paths.setdefault(resolved, folder)
                 self._holds_runs[resolved] = True
             else:
@@ -151,7 +128,7 @@ class _Search:
 
     def _read_sweep(self, folder: Path) -> bool:
         """If the folder is a sweep's, collect its planned runs and return True."""
-        if not (plan := SweepFolder(folder)).file.is_file():
+        if not (plan := Sweep(folder)).file.is_file():
             return False
         with plan.reading(f"Restore it, or report on {folder / 'runs'}") as sweep:
             self.sweeps.append(printable(sweep["name"]))

@@ -1,7 +1,7 @@
 """When a run's κ emerged, how long it lasted in a branch, when answers came right, and whether learning went on."""
 
 from ..probes.results import GEOMETRIC_KAPPA, Verdict, metric_key
-from .run import SavedRun
+from .run import Run
 
 LAST_PART = 0.25  # of the steps
 LOSS_SHARE, LOSS_NATS, KAPPA_POINTS = 0.05, 0.01, 5
@@ -14,9 +14,9 @@ UNDECIDED = (
 )
 
 
-def emergence(run: SavedRun) -> int | None:
+def emergence(run: Run) -> int | None:
     """Return the first probed step from which κ stays at GEOMETRIC_KAPPA or more, or None if there is none."""
-    if run.is_baseline or run.flaw or run.has_number_code:
+    if run.is_baseline or run.state.is_faulty or run.has_number_code:
         return None
     step = None
     for at, kappa in _curve(run, metric_key("kappa", run.period)).items():
@@ -24,42 +24,46 @@ def emergence(run: SavedRun) -> int | None:
     return step
 
 
-def steps_to_fall(run: SavedRun, level: float) -> int | None:
+def steps_to_fall(run: Run, level: float) -> int | None:
     """Return the steps from a branch's start to its first probe with a κ below `level`, or None if there is none."""
     start, kappas = run.branch.step if run.branch else 0, _curve(run, metric_key("kappa", run.period))
     return next((step - start for step, kappa in kappas.items() if step > start and kappa < level), None)
 
 
-def survival(run: SavedRun) -> dict[str, float | None]:
+def survival(run: Run) -> dict[str, float | None]:
     """Return how long a branch kept its parent's κ, by the keys in a report's files. Other runs have none.
 
     The steps are None if κ never fell so far, or had not emerged when the branch began.
     """
-    if not run.branch or run.flaw or run.has_number_code or (kappa := run.branch.kappa) is None:
+    if not run.branch or run.state.is_faulty or run.has_number_code or (kappa := run.branch.kappa) is None:
         return {}
     levels = {"branch/steps_to_half": kappa / 2, "branch/steps_to_lose": GEOMETRIC_KAPPA}
     steps = {key: steps_to_fall(run, level) if kappa >= GEOMETRIC_KAPPA else None for key, level in levels.items()}
     return {"branch/step": run.branch.step, "branch/kappa": kappa, **steps}
 
 
-def tokens_to_reach(run: SavedRun, percent: float) -> int | None:
+def tokens_to_reach(run: Run, percent: float) -> int | None:
     """Return the tokens trained on at the first probe with this held-out exact match, or None if there is none."""
-    reached = [] if run.flaw else [step for step, share in _curve(run, EXACT_MATCH).items() if share >= percent / 100]
+    reached = (
+        []
+        if run.state.is_faulty
+        else [step for step, share in _curve(run, EXACT_MATCH).items() if share >= percent / 100]
+    )
     return next((row["tokens"] for row in run.rows if row["step"] in reached), None)
 
 
-def tokens_to_accuracies(run: SavedRun) -> dict[str, int | None]:
+def tokens_to_accuracies(run: Run) -> dict[str, int | None]:
     """Return `tokens_to_reach` for each of ACCURACIES, by its key in a report's files. Text has none."""
     percents = ACCURACIES if EXACT_MATCH in run.logged else ()
     return {f"tokens_to_exact/{percent}": tokens_to_reach(run, percent) for percent in percents}
 
 
-def is_still_learning(run: SavedRun) -> bool:
+def is_still_learning(run: Run) -> bool:
     """Return True if the held-out loss fell, or κ rose, noticeably in the last quarter of the run.
 
     The change is measured from the last probe before that quarter, so sparse probes err towards True.
     """
-    if run.is_baseline or run.flaw or run.step is None:
+    if run.is_baseline or run.state.is_faulty or run.step is None:
         return False
 
     def change(key: str) -> tuple[float, float]:
@@ -72,13 +76,13 @@ def is_still_learning(run: SavedRun) -> bool:
     return loss_before - loss > max(LOSS_SHARE * loss_before, LOSS_NATS) or kappa - kappa_before > KAPPA_POINTS
 
 
-def is_undecided(run: SavedRun, verdict_at_base: Verdict | None) -> bool:
+def is_undecided(run: Run, verdict_at_base: Verdict | None) -> bool:
     """Return True if the run is not geometric at its base, and might yet become so."""
     can_move = bool(run.periods) and not run.config.get("init.frozen") and not run.has_number_code
     return verdict_at_base in ("spectral", "neither") and can_move and is_still_learning(run)
 
 
-def _curve(run: SavedRun, key: str) -> dict[int, float]:
+def _curve(run: Run, key: str) -> dict[int, float]:
     """Return a metric's values by step, up to the run's latest probe, without a parent's scores on other data."""
     first = 0
     if run.branch and key.startswith("held_out/") and any(each.startswith("data.") for each in run.branch.changes):

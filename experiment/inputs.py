@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .run_folder import RunFolder
+from .run import Run
 
 EMBEDDINGS, PARENT = "init.embeddings", "init.run"
 
@@ -19,7 +19,7 @@ def embeddings_checksum(rows: ArrayLike) -> str:
     return hashlib.sha256(np.ascontiguousarray(rows, "<f4").tobytes()).hexdigest()
 
 
-def initial_embeddings(folder: RunFolder, info: Mapping[str, Any]) -> str | None:
+def initial_embeddings(folder: Run, info: Mapping[str, Any]) -> str | None:
     """Return the checksum of the number embeddings that a run began with, or None if it cannot be known.
 
     An earlier release did not record it in run.json (`info`), but saved those embeddings at step 0.
@@ -31,8 +31,9 @@ def initial_embeddings(folder: RunFolder, info: Mapping[str, Any]) -> str | None
     return None
 
 
-def inputs_by_content(folder: RunFolder, config: Mapping[str, Any], info: Mapping[str, Any]) -> dict[str, str]:
+def inputs_by_content(folder: Run) -> dict[str, str]:
     """Return short checksums of a run's init.embeddings, parent and plugin files, as if they were its settings."""
+    config, info = folder.config, folder.info
     versions: dict[str, dict[str, None]] = defaultdict(dict)  # a run may have been resumed with an edited plugin
     for start in (info, *(info.get("resumes") or ())):
         for plugin in start.get("plugins") or ():

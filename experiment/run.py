@@ -1,38 +1,103 @@
-"""A run's files, read once, and the words that describe a run in a report."""
+"""A run: the files in its folder, and the state that they show. docs/formats.md describes the files.
 
+Nothing here writes. Training does that through a `RunWriter`.
+"""
+
+import copy
+import inspect
+import json
+import logging
 import math
 import os
-from collections import Counter
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
+from enum import StrEnum
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
+import yaml
+from numpy.typing import NDArray
 
-from ..core import formatting
-from ..data.config import AdditionConfig
-from ..errors import UserError
-from ..models.config import CODES, model_name
+from ..core.atomic import FileLock
+from ..core.formatting import listed, printable, significant
+from ..core.plugins import PluginRecord
+from ..errors import UserError, in_a_line
+from ..probes import fourier
 from ..probes.embeddings import PERIODS, trained_numbers
-from ..probes.table import MIN_ROWS, Indices
-from .config import base_of, flatten
-from .divergence import divergence
-from .inputs import inputs_by_content
-from .run_folder import RESTORE, Row, RunFolder, Status, from_known_keys
-from .validation import check_config, check_info
+from ..probes.results import metric_key
+from ..probes.table import MIN_ROWS, Indices, Table
+from .checkpoint import WEIGHTS_ONLY, WITH_OPTIMIZER, Checkpoint
+from .config import DEFAULTS, base_of, flatten
+from .traits import PLANTED, addition_of, has_number_code, headline_periods, name_of, numbers_in_addition, traits
 
-PLANTED = "planted corpus"
-NOT_FINITE = "stopped being finite"  # in the cause of a run that training gave up
-OTHER_NAMES = {
-    "adamw": "AdamW",
-    "muon": "Muon",
-    "ppmi": "PPMI",
-    "frequency": "token frequency",
-    "positions": "counts by position",
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from ..models.language_model import LanguageModel
+
+FORMAT = 1
+RESTORE = "Restore it from a copy, or train into a new folder."
+# The keys of metrics.jsonl that hold numbers. Any other is passed on as it is.
+NUMERIC = ("tokens", "train/", "held_out", "probe/", "analysis/")
+INFO_TYPES = {
+    **dict.fromkeys(("kind", "method", "commit", "code", "fingerprint", "digits"), str),
+    **dict.fromkeys(("steps", "tokens"), int),
+    **dict.fromkeys(("parameters", "hardware", "inputs", "branch"), dict),
+    **dict.fromkeys(("number_counts", "resumes", "plugins"), list),
 }
+# libyaml's reader is ten times as fast, and a report reads hundreds of configs.
+YAML_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+# What NumPy raises for a file that is missing, cut short or no array.
+BAD_ARRAY = (OSError, ValueError, EOFError, SyntaxError, TypeError)
+# The rule of divergence, as multiples of the untrained model's loss.
+WORSE_THAN_UNTRAINED, BLOWN_UP, RECOVERED = 1.2, 5, 0.25
+NO_EVIDENCE = "Its figures are no evidence of what this model can learn."
+
+Row = dict[str, Any]
+T = TypeVar("T")
+
+logger = logging.getLogger(__name__)
+
+
+class State(StrEnum):
+    """Where a run stands. `Run.cause` says why. Only a sweep knows of QUEUED, CANCELLED and UNKNOWN."""
+
+    NOT_STARTED = "not started"
+    QUEUED = "queued"
+    RUNNING = "running"
+    STOPPED = "stopped"
+    CANCELLED = "cancelled"
+    FAILED = "failed"
+    UNKNOWN = "unknown"
+    """SLURM could not be asked."""
+    FINISHED = "finished"
+    """It reached its last step, did not diverge, and has its whole log. Only such runs are averaged."""
+    DIVERGED = "diverged"
+    INCOMPLETE = "incomplete"
+    """Some of its records are lost or damaged."""
+    UNREADABLE = "unreadable"
+    LEFT_OUT = "left out"
+    """A report has no place for it."""
+
+    @property
+    def is_active(self) -> bool:
+        return self in (State.QUEUED, State.RUNNING)
+
+    @property
+    def is_faulty(self) -> bool:
+        """True if the run's figures get no verdict."""
+        return self in (State.DIVERGED, State.INCOMPLETE)
+
+    @property
+    def in_report(self) -> str:
+        """The state's name in a report, where all the reasons for being unfinished are one."""
+        if self.is_faulty or self in (State.FINISHED, State.UNREADABLE, State.LEFT_OUT):
+            return self.value
+        return "missing" if self is State.NOT_STARTED else "unfinished"
 
 
 @dataclass(frozen=True)
@@ -52,73 +117,155 @@ class Branch:
     @property
     def changes_in_words(self) -> str:
         each = (f"{key} {new} in place of {old}" for key, (old, new) in self.changes.items())
-        return formatting.printable(", ".join(each)) or "nothing changed"
+        return printable(", ".join(each)) or "nothing changed"
+
+
+class _from_files(cached_property[T]):
+    """A property that a snapshot works out once, and any other `Run` each time."""
+
+    def __get__(self, run: Any, owner: Any = None) -> Any:
+        return super().__get__(run, owner) if run is None or run.is_snapshot else self.func(run)
 
 
 @dataclass(frozen=True)
-class SavedRun:
-    """What a run's folder held when it was read."""
+class Run:
+    """A run's folder, which need not exist yet.
 
-    name: str
-    folder: RunFolder
-    config: dict[str, Any]
-    """The run's settings, by dotted key."""
-    info: dict[str, Any]
-    status: Status | None
-    rows: list[Row]
-    embeddings: dict[int, Path]
-    damage: str = ""
-    """What could not be read of status.json or metrics.jsonl, if anything."""
-    prepared: dict[str, Any] = field(default_factory=dict)
+    `Run(path)` reads the files afresh at every use, so a run that is still training can be watched.
+    `Run.read(path)` is a snapshot, whose parts are read once and therefore agree with one another.
+    """
+
+    path: Path
+    given_name: str = field(default="", compare=False, repr=False, kw_only=True)
+    prepared: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False, kw_only=True)
     """The store's values of the `prepare` keys that the run's sweep varies, if it was found through that sweep."""
+    is_snapshot: bool = field(default=False, compare=False, repr=False, kw_only=True)
 
     @classmethod
-    def read(cls, folder: RunFolder, name: str = "") -> Self:
-        """Read a run, as far as its status and metrics allow. Raise if its config or its run.json is damaged."""
-        info, config = folder.info(), flatten(folder.config())
-        check_info(folder, info)
-        check_config(folder, config, is_baseline=info.get("kind") == "baseline")
-        try:
-            status, damage = folder.status(), ""
-        except UserError:
-            status, damage = None, "its status.json is damaged"
-        # A live run saves and logs meanwhile. In this order, no file read is older than the status.
-        embeddings, (rows, bad_lines) = folder.embeddings(), folder.readable_metrics()
-        if bad_lines:
-            damage = f"its metrics.jsonl is damaged at line {formatting.listed(map(str, bad_lines))}"
-        name = formatting.printable(name or name_of(folder.path))
-        run = cls(name, folder, config, info, status, rows, embeddings, damage)
-        try:
-            _ = run.traits, run.periods, run.headline_periods
-        except (TypeError, ValueError) as error:
-            raise UserError(f"{folder.config_file} does not describe a task: {error}") from None
-        try:
-            _ = run.inputs, run.branch
-        except (TypeError, LookupError, AttributeError):
-            raise UserError(
-                f"{folder.info_file} is damaged: its starts and plugins cannot be read. {RESTORE}"
-            ) from None
+    def read(cls, path: str | os.PathLike[str], name: str = "", prepared: Mapping[str, Any] | None = None) -> Self:
+        """Return a snapshot. Raise if the folder holds no run, or if its config.yaml or run.json is damaged."""
+        run = cls(Path(path), given_name=name, prepared=prepared or {}, is_snapshot=True)
+        _check_types(run)
+        _ = run.state
         return run
 
-    def embeddings_file(self, step: int | None = None) -> Path:
-        """Return the file of the number embeddings at a step, by default the latest. Raise if there is none."""
-        if not self.embeddings:
-            raise UserError(f"{self.folder.path} has no saved embeddings. Train it further, or probe a checkpoint.")
-        step = max(self.embeddings) if step is None else step
-        if step not in self.embeddings:
-            nearest = sorted(sorted(self.embeddings, key=lambda saved: abs(saved - step))[:4])
-            raise UserError(f"{self.folder.path} has no embeddings of step {step}. The nearest are of {nearest}.")
-        return self.embeddings[step]
+    @classmethod
+    def read_any(cls, path: str | os.PathLike[str], name: str = "", prepared: Mapping[str, Any] | None = None) -> Self:
+        """Return a snapshot whatever the folder holds. Its state may be NOT_STARTED or UNREADABLE."""
+        bare = cls(Path(path), given_name=name, is_snapshot=True)
+        try:
+            if not (bare.exists() or bare.has_results()):
+                return bare.with_state(State.RUNNING if bare.is_locked() else State.NOT_STARTED)
+            return cls.read(path, name, prepared)
+        except Exception as error:  # whatever is wrong with one run, it must not hide the others
+            return bare.unreadable(error)
 
-    @cached_property
-    def inputs(self) -> dict[str, str]:
-        """Short checksums of the run's init.embeddings, parent and plugin files."""
-        return inputs_by_content(self.folder, self.config, self.info)
+    def __fspath__(self) -> str:
+        return str(self.path)
 
-    @cached_property
+    @property
+    def name(self) -> str:
+        return printable(self.given_name or name_of(self.path))
+
+    # Its files.
+
+    @property
+    def config_file(self) -> Path:
+        return self.path / "config.yaml"
+
+    @property
+    def info_file(self) -> Path:
+        return self.path / "run.json"
+
+    @property
+    def status_file(self) -> Path:
+        return self.path / "status.json"
+
+    @property
+    def metrics_file(self) -> Path:
+        return self.path / "metrics.jsonl"
+
+    @property
+    def pending_file(self) -> Path:
+        return self.path / "pending.jsonl"
+
+    @property
+    def report(self) -> Path:
+        """The page that a finished run has, which opens offline."""
+        return self.path / "report.html"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    def checkpoint_at(self, step: int, suffix: str = WITH_OPTIMIZER) -> Path:
+        return self.checkpoints / f"step-{step}{suffix}"
+
+    def embeddings_at(self, step: int) -> Path:
+        return self.path / "embeddings" / f"step-{step}.npy"
+
+    def analyses_at(self, step: int) -> Path:
+        return self.path / "analyses" / f"step-{step}"
+
+    def analyses(self) -> dict[int, Path]:
+        """Return the folders of saved analyses by step, in rising order."""
+        return files_by_step(self.path / "analyses", "")
+
+    def exists(self) -> bool:
+        """Return True if the folder holds a run."""
+        return self.info_file.is_file()
+
+    def has_results(self) -> bool:
+        """Return True if the folder holds a run's config and embeddings, even if its run.json is lost."""
+        return self.config_file.is_file() and bool(self.embedding_files)
+
+    def is_locked(self) -> bool:
+        """Return True if some process is writing the run."""
+        return self._lock.is_held()
+
+    @property
+    def _lock(self) -> FileLock:
+        return FileLock(self.path / ".lock", posix=True)
+
+    # What went into it.
+
+    @_from_files
+    def nested_config(self) -> dict[str, Any]:
+        """The content of config.yaml."""
+        return _read_mapping(self.config_file)
+
+    @_from_files
+    def config(self) -> dict[str, Any]:
+        """The settings by dotted key, such as `model.arch`."""
+        return flatten(self.nested_config)
+
+    @_from_files
+    def info(self) -> dict[str, Any]:
+        """The content of run.json."""
+        info = _read_mapping(self.info_file)
+        if not isinstance(info.get("format"), int):
+            raise UserError(f"{self.info_file} has no format version, so it is not a numscope run's.")
+        if info["format"] > FORMAT:
+            raise UserError(f"{self.path} has run format {info['format']}. Upgrade numscope to read it.")
+        return info
+
+    @property
+    def starts(self) -> list[dict[str, Any]]:
+        """What run.json records of the first start and of each later one: the code, the plugins and the machine."""
+        return [info := self.info, *(info.get("resumes") or ())]
+
+    def plugins(self) -> list[PluginRecord]:
+        """Return the plugins that the run's latest start used. A folder without a run has none."""
+        try:
+            latest = self.starts[-1] if self.exists() else {}
+            return [from_known_keys(PluginRecord, record) for record in latest.get("plugins", ())]
+        except (TypeError, LookupError, AttributeError):
+            raise UserError(f"{self.info_file} is damaged: its starts and plugins cannot be read. {RESTORE}") from None
+
+    @_from_files
     def branch(self) -> Branch | None:
         """How the run began, if it is a branch. Its rows and embeddings up to that step are copies of its parent's."""
-        return from_known_keys(Branch, self.info["branch"]) if self.info.get("branch") else None
+        return from_known_keys(Branch, saved) if (saved := self.info.get("branch")) else None
 
     @property
     def fork(self) -> int | None:
@@ -135,64 +282,6 @@ class SavedRun:
     def has_number_code(self) -> bool:
         return has_number_code(self.config)
 
-    @cached_property
-    def step(self) -> int | None:
-        """The step of the last saved embeddings, or without any, of the last logged probe."""
-        probed = (row["step"] for row in self.rows if any(key.startswith("probe/") for key in row))
-        return max(self.embeddings or probed, default=None)
-
-    @property
-    def finished(self) -> bool:
-        """True if the run has ended and `step` is its last step. False if its last embeddings are lost."""
-        if self.step is None or (self.status and self.status.state != "finished"):
-            return False
-        return self.is_baseline or self.step >= (self.info.get("steps") or 0)
-
-    @cached_property
-    def flaw(self) -> str:
-        """Why the run gets no verdict and joins no mean: "diverged: ..." or "incomplete: ...", or else ""."""
-        if self.status and NOT_FINITE in self.status.cause:
-            return f"diverged: its loss or its weights {NOT_FINITE}"
-        if how := divergence(self.rows):
-            return f"diverged: {how}"
-        lack = self.damage or self._lost_rows()
-        return f"incomplete: {lack}" if lack else ""
-
-    @property
-    def is_sound(self) -> bool:
-        """True if the run has finished, did not diverge, and has its whole log."""
-        return self.finished and not self.flaw
-
-    def _lost_rows(self) -> str:
-        """Say what the metrics.jsonl of a finished run lacks. Each step with saved embeddings had a row there."""
-        if self.is_baseline or self.step is None or not self.finished:
-            return ""
-        if not self.rows:
-            return f"its metrics.jsonl is {'empty' if self.folder.metrics_file.exists() else 'missing'}"
-        if (last := max(row["step"] for row in self.rows)) < self.step:
-            return f"its metrics.jsonl ends at step {last:,} of {self.step:,}"
-        lost = sorted(self.embeddings.keys() - {row["step"] for row in self.rows if is_probe_row(row)})
-        return f"its metrics.jsonl lacks step {formatting.listed(map(str, lost))}" if lost else ""
-
-    @property
-    def state(self) -> str:
-        """The run's state in words, such as "unfinished: stopped, last probed at step 50 of 100"."""
-        if self.finished:
-            return self.flaw or "finished"
-        status = self.status or Status("running")
-        said = {"running": "running or killed", "finished": "its last embeddings are lost"}
-        progress = "never probed" if self.step is None else f"last probed at step {self.step:,}"
-        if self.step is not None and self.info.get("steps"):
-            progress += f" of {self.info['steps']:,}"
-        cause = f" ({formatting.printable(status.cause).rstrip('.')})" if status.cause else ""
-        flaw = f", and {self.flaw}" if self.flaw and NOT_FINITE not in cause else ""
-        return f"unfinished: {said.get(status.state, formatting.printable(status.state))}, {progress}{cause}{flaw}"
-
-    @cached_property
-    def logged(self) -> Row:
-        """The row of metrics.jsonl at `step`, or an empty row."""
-        return next((row for row in reversed(self.rows) if row["step"] == self.step), {})
-
     @property
     def parameters(self) -> dict[str, int]:
         return self.info.get("parameters") or {}
@@ -201,23 +290,26 @@ class SavedRun:
     def seed(self) -> int | None:
         return self.config.get("seed")
 
-    @cached_property
+    @property
+    def digits(self) -> str | None:
+        """The `--digits` that the run's store was prepared with, if any."""
+        return self.info.get("digits")
+
+    @_from_files
+    def traits(self) -> dict[str, str]:
+        task = {"data.task": PLANTED} if self.info.get("planted") else {}
+        return traits(self.config | task, self.info.get("method"), self.digits)
+
+    @_from_files
     def period(self) -> int:
         """The base of the run's numbers, which is the period of their last digit."""
         return base_of(self.config)
 
-    @cached_property
+    @_from_files
     def periods(self) -> Sequence[int]:
         """The periods that were probed during training. Modular addition has none."""
         task = self.config.get("data.task")
         return () if task == "modular" else addition_of(self.config).periods if task == "addition" else PERIODS
-
-    @property
-    def has_too_few_numbers(self) -> bool:
-        """True if too few numbers are single tokens to probe. False if the embeddings cannot be read."""
-        with suppress(OSError, ValueError, EOFError, SyntaxError, TypeError):
-            return len(np.load(self.embeddings[max(self.embeddings)], mmap_mode="r")) < MIN_ROWS
-        return False
 
     @property
     def headline_periods(self) -> tuple[int, ...]:
@@ -230,29 +322,240 @@ class SavedRun:
         counts = self.info.get("number_counts") or ()
         return trained_numbers(counts) if len(counts) == n else None
 
-    @property
-    def digits(self) -> str | None:
-        """The `--digits` that the run's store was prepared with, if any."""
-        return self.info.get("digits")
+    # What it logged.
 
-    @cached_property
-    def traits(self) -> dict[str, str]:
-        task = {"data.task": PLANTED} if self.info.get("planted") else {}
-        return traits(self.config | task, self.info.get("method"), self.digits)
+    @_from_files
+    def _log(self) -> tuple[list[Row], list[int]]:
+        return parse_rows(self.metrics_file)
+
+    @property
+    def rows(self) -> list[Row]:
+        """The rows of metrics.jsonl that can be read, one for each logged step."""
+        return self._log[0]
+
+    @_from_files
+    def logged(self) -> Row:
+        """The row of metrics.jsonl at `step`, or an empty row."""
+        step = self.step
+        return next((row for row in reversed(self.rows) if row["step"] == step), {})
+
+    def metrics(self) -> "pd.DataFrame":
+        """Return a row for each logged step, with the columns of metrics.jsonl."""
+        import pandas as pd
+
+        run = self if self.is_snapshot else self.read(self.path, self.given_name)
+        if run.state.is_faulty:
+            logger.warning("%s is %s.", run.name, run.state_in_words)
+        return pd.DataFrame(run.rows or {"step": [], "tokens": []})
+
+    # Its embeddings and checkpoints.
+
+    @_from_files
+    def embedding_files(self) -> dict[int, Path]:
+        """The files of saved number embeddings by step, in rising order."""
+        return files_by_step(self.path / "embeddings", ".npy")
+
+    @_from_files
+    def checkpoint_files(self) -> dict[int, Path]:
+        """The checkpoints by step, with or without the optimizer state."""
+        return files_by_step(self.checkpoints, WEIGHTS_ONLY) | files_by_step(self.checkpoints, WITH_OPTIMIZER)
+
+    @_from_files
+    def steps(self) -> list[int]:
+        """The steps whose number embeddings were saved, in a file of their own or else in a checkpoint."""
+        probed = {self.info.get("steps"), *(row["step"] for row in self.rows if is_probe_row(row))}
+        return sorted(self.embedding_files.keys() | (self.checkpoint_files.keys() & probed))
+
+    @_from_files
+    def step(self) -> int | None:
+        """The step of the last saved embeddings, or without any, of the last logged probe."""
+        probed = (row["step"] for row in self.rows if any(key.startswith("probe/") for key in row))
+        return max(self.steps or probed, default=None)
+
+    @property
+    def steps_trained(self) -> int:
+        """The last step that left a trace. Its row may still wait for a probe, or it may have only a checkpoint."""
+        rows = (*parse_rows(self.pending_file)[0][-1:], *self.rows[-1:])
+        return max((*(row["step"] for row in rows), *self.checkpoint_files), default=0)
+
+    def embeddings(self, step: int | None = None) -> NDArray[np.floating]:
+        """Return the number embeddings, [numbers, width], at one of `steps`. The default is the latest.
+
+        If their file is lost or damaged, they are read from the checkpoint of that step.
+        """
+        if not (steps := self.steps):
+            raise UserError(f"{self.path} has no saved embeddings. Train it further, or probe a checkpoint.")
+        wanted = steps[-1] if step is None else step
+        if wanted not in steps:
+            nearest = sorted(sorted(steps, key=lambda saved: abs(saved - wanted))[:4])
+            raise UserError(f"{self.path} has no embeddings of step {wanted}. The nearest are of {nearest}.")
+        file, checkpoint, saved = self.embeddings_at(wanted), self.checkpoint_files.get(wanted), None
+        with suppress(*BAD_ARRAY):
+            saved = np.load(file)
+        if checkpoint and not self._is_intact(saved, wanted):
+            with suppress(UserError):  # then the file is all that there is
+                original = Checkpoint.open(checkpoint).number_embeddings()
+                if saved is None or not np.array_equal(saved, original):
+                    logger.warning("%s is lost or damaged, so %s is read in its place.", file, checkpoint.name)
+                return original
+        if not isinstance(saved, np.ndarray):
+            raise UserError(f"{file} is damaged, and no checkpoint of its step can replace it. Restore it from a copy.")
+        return saved
+
+    def _is_intact(self, embeddings: Any, step: int) -> bool:
+        """Return True if these can be the embeddings that were probed at this step."""
+        logged = next((row for row in reversed(self.rows) if row["step"] == step), {})
+        with suppress(*BAD_ARRAY):
+            if metric_key("phi", self.period) not in logged:  # the table may be too small to probe
+                return np.ndim(embeddings) == 2 and bool(np.isfinite(embeddings).all())
+            return embeddings is not None and matches_log(Table.of(embeddings), logged, self.period)
+        return False
+
+    @_from_files
+    def has_too_few_numbers(self) -> bool:
+        """True if too few numbers are single tokens to probe. False if the embeddings cannot be read."""
+        with suppress(UserError, TypeError):
+            return len(self.embeddings()) < MIN_ROWS
+        return False
+
+    def checkpoint(self, step: int | None = None) -> Checkpoint:
+        """Open the checkpoint of a step. The default is the latest."""
+        if self.is_baseline:
+            raise UserError(f"{self.path} is a baseline, which has input embeddings and no model behind them.")
+        if not (files := self.checkpoint_files):
+            raise UserError(f"{self.path} has no checkpoint. Train it further, or restore {self.checkpoints}.")
+        if step is not None and step not in files:
+            raise UserError(f"{self.path} has no checkpoint of step {step}. Choose from {sorted(files)}.")
+        return Checkpoint.open(files[max(files) if step is None else step])
+
+    def model(self, step: int | None = None) -> "LanguageModel":
+        """Return the torch module of a checkpoint, on the CPU in eval mode. The default is the latest."""
+        from .model_state import load_model
+
+        return load_model(self.checkpoint(step).path).eval()
+
+    # Its state.
+
+    @property
+    def state(self) -> State:
+        return self._state_and_cause[0]
+
+    @property
+    def cause(self) -> str:
+        """Why the run is in its state, for people to read. It may be empty."""
+        return self._state_and_cause[1]
+
+    @property
+    def recorded_state(self) -> State:
+        """What training last wrote into status.json. A process that was killed outright leaves RUNNING there."""
+        return self._status[0]
+
+    @property
+    def finished(self) -> bool:
+        """True if training has ended and `step` is its last step. The run may still be diverged or incomplete."""
+        if self.recorded_state not in (State.FINISHED, State.NOT_STARTED, State.INCOMPLETE):
+            return False
+        return (step := self.step) is not None and (self.is_baseline or step >= (self.info.get("steps") or 0))
+
+    @property
+    def state_in_words(self) -> str:
+        """The state for a report, such as "unfinished: stopped, last probed at step 50 of 100"."""
+        word, cause = self.state.in_report, printable(self.cause).rstrip(".")
+        if word != "unfinished":
+            return f"{word}: {cause}" if cause else word
+        progress = "never probed" if self.step is None else f"last probed at step {self.step:,}"
+        if self.step is not None and self.info.get("steps"):
+            progress += f" of {self.info['steps']:,}"
+        return f"{word}: {self.state}, {progress}" + (f" ({cause})" if cause else "")
+
+    def with_state(self, state: State, cause: str = "") -> Self:
+        """Return a copy of this snapshot in another state, for a sweep or a report that knows more than the files."""
+        run = copy.copy(self)
+        vars(run)["_state_and_cause"] = state, cause
+        return run
+
+    def unreadable(self, error: Exception) -> Self:
+        """Return a copy of this snapshot that is UNREADABLE because of the error."""
+        return self.with_state(
+            State.UNREADABLE, str(error) if isinstance(error, UserError | OSError) else in_a_line(error)
+        )
+
+    @_from_files
+    def _status(self) -> tuple[State, str]:
+        """The content of status.json."""
+        if not self.status_file.exists():
+            return State.NOT_STARTED, ""
+        try:
+            saved = _read_mapping(self.status_file)
+            state, cause = State(saved["state"]), str(saved.get("cause") or "")
+        except (ValueError, KeyError):
+            return State.INCOMPLETE, "its status.json is damaged"
+        # The first two releases wrote no `diverged`, and always used these words.
+        return State.DIVERGED if saved.get("diverged", "stopped being finite" in cause) else state, cause
+
+    @_from_files
+    def _state_and_cause(self) -> tuple[State, str]:
+        # A live run goes on meanwhile. In this order, nothing that is read is older than what was read before it.
+        is_written, (state, cause), _ = self.is_locked(), self._status, self.embedding_files
+        rows, bad_lines = self._log
+        if state is State.DIVERGED:
+            return state, cause
+        if how := divergence(rows):
+            return State.DIVERGED, how
+        if bad_lines:
+            return State.INCOMPLETE, f"its metrics.jsonl is damaged at line {listed(map(str, bad_lines))}"
+        if state is State.INCOMPLETE:
+            return state, cause
+        if self.finished:
+            lack = self._lost_rows()
+            return State.INCOMPLETE if lack else State.FINISHED, lack
+        if state is State.FINISHED:
+            return State.INCOMPLETE, "its last embeddings are lost"
+        if is_written:
+            return State.RUNNING, ""
+        if state in (State.RUNNING, State.NOT_STARTED):
+            return State.FAILED, "It was killed outright."
+        return state, cause
+
+    def _lost_rows(self) -> str:
+        """Say what the metrics.jsonl of a finished run lacks. Each step with saved embeddings had a row there."""
+        if self.is_baseline or self.step is None:
+            return ""
+        if not self.rows:
+            return f"its metrics.jsonl is {'empty' if self.metrics_file.exists() else 'missing'}"
+        if (last := max(row["step"] for row in self.rows)) < self.step:
+            return f"its metrics.jsonl ends at step {last:,} of {self.step:,}"
+        lost = sorted(self.embedding_files.keys() - {row["step"] for row in self.rows if is_probe_row(row)})
+        return f"its metrics.jsonl lacks step {listed(map(str, lost))}" if lost else ""
+
+
+def divergence(rows: Sequence[Row]) -> str:
+    """Return how the loss in these rows of metrics.jsonl diverged, or "" if it did not.
+
+    It did if the training and the held-out loss both end well above the untrained model's, or if the training loss
+    blew up on the way and the model never learnt the task afterwards. A slow run stays near the untrained loss, and
+    one that memorises has a low training loss, so neither meets the rule.
+    """
+    train, held_out = (
+        {row["step"]: row[key] for row in rows if row.get(key) is not None} for key in ("train/loss", "held_out/loss")
+    )
+    if not train or not (untrained := held_out.get(0)):
+        return ""
+    last, peak = train[max(train)], max(train, key=train.__getitem__)
+    start = f"from {significant(untrained)} untrained"
+    if min(last, held_out[max(held_out)]) > WORSE_THAN_UNTRAINED * untrained:
+        return f"its loss rose {start} to {significant(last)} at step {max(train):,}"
+    if train[peak] > BLOWN_UP * untrained and last > RECOVERED * untrained:
+        return f"its loss rose {start} to {significant(train[peak])} at step {peak:,}"
+    return ""
 
 
 def divergence_of(path: Path | None, step: int | None) -> str:
     """Return how training had diverged by a step, or "". `path` may be a run, or its checkpoint or embeddings file."""
-    for folder in map(RunFolder, [path, path.absolute().parent.parent] if path and step is not None else []):
-        if folder.exists():
-            rows, _ = folder.readable_metrics()
-            return divergence([row for row in rows if row["step"] <= step])
+    for run in map(Run, [path, path.absolute().parent.parent] if path and step is not None else []):
+        if run.exists():
+            return divergence([row for row in run.rows if row["step"] <= step])
     return ""
-
-
-def has_number_code(config: Mapping[str, Any]) -> bool:
-    """Return True if a config with dotted keys builds the number embeddings in, so that their κ is no result."""
-    return config.get("model.number_embedding") in CODES
 
 
 def is_probe_row(row: Row) -> bool:
@@ -260,71 +563,103 @@ def is_probe_row(row: Row) -> bool:
     return any(key.startswith("held_out/") for key in row)
 
 
-def first_word(state: str) -> str:
-    """Return what a table shows of a state or a flaw, such as "unfinished" or "diverged"."""
-    return state.partition(":")[0]
+def matches_log(table: Table, logged: Row, period: int) -> bool:
+    """Return False if the embeddings lack the Fourier power that was logged for them, which any change would move."""
+    phi = logged.get(metric_key("phi", period))
+    return phi is None or (
+        len(table) >= period
+        and math.isclose(fourier.phi(table, period), phi, rel_tol=1e-6, abs_tol=table.row_rounding**2)
+    )
 
 
-def headline_periods(base: int) -> tuple[int, ...]:
-    """Return the base's coprime factors and then the base: (2, 5, 10), or (3, 4, 12)."""
-    coprime = [part for part in range(2, base) if base % part == 0 and math.gcd(part, base // part) == 1]
-    return (*coprime, base)
+def from_known_keys(kind: Callable[..., T], saved: Mapping[str, Any]) -> T:
+    """Build a dataclass from a file's mapping. A key that a later release or another tool has added is ignored."""
+    known = inspect.signature(kind).parameters
+    return kind(**{key: value for key, value in saved.items() if key in known})
 
 
-def addition_of(config: Mapping[str, Any]) -> AdditionConfig:
-    """Return the addition settings of a config with dotted keys. A missing key takes its default."""
-    keys = {each.name: f"data.addition.{each.name}" for each in fields(AdditionConfig)}
-    return AdditionConfig(**{name: config[key] for name, key in keys.items() if key in config})
+def files_by_step(folder: Path, suffix: str) -> dict[int, Path]:
+    """Return a folder's files `step-N<suffix>` by N, in rising order."""
+    pattern = re.compile(rf"step-(\d+){re.escape(suffix)}")
+    found = {int(match[1]): file for file in folder.glob("step-*") if (match := pattern.fullmatch(file.name))}
+    return dict(sorted(found.items()))
 
 
-def numbers_in_addition(config: Mapping[str, Any], n: int) -> Indices | None:
-    """Return which numbers below `n` a problem can have, or None if nearly all can or the task is no addition."""
-    if config.get("data.task") != "addition":
+def parse_rows(file: Path) -> tuple[list[Row], list[int]]:
+    """Return a file's rows, and the numbers of its damaged lines. A half-written last line is neither."""
+    try:
+        lines = file.read_bytes().split(b"\n")
+    except FileNotFoundError:
+        return [], []
+    rows, damaged = [], []
+    for number, line in enumerate(lines, start=1):
+        if row := _parse_row(line):
+            rows.append(row)
+        elif line.strip() and number < len(lines):
+            damaged.append(number)
+    return rows, damaged
+
+
+def _parse_row(line: bytes) -> Row | None:
+    """Return the line's row, without the metrics that are null, or None if it is damaged."""
+    try:
+        row = json.loads(line)
+        if not isinstance(row, dict) or not isinstance(row.get("step"), int):
+            return None
+        with suppress(TypeError):
+            if math.isfinite(sum(row.values())):  # the usual row, of finite numbers alone
+                return row
+        row = {key: value for key, value in row.items() if value is not None}
+        return None if any(key.startswith(NUMERIC) and not math.isfinite(value) for key, value in row.items()) else row
+    except (ValueError, TypeError, OverflowError, RecursionError):
         return None
-    largest = addition_of(config).largest_number
-    return trained_numbers([number <= largest for number in range(n)])
 
 
-def traits(config: Mapping[str, Any], method: str | None = None, digits: str | None = None) -> dict[str, str]:
-    """Return a run's task, model, optimizer and corpus in words. One that does not apply is empty."""
-    control = config.get("data.perturbation") or "none"
-    task = config.get("data.task", "")
-    if task == "addition":
-        task, control = addition_of(config).in_words(), ""
-    if task == "modular":
-        task, control = f"addition mod {config.get('data.modular.n')}", ""
-    found = {
-        "task": f"{task} ({digits} digits)" if digits else task,
-        "model": method or model_name(config),
-        "optimizer": config.get("optim.name", ""),
-        "corpus": "original" if control == "none" else control,
-    }
-    return {trait: formatting.printable(OTHER_NAMES.get(value, value)) for trait, value in found.items()}
+def _read_mapping(file: Path) -> dict[str, Any]:
+    try:
+        content = file.read_bytes()
+        mapping = json.loads(content) if file.suffix == ".json" else yaml.load(content, YAML_LOADER)
+    except FileNotFoundError:
+        if not file.parent.exists():
+            raise UserError(f"{file.parent} does not exist.") from None
+        raise UserError(f"{file.parent} is not a complete run: it has no {file.name}.") from None
+    except (ValueError, yaml.YAMLError, RecursionError):
+        mapping = None
+    if not isinstance(mapping, dict):
+        raise UserError(f"{file} is damaged. {RESTORE}")
+    return mapping
 
 
-def describe(traits: Mapping[str, str]) -> str:
-    """Join a run's traits into a phrase such as "text, Transformer, Muon, swap-numbers"."""
-    return ", ".join(words for words in traits.values() if words and words != "original")
-
-
-def in_common(runs: Sequence[SavedRun]) -> str:
-    """Describe the traits that all these runs share."""
-    return describe({key: words for key, words in runs[0].traits.items() if all(r.traits[key] == words for r in runs)})
-
-
-def name_of(path: Path) -> str:
-    """Return the last part of a path. `.` gives the folder's name, and a link is not followed."""
-    return Path(os.path.normpath(path.absolute())).name
-
-
-def distinct_names(paths: list[Path]) -> list[str]:
-    """Return for each path its shortest ending that no other path has."""
-    parts = [Path(os.path.normpath(path.absolute())).parts for path in paths]
-
-    uses = Counter(own[-n:] for own in set(parts) for n in range(1, len(own) + 1))
-
-    def ending(own: tuple[str, ...]) -> str:
-        unique = (n for n in range(1, len(own)) if uses[own[-n:]] == 1)
-        return str(Path(*own[-next(unique, len(own)) :]))
-
-    return [formatting.printable(ending(own)) for own in parts]
+def _check_types(run: Run) -> None:
+    """Raise unless run.json and config.yaml hold what reports expect. Unknown keys are allowed."""
+    info, config = run.info, run.config
+    wrong = [key for key, kind in INFO_TYPES.items() if not isinstance(info.get(key), kind | None)]
+    if not wrong:
+        counts = {"parameters": run.parameters.values(), "number_counts": info.get("number_counts")}
+        wrong = [key for key, each in counts.items() if not all(isinstance(n, int) and n >= 0 for n in each or ())]
+    if wrong:
+        raise UserError(f"{run.info_file} is damaged: `{wrong[0]}` has a value of the wrong type. {RESTORE}")
+    # YAML that was cut short is still YAML, and would pass for a run with default settings.
+    for section in (
+        "seed",
+        "data",
+        *(["baseline"] if run.is_baseline else ["model", "optim", "train", "log", "checkpoint"]),
+    ):
+        if not any(key.partition(".")[0] == section for key in config):
+            raise UserError(f"{run.config_file} is damaged: it has no `{section}`. {RESTORE}")
+    for key, value in config.items():
+        default = DEFAULTS.get(key)
+        kind = str if isinstance(default, str) else int | float if isinstance(default, int | float) else object
+        if not isinstance(value, kind | None):
+            raise UserError(f"{run.config_file} is damaged: `{key}` has a value of the wrong type. {RESTORE}")
+    try:
+        _ = run.traits, run.periods, run.headline_periods
+    except (TypeError, ValueError) as error:
+        raise UserError(f"{run.config_file} does not describe a task: {error}") from None
+    try:
+        _ = (
+            run.branch,
+            [from_known_keys(PluginRecord, each) for start in run.starts for each in start.get("plugins") or ()],
+        )
+    except (TypeError, LookupError, AttributeError):
+        raise UserError(f"{run.info_file} is damaged: its starts and plugins cannot be read. {RESTORE}") from None

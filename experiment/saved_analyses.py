@@ -16,7 +16,7 @@ from ..core.formatting import strict_json
 from ..errors import UserError
 from ..reports.page import Section
 from ..reports.sheets import Line, Sheet
-from .run_folder import RunFolder
+from .run import Run
 
 FORMAT = 1
 GATHERED = "analyses"  # the folder of these files within --out
@@ -45,7 +45,7 @@ def save_sections(folder: Path, stem: str, sections: Sequence[Section]) -> None:
 
 
 def check_is_no_run(out: Path) -> None:
-    if RunFolder(out).exists():
+    if Run(out).exists():
         raise UserError(f"{out} is a run, which keeps its own report. Choose another --out.")
 
 
@@ -55,7 +55,7 @@ def can_write(folder: Path) -> bool:
     return nearest.is_dir() and os.access(nearest, os.W_OK)
 
 
-def load(run: RunFolder, name: str, step: int | None) -> dict[str, Any] | None:
+def load(run: Run, name: str, step: int | None) -> dict[str, Any] | None:
     """Return the `figures` that an analysis with default options saved at this step, or None."""
     folder = run.analyses().get(step) if step is not None else None
     return _read(folder / f"{name}.json").get("figures") if folder else None

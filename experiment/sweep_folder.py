@@ -1,23 +1,29 @@
 """Reading and writing the files of a sweep. docs/formats.md describes them."""
 
 import json
+import logging
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from ..core import atomic
 from ..core.atomic import FileLock
 from ..core.plugins import PluginRecord
 from ..errors import UserError
 from .config import DEFAULTS, flatten
-from .run_folder import RunFolder, from_known_keys
+from .run import Run, State, from_known_keys
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 FORMAT = 1
 
 Kind = Literal["prepare", "train", "report", "local"]
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -122,10 +128,39 @@ class SweepRecord:
 
 
 @dataclass(frozen=True)
-class SweepFolder:
+class Sweep:
     """The folder of one sweep. It need not exist yet."""
 
     path: Path
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    @property
+    def runs(self) -> dict[str, Run]:
+        """The runs that have started, by name."""
+        planned = {entry.name: self.run(entry) for entry in self.read_existing().runs}
+        return {name: run for name, run in planned.items() if run.exists() or run.has_results()}
+
+    def metrics(self) -> "pd.DataFrame":
+        """Return the rows of all runs, with a column `run` and one for each swept key, such as `model.arch`.
+
+        An axis of named variants has a column with the variant's name, and so has each key that its variants set.
+        A run that cannot be read is left out, with a warning.
+        """
+        import pandas as pd
+
+        record, rows = self.read_existing(), []
+        for name, path in self.runs.items():
+            run = Run.read_any(path, name)
+            if run.state is State.UNREADABLE:
+                logger.warning("%s is left out: %s", run.name, run.cause)
+                continue
+            if run.state.is_faulty:
+                logger.warning("%s is %s.", run.name, run.state_in_words)
+            swept = record.swept_values(name, run.config)
+            rows += [{"run": name, **swept, **row} for row in run.rows]
+        return pd.DataFrame(rows, columns=None if rows else ["run", *record.swept_columns, "step", "tokens"])
 
     @property
     def file(self) -> Path:
@@ -136,8 +171,8 @@ class SweepFolder:
         """The copy of the learning rates that the sweep took from a file."""
         return self.path / "used-rates.yaml"
 
-    def run(self, entry: RunEntry) -> RunFolder:
-        return RunFolder(self.path / entry.folder)
+    def run(self, entry: RunEntry) -> Run:
+        return Run(self.path / entry.folder)
 
     def read(self) -> SweepRecord:
         """Return the content of sweep.json, or an empty record if the folder is new or empty."""
@@ -150,6 +185,12 @@ class SweepFolder:
             runs = [from_known_keys(RunEntry, run) for run in saved["runs"]]
             jobs = [from_known_keys(Job, job) for job in saved["jobs"]]
             return SweepRecord(saved["name"], saved["axes"], runs, jobs, saved.get("choices", {}))
+
+    def read_existing(self) -> SweepRecord:
+        """Return the content of sweep.json. Raise if there is none."""
+        if not self.file.is_file():
+            raise UserError(f"{self.path} is not a sweep: it has no sweep.json. Give the --out of `numscope sweep`.")
+        return self.read()
 
     @contextmanager
     def reading(self, remedy: str) -> Iterator[dict[str, Any]]:

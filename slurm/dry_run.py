@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from ..experiment.sweep_folder import SweepFolder
+from ..experiment.sweep_folder import Sweep
 from ..sweeps.estimate import estimate, warn_of_a_full_disk
 from ..sweeps.local import Machine
 from ..sweeps.planning import LaunchPlan, measure_runs
@@ -28,7 +28,7 @@ class DryRun:
         """Check every run. The costs are for this machine if the sweep `is_local`, and else for the cluster."""
         if cluster:
             sweep = fitted_to_cluster(sweep, out, cluster)
-        plan = LaunchPlan.of(sweep, measure_runs(sweep, dry=True), SweepFolder(out))
+        plan = LaunchPlan.of(sweep, measure_runs(sweep, dry=True), Sweep(out))
         machine = Machine.for_runs(plan.todo, jobs) if is_local and plan.todo else None
         warn_of_a_full_disk(plan, (machine or cluster or Cluster()).at_once)
         notes = [plan.summary(), *estimate(plan, has_gpus=machine is None or bool(machine.gpus))]

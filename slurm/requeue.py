@@ -20,7 +20,7 @@ from ..core.scheduler import call
 from ..core.signals import SIGNALS, Stopped
 from ..core.terminal import show_notes
 from ..errors import NumscopeError
-from ..experiment.run_folder import RunFolder, files_by_step
+from ..experiment.run import Run, files_by_step
 
 IDLE_STARTS = 3
 
@@ -64,7 +64,7 @@ def requeue(*runs: Path) -> None:
     try:
         if not _should_requeue(job):
             return
-        if _idle_starts([RunFolder(run) for run in runs], job) >= IDLE_STARTS:
+        if _idle_starts([Run(run) for run in runs], job) >= IDLE_STARTS:
             raise NumscopeError(f"it was stopped {IDLE_STARTS} times in a row without progress. Give it more time.")
         call("scontrol", "requeue", job)
         logger.info("Job %s is back in the queue.", job)
@@ -82,7 +82,7 @@ def _should_requeue(job: str) -> bool:
     return is_batch == "1" and (state == "RUNNING" or (state == "COMPLETING" and reason == "TimeLimit"))
 
 
-def _idle_starts(runs: list[RunFolder], job: str) -> int:
+def _idle_starts(runs: list[Run], job: str) -> int:
     """Record the job's progress, and return how many of its starts in a row have made none."""
     file, start = runs[0].path / ".requeues.json", int(os.environ.get("SLURM_RESTART_COUNT", 0))
     step = sum(max(files_by_step(run.checkpoints, ".safetensors"), default=0) for run in runs)

@@ -9,7 +9,7 @@ from pathlib import Path
 from ..core import atomic
 from ..core.scheduler import sbatch
 from ..errors import NumscopeError, UserError
-from ..experiment.sweep_folder import Job, Kind, SweepFolder
+from ..experiment.sweep_folder import Job, Kind, Sweep
 from ..sweeps.estimate import estimate, plan_that_fits, warn_of_a_full_disk
 from ..sweeps.planning import LaunchPlan, PendingRun
 from ..sweeps.sweep import SweepSpec
@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 def submit(sweep: SweepSpec, out: Path, cluster: Cluster) -> list[Job]:
     """Submit what is neither finished nor queued, and return those jobs."""
-    sweep, folder = fitted_to_cluster(sweep, out, cluster), SweepFolder(out)
+    sweep, folder = fitted_to_cluster(sweep, out, cluster), Sweep(out)
     for preparation in sweep.preparations:
         preparation.check()
     with plan_that_fits(sweep, folder) as plan:

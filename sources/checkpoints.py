@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING
 from ..errors import UserError
 from ..experiment.checkpoint import Checkpoint
 from ..experiment.config import base_of, flatten
-from ..experiment.retention import WEIGHTS, WHOLE
-from ..experiment.run import has_number_code
-from ..experiment.run_folder import RunFolder, files_by_step
+from ..experiment.run import Run
+from ..experiment.traits import has_number_code
 from .options import Embeddings, SourceOptions
 
 if TYPE_CHECKING:
@@ -19,7 +18,7 @@ if TYPE_CHECKING:
 
 def open_checkpoint(path: Path, step: int | None = None) -> Checkpoint:
     """Open the checkpoint at `path`. If that is a run's folder, open the one of `step`, or the latest."""
-    checkpoint = Checkpoint.open(_file_of(RunFolder(path), step) if path.is_dir() else path)
+    checkpoint = Run(path).checkpoint(step) if path.is_dir() else Checkpoint.open(path)
     if step not in (None, checkpoint.step):
         raise UserError(f"{path} is of step {checkpoint.step}. Leave out --step, or give the run's folder.")
     return checkpoint
@@ -53,19 +52,8 @@ def task_of(config: "Config", checkpoint: Checkpoint, tokens: int, store: Path |
     task = open_task(data, rows=config.train.batch, seed=config.seed)
     counts = checkpoint.number_counts if is_sampled(task) else task.number_counts  # a sampled run saves what it read
     found = len(task.vocabulary), list(task.vocabulary.number_ids), counts
-    run = RunFolder(checkpoint.path.parent.parent)
-    same_text = data.store is None or not run.exists() or run.info().get("fingerprint") == task.fingerprint
+    run = Run(checkpoint.path.parent.parent)
+    same_text = data.store is None or not run.exists() or run.info.get("fingerprint") == task.fingerprint
     if found != (tokens, checkpoint.number_ids, checkpoint.number_counts) or not same_text:
         raise UserError(f"{data.store} is not the store that this run trained on. Name that one with --store.")
     return task
-
-
-def _file_of(folder: RunFolder, step: int | None) -> Path:
-    if folder.info().get("kind") == "baseline":
-        raise UserError(f"{folder.path} is a baseline, which has input embeddings and no model behind them.")
-    files = files_by_step(folder.checkpoints, WEIGHTS) | files_by_step(folder.checkpoints, WHOLE)
-    if not files:
-        raise UserError(f"{folder.path} has no checkpoint. Train it further, or restore {folder.checkpoints}.")
-    if step is not None and step not in files:
-        raise UserError(f"{folder.path} has no checkpoint of step {step}. Choose from {sorted(files)}.")
-    return files[max(files) if step is None else step]

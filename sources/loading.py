@@ -12,9 +12,8 @@ from numpy.typing import NDArray
 from ..core.formatting import printable
 from ..errors import UserError, did_you_mean
 from ..experiment.config import flatten
-from ..experiment.restoring import with_restored_embeddings
-from ..experiment.run import SavedRun, describe, distinct_names, traits
-from ..experiment.run_folder import RunFolder
+from ..experiment.run import Run
+from ..experiment.traits import describe, distinct_names, traits
 from ..probes.fourier import counterexample
 from ..probes.table import MIN_ROWS, Table
 from . import weights
@@ -43,7 +42,7 @@ class Source:
     description: str = ""
     counts: list[int] | None = None
     step: int | None = None
-    run: SavedRun | None = None
+    run: Run | None = None
     """The run, if these are the embeddings that its own report shows."""
     facts: Mapping[str, str] = field(default_factory=dict)
     """Which tokens and which tensor were read."""
@@ -55,11 +54,11 @@ class Source:
     """Whether the embeddings are a built-in code, and were not learned."""
     revisions: Sequence[Revision] = ()
     """With `--revisions`, the model's states in order. The embeddings are the last one's."""
-    cut_from: SavedRun | None = None
+    cut_from: Run | None = None
     """The run, if these are only the first rows of its latest embeddings."""
 
     @property
-    def history(self) -> SavedRun | None:
+    def history(self) -> Run | None:
         """The run whose earlier embeddings lead up to these."""
         return self.run or self.cut_from
 
@@ -80,12 +79,11 @@ def open_sources(names: Sequence[str], options: SourceOptions) -> list[Source]:
     ]
 
 
-def run_source(run: SavedRun, step: int | None = None) -> Source:
-    file = run.embeddings_file(step)
-    latest = max(run.embeddings)
+def run_source(run: Run, step: int | None = None) -> Source:
+    saved, latest = run.embeddings(step), run.steps[-1]
     step = latest if step is None else step
-    embeddings, counts = read_array(file), run.info.get("number_counts")
-    source = Source(run.name, run.folder.path, "run", embeddings, describe(run.traits), counts, step, run)
+    embeddings, counts = _checked(saved, str(run.embeddings_at(step))), run.info.get("number_counts")
+    source = Source(run.name, run.path, "run", embeddings, describe(run.traits), counts, step, run)
     source = replace(source, base=run.period, config=run.config, is_number_code=run.has_number_code)
     return source if step == latest else _without_run(source)
 
@@ -155,7 +153,7 @@ def _refuse_unused_options(locations: list[Location], kinds: list[Kind], options
 
 def _open(location: Location, kind: Kind, name: str, options: SourceOptions) -> Source:
     if kind == "run" and options.embedding == "input":
-        return run_source(with_restored_embeddings(SavedRun.read(RunFolder(location.path), name)), options.step)
+        return run_source(Run.read(location.path, name), options.step)
     if kind in ("run", "checkpoint"):
         checkpoint = open_checkpoint(location.path, options.step)
         source = _source(name, checkpoint.path, "checkpoint", read_checkpoint(checkpoint, options))
@@ -206,7 +204,7 @@ def _without_run(source: Source) -> Source:
     """Return the source without its run, so that its page does not overwrite the run's report."""
     if source.run is None or source.step is None:
         return source
-    return replace(source, path=source.run.embeddings[source.step], run=None)
+    return replace(source, path=source.run.embeddings_at(source.step), run=None)
 
 
 def _checked(embeddings: NDArray[Any], name: str) -> NDArray[Any]:

@@ -7,7 +7,7 @@ from typing import Any, Self
 from ..errors import UserError
 from ..experiment.config import BUDGET_KEYS, Config
 from ..experiment.inputs import PARENT
-from ..experiment.retention import last_before_decay
+from ..experiment.run_writer import last_before_decay
 from .grid import AxisValue, Cell, Layer, combinations, read_axes
 from .run_names import refuse_shared_keys
 

@@ -10,9 +10,8 @@ from dataclasses import dataclass
 
 from ..errors import UserError
 from ..experiment.config import DEFAULTS, flatten
-from ..experiment.retention import last_before_decay
-from ..experiment.run_folder import RunFolder
-from ..experiment.sweep_folder import SweepFolder
+from ..experiment.run_writer import RunWriter, last_before_decay
+from ..experiment.sweep_folder import Sweep
 from .planning import LaunchPlan, PendingRun, measure_runs
 from .sweep import SweepSpec
 
@@ -67,7 +66,7 @@ def estimate(plan: LaunchPlan, has_gpus: bool = True) -> Iterator[str]:
 
 
 @contextlib.contextmanager
-def plan_that_fits(sweep: SweepSpec, folder: SweepFolder) -> Iterator[LaunchPlan]:
+def plan_that_fits(sweep: SweepSpec, folder: Sweep) -> Iterator[LaunchPlan]:
     """Lock the sweep's folder and yield its launch plan. If the disk is too small, raise and write nothing."""
 
     def checked() -> LaunchPlan:
@@ -148,10 +147,10 @@ def _needed_bytes(plan: LaunchPlan, saving: int | None = 1) -> int:
     return sum(_unwritten_bytes(run, plan.folder.run(run.entry)) for run in runs) + sum(spares)
 
 
-def _unwritten_bytes(run: PendingRun, folder: RunFolder) -> int:
+def _unwritten_bytes(run: PendingRun, folder: RunWriter) -> int:
     """Return the space that a run still needs. Older weights that the user deleted are not written again."""
     on_disk = 0
-    for file in (*folder.checkpoints.glob("step-*.safetensors"), *folder.embeddings().values()):
+    for file in (*folder.checkpoints.glob("step-*.safetensors"), *folder.embedding_files.values()):
         with contextlib.suppress(FileNotFoundError):  # a run that is under way removes its old checkpoints
             on_disk += file.stat().st_size
     written = max(on_disk, _kept_bytes(run, run.step) if run.step else 0)
@@ -187,9 +186,9 @@ def _measured_speeds(plan: LaunchPlan) -> dict[str, Speed]:
     for entry in plan.sweep_status.record.runs:
         run = plan.folder.run(entry)
         with contextlib.suppress(UserError, OSError, KeyError, statistics.StatisticsError):
-            info = run.info()
+            info = run.info
             last = (info["resumes"] or [info])[-1]  # earlier rows may come from other hardware
-            rows = [row for row in run.metrics() if row["step"] > last.get("step", 0)]
+            rows = [row for row in run.rows if row["step"] > last.get("step", 0)]
             speed = statistics.median(
                 row["speed/tokens_per_second"] for row in rows if "speed/tokens_per_second" in row
             )
@@ -197,7 +196,7 @@ def _measured_speeds(plan: LaunchPlan) -> dict[str, Speed]:
             unit = "hours of one CPU process" if device == "cpu" else "GPU-hours"
             basis = f"the speed measured on {device} in this sweep's runs of the same model"
             if speed > 0:
-                speeds[_speed_key(run.config())] = Speed(speed / ranks, unit, basis)
+                speeds[_speed_key(run.nested_config)] = Speed(speed / ranks, unit, basis)
     return speeds
 
 

@@ -9,7 +9,7 @@ from ..errors import UserError
 from ..experiment.config import Config, flatten
 from ..experiment.config_files import absolute_path, is_file
 from ..experiment.rates import RatesEntry, RatesFile, in_words
-from ..experiment.sweep_folder import SweepFolder
+from ..experiment.sweep_folder import Sweep
 from ..experiment.values import parsed
 
 
@@ -23,7 +23,7 @@ def read_rates(in_file: Any, flag: Any, sweep_file: Path) -> RatesFile | None:
     return RatesFile.read(beside if is_file(beside) else absolute_path(name))
 
 
-def used_rates(given: RatesFile | None, configs: Iterable[Config], folder: SweepFolder) -> list[RatesEntry]:
+def used_rates(given: RatesFile | None, configs: Iterable[Config], folder: Sweep) -> list[RatesEntry]:
     """Return the entries for the sweep's copy. Raise if a combination would get other rates than the copy has.
 
     A search's report rewrites its file, so even a run that has not started must not just follow that.

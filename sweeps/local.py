@@ -16,12 +16,13 @@ from ..core.scheduler import outside_any_job
 from ..core.signals import SIGNALS
 from ..core.terminal import progress
 from ..errors import NumscopeError, UserError
-from ..experiment.sweep_folder import Job, SweepFolder
+from ..experiment.run import Run
+from ..experiment.sweep_folder import Job, Sweep
 from .code_snapshot import plugin_flags
 from .estimate import plan_that_fits, warn_of_a_full_disk
 from .job_logs import log_signal, read_ending
 from .planning import PendingRun
-from .status import RunStatus, SweepStatus, read_run_status
+from .status import SweepStatus
 from .sweep import SweepSpec
 from .worker import Worker, wait_for_any
 
@@ -39,9 +40,9 @@ class Interrupted(NumscopeError):
         self.exit_status = 128 + by
 
 
-def run_locally(sweep: SweepSpec, out: Path, at_once: int | None = None) -> list[RunStatus]:
-    """Train the runs that are neither finished nor active, going on past failures, and return their statuses."""
-    folder = SweepFolder(out)
+def run_locally(sweep: SweepSpec, out: Path, at_once: int | None = None) -> list[Run]:
+    """Train the runs that are neither finished nor active, going on past failures. Return all that were asked for."""
+    folder = Sweep(out)
     if any(run.config.train.nodes > 1 for run in sweep.runs):
         raise UserError("train.nodes is above 1, which needs --slurm.")
     for preparation in sweep.preparations:
@@ -51,7 +52,7 @@ def run_locally(sweep: SweepSpec, out: Path, at_once: int | None = None) -> list
             logger.info("%s", plan.summary())
             plan.save()
             if not plan.todo:
-                return [status for status in SweepStatus.of(out).runs() if status.name in plan.asked]
+                return [run for name, run in SweepStatus.of(out).runs.items() if name in plan.asked]
             machine = Machine.for_runs(plan.todo, at_once)
             warn_of_a_full_disk(plan, machine.at_once)
             runs = [machine.fit(run) for run in plan.todo]
@@ -61,7 +62,7 @@ def run_locally(sweep: SweepSpec, out: Path, at_once: int | None = None) -> list
             preparation.run()
         logger.info("%s Their logs are in %s.", machine, out / job.folder)
         _WorkerPool(folder, job, runs, machine).run(printable(sweep.name))
-    return [status for status in SweepStatus.of(out).runs() if status.name in plan.asked]
+    return [run for name, run in SweepStatus.of(out).runs.items() if name in plan.asked]
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,7 @@ class Machine:
 class _WorkerPool:
     """Gives each run of a job to the next free worker, and shows their progress."""
 
-    folder: SweepFolder
+    folder: Sweep
     job: Job
     runs: list[PendingRun]
     machine: Machine
@@ -178,9 +179,8 @@ class _WorkerPool:
 
     def _step(self, index: int) -> int:
         """Return the last step that a run has logged."""
-        entry = self.runs[index].entry
-        with contextlib.suppress(UserError, OSError):
-            return read_run_status(self.folder.run(entry), entry.name, entry.steps).step
+        with contextlib.suppress(OSError):
+            return self.folder.run(self.runs[index].entry).steps_trained
         return 0
 
     def _end(self, index: int, status: int) -> None:

@@ -22,11 +22,11 @@ from ..experiment.branching import Parent, check_same_shape, check_same_vocabula
 from ..experiment.config import BUDGET_KEYS, Config, changed_keys, flatten, result_values
 from ..experiment.inputs import EMBEDDINGS, PARENT, embeddings_checksum, initial_embeddings
 from ..experiment.rates import RatesEntry, to_yaml
-from ..experiment.run_folder import RunFolder
-from ..experiment.sweep_folder import Job, Kind, RunEntry, SweepFolder, SweepRecord
+from ..experiment.run import Run, State
+from ..experiment.sweep_folder import Job, Kind, RunEntry, Sweep, SweepRecord
 from .code_snapshot import freeze
 from .shared_runs import SharedRun, WantedRun, find_shared_runs
-from .status import RunStatus, SweepStatus
+from .status import SweepStatus
 from .sweep import PlannedRun, SweepSpec, how_to_finish
 
 logger = logging.getLogger(__name__)
@@ -73,7 +73,7 @@ class LaunchPlan:
     todo: list[PendingRun]
     active: list[PendingRun]
     """The runs that an earlier command has queued or started."""
-    others: list[RunStatus]
+    others: list[Run]
     """The sweep's runs that are finished, queued or running."""
     asked: set[str]
     """The names of the runs that --only selects, or of all runs."""
@@ -84,11 +84,13 @@ class LaunchPlan:
     """The runs that are left out of `todo` because another sweep has them, by name."""
 
     @classmethod
-    def of(cls, sweep: SweepSpec, sizes: Mapping[str, RunSize], folder: SweepFolder) -> Self:
+    def of(cls, sweep: SweepSpec, sizes: Mapping[str, RunSize], folder: Sweep) -> Self:
         """Plan the sweep without writing anything. Raise if it would change a run that has started."""
         sweep_status = SweepStatus.query(folder, folder.read())
-        statuses = {status.name: status for status in sweep_status.runs()}
-        started = {e.name: e for e in sweep_status.record.runs if statuses[e.name].is_active or folder.run(e).exists()}
+        statuses = sweep_status.runs
+        started = {
+            e.name: e for e in sweep_status.record.runs if statuses[e.name].state.is_active or folder.run(e).exists()
+        }
         _refuse_changes(sweep, sizes, started, folder)
 
         planned = {run.name for run in sweep.runs}
@@ -108,14 +110,15 @@ class LaunchPlan:
                 del dropped[old.name]
             name, run_folder = (old.name, old.folder) if old else (run.name, run.folder)
             entries.append(RunEntry(name, run_folder, run.values, config, run.config.steps))
-            status = statuses[name] if name in started else RunStatus(name, "not started")
+            status = statuses[name] if name in started else Run.read_any(folder.run(entries[-1]))
+            has_ended, is_active = status.recorded_state is State.FINISHED, status.state.is_active
             entry_of[run.name] = entries[-1]
-            pending = PendingRun(entries[-1], run.config, size, status.step, trunk.name if trunk else None)
-            if run.config.init.run and status.state != "finished":
+            pending = PendingRun(entries[-1], run.config, size, status.steps_trained, trunk.name if trunk else None)
+            if run.config.init.run and not has_ended:
                 pending = _with_its_start(pending, folder, statuses)
-            if status.is_active:
+            if is_active:
                 active.append(pending)
-            if status.state == "finished" or status.is_active:
+            if has_ended or is_active:
                 others.append(status)
             else:
                 todo.append(pending)
@@ -141,12 +144,12 @@ class LaunchPlan:
         return cls(sweep_status, record, todo, active, others, asked, deferred, sweep.rates, shared)
 
     @property
-    def folder(self) -> SweepFolder:
+    def folder(self) -> Sweep:
         return self.sweep_status.folder
 
     def summary(self) -> str:
         """Return a line that counts the runs by state."""
-        finished = sum(status.state == "finished" for status in self.others)
+        finished = sum(not run.state.is_active for run in self.others)
         counts = {
             "finished": finished,
             "queued or running": len(self.others) - finished,
@@ -245,16 +248,17 @@ def measure_runs(sweep: SweepSpec, dry: bool) -> dict[str, RunSize]:
     return sizes
 
 
-def _with_its_start(run: PendingRun, folder: SweepFolder, statuses: Mapping[str, RunStatus]) -> PendingRun:
+def _with_its_start(run: PendingRun, folder: Sweep, statuses: Mapping[str, Run]) -> PendingRun:
     """Return a branch with the step at which it begins. Raise if its parent cannot give it that step."""
     init, own = run.config.init, folder.run(run.entry)
     assert init.run is not None
     with suppress(UserError):  # a damaged run will report it
         if has_begun(own):
-            return replace(run, trunk=None, first_step=own.info()["branch"]["step"])
+            return replace(run, trunk=None, first_step=own.info["branch"]["step"])
     if run.trunk and init.step is not None:
-        trunk = statuses.get(run.trunk, RunStatus(run.trunk, "not started"))
-        if trunk.state != "finished" and (trunk.is_active or trunk.step <= init.step):  # it may yet save that step
+        trunk = statuses.get(run.trunk) or Run.read_any(init.run)
+        may_yet_save_it = trunk.state.is_active or trunk.steps_trained <= init.step
+        if trunk.recorded_state is not State.FINISHED and may_yet_save_it:
             return replace(run, first_step=init.step)
     try:
         (parent := Parent.open(init.run, init.step)).check(run.config, run.size.fingerprint)
@@ -275,7 +279,7 @@ def _matching(names: list[str], patterns: Sequence[str]) -> set[str]:
 
 
 def _refuse_changes(
-    sweep: SweepSpec, sizes: Mapping[str, RunSize], started: Mapping[str, RunEntry], folder: SweepFolder
+    sweep: SweepSpec, sizes: Mapping[str, RunSize], started: Mapping[str, RunEntry], folder: Sweep
 ) -> None:
     """Raise if a run that has started would now get other settings or other data."""
     again = [run for run in sweep.runs if run.name in started]
@@ -291,7 +295,7 @@ def _refuse_changes(
         )
 
 
-def _refuse_missing_embeddings(todo: list[PendingRun], folder: SweepFolder) -> None:
+def _refuse_missing_embeddings(todo: list[PendingRun], folder: Sweep) -> None:
     """Raise if a new run's init.embeddings does not exist, unless this sweep may yet make it."""
     for run in todo:
         if not run.config.init.embeddings or run.config.init.run or folder.run(run.entry).exists():
@@ -301,7 +305,7 @@ def _refuse_missing_embeddings(todo: list[PendingRun], folder: SweepFolder) -> N
             raise UserError(f"{printable(run.entry.name)}: init.embeddings is {source}, which does not exist.")
 
 
-def _changes(run: PlannedRun, size: RunSize, entry: RunEntry, folder: SweepFolder) -> Iterator[str]:
+def _changes(run: PlannedRun, size: RunSize, entry: RunEntry, folder: Sweep) -> Iterator[str]:
     """Yield a phrase for each way in which a planned run differs from the recorded `entry`."""
     is_same_table = _has_same_embeddings(run.config, folder.run(entry))
     # A trunk is known by its name, wherever the sweep is moved, and its own changes are refused.
@@ -316,7 +320,7 @@ def _changes(run: PlannedRun, size: RunSize, entry: RunEntry, folder: SweepFolde
         yield f"{EMBEDDINGS} holds other embeddings"
     if size.fingerprint and (made := folder.run(entry)).exists():
         try:
-            is_same_data = made.info()["fingerprint"] == size.fingerprint
+            is_same_data = made.info["fingerprint"] == size.fingerprint
         except (UserError, KeyError):
             is_same_data = True  # the run itself will report its damage
     else:
@@ -325,13 +329,13 @@ def _changes(run: PlannedRun, size: RunSize, entry: RunEntry, folder: SweepFolde
         yield "data.store holds other text"
 
 
-def _has_same_embeddings(config: Config, run: RunFolder) -> bool | None:
+def _has_same_embeddings(config: Config, run: Run) -> bool | None:
     """Return whether init.embeddings holds what the run began with, or None if either is not known."""
     if config.init.embeddings and not config.init.run and run.exists():
         from ..training.number_embeddings import given_embeddings
 
         with suppress(UserError):  # the run itself will report it
-            begun_with = flatten(run.config()).get(EMBEDDINGS) and initial_embeddings(run, run.info())
+            begun_with = flatten(run.nested_config).get(EMBEDDINGS) and initial_embeddings(run, run.info)
             if begun_with and (given := given_embeddings(config.init.embeddings, run)) is not None:
                 return embeddings_checksum(given) == begun_with
     return None

@@ -16,9 +16,9 @@ from pathlib import Path
 from ..core.formatting import listed, printable
 from ..errors import NumscopeError
 from ..experiment.config import DEFAULTS, flatten, result_values
-from ..experiment.run import SavedRun
-from ..experiment.run_folder import RunFolder, Status
-from ..experiment.sweep_folder import RunEntry, SweepFolder, SweepRecord
+from ..experiment.run import Run, State
+from ..experiment.run_writer import RunWriter
+from ..experiment.sweep_folder import RunEntry, Sweep, SweepRecord
 from .code_snapshot import code_folder
 from .status import SweepStatus
 from .sweep import PlannedRun
@@ -32,15 +32,15 @@ logger = logging.getLogger(__name__)
 class SharedRun:
     """The same run in another sweep, which has finished it or is at work on it."""
 
-    folder: RunFolder
+    folder: Run
     is_finished: bool
 
-    def copy_to(self, target: RunFolder) -> None:
+    def copy_to(self, target: Run) -> None:
         """Give the finished run to another folder, without its W&B files, which would be synced twice."""
         partial = target.path.with_name(".shared.partial")
         shutil.rmtree(partial, ignore_errors=True)
         shutil.copytree(self.folder.path, partial, ignore=shutil.ignore_patterns(".*", "wandb"), copy_function=_link)
-        RunFolder(partial).set_status(Status("finished"))  # its time tells whether the sweep's report is up to date
+        RunWriter(partial).set_state(State.FINISHED)  # its time tells whether the sweep's report is up to date
         partial.rename(target.path)
 
 
@@ -51,18 +51,18 @@ class WantedRun:
     planned: PlannedRun
     fingerprint: str | None
 
-    def is_same_as(self, entry: RunEntry, folder: RunFolder) -> bool:
+    def is_same_as(self, entry: RunEntry, folder: Run) -> bool:
         """Compare it with a run of the same `result_values`: their data, what they record, and what the user set."""
         ours, theirs = (DEFAULTS | flatten(config) for config in (self.planned.settings(), entry.config))
         keys = (key for key in DEFAULTS if key.startswith(RECORDED) or key in self.planned.given)
         if any(ours[key] != theirs[key] for key in keys if not key.startswith(("wandb.", "data.store"))):
             return False
         if folder.exists():
-            return self.fingerprint == folder.info().get("fingerprint")
+            return self.fingerprint == folder.info.get("fingerprint")
         return ours["data.store"] == theirs["data.store"]
 
 
-def find_shared_runs(name: str, folder: SweepFolder, wanted: Mapping[str, WantedRun]) -> dict[str, SharedRun]:
+def find_shared_runs(name: str, folder: Sweep, wanted: Mapping[str, WantedRun]) -> dict[str, SharedRun]:
     """Return those of the wanted runs that a neighbouring sweep has finished or is at work on, with today's code.
 
     A run with init.embeddings or init.run is never shared, since what they name may have changed.
@@ -85,12 +85,12 @@ def find_shared_runs(name: str, folder: SweepFolder, wanted: Mapping[str, Wanted
     return shared
 
 
-def _neighbours(name: str, folder: SweepFolder) -> Iterator[tuple[SweepFolder, SweepRecord]]:
+def _neighbours(name: str, folder: Sweep) -> Iterator[tuple[Sweep, SweepRecord]]:
     """Yield this user's other sweeps in the same parent folder. One of the same name is a repetition on purpose."""
     own = folder.path.resolve()
     for path in sorted(Path(os.path.abspath(folder.path)).parent.glob("[!.]*")):  # noqa: PTH100 - a link is not followed
         with suppress(NumscopeError, OSError):
-            other = SweepFolder(path)
+            other = Sweep(path)
             if (
                 other.file.stat().st_uid == os.getuid()
                 and path.resolve() != own
@@ -100,19 +100,19 @@ def _neighbours(name: str, folder: SweepFolder) -> Iterator[tuple[SweepFolder, S
 
 
 def _same_runs(
-    other: SweepFolder,
+    other: Sweep,
     record: SweepRecord,
     by_values: Mapping[tuple[str, ...], Sequence[str]],
     wanted: Mapping[str, WantedRun],
 ) -> Iterator[tuple[RunEntry, str, SharedRun]]:
     """Yield each sound or active run of the other sweep that is the same as a wanted one, with that one's name."""
     pairs = [(entry, name) for entry in record.runs for name in by_values.get(result_values(entry.config), ())]
-    statuses = {status.name: status for status in SweepStatus.query(other, record).runs()} if pairs else {}
+    statuses = SweepStatus.query(other, record).runs if pairs else {}
     for entry, name in pairs:
         status, run = statuses[entry.name], other.run(entry)
         with suppress(NumscopeError, OSError):
-            is_sound = status.state == "finished" and SavedRun.read(run).is_sound
-            if (is_sound or status.is_active) and wanted[name].is_same_as(entry, run):
+            is_sound = status.state is State.FINISHED
+            if (is_sound or status.state.is_active) and wanted[name].is_same_as(entry, run):
                 yield entry, name, SharedRun(run, is_sound)
 
 

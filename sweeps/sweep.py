@@ -20,7 +20,7 @@ from ..experiment.config_files import absolute_path, find_config, is_file, load_
 from ..experiment.ignored_keys import warn_of_ignored_keys
 from ..experiment.inputs import PARENT
 from ..experiment.rates import RatesEntry
-from ..experiment.sweep_folder import RunEntry, SweepFolder, SweepRecord
+from ..experiment.sweep_folder import RunEntry, Sweep, SweepRecord
 from ..experiment.values import as_list, parsed, shown
 from ..experiment.yaml_files import read_yaml
 from ..training.baseline_run import baseline_settings
@@ -102,7 +102,7 @@ class SweepSpec:
         `overrides` are `rates`, `baselines`, keys of `prepare`, or config keys. They win over the file or narrow its
         grid.
         """
-        path, folder, flags = find_config(source), SweepFolder(out), dict(overrides or {})
+        path, folder, flags = find_config(source), Sweep(out), dict(overrides or {})
         if path.resolve() == folder.file.resolve():
             return cls._from_record(folder, flags)
         try:
@@ -113,7 +113,7 @@ class SweepSpec:
             raise UserError(f"{error}\n{how_to_finish(folder)}") from None
 
     @classmethod
-    def _from_record(cls, folder: SweepFolder, flags: Mapping[str, Any]) -> Self:
+    def _from_record(cls, folder: Sweep, flags: Mapping[str, Any]) -> Self:
         record = folder.read()
         _check_recorded(record, flags)
         by_folder = {entry.folder: entry for entry in record.runs}
@@ -162,10 +162,10 @@ class SweepSpec:
         if of_store := reader.prepare_values:
             runs = [replace(run, values=of_store.get(run.config.data.store, {}) | run.values) for run in runs]
         warn_of_ignored_keys(configs)
-        return cls(name, runs, [*reader.preparations.values()], rates=used_rates(rates, configs, SweepFolder(out)))
+        return cls(name, runs, [*reader.preparations.values()], rates=used_rates(rates, configs, Sweep(out)))
 
 
-def how_to_finish(folder: SweepFolder) -> str:
+def how_to_finish(folder: Sweep) -> str:
     """Return a sentence with the command that finishes a sweep without its file."""
     command = shlex.join(["numscope", "sweep", str(folder.file), "--out", str(folder.path)])
     return f"To finish that sweep with its own settings, use `{command}`, with --slurm on a cluster."
@@ -199,7 +199,7 @@ def _recorded_run(entry: RunEntry, choices: dict[str, Any], flags: Mapping[str, 
     return run
 
 
-def _recorded_trunk(run: PlannedRun, by_folder: Mapping[str, RunEntry], folder: SweepFolder) -> RunEntry | None:
+def _recorded_trunk(run: PlannedRun, by_folder: Mapping[str, RunEntry], folder: Sweep) -> RunEntry | None:
     """Return the sweep's run that this one branches from. In a sweep that was moved, only their names tell."""
     parent = Path(run.config.init.run or "")
     if not (trunk := by_folder.get("/".join(parent.parts[-2:]))):

@@ -12,7 +12,7 @@ import pytest
 from numscope.__main__ import main
 from numscope.core import atomic
 from numscope.experiment.checkpoint import write_checkpoint
-from numscope.experiment.run_folder import RunFolder
+from numscope.experiment.run_writer import RunWriter
 from numscope.reports.output import Report, write_report
 from numscope.reports.page import Page
 from numscope.sweeps.job_logs import read_ending
@@ -40,8 +40,8 @@ def files_in(folder):
     ("name", "write"),
     [
         ("a.json", lambda folder: atomic.write_json(folder / "a.json", TABLE.tolist())),
-        ("embeddings/step-1.npy", lambda folder: RunFolder(folder).save_embeddings(1, TABLE)),
-        ("metrics.jsonl", lambda folder: RunFolder(folder).append_metrics({"a": TABLE.tolist()})),
+        ("embeddings/step-1.npy", lambda folder: RunWriter(folder).save_embeddings(1, TABLE)),
+        ("metrics.jsonl", lambda folder: RunWriter(folder).append_metrics({"a": TABLE.tolist()})),
         ("a.safetensors", lambda folder: write_checkpoint(folder / "a.safetensors", {"model/a": TABLE}, **ABOUT)),
     ],
 )

@@ -10,7 +10,7 @@ from packaging.requirements import Requirement
 
 import numscope
 from numscope.__main__ import COMMANDS
-from numscope.experiment.run_folder import RunFolder
+from numscope.experiment.run import Run
 from support.plugin_files import CONTROL, MIXER, sha256
 from support.sweeps import write_yaml
 from support.training import TINY, command, tiny_store
@@ -74,7 +74,7 @@ def test_a_plugin_outside_the_checkout_trains_through_a_sweep_from_the_wheel(sit
     assert "mirror" in run(*sweep, "--plugin", "mine.py", **elsewhere)
     runs = numscope.open_sweep(tmp_path / "out").runs
     assert [run.finished for run in runs.values()] == [True, True]
-    recorded = RunFolder(runs["pooling_mirror_seed0"].path).plugins()
+    recorded = Run(runs["pooling_mirror_seed0"].path).plugins()
     assert [(record.name, record.sha256) for record in recorded] == [
         ("pooling", sha256(MIXER)),
         ("mirror", sha256(CONTROL)),

@@ -13,7 +13,7 @@ import numscope
 from numscope.__main__ import main
 from numscope.core import plugins
 from numscope.errors import UserError
-from numscope.experiment.run_folder import RunFolder
+from numscope.experiment.run import Run
 from support.planted_runs import planted, write_run
 from support.training import TINY
 
@@ -169,7 +169,7 @@ def test_a_plugin_runs_during_training():
     load(NORMS)
     settings = TINY | {"train.steps": 2, "log.analyses": ["norms"], "data.addition.token_digits": 1, "data.context": 40}
     run = numscope.train("laptop/addition-9digit", settings, out="trained")
-    saved = json.loads((RunFolder(run.path).analyses_at(2) / "norms.json").read_text())
+    saved = json.loads((Run(run.path).analyses_at(2) / "norms.json").read_text())
     assert run.metrics()["analysis/norms/last"].iloc[-1] == saved["figures"]["norms"][-1]
 
 

@@ -9,8 +9,8 @@ import pytest
 
 import numscope
 from numscope.errors import UserError
-from numscope.experiment.run_folder import RunFolder
-from numscope.experiment.sweep_folder import SweepFolder
+from numscope.experiment.run_writer import RunWriter
+from numscope.experiment.sweep_folder import Sweep
 from numscope.sweeps.planning import LaunchPlan, RunSize
 from numscope.sweeps.sweep import SweepSpec
 from support.sweeps import write_yaml
@@ -42,7 +42,7 @@ def test_train_returns_the_run_that_open_run_opens(run):
 
 
 def test_metrics_has_a_row_for_each_logged_step_and_the_columns_of_the_file(run):
-    rows, frame = RunFolder(run.path).metrics(), run.metrics()
+    rows, frame = [json.loads(line) for line in (run.path / "metrics.jsonl").read_text().splitlines()], run.metrics()
     assert list(frame["step"]) == list(range(13)) and set(frame) == {key for row in rows for key in row}
     assert frame.iloc[-1].to_dict() == rows[-1]
 
@@ -84,18 +84,18 @@ def test_train_leaves_logging_as_the_user_has_set_it(run, settings, unconfigured
 
 def test_several_devices_in_a_notebook_are_refused(settings, tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "ps1", "In : ", raising=False)
-    with pytest.raises(UserError, match="notebook cannot start several ranks"):
+    with pytest.raises(UserError, match="notebook cannot start"):
         numscope.train("laptop/text", settings | {"train.devices": 2}, out=tmp_path / "run")
 
 
 def started_sweep(folder, **keys):
     """Plan a sweep, and give each of its runs one logged row."""
     spec = SweepSpec.read(write_yaml(folder / "grid.yaml", **keys), out := folder / "out")
-    plan = LaunchPlan.of(spec, {run.name: RunSize(1, 1, None) for run in spec.runs}, SweepFolder(out))
+    plan = LaunchPlan.of(spec, {run.name: RunSize(1, 1, None) for run in spec.runs}, Sweep(out))
     out.mkdir(exist_ok=True)
     plan.folder.write(plan.record)
     for entry in plan.record.runs:
-        if not (run := plan.folder.run(entry)).exists():
+        if not (run := RunWriter(plan.folder.run(entry).path)).exists():
             run.path.mkdir(parents=True)
             run.describe(entry.config, {})
             run.append_metrics({"step": 1, "tokens": 5, "train/loss": entry.config["optim"]["lr"]})

@@ -24,7 +24,7 @@ from ..errors import NumscopeError, UserError
 from ..experiment.checkpoint import Arrays, Checkpoint, save_arrays
 from ..experiment.config import Config, base_of, flatten
 from ..experiment.config_files import load_config
-from ..experiment.run import has_number_code
+from ..experiment.traits import has_number_code
 from ..models.config import NORM_EPSILON, ModelConfig
 from ..sources.checkpoints import open_checkpoint, task_of
 from ..sources.locations import locate

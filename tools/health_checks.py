@@ -17,7 +17,7 @@ from ..errors import NumscopeError
 from ..experiment.config import Config
 from ..experiment.config_files import load_config
 from ..experiment.environment import describe_environment
-from ..experiment.run_folder import RunFolder
+from ..experiment.run import Run
 from ..models.checks import Selection, select
 from ..models.language_model import LanguageModel
 from ..training.devices import compute_dtype, driver_cuda_version, require_compiler, require_gpus
@@ -70,7 +70,7 @@ def ranks() -> Finding:
     accelerator, norms = default_device().type, {}
     with tempfile.TemporaryDirectory() as folder:
         for devices in (2, 1):
-            run = RunFolder(Path(folder, str(devices)))
+            run = Run(Path(folder, str(devices)))
             keys = TINY_RUN | {"train.devices": devices, "train.accelerator": accelerator}
             command = [sys.executable, "-P", "-m", "numscope", "train", "laptop/modular-addition", f"--out={run.path}"]
             command += [f"--{key}={value}" for key, value in keys.items()]
@@ -78,7 +78,7 @@ def ranks() -> Finding:
             if done.returncode:
                 last_line = done.stderr.strip().rpartition("\n")[2]
                 raise NumscopeError(f"A run on {devices} device(s) ended with status {done.returncode}. {last_line}")
-            norms[devices] = run.metrics()[-1]["train/grad_norm"]
+            norms[devices] = run.rows[-1]["train/grad_norm"]
     backend = "NCCL" if accelerator == "cuda" else "gloo"
     if not math.isclose(norms[1], norms[2], rel_tol=1e-3):
         raise NumscopeError(f"Two ranks over {backend} give a gradient of norm {norms[2]}, and one rank {norms[1]}.")

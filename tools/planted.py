@@ -15,7 +15,7 @@ import numpy as np
 
 from numscope.data.planted import CHANNELS, FREQUENCIES
 from numscope.data.store import MANIFEST
-from numscope.experiment.run_folder import RunFolder
+from numscope.experiment.run import Run
 from numscope.probes import PeriodProbe, probe_embeddings
 
 CONTROLS = ("none", "swap-numbers", "isolate-1", "context-8", "unigram")
@@ -40,13 +40,13 @@ def main() -> None:
 
 def measure(out: Path, seed: int, frequencies: str, channel: str, control: str) -> PeriodProbe:
     corpus = f"{frequencies}-{channel}-seed{seed}"
-    store, run = out / "stores" / corpus, RunFolder(out / "runs" / f"{corpus}-{control}")
+    store, run = out / "stores" / corpus, Run(out / "runs" / f"{corpus}-{control}")
     if not (store / MANIFEST).exists():
         numscope("plant", "--channels", channel, "--frequencies", frequencies, "--seed", seed, "--out", store)
     data = ("--data.store", store, "--data.perturbation", control)
     numscope("train", "laptop/planted", *data, "--seed", seed, "--wandb.mode", "disabled", "--out", run.path)
-    *_, last = run.embeddings().values()
-    return probe_embeddings(np.load(last), periods=[10], counts=run.info()["number_counts"]).periods[10]
+    *_, last = run.embedding_files.values()
+    return probe_embeddings(np.load(last), periods=[10], counts=run.info["number_counts"]).periods[10]
 
 
 def numscope(*arguments: object) -> None:

@@ -15,7 +15,8 @@ from ..experiment.config import BUDGET_KEYS, Config, WandbConfig
 from ..experiment.config_files import find_config, load_config
 from ..experiment.environment import describe_environment
 from ..experiment.resumable import check_resumable, offering_to_resume
-from ..experiment.run_folder import Row, RunFolder, Status
+from ..experiment.run import Row, Run, State
+from ..experiment.run_writer import RunWriter
 from ..experiment.values import dotted, typed_section
 from ..experiment.yaml_files import read_yaml
 from ..probes import probe_embeddings
@@ -32,7 +33,7 @@ def load_baseline(
     sources: Sequence[str | Path], overrides: Mapping[str, Any], out: Path
 ) -> tuple[Config, BaselineConfig]:
     """Read a training config, and the section `baseline` that its files or `overrides` may add."""
-    with offering_to_resume(RunFolder(out)):
+    with offering_to_resume(Run(out)):
         values: dict[str, Any] = {}
         for source in sources:
             values |= dotted(read_yaml(find_config(source)), f" in {source}")
@@ -73,22 +74,22 @@ def run_baseline(config: Config, baseline: BaselineConfig, out: str | Path) -> R
         )
     baseline = baseline.resolved(task, config.model.width)
     settings = baseline_settings(config, baseline)
-    folder = RunFolder(Path(out))
+    folder = RunWriter(Path(out))
     check_resumable(folder, settings, task.fingerprint)
     with folder.locked():
         check_resumable(folder, settings, task.fingerprint)  # another process may have come first
-        if folder.status() == Status("finished") and folder.metrics() and folder.embeddings():
+        if folder.recorded_state is State.FINISHED and folder.rows and folder.embedding_files:
             logger.info("%s is finished already.", folder.path)
         else:
             controls = [record for record in config.plugins() if record.kind == "control"]
             _write(folder, settings, task, baseline, controls, config.wandb)
-        if not folder.report_file.exists():
+        if not folder.report.exists():
             logger.info("Finished. The report is %s", write_run_report(folder))
-    return folder.metrics()[-1]
+    return folder.rows[-1]
 
 
 def _write(
-    folder: RunFolder,
+    folder: RunWriter,
     settings: dict[str, Any],
     task: TextTask,
     baseline: BaselineConfig,
@@ -111,8 +112,8 @@ def _write(
     task.store.guard.start()
     folder.describe(settings, describe_environment(plugins) | info)
     folder.rewind(STEP - 1)
-    folder.report_file.unlink(missing_ok=True)
-    folder.set_status(Status("running"))
+    folder.report.unlink(missing_ok=True)
+    folder.set_state(State.RUNNING)
     with logging_to_wandb(folder, wandb):
         try:
             embeddings = embed(task, baseline)
@@ -122,4 +123,4 @@ def _write(
         except BaseException as error:
             folder.set_ended_by(error)
             raise
-        folder.set_status(Status("finished"))
+        folder.set_state(State.FINISHED)

@@ -1,20 +1,16 @@
 """Starting a branch. Its folder gets a copy of the parent's past, and from there it resumes like any other run."""
 
 import logging
-import shutil
 from dataclasses import asdict
 
-from ..core import atomic
 from ..core.formatting import printable
 from ..core.plugins import warn_of_changed_plugins
 from ..data.tasks import Task, is_sampled
 from ..experiment.branching import Parent, has_begun
 from ..experiment.checkpoint import Arrays, Checkpoint, write_checkpoint
 from ..experiment.config import Config, base_of
-from ..experiment.divergence import divergence
-from ..experiment.retention import checkpoint_path
-from ..experiment.run import Branch
-from ..experiment.run_folder import RunFolder
+from ..experiment.run import Branch, divergence
+from ..experiment.run_writer import RunWriter
 from ..probes import probe_embeddings
 from ..probes.results import metric_key
 from ..probes.table import MIN_ROWS
@@ -23,7 +19,7 @@ from .optimizers import lr_factor
 logger = logging.getLogger(__name__)
 
 
-def parent_of(config: Config, task: Task, folder: RunFolder) -> Parent | None:
+def parent_of(config: Config, task: Task, folder: RunWriter) -> Parent | None:
     """Return the checked parent of a branch that has not begun yet, and None for any other run."""
     if config.init.run is None or has_begun(folder):
         return None
@@ -32,7 +28,7 @@ def parent_of(config: Config, task: Task, folder: RunFolder) -> Parent | None:
     return parent
 
 
-def start_branch(folder: RunFolder, config: Config, task: Task, parent: Parent) -> Checkpoint:
+def start_branch(folder: RunWriter, config: Config, task: Task, parent: Parent) -> Checkpoint:
     """Copy the parent's past into the folder, and return the branch's first checkpoint.
 
     That is written last, so a start that is killed halfway is simply made again.
@@ -44,10 +40,10 @@ def start_branch(folder: RunFolder, config: Config, task: Task, parent: Parent) 
     if is_sampled(task):  # it counts the numbers that have been read, as only a sampled parent has done
         counts = None if parent.config.data.sampling == "sequential" else parent.checkpoint.number_counts
     inherited = {"inputs": parent.run.info.get("inputs", {}), "number_counts": counts}
-    folder.describe(config.to_dict(), folder.info() | inherited | {"branch": asdict(branch)})
-    _copy_records(parent.run.folder, folder, step)
+    folder.describe(config.to_dict(), folder.info | inherited | {"branch": asdict(branch)})
+    folder.copy_past_of(parent.run, step)
     write_checkpoint(
-        path := checkpoint_path(folder, step),
+        path := folder.checkpoint_at(step),
         arrays,
         step=step,
         tokens=parent.checkpoint.tokens,
@@ -69,24 +65,9 @@ def _kappa(arrays: Arrays, config: Config, task: Task) -> float | None:
     return probe.metrics().get(metric_key("kappa", base))
 
 
-def _copy_records(parent: RunFolder, branch: RunFolder, last: int) -> None:
-    """Copy the metrics, embeddings and analyses up to a step."""
-    pending, logged = parent.pending(), parent.metrics()  # in this order, a parent that still trains loses no row
-    branch.write_metrics([row for row in logged if row["step"] <= last])
-    steps = {row["step"] for row in logged}
-    branch.sync_metrics([row for row in pending if row["step"] <= last and row["step"] not in steps])
-    for step, file in parent.embeddings().items():
-        if step <= last:
-            branch.embeddings_at(step).parent.mkdir(exist_ok=True)
-            atomic.write_bytes(branch.embeddings_at(step), file.read_bytes())
-    for step, analyses in parent.analyses().items():
-        if step <= last:
-            shutil.copytree(analyses, branch.analyses_at(step), dirs_exist_ok=True)
-
-
 def _log_start(branch: Branch, config: Config, parent: Parent) -> None:
     """Say what the branch changes, so that a flag which the parent had and the branch lacks is noticed."""
-    step, path = branch.step, printable(parent.run.folder.path)
+    step, path = branch.step, printable(parent.run.path)
     logger.info(f"Branching from step {step:,} of {path}, with {branch.changes_in_words}.")
     if step:
         theirs, ours = (lr_factor(each.optim, step - 1, each.steps) for each in (parent.config, config))

@@ -12,7 +12,7 @@ from ..core.signals import StopRequest
 from ..data.tasks import Task
 from ..errors import NumscopeError, in_a_line
 from ..experiment.config import Config
-from ..experiment.run_folder import Row, RunFolder
+from ..experiment.run import Row, Run
 from ..models.language_model import LanguageModel
 from ..sources.loading import live_subject
 from .recorder import SaveAnalysis
@@ -29,7 +29,7 @@ def analyse_live(
     config: Config,
     task: Task,
     step: int,
-    folder: RunFolder,
+    folder: Run,
     stop: StopRequest,
 ) -> Iterator[SaveAnalysis]:
     """Run each analysis, and yield a function that saves its result. A failure only logs a warning.
@@ -53,7 +53,7 @@ def analyse_live(
             _warn(request, step, error)
 
 
-def _save(analysed: ProbeResult, folder: RunFolder) -> Row:
+def _save(analysed: ProbeResult, folder: Run) -> Row:
     """Draw and save an analysis, and return its metrics. A failure only logs a warning."""
     try:
         analysed.save_in_run(folder)

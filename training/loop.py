@@ -25,7 +25,7 @@ from ..errors import Diverged
 from ..experiment.checkpoint import Checkpoint
 from ..experiment.config import Config
 from ..experiment.model_state import restore, snapshot
-from ..experiment.run_folder import Row
+from ..experiment.run import Row
 from ..models.language_model import LanguageModel
 from .evaluation import held_out_metrics
 from .number_embeddings import constraint_of

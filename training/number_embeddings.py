@@ -15,8 +15,7 @@ from ..experiment.checkpoint import Checkpoint
 from ..experiment.config import Config
 from ..experiment.inputs import embeddings_checksum, initial_embeddings
 from ..experiment.model_state import number_code
-from ..experiment.run import SavedRun
-from ..experiment.run_folder import RunFolder
+from ..experiment.run import Run
 from ..models.language_model import LanguageModel
 from ..models.number_codes import NumberCode
 from ..sources.files import is_npy, npy_tensor
@@ -25,7 +24,7 @@ from ..sources.locations import Location, locate
 logger = logging.getLogger(__name__)
 
 
-def given_embeddings(name: str | None, folder: RunFolder) -> NDArray[np.float32] | None:
+def given_embeddings(name: str | None, folder: Run) -> NDArray[np.float32] | None:
     """Read init.embeddings from a run, a checkpoint or an .npy file.
 
     Return None if the run in `folder` goes on from its checkpoint whatever `name` holds: because that is gone, or has
@@ -40,7 +39,7 @@ def given_embeddings(name: str | None, folder: RunFolder) -> NDArray[np.float32]
         if has_begun:
             return None
         raise UserError(f"init.embeddings: {error}") from None
-    is_unrecorded = has_begun and "inputs" not in (info := folder.info())
+    is_unrecorded = has_begun and "inputs" not in (info := folder.info)
     if is_unrecorded and initial_embeddings(folder, info) not in (None, embeddings_checksum(rows)):
         logger.warning("%s began with other embeddings than %s holds now, and keeps its own.", folder.path, name)
         return None
@@ -70,12 +69,14 @@ def _as_float32(rows: NDArray[Any], name: str) -> NDArray[np.float32]:
 def _read(location: Location) -> NDArray[Any]:
     """Read number embeddings. The probe's loader is not used, since it refuses as few as ten numbers."""
     if location.kind == "run":
-        run = SavedRun.read(RunFolder(location.path))
-        if not (run.finished and run.embeddings):
-            raise UserError(f"{location} has no final embeddings, and is {run.state}. Finish it, or name a checkpoint.")
-        if run.flaw:
-            logger.warning("init.embeddings: %s is %s.", location, run.flaw)
-        return npy_tensor(run.embeddings[max(run.embeddings)]).whole()
+        run = Run.read(location.path)
+        if not run.finished:
+            raise UserError(
+                f"{location} has no final embeddings, and is {run.state_in_words}. Finish it, or name a checkpoint."
+            )
+        if run.state.is_faulty:
+            logger.warning("init.embeddings: %s is %s.", location, run.state_in_words)
+        return run.embeddings()
     if location.kind == "file" and is_npy(location.path):
         return npy_tensor(location.path).whole()
     if location.kind == "file" and location.path.suffix == ".safetensors":

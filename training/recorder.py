@@ -15,10 +15,10 @@ from ..data.batch import Ints
 from ..data.store import DamagedStore
 from ..data.tasks import Task, is_sampled
 from ..errors import NumscopeError, explain_os_error
-from ..experiment.checkpoint import Arrays, Checkpoint, write_checkpoint
+from ..experiment.checkpoint import WITH_OPTIMIZER, Arrays, Checkpoint, write_checkpoint
 from ..experiment.config import Config, base_of
-from ..experiment.retention import WHOLE, checkpoint_path, prune
-from ..experiment.run_folder import Row, RunFolder, Status, files_by_step
+from ..experiment.run import Row, State, files_by_step
+from ..experiment.run_writer import NotFinite, RunWriter
 from ..probes.fourier import key_frequency_metrics
 from ..probes.results import EmbeddingProbe, metric_key
 from ..probes.table import MIN_ROWS
@@ -37,7 +37,7 @@ class Recorder:
     not reached are saved with each checkpoint, and a resumed run begins with them.
     """
 
-    def __init__(self, folder: RunFolder, config: Config, task: Task, resume: Checkpoint | None) -> None:
+    def __init__(self, folder: RunWriter, config: Config, task: Task, resume: Checkpoint | None) -> None:
         self.folder, self.config, self.task = folder, config, task
         self.headline = ""
         """The latest probe, in a few words."""
@@ -156,9 +156,9 @@ class Recorder:
         _require_finite(step, arrays)
         self.folder.sync_metrics(self._pending.copy())
         if is_sampled(self.task):
-            self.folder.describe(self.config.to_dict(), self.folder.info() | {"number_counts": counts})
+            self.folder.describe(self.config.to_dict(), self.folder.info | {"number_counts": counts})
         write_checkpoint(
-            checkpoint_path(self.folder, step),
+            self.folder.checkpoint_at(step),
             arrays,
             step=step,
             tokens=step * self.config.tokens_per_step,
@@ -167,13 +167,13 @@ class Recorder:
             number_counts=counts,
             plugins=self._plugins,
         )
-        prune(self.folder, self.config)
+        self.folder.prune_checkpoints(self.config)
 
 
 @contextmanager
-def recording(folder: RunFolder, config: Config, task: Task, resume: Checkpoint | None) -> Iterator[Recorder]:
+def recording(folder: RunWriter, config: Config, task: Task, resume: Checkpoint | None) -> Iterator[Recorder]:
     """Yield the recorder. However the block ends, write the files and the status, and only then close W&B."""
-    folder.set_status(Status("running"))
+    folder.set_state(State.RUNNING)
     with logging_to_wandb(folder, config.wandb):
         try:
             with Recorder(folder, config, task, resume) as recorder:
@@ -181,15 +181,15 @@ def recording(folder: RunFolder, config: Config, task: Task, resume: Checkpoint 
         except BaseException as error:
             folder.set_ended_by(error)
             if isinstance(error, DamagedStore):  # only a checkpoint vouches for the rows and embeddings before it
-                folder.rewind(max(files_by_step(folder.checkpoints, WHOLE), default=-1))
+                folder.rewind(max(files_by_step(folder.checkpoints, WITH_OPTIMIZER), default=-1))
             raise
-        folder.set_status(Status("finished"))
+        folder.set_state(State.FINISHED)
 
 
 def _require_finite(step: int, values: Arrays | Row) -> None:
     """Raise if a value is not finite. An update can overflow after a finite loss, and must not be saved."""
     for name, value in values.items():
         if not np.isfinite(value).all():
-            raise NumscopeError(
+            raise NotFinite(
                 f"{name} stopped being finite at step {step:,}. The last good checkpoint stays. Try a lower optim.lr."
             )

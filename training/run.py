@@ -22,11 +22,9 @@ from ..experiment.ignored_keys import warn_of_ignored_keys
 from ..experiment.inputs import EMBEDDINGS, embeddings_checksum
 from ..experiment.model_state import torch_defaults
 from ..experiment.plan import count_parameters
-from ..experiment.restoring import with_restored_embeddings
 from ..experiment.resumable import check_resumable
-from ..experiment.retention import checkpoint_path, latest_valid_checkpoint
-from ..experiment.run import SavedRun
-from ..experiment.run_folder import RunFolder, Status
+from ..experiment.run import State
+from ..experiment.run_writer import RunWriter
 from ..models import kernels
 from ..models.architectures import TOLERANCE, size_error
 from ..models.language_model import LanguageModel
@@ -50,7 +48,7 @@ def train(config: Config, out: str | Path) -> None:
 
     With several ranks, each calls this. Only the first writes the folder, and only the first raises.
     """
-    folder, recorder = RunFolder(Path(out)), None
+    folder, recorder = RunWriter(Path(out)), None
     require_plugins(folder.plugins(), folder.path)
     with catching_signals() as stop, contextlib.ExitStack() as resources:
         analyses = [Request.parse(line) for line in config.log.analyses]
@@ -62,10 +60,10 @@ def train(config: Config, out: str | Path) -> None:
         check_resumable(folder, config.to_dict(), task.fingerprint, checksum)
         if _is_finished(folder, config):
             logger.info("%s is finished already.", folder.path)
-            if ranks.is_first:
-                run = with_restored_embeddings(SavedRun.read(folder))
-                if not folder.report_file.exists() or (run.flaw and may_replace(folder.report_file, "probe")):
-                    _report(folder)
+            if ranks.is_first and (
+                not folder.report.exists() or (folder.state.is_faulty and may_replace(folder.report, "probe"))
+            ):
+                _report(folder)
             return
         parent = parent_of(config, task, folder)
 
@@ -83,7 +81,7 @@ def train(config: Config, out: str | Path) -> None:
                 resources.enter_context(folder.locked())
                 check_resumable(folder, config.to_dict(), task.fingerprint, checksum)  # another process may have won
                 parent = None if has_begun(folder) else parent
-                resume = None if parent else latest_valid_checkpoint(folder)
+                resume = None if parent else folder.checkpoint_to_resume_from()
                 _record_start(folder, config, task, model, ranks, selection.in_use, resume, checksum)
                 if parent:
                     resume = start_branch(folder, config, task, parent)
@@ -101,15 +99,15 @@ def _require_same_run(config: Config, task: Task, ranks: Ranks) -> None:
         raise UserError("It has another config or other data than the first rank. Train each run in its own process.")
 
 
-def _is_finished(folder: RunFolder, config: Config) -> bool:
+def _is_finished(folder: RunWriter, config: Config) -> bool:
     """Return True if the run has finished and its last checkpoint is not damaged.
 
     The checkpoint's tensors are read only if the file has changed since the run ended.
     """
-    if folder.status() != Status("finished"):
+    if folder.recorded_state is not State.FINISHED:
         return False
     try:
-        if (last := checkpoint_path(folder, config.steps)).exists():
+        if (last := folder.checkpoint_at(config.steps)).exists():
             checkpoint = Checkpoint.open(last)
             if last.stat().st_mtime > folder.status_file.stat().st_mtime:
                 checkpoint.arrays("")
@@ -119,7 +117,7 @@ def _is_finished(folder: RunFolder, config: Config) -> bool:
 
 
 def _record_start(
-    folder: RunFolder,
+    folder: RunWriter,
     config: Config,
     task: Task,
     model: LanguageModel,
@@ -137,7 +135,7 @@ def _record_start(
     }
     parameters = model.parameter_count()
     if folder.exists():
-        info = folder.info()
+        info = folder.info
         info["resumes"].append({"step": resume.step if resume else 0, **start})
     else:
         info = start | {
@@ -180,7 +178,7 @@ def _in_words(kernels_in_use: dict[str, str]) -> str:
     return f"Kernels: {each or 'none needed'}."
 
 
-def _report(folder: RunFolder, last_probe: EmbeddingProbe | None = None) -> None:
+def _report(folder: RunWriter, last_probe: EmbeddingProbe | None = None) -> None:
     from ..analyses.embeddings.run_report import write_run_report
 
     write_run_report(folder, last_probe)

@@ -30,8 +30,8 @@ from PIL import Image, ImageDraw
 from ..core import atomic
 from ..errors import NumscopeError, UserError, in_a_line
 from ..experiment.config import WandbConfig, base_of
-from ..experiment.run import headline_periods
-from ..experiment.run_folder import Row, RunFolder, Status, from_known_keys
+from ..experiment.run import Row, Run, State, from_known_keys
+from ..experiment.traits import headline_periods
 from ..probes import fourier
 from ..probes.results import metric_key
 from ..probes.table import Table
@@ -72,31 +72,31 @@ class Receipt:
     """The checksum of the rows and the state that the server was last given."""
 
     @classmethod
-    def read(cls, folder: RunFolder) -> Self:
+    def read(cls, folder: Run) -> Self:
         """Read a run's receipt. If it has none, as runs of earlier releases do, nothing counts as sent."""
         try:
             saved = json.loads(cls.file(folder).read_bytes())
             return from_known_keys(cls, saved | {"target": from_known_keys(WandbConfig, saved["target"])})
         except (FileNotFoundError, ValueError, LookupError, TypeError):
-            return cls(from_known_keys(WandbConfig, folder.config().get("wandb", {})))
+            return cls(from_known_keys(WandbConfig, folder.nested_config.get("wandb", {})))
 
-    def write(self, folder: RunFolder) -> None:
+    def write(self, folder: Run) -> None:
         self.file(folder).parent.mkdir(exist_ok=True)
         atomic.write_json(self.file(folder), asdict(self))
 
     @staticmethod
-    def file(folder: RunFolder) -> Path:
+    def file(folder: Run) -> Path:
         return folder.path / "wandb" / "receipt.json"
 
 
-def wandb_state(folder: RunFolder) -> WandbState:
+def wandb_state(folder: Run) -> WandbState:
     """Return how much of a run W&B has, from the run's own files."""
     if not Receipt.file(folder).parent.is_dir():
         return WandbState.NONE
     receipt = Receipt.read(folder)
     if receipt.target.mode == "online" and not receipt.error and folder.is_locked():
         return WandbState.LIVE
-    if receipt.sent == _checksum(folder.status(), folder.readable_metrics()[0]):
+    if receipt.sent == _checksum(folder.recorded_state, folder.rows):
         return WandbState.SENT
     return WandbState.OFFLINE if receipt.target.mode == "offline" and not receipt.error else WandbState.INCOMPLETE
 
@@ -107,7 +107,7 @@ def sync_command(path: Path) -> str:
 
 
 @contextmanager
-def logging_to_wandb(folder: RunFolder, target: WandbConfig) -> Iterator[None]:
+def logging_to_wandb(folder: Run, target: WandbConfig) -> Iterator[None]:
     """Copy metrics.jsonl to W&B in the background. The block should end by setting the run's status.
 
     This never prompts, and no failure of W&B ends the run or holds it up.
@@ -124,8 +124,7 @@ def logging_to_wandb(folder: RunFolder, target: WandbConfig) -> Iterator[None]:
         yield
     finally:
         follower.ended.set()
-        status = folder.status()
-        follower.join(STOPPING_SECONDS if status and status.state == "stopped" else None)
+        follower.join(STOPPING_SECONDS if folder.recorded_state is State.STOPPED else None)
         follower.is_abandoned = follower.is_alive()
         if wandb_state(folder) == WandbState.OFFLINE:
             logger.info("To see this run in W&B, log in and run: %s", sync_command(folder.path))
@@ -133,11 +132,11 @@ def logging_to_wandb(folder: RunFolder, target: WandbConfig) -> Iterator[None]:
             logger.warning("W&B lacks rows of this run. To send them: %s", sync_command(folder.path))
 
 
-def sync(folders: Sequence[RunFolder]) -> Iterator[tuple[RunFolder, str]]:
+def sync(folders: Sequence[Run]) -> Iterator[tuple[Run, str]]:
     """Send W&B what it lacks of the runs. Yield each that had something to send, with its error if it had one."""
     import wandb
 
-    def upload(folder: RunFolder) -> tuple[RunFolder, str] | None:
+    def upload(folder: Run) -> tuple[Run, str] | None:
         try:
             if not wandb_state(folder).needs_sync:
                 return None
@@ -156,7 +155,7 @@ def sync(folders: Sequence[RunFolder]) -> Iterator[tuple[RunFolder, str]]:
 class _Follower(threading.Thread):
     """Sends a training run's new rows every few seconds. After a failure it opens the run again, ever less often."""
 
-    def __init__(self, folder: RunFolder, target: WandbConfig) -> None:
+    def __init__(self, folder: Run, target: WandbConfig) -> None:
         super().__init__(name="wandb", daemon=True)
         self.folder, self.target, self.ended, self.error = folder, target, threading.Event(), ""
         self.is_abandoned = False
@@ -166,7 +165,7 @@ class _Follower(threading.Thread):
     def run(self) -> None:
         pause = 0
         while not self.ended.wait(pause):
-            works = self._attempt(lambda copy: copy.send(self.folder.metrics()))
+            works = self._attempt(lambda copy: copy.send(self.folder.rows))
             pause = POLL_SECONDS if works else min(max(2 * pause, POLL_SECONDS), LONGEST_RETRY_SECONDS)
         # If W&B is known to be failing, one last try is enough, since the job holds its GPUs meanwhile.
         if not any(self._attempt(_Copy.complete) for _ in range(1 if self.error else 2)):
@@ -208,12 +207,12 @@ class _Follower(threading.Thread):
 class _Copy:
     """A run in W&B, which is opened when it is first needed. Any call may raise."""
 
-    def __init__(self, folder: RunFolder, target: WandbConfig, scratch: str | None = None) -> None:
+    def __init__(self, folder: Run, target: WandbConfig, scratch: str | None = None) -> None:
         """A process that does not train the run gives `scratch`, a folder for wandb's files."""
         self.folder, self.target, self._dir = folder, target, scratch or folder.path
         self.is_live = scratch is None
         """True if W&B should describe this machine, and take this process's end for the run's."""
-        self._config, self._status = folder.config(), folder.status()
+        self._config, self._state = folder.nested_config, folder.recorded_state
         self._headline_keys = _headline_keys(self._config)
         self._run: Any = None
         self._sent = 0
@@ -230,9 +229,9 @@ class _Copy:
 
     def complete(self) -> None:
         """Send the rest, close the run, and write the receipt."""
-        self._status = self.folder.status()  # first, since a run's last row comes before its last status
-        self.send(rows := self.folder.metrics())
-        if has_finished := self._status == Status("finished"):
+        self._state = self.folder.recorded_state  # first, since a run's last row comes before its last status
+        self.send(rows := self.folder.rows)
+        if has_finished := self._state is State.FINISHED:
             _call(self._run.summary.update, self._headline(rows[-1], "final"))
         _call(self._run.finish, 0 if has_finished else 1)
         # `wandb sync` would put the rows of an earlier start over these, or stop at a folder that a kill cut short.
@@ -242,7 +241,7 @@ class _Copy:
         if self.target.mode == "online":
             if has_finished:
                 _call(self._require_last, rows[-1])
-            replace(Receipt.read(self.folder), sent=_checksum(self._status, rows)).write(self.folder)
+            replace(Receipt.read(self.folder), sent=_checksum(self._state, rows)).write(self.folder)
 
     def _require_last(self, row: Row) -> None:
         """Raise unless the server has this last row. Once it refuses a row, wandb drops the rest without raising."""
@@ -256,7 +255,7 @@ class _Copy:
     def _init(self, resume: Any = None) -> Any:
         import wandb
 
-        run_id, target = self.folder.info()["wandb_id"], self.target
+        run_id, target = self.folder.info["wandb_id"], self.target
         settings = wandb.Settings(
             silent=True,
             console="off",
@@ -268,7 +267,7 @@ class _Copy:
             x_save_requirements=False,
             x_disable_meta=not self.is_live,
             x_disable_stats=not self.is_live,
-            x_update_finish_state=self.is_live or self._status is None or self._status.state in ("finished", "failed"),
+            x_update_finish_state=self.is_live or self._state not in (State.RUNNING, State.STOPPED),
         )
         with _own_ids():
             run = wandb.init(
@@ -355,11 +354,11 @@ def _has_key(settings: Any) -> bool:
         return False
 
 
-def _choose_id(folder: RunFolder) -> None:
+def _choose_id(folder: Run) -> None:
     """See that run.json has an id. Under a W&B agent, the first new run of a trial takes the trial's."""
     import wandb
 
-    info, trial = folder.info(), os.environ.get("WANDB_SWEEP_ID") and os.environ.get("WANDB_RUN_ID")
+    info, trial = folder.info, os.environ.get("WANDB_SWEEP_ID") and os.environ.get("WANDB_RUN_ID")
     run_id = info.get("wandb_id") or secrets.token_hex(6)
     if trial and wandb.run is None and not Receipt.file(folder).parent.exists():
         # The trial's other runs may be other processes, on other nodes. Only one of them can make this folder.
@@ -385,9 +384,9 @@ def _own_ids() -> Iterator[None]:
         settings.sweep_id, settings.launch, settings.resume = before
 
 
-def _checksum(status: Status | None, rows: Sequence[Row]) -> str:
+def _checksum(state: State, rows: Sequence[Row]) -> str:
     """Return a checksum of a run's state and rows. The last row stands for the others, since its speed is unique."""
-    return hashlib.sha256(json.dumps([status and status.state, len(rows), rows[-1:]]).encode()).hexdigest()
+    return hashlib.sha256(json.dumps([state, len(rows), rows[-1:]]).encode()).hexdigest()
 
 
 def _headline_keys(config: dict[str, Any]) -> dict[str, str]:

@@ -13,12 +13,11 @@ from ...core.terminal import progress
 from ...data.vocabulary import OWN, SINGLE
 from ...errors import NumscopeError, UserError
 from ...experiment import saved_analyses
-from ...experiment.discovery import FoundRuns, MissingRun, absence_warnings
+from ...experiment.discovery import FoundRuns, absence_warnings
 from ...experiment.emergence import emergence, is_still_learning, is_undecided, survival, tokens_to_accuracies
-from ...experiment.run import SavedRun, first_word
+from ...experiment.run import Run, State
 from ...probes import probe_embeddings
 from ...probes.results import metric_key
-from ...sources.loading import read_array
 from ..cache import cached
 from ..catalogue import Request
 from ..embeddings.run_report import FinalMetrics
@@ -47,12 +46,12 @@ class Condition:
     finals: Sequence[FinalMetrics]
 
     @property
-    def first(self) -> SavedRun:
+    def first(self) -> Run:
         return self.finals[0].run
 
     @property
     def published(self) -> Published | None:
-        return published_for(self.first) if self.first.is_sound else None
+        return published_for(self.first) if self.first.state is State.FINISHED else None
 
     @property
     def caption(self) -> str:
@@ -63,7 +62,7 @@ class Condition:
     @property
     def mark(self) -> str:
         """What follows the label of a run that is in no mean, such as " (unfinished)"."""
-        return "" if self.first.is_sound else f" ({first_word(self.first.state)})"
+        return "" if self.first.state is State.FINISHED else f" ({self.first.state.in_report})"
 
     @cached_property
     def means(self) -> dict[str, SeedMean]:
@@ -115,7 +114,7 @@ class Condition:
 class Comparison:
     title: str
     conditions: Sequence[Condition]
-    absent: Sequence[MissingRun]
+    absent: Sequence[Run]
     repeats: dict[str, str]
     """Runs that are left out because they repeat another's config and seed, with that other's name."""
     differences: Sequence[Difference]
@@ -139,11 +138,11 @@ class Comparison:
     @property
     def warnings(self) -> list[str]:
         """Every reason why the comparison may be incomplete or unfair."""
-        apart = [c.first for c in self.conditions if not c.first.is_sound]
+        apart = [c.first for c in self.conditions if c.first.state is not State.FINISHED]
         return [
             *absence_warnings(self.absent),
             *(
-                f"{run.name} is {run.state}. It is in no mean{', and has no verdict' * bool(run.flaw)}."
+                f"{run.name} is {run.state_in_words}. It is in no mean{', and has no verdict' * run.state.is_faulty}."
                 for run in apart
             ),
             *(
@@ -158,7 +157,7 @@ class Comparison:
         return {
             "format": FORMAT,
             "conditions": [_condition_document(condition) for condition in self.conditions],
-            "absent": [asdict(absence) for absence in self.absent],
+            "absent": [{"name": absence.name, "state": absence.state_in_words} for absence in self.absent],
             "repeats": self.repeats,
             "differences": [asdict(difference) for difference in self.differences],
             "warnings": self.warnings,
@@ -171,16 +170,16 @@ def compare_runs(found: FoundRuns) -> Comparison:
         for run in found.runs:
             try:
                 if run.step is None:
-                    absent.append(MissingRun(run.name, run.state))
+                    absent.append(run)
                 elif not run.periods:
-                    absent.append(MissingRun(run.name, "of modular addition: report on such runs by themselves"))
+                    absent.append(run.with_state(State.LEFT_OUT, "report on modular addition by itself"))
                 else:
                     finals.append(with_further_kappas(FinalMetrics.of(run), found.runs))
             except Exception as error:  # whatever is wrong with one run, the others are reported
-                absent.append(MissingRun.unreadable(run.name, error))
+                absent.append(run.unreadable(error))
             advance(1, run.name)
     if not finals:
-        states = listed(map(str, absent), most=2)
+        states = listed((f"{run.name} is {run.state_in_words}" for run in absent), most=2)
         raise UserError(f"No run has a probe to report yet: {states or 'none is planned'}.")
 
     groups, repeats = _group(finals)
@@ -196,18 +195,18 @@ def compare_runs(found: FoundRuns) -> Comparison:
     )
 
 
-def final_figures(run: SavedRun, line: str) -> dict[str, Any]:
+def final_figures(run: Run, line: str) -> dict[str, Any]:
     """Return the `figures` of an analysis at a run's last step. `line` is the analysis's name, and then its flags.
 
     They are the run's own if it has them. Otherwise they are computed, and kept in the user's cache: a report never
     writes into a run.
     """
-    if saved := saved_analyses.load(run.folder, Request.parse(line).stem, run.step):
+    if saved := saved_analyses.load(run, Request.parse(line).stem, run.step):
         return saved
     # Training again into this folder would write the checkpoints anew.
-    checkpoints = sorted((file.name, file.stat().st_mtime_ns) for file in run.folder.checkpoints.glob("*"))
-    key = line, run.folder.path.resolve(), run.step, checkpoints
-    return cached(key, lambda: analyse_latest_checkpoint(run.folder, line))
+    checkpoints = sorted((file.name, file.stat().st_mtime_ns) for file in run.checkpoints.glob("*"))
+    key = line, run.path.resolve(), run.step, checkpoints
+    return cached(key, lambda: analyse_latest_checkpoint(run, line))
 
 
 def _group(finals: Sequence[FinalMetrics]) -> tuple[list[list[FinalMetrics]], dict[str, str]]:
@@ -233,7 +232,7 @@ def _condition_document(condition: Condition) -> dict[str, Any]:
         "label": condition.label,
         "traits": condition.first.traits,
         "finished": condition.first.finished,
-        "state": condition.first.state,
+        "state": condition.first.state_in_words,
         "metrics": {key: asdict(mean) for key, mean in condition.means.items()},
         "verdicts": {str(period): condition.verdict(period) for period in condition.first.periods},
         "undecided": condition.is_undecided,
@@ -242,7 +241,7 @@ def _condition_document(condition: Condition) -> dict[str, Any]:
         "runs": [
             {
                 "name": final.run.name,
-                "path": str(final.run.folder.path),
+                "path": str(final.run.path),
                 "seed": final.run.config.get("seed"),
                 "step": final.run.step,
                 "metrics": final.metrics,
@@ -288,21 +287,21 @@ def kappa_key(prefix: str, period: int) -> str:
     return f"{prefix}/kappa/mod{period}"
 
 
-def with_further_kappas(final: FinalMetrics, runs: Sequence[SavedRun]) -> FinalMetrics:
+def with_further_kappas(final: FinalMetrics, runs: Sequence[Run]) -> FinalMetrics:
     """Return a run's metrics, with the κ that it needs to stand in one table with all the `runs`."""
     run = final.run
-    if run.digits == SINGLE and run.is_sound:
+    if run.digits == SINGLE and run.state is State.FINISHED:
         try:
             return _with_hidden_states(final)
         except NumscopeError as error:  # its store or its checkpoint is gone
             return replace(final, notes=(f"Its hidden states could not be read. {printable(str(error))}",))
     if final.n > NUMBERS_OF_PAIRS and _is_on_text(run) and any(other.digits == PAIRS for other in runs):
-        probe = probe_embeddings(read_array(run.embeddings_file())[:NUMBERS_OF_PAIRS], periods=run.headline_periods)
+        probe = probe_embeddings(run.embeddings()[:NUMBERS_OF_PAIRS], periods=run.headline_periods)
         return _with_kappas(final, FIRST_100, {period: at.kappa for period, at in probe.periods.items()})
     return final
 
 
-def groupings_differ(runs: Sequence[SavedRun]) -> bool:
+def groupings_differ(runs: Sequence[Run]) -> bool:
     """Return True if the models on text among these runs do not all group their digits alike."""
     return len({run.digits or OWN for run in _models_on_text(runs)}) > 1
 
@@ -321,7 +320,7 @@ def grouping_notes(finals: Sequence[FinalMetrics]) -> Iterator[str]:
         yield from _row_lengths(_models_on_text(runs))
 
 
-def _row_lengths(runs: Sequence[SavedRun]) -> Iterator[str]:
+def _row_lengths(runs: Sequence[Run]) -> Iterator[str]:
     """Yield a note if the length of a row goes with the grouping, since the labels then do not show it."""
     pairs = dict.fromkeys((run.digits or OWN, run.config.get("data.context")) for run in runs)
     groupings, lengths = map(set, zip(*pairs, strict=True))
@@ -342,11 +341,11 @@ def _with_kappas(final: FinalMetrics, prefix: str, kappas: Mapping[int, float | 
     return replace(final, metrics=final.metrics | further)
 
 
-def _models_on_text(runs: Sequence[SavedRun]) -> list[SavedRun]:
+def _models_on_text(runs: Sequence[Run]) -> list[Run]:
     return [run for run in runs if _is_on_text(run) and not run.is_baseline]
 
 
-def _is_on_text(run: SavedRun) -> bool:
+def _is_on_text(run: Run) -> bool:
     return run.config.get("data.task", "text") == "text"
 
 

@@ -11,8 +11,9 @@ from typing import Any
 from ...core.formatting import listed, printable
 from ...experiment.config import BUDGET_KEYS, DEFAULTS, is_operational
 from ...experiment.discovery import FoundRuns
-from ...experiment.inputs import EMBEDDINGS, PARENT
-from ...experiment.run import SavedRun, describe
+from ...experiment.inputs import EMBEDDINGS, PARENT, inputs_by_content
+from ...experiment.run import Run, State
+from ...experiment.traits import describe
 
 MOST_DETAILS = 2
 TRAIT_KEYS = {
@@ -44,12 +45,12 @@ KEY_NAMES = {
 }
 
 
-def experiment_of(run: SavedRun) -> object:
+def experiment_of(run: Run) -> object:
     """Return a key that is equal for sound, finished runs that differ in nothing but their seed."""
-    return (*sorted(_identity(run).items()), run.info.get("method")) if run.is_sound else run.name
+    return (*sorted(_identity(run).items()), run.info.get("method")) if run.state is State.FINISHED else run.name
 
 
-def _identity(run: SavedRun) -> dict[str, str]:
+def _identity(run: Run) -> dict[str, str]:
     own = settings(run)
     own.pop("seed", None)
     if run.config.get("data.task", "text") == "text":
@@ -57,11 +58,11 @@ def _identity(run: SavedRun) -> dict[str, str]:
     return own
 
 
-def labels(runs: Sequence[SavedRun]) -> list[str]:
+def labels(runs: Sequence[Run]) -> list[str]:
     """Return a distinct label for each run: the traits that vary, plus settings if needed, or else the run's name."""
     varying = [trait for trait in runs[0].traits if len({run.traits[trait] for run in runs} - {""}) > 1]
 
-    def shown(run: SavedRun) -> tuple[str, ...]:
+    def shown(run: Run) -> tuple[str, ...]:
         start = [f"from step {run.branch.step:,}"] if run.branch else []
         return *(run.traits[trait] for trait in varying if run.traits[trait]), *start
 
@@ -81,20 +82,31 @@ def labels(runs: Sequence[SavedRun]) -> list[str]:
             found.append(variant[1])  # the sweep's name for this variant
         else:
             found.append(", ".join([*shown(run), *details]) or describe(run.traits))
-    uses = Counter(label for run, label in zip(runs, found, strict=True) if run.is_sound)
-    return [label if run.is_sound and uses[label] == 1 else run.name for run, label in zip(runs, found, strict=True)]
+    uses = Counter(label for run, label in zip(runs, found, strict=True) if run.state is State.FINISHED)
+    return [
+        label if run.state is State.FINISHED and uses[label] == 1 else run.name
+        for run, label in zip(runs, found, strict=True)
+    ]
 
 
-def _names_of_embeddings(runs: Sequence[SavedRun]) -> dict[str, str]:
+def _names_of_embeddings(runs: Sequence[Run]) -> dict[str, str]:
     """Return the path of each table of initial embeddings by its checksum, with that too if the path held several."""
-    paths = {run.inputs[EMBEDDINGS]: printable(run.config[EMBEDDINGS]) for run in runs if EMBEDDINGS in run.inputs}
+    paths = {
+        inputs_by_content(run)[EMBEDDINGS]: printable(run.config[EMBEDDINGS])
+        for run in runs
+        if EMBEDDINGS in inputs_by_content(run)
+    }
     uses = Counter(paths.values())
     return {table: path if uses[path] == 1 else f"{path} ({table})" for table, path in paths.items()}
 
 
-def _names_of_parents(runs: Sequence[SavedRun]) -> dict[str, str]:
+def _names_of_parents(runs: Sequence[Run]) -> dict[str, str]:
     """Return the folder's name of each parent, without its seed, by its lineage."""
-    return {run.inputs[PARENT]: printable(Path(without_seed(run.config[PARENT])).name) for run in runs if run.branch}
+    return {
+        inputs_by_content(run)[PARENT]: printable(Path(without_seed(run.config[PARENT])).name)
+        for run in runs
+        if run.branch
+    }
 
 
 def without_seed(path: str) -> str:
@@ -102,7 +114,7 @@ def without_seed(path: str) -> str:
     return re.sub(r"_?seed\d+$", "", path)
 
 
-def _names_of_stores(runs: Sequence[SavedRun]) -> dict[str, str]:
+def _names_of_stores(runs: Sequence[Run]) -> dict[str, str]:
     """Return words such as "prepare.vocab=2048" for each "store=FINGERPRINT" that a sweep's axis prepared."""
     names = {}
     for run in runs:
@@ -125,7 +137,7 @@ def swept_keys(found: FoundRuns) -> list[str]:
     return [key for key in keys if is_planned(key, found.axes)]
 
 
-def swept_values(runs: Sequence[SavedRun], keys: Sequence[str]) -> dict[str, Any]:
+def swept_values(runs: Sequence[Run], keys: Sequence[str]) -> dict[str, Any]:
     """Return the CSV's cells for these config keys. A key in which the runs differ gets None."""
     first, *others = (run.config | run.prepared for run in runs)
     return {key: first.get(key) if all(other.get(key) == first.get(key) for other in others) else None for key in keys}
@@ -161,9 +173,9 @@ class Difference:
         return f"{self.what}: {'; '.join(values)}"
 
 
-def settings(run: SavedRun) -> dict[str, str]:
+def settings(run: Run) -> dict[str, str]:
     """Return the config keys that can change this run's result, with their values as text. A file is its checksum."""
-    config = run.config | run.inputs
+    config = run.config | inputs_by_content(run)
     if not run.is_baseline:
         # A key that is newer than the run had its default there. A budget is the same in steps or in tokens.
         config = DEFAULTS | config | {"train.steps": run.info.get("steps")}
@@ -182,7 +194,7 @@ def is_planned(key: str, axes: Collection[str]) -> bool:
     return any(key == axis or key.startswith(axis.rstrip(".") + ".") for axis in axes)
 
 
-def unplanned_differences(runs: Sequence[SavedRun], axes: Collection[str]) -> list[Difference]:
+def unplanned_differences(runs: Sequence[Run], axes: Collection[str]) -> list[Difference]:
     found = [
         *_recorded_differences(runs, axes),
         *_config_differences(runs, axes),
@@ -191,7 +203,7 @@ def unplanned_differences(runs: Sequence[SavedRun], axes: Collection[str]) -> li
     return [difference for difference in found if len(difference.runs) > 1]
 
 
-def _recorded_differences(runs: Sequence[SavedRun], axes: Collection[str]) -> Iterator[Difference]:
+def _recorded_differences(runs: Sequence[Run], axes: Collection[str]) -> Iterator[Difference]:
     """Compare what run.json records: a config can stay the same while its store, or the machine, changes."""
 
     def unplanned(*keys: str) -> bool:
@@ -223,7 +235,7 @@ def _recorded_differences(runs: Sequence[SavedRun], axes: Collection[str]) -> It
         yield _grouped("precision", models, lambda run: (run.info.get("hardware") or {}).get("precision"))
 
 
-def _config_differences(runs: Sequence[SavedRun], axes: Collection[str]) -> Iterator[Difference]:
+def _config_differences(runs: Sequence[Run], axes: Collection[str]) -> Iterator[Difference]:
     """Compare each config key among the runs that have it, and a baseline's own keys within its method."""
     found: dict[tuple[str, str | None], Difference] = {}
     budget_is_planned = any(is_planned(key, axes) for key in BUDGET_KEYS)
@@ -237,7 +249,7 @@ def _config_differences(runs: Sequence[SavedRun], axes: Collection[str]) -> Iter
     yield from found.values()
 
 
-def _grouped(what: str, runs: Sequence[SavedRun], value_of: Callable[[SavedRun], str | None]) -> Difference:
+def _grouped(what: str, runs: Sequence[Run], value_of: Callable[[Run], str | None]) -> Difference:
     groups: dict[str, list[str]] = {}
     for run in runs:
         if (value := value_of(run)) is not None:
@@ -245,7 +257,7 @@ def _grouped(what: str, runs: Sequence[SavedRun], value_of: Callable[[SavedRun],
     return Difference(what, groups)
 
 
-def _width(run: SavedRun) -> int | None:
+def _width(run: Run) -> int | None:
     return run.config.get("baseline.width" if run.is_baseline else "model.width")
 
 

@@ -14,7 +14,8 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator, PercentFor
 from numpy.typing import NDArray
 
 from ...core import formatting
-from ...experiment.run import describe
+from ...experiment.run import State
+from ...experiment.traits import describe
 from ...probes.results import GEOMETRIC_KAPPA, metric_key
 from ...reports import style
 from ...reports.curves import Curve
@@ -77,7 +78,7 @@ def _by_traits(conditions: Sequence[Condition]) -> list[list[Condition]]:
     for condition in conditions:
         run = condition.first
         has_kappa = metric_key("kappa", condition.period) in condition.means
-        if run.is_sound and has_kappa and not (run.is_baseline or run.branch) and all(_scale(condition)):
+        if run.state is State.FINISHED and has_kappa and not (run.is_baseline or run.branch) and all(_scale(condition)):
             groups[tuple(run.traits.values())].append(condition)
     return [sorted(group, key=_scale) for group in groups.values()]
 

@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from ...data.vocabulary import OWN
-from ...experiment.run import SavedRun
+from ...experiment.run import Run
 
 PUBLISHED_PERIODS = (2, 5, 10)
 PARAMETERS = 300_000_000
@@ -27,7 +27,7 @@ class Published:
     same_scale: bool
 
 
-def published_for(run: SavedRun) -> Published | None:
+def published_for(run: Run) -> Published | None:
     entry = _entry(run)
     if not entry or run.config.get("init.embeddings") or run.config.get("init.run"):
         return None
@@ -40,7 +40,7 @@ def published_for(run: SavedRun) -> Published | None:
     )
 
 
-def published_tokens(run: SavedRun) -> int:
+def published_tokens(run: Run) -> int:
     """Return the tokens on which the paper trained its counterpart of this run."""
     return _entry(run).get("tokens", TEXT_TOKENS)
 
@@ -53,7 +53,7 @@ def published_kappas() -> dict[tuple[str, ...], list[str]]:
     }
 
 
-def _entry(run: SavedRun) -> dict[str, Any]:
+def _entry(run: Run) -> dict[str, Any]:
     """Return the paper's entry with the run's traits. Regrouped digits show in the task, and so match none."""
     traits = run.traits | ({"task": "text"} if run.digits == OWN else {})
     return _entries().get(tuple(filter(None, traits.values())), {})

@@ -15,7 +15,7 @@ from ...experiment.config import BUDGET_KEYS, DEFAULTS, flatten, is_operational
 from ...experiment.discovery import FoundRuns
 from ...experiment.inputs import PARENT
 from ...experiment.rates import RATE_KEYS, RATES_FILE, RatesEntry, in_words, to_yaml
-from ...experiment.run import SavedRun, first_word
+from ...experiment.run import Run, State
 from ...reports.output import Report
 from ...reports.page import Page, Section
 from ...reports.sheets import Line, Sheet, to_markdown, with_notes
@@ -37,10 +37,10 @@ class Trial:
     awaited: list[str] = field(default_factory=list)
     """The names of the runs that are missing, unfinished or incomplete."""
 
-    def add(self, name: str, seed: int, run: SavedRun | None) -> None:
-        if run and first_word(run.flaw) == "diverged":
+    def add(self, name: str, seed: int, run: Run | None) -> None:
+        if run and run.state is State.DIVERGED:
             self.has_diverged = True
-        elif run and run.is_sound and LOSS in run.logged:
+        elif run and run.state is State.FINISHED and LOSS in run.logged:
             self.losses[seed] = run.logged[LOSS]
         else:
             self.awaited.append(name)

@@ -10,8 +10,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from ...core.terminal import progress
-from ...experiment.run import first_word, in_common
 from ...experiment.saved_analyses import check_is_no_run
+from ...experiment.traits import in_common
 from ...probes.results import metric_key
 from ...reports.curves import Curve, Panel, curves_figure
 from ...reports.output import PAGE, Report
@@ -85,9 +85,9 @@ def _page(comparison: Comparison, out: Path) -> Page:
 
     runs = [final.run for condition in comparison.conditions for final in condition.finals]
     finished, total = sum(run.finished for run in runs), len(runs) + len(comparison.absent)
-    flaws = Counter(first_word(run.flaw) for run in runs if run.flaw)
+    flaws = Counter(run.state for run in runs if run.state.is_faulty)
     counts = ", ".join([f"{finished} of {total} runs finished", *(f"{count} {flaw}" for flaw, count in flaws.items())])
-    subtitle = " · ".join(filter(None, (in_common(runs), counts)))
+    subtitle = " · ".join(filter(None, (in_common([run.traits for run in runs]), counts)))
     strips = "Each strip is the spectrum from ν = 0 to 1/2, over its median; all share one logarithmic scale."
     table = Section("Can a linear probe read n mod T?", f"{VERDICTS} {strips}", _with_strips(sheet, plots))
     pictures = [Section(*caption, picture=figures[name]) for name, caption in CAPTIONS.items() if name in figures]

@@ -18,7 +18,8 @@ from ...experiment.emergence import (
     tokens_to_accuracies,
     tokens_to_reach,
 )
-from ...experiment.run import PLANTED, describe, first_word
+from ...experiment.run import State
+from ...experiment.traits import PLANTED, describe
 from ...probes.embeddings import frequency_alone
 from ...probes.notes import divisor_of_kappa
 from ...probes.results import GEOMETRIC_KAPPA, metric_key
@@ -93,7 +94,7 @@ def emergence_sheet(comparison: Comparison) -> Sheet | None:
     lines = []
     for condition in comparison.conditions:
         steps, runs = condition.emergences, [final.run for final in condition.finals]
-        if condition.is_probed and not (runs[0].is_baseline or runs[0].flaw or runs[0].has_number_code):
+        if condition.is_probed and not (runs[0].is_baseline or runs[0].state.is_faulty or runs[0].has_number_code):
             span = " to ".join(dict.fromkeys(f"{end(steps):,}" for end in (min, max))) if steps else MISSING
             emerged, learning = (f"{n} of {len(runs)}" for n in (len(steps), sum(map(is_still_learning, runs))))
             lines.append(Line([condition.label + condition.mark, emerged, span, f"{runs[0].step:,}", learning]))
@@ -136,10 +137,10 @@ def runs_sheet(comparison: Comparison) -> Sheet:
             formatting.printable(run.config.get("seed", MISSING)),
             *(formatting.count(size) if size else MISSING for size in sizes),
             *(fixed(final.metrics.get(column.key)) for column in kappas.values()),
-            first_word(run.state),
+            run.state.in_report,
         ]
         lines.append(Line(cells, detail=describe(run.traits)))
-    states = [(absence.name, first_word(absence.state)) for absence in comparison.absent]
+    states = [(absence.name, absence.state.in_report) for absence in comparison.absent]
     states += [(name, "a repeat") for name in comparison.repeats]
     lines += [Line([name, *[MISSING] * (len(header) - 2), state]) for name, state in states]
     return Sheet(header, lines, wordy=frozenset({"state"}))
@@ -156,7 +157,7 @@ def condition_records(comparison: Comparison) -> list[dict[str, object]]:
             **swept_values([final.run for final in condition.finals], comparison.swept_keys),
             "seeds": len(condition.finals),
             "finished": condition.first.finished,
-            "state": first_word(condition.first.state),
+            "state": condition.first.state.in_report,
             **{f"verdict/T{period}": condition.verdict(period) for period in (10, condition.period)},
             "undecided": condition.is_undecided,
             "by_construction": condition.first.has_number_code,
@@ -174,7 +175,7 @@ def run_records(comparison: Comparison) -> list[dict[str, object]]:
     records: list[dict[str, object]] = [
         {
             "run": final.run.name,
-            "state": final.run.state,
+            "state": final.run.state_in_words,
             "label": condition.label,
             **final.run.traits,
             **swept_values([final.run], comparison.swept_keys),
@@ -190,7 +191,7 @@ def run_records(comparison: Comparison) -> list[dict[str, object]]:
         for condition in comparison.conditions
         for final in condition.finals
     ]
-    return records + [{"run": absence.name, "state": absence.state} for absence in comparison.absent]
+    return records + [{"run": absence.name, "state": absence.state_in_words} for absence in comparison.absent]
 
 
 def _lines(comparison: Comparison, condition: Condition, columns: Mapping[str, Column], *words: str) -> Iterator[Line]:
@@ -201,8 +202,8 @@ def _lines(comparison: Comparison, condition: Condition, columns: Mapping[str, C
     run, seeds, blanks = condition.first, len(condition.finals), [""] * len(words)
     detail = describe(run.traits) if condition.label == run.name else ""
     yield Line([condition.label, *means, *words], detail=detail)
-    if not run.is_sound:
-        yield Line([first_word(run.state), *spreads, *blanks], aside=True)
+    if run.state is not State.FINISHED:
+        yield Line([run.state.in_report, *spreads, *blanks], aside=True)
     elif comparison.has_seeds:
         yield Line([f"{seeds} seeds" if seeds > 1 else "1 seed", *spreads, *blanks], aside=True)
 
@@ -274,7 +275,7 @@ def _cautions(condition: Condition) -> Iterator[str]:
     elif source := first.run.config.get("init.embeddings"):
         fate = "were frozen, so κ is not its own" if first.run.config.get("init.frozen") else "did not start at random"
         yield f"Its number embeddings came from {formatting.printable(source)}, and {fate}."
-    if not condition.is_probed and not (first.run.digits == SINGLE and first.run.is_sound):
+    if not condition.is_probed and not (first.run.digits == SINGLE and first.run.state is State.FINISHED):
         yield "Too few numbers are single tokens for a probe. --analysis layers reads them from the hidden states."
     for note in dict.fromkeys(note for final in condition.finals for note in final.notes):
         names = [final.run.name for final in condition.finals if note in final.notes]
@@ -304,7 +305,7 @@ NOTE = (
 
 def survival_sheet(comparison: Comparison) -> Sheet | None:
     """Return the table, or None if no branch has a κ."""
-    branches = [each for each in comparison.conditions if each.first.is_sound and survival(each.first)]
+    branches = [each for each in comparison.conditions if each.first.state is State.FINISHED and survival(each.first)]
     lines = [Line([condition.label, *_cells(condition)]) for condition in branches]
     changes = [f"{each.label}: {each.first.branch.changes_in_words}." for each in branches if each.first.branch]
     return Sheet(HEADER, lines, [f"κ is the seeds' mean, at {comparison.base}. {NOTE}", *changes]) if lines else None
@@ -338,7 +339,7 @@ def learning_speed_sheet(comparison: Comparison) -> Sheet | None:
     """Return the table, or None if no run reached the lowest accuracy."""
     lines, any_reached = [], False
     for condition in comparison.conditions:
-        if EXACT_MATCH not in condition.means or condition.first.flaw:
+        if EXACT_MATCH not in condition.means or condition.first.state.is_faulty:
             continue
         medians, ranges = [], []
         for percent in ACCURACIES:

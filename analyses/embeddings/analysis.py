@@ -9,14 +9,15 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ...experiment.emergence import is_undecided
-from ...experiment.run import divergence_of, headline_periods, numbers_in_addition
+from ...experiment.run import divergence_of
+from ...experiment.traits import headline_periods, numbers_in_addition
 from ...probes import EmbeddingProbe, PeriodProbe, probe_embeddings
 from ...probes.embeddings import PERIODS, one_blas_thread, with_trained_kappa
 from ...probes.fourier import Frequency
 from ...probes.linear import has_kappa
 from ...probes.projections import ClassPlane, best_plane
 from ...probes.table import Table
-from ...sources.loading import Source, read_array, read_revision
+from ...sources.loading import Source, read_revision
 from ...sources.revisions import Revision
 from ..cache import cached
 from .options import Options
@@ -82,7 +83,7 @@ class ProbedSource:
             "kind": source.kind,
             "step": source.step,
             "finished": source.run.finished if source.run else None,
-            "state": source.run.state if source.run else None,
+            "state": source.run.state_in_words if source.run else None,
             "diverged": bool(self.latest.divergence),
             "undecided": self.latest.undecided_period is not None,
             "by_construction": self.latest.by_construction,
@@ -140,13 +141,13 @@ def probe_source(
     if not (options.every_step and history):
         return probed
     n = len(source.embeddings)
-    earlier = [measure(read_array(file)[:n], step) for step, file in sorted(history.embeddings.items())[:-1]]
+    earlier = [measure(history.embeddings(step)[:n], step) for step in history.steps[:-1]]
     return replace(probed, steps=[*earlier, probed.latest])
 
 
 def progress_steps(source: Source, options: Options) -> int:
     history = source.history if options.every_step else None
-    states = len(history.embeddings if history else source.revisions) or 1
+    states = len(history.steps if history else source.revisions) or 1
     return states * (len(_periods(source, options)) + options.logistic_shuffles)
 
 

@@ -14,9 +14,9 @@ from ...core.formatting import printable
 from ...core.terminal import progress
 from ...errors import UserError
 from ...experiment import saved_analyses
-from ...experiment.divergence import NO_EVIDENCE
 from ...experiment.emergence import ACCURACIES, is_undecided, tokens_to_reach
-from ...experiment.run import SavedRun, first_word, traits
+from ...experiment.run import NO_EVIDENCE, Run, State
+from ...experiment.traits import traits
 from ...probes import PeriodProbe
 from ...probes.results import FORMAT, Verdict, metric_key
 from ...reports.curves import Panel, curves_figure, curves_of
@@ -92,7 +92,7 @@ def _summary(probed: Sequence[ProbedSource]) -> Iterator[Section]:
         source, result = one.source, one.result
         is_baseline = source.run and source.run.is_baseline
         step = "" if source.step is None or is_baseline else f"step {source.step:,}"
-        state = first_word(source.run.state) if source.run and not source.run.is_sound else ""
+        state = source.run.state.in_report if source.run and source.run.state is not State.FINISHED else ""
         about = (source.description, step, state, f"numbers 0 to {result.n - 1}", f"d = {result.dim}")
         facts = {printable(name): printable(fact) for name, fact in source.facts.items()}
         yield Section(source.name, ", ".join(filter(None, about)), verdict_sheet(one), facts=facts)
@@ -190,17 +190,17 @@ def _repeated_revisions(probed: ProbedSource) -> list[str]:
     return [f"{probed.source.name} has the same number embeddings in {group}." for group in groups]
 
 
-def run_warnings(run: SavedRun, verdict_at_base: Verdict | None) -> list[str]:
+def run_warnings(run: Run, verdict_at_base: Verdict | None) -> list[str]:
     """Return why the run's verdict may not hold: it is unfinished, diverged, incomplete, or was still learning."""
-    if not run.is_sound:
-        advice = ADVICE.get(first_word(run.flaw), "") if run.finished else ""
-        return [f"{run.name} is {run.state}. {advice}".rstrip()]
+    if run.state is not State.FINISHED:
+        advice = ADVICE.get(run.state, "") if run.finished else ""
+        return [f"{run.name} is {run.state_in_words}. {advice}".rstrip()]
     if is_undecided(run, verdict_at_base):
         return [f"{run.name} was still learning when it ended, so n mod {run.period} is undecided: κ can jump late."]
     return []
 
 
-def held_out_scores(run: SavedRun) -> dict[str, str]:
+def held_out_scores(run: Run) -> dict[str, str]:
     """Return the run's last held-out loss and exact match, and the tokens that it took, formatted, by name."""
     scores = {}
     if "held_out/loss" in run.logged:
@@ -346,7 +346,7 @@ ANALYSIS_PREFIX = "analysis/"
 EXACT_MATCHES = {"train/exact_match": "training", "held_out/exact_match": "held out"}
 
 
-def history(run: SavedRun) -> Iterator[Section]:
+def history(run: Run) -> Iterator[Section]:
     curves = partial(curves_of, run.rows, fork=run.fork)
     probes = [
         Panel(
@@ -366,7 +366,7 @@ def history(run: SavedRun) -> Iterator[Section]:
     probes.append(Panel("Frequencies that hold 90% of the power", curves({"probe/key_frequencies": "the embedding"})))
 
     yield from _latest_tables(run)
-    yield from saved_analyses.sections_in(run.folder.analyses().values())
+    yield from saved_analyses.sections_in(run.analyses().values())
     groups = {"The probes over training": probes, "The analyses over training": analysed, "Learning": learning}
     for title, panels in groups.items():
         if figure := curves_figure(panels):
@@ -384,7 +384,7 @@ def _title_of(key: str) -> str:
     return f"{analysis}: {rest.replace('_', ' ').replace('/', ', ').replace('kappa, mod', 'κ mod ')}"
 
 
-def _latest_tables(run: SavedRun) -> Iterator[Section]:
+def _latest_tables(run: Run) -> Iterator[Section]:
     row = run.logged
     for kind, title in ACCURACY_TITLES.items():
         prefix = f"held_out/exact_match/{kind}"

@@ -8,9 +8,8 @@ from typing import Self
 from ...core.formatting import fixed
 from ...core.terminal import stdout
 from ...experiment.emergence import is_undecided
-from ...experiment.restoring import matches_log
-from ...experiment.run import SavedRun, describe, first_word
-from ...experiment.run_folder import RunFolder
+from ...experiment.run import Run, matches_log
+from ...experiment.traits import describe
 from ...probes import EmbeddingProbe, fourier, notes, probe_embeddings
 from ...probes.embeddings import kappa_trained, one_blas_thread, table_notes
 from ...probes.fisher import fisher, principal_components, shuffled_fisher
@@ -20,7 +19,7 @@ from ...probes.table import MIN_ROWS, Indices, Table
 from ...reports.output import write_page
 from ...reports.page import Page
 from ...reports.sheets import Line, Sheet, print_sheet, print_warnings, print_words
-from ...sources.loading import read_array, run_source
+from ...sources.loading import run_source
 from .analysis import probe_source
 from .figures import over_median
 from .report import held_out_scores, history, probe_page, run_warnings
@@ -29,22 +28,22 @@ from .verdicts import RULE, ExplainedVerdict, Withheld, verdict_notes
 TOO_FEW_NUMBERS = f"Fewer than {MIN_ROWS} numbers are single tokens, which is too few to probe."
 
 
-def write_run_report(folder: RunFolder, last_probe: EmbeddingProbe | None = None) -> Path:
+def write_run_report(folder: Run, last_probe: EmbeddingProbe | None = None) -> Path:
     """Write the run's report.html from its files. The last embeddings are probed unless `last_probe` is given."""
-    return write_page(run_page(folder, last_probe), folder.report_file)
+    return write_page(run_page(folder, last_probe), folder.report)
 
 
-def run_page(folder: RunFolder, last_probe: EmbeddingProbe | None = None) -> Page:
-    run = SavedRun.read(folder)
+def run_page(folder: Run, last_probe: EmbeddingProbe | None = None) -> Page:
+    run = Run.read(folder)
     if not run.periods or run.has_too_few_numbers:
         warnings = [*run_warnings(run, None), *([TOO_FEW_NUMBERS] if run.periods else [])]
         return Page(run.name, describe(run.traits), {}, warnings, list(history(run)))
     return probe_page([probe_source(run_source(run), known=last_probe)])
 
 
-def print_final_result(folder: RunFolder) -> None:
+def print_final_result(folder: Run) -> None:
     """Print the held-out scores, and κ, spike and verdict at the headline periods, as the run last logged them."""
-    run = SavedRun.read(folder)
+    run = Run.read(folder)
     final = FinalMetrics.of(run)
     step = "" if run.step is None or run.is_baseline else f", step {run.step:,}"
     print_words(run.name + step, "bold")
@@ -55,7 +54,7 @@ def print_final_result(folder: RunFolder) -> None:
         print_sheet(_final_sheet(final, periods))
     elif not run.periods:
         print_words("Modular addition has no κ. `numscope probe --analysis manifold` measures its shapes.")
-    elif run.embeddings and run.has_too_few_numbers:
+    elif run.steps and run.has_too_few_numbers:
         print_words(f"{TOO_FEW_NUMBERS} `numscope probe --analysis layers` reads the hidden states.")
     print_warnings(run_warnings(run, final.verdict(run.period)))
 
@@ -77,7 +76,7 @@ CHANGED = "The saved embeddings are not those that were probed. The figures are 
 
 @dataclass(frozen=True)
 class FinalMetrics:
-    run: SavedRun
+    run: Run
     metrics: dict[str, float]
     """Held-out scores and probes, by their keys in metrics.jsonl."""
     shown: dict[int, ExplainedVerdict]
@@ -89,13 +88,13 @@ class FinalMetrics:
     """Caveats about the embeddings, as sentences."""
 
     @classmethod
-    def of(cls, run: SavedRun) -> Self:
+    def of(cls, run: Run) -> Self:
         metrics = {key: value for key, value in run.logged.items() if key.startswith(SCORES)}
         if "held_out/loss" in metrics and run.config.get("data.perturbation", "none") == "none":
             metrics["held_out_original/loss"] = metrics["held_out/loss"]
-        if not (run.periods and run.embeddings) or run.has_too_few_numbers:
+        if not (run.periods and run.steps) or run.has_too_few_numbers:
             return cls(run, metrics, _shown_verdicts(run, metrics))
-        table = Table.of(embeddings := read_array(run.embeddings_file()))
+        table = Table.of(embeddings := run.embeddings())
         with one_blas_thread():
             caveats = [*table_notes(embeddings, table)]
             if not matches_log(table, run.logged, run.period):
@@ -111,24 +110,22 @@ class FinalMetrics:
         return cls(run, metrics, _shown_verdicts(run, metrics, table), len(table), spectrum, tuple(caveats))
 
     def verdict(self, period: int) -> Verdict | None:
-        return None if self.run.flaw else ExplainedVerdict.from_metrics(self.metrics, period).verdict
+        return None if self.run.state.is_faulty else ExplainedVerdict.from_metrics(self.metrics, period).verdict
 
     def fisher(self) -> tuple[tuple[float, ...], float | None]:
         """Compute the Fisher eigenvalues at the run's base, and the ratio under shuffled labels. No run logs them."""
         period = self.run.period
         if self.n // period < fourier.MIN_CYCLES:
             return (), None
-        table = Table.of(read_array(self.run.embeddings_file()))
+        table = Table.of(self.run.embeddings())
         with one_blas_thread():
             components = principal_components(table.whole_cycles(period))
             real = fisher(components, period, table.row_rounding)
             return real.eigenvalues if real else (), shuffled_fisher(components, period, table.row_rounding, seed=0)
 
 
-def _shown_verdicts(
-    run: SavedRun, metrics: Mapping[str, float], table: Table | None = None
-) -> dict[int, ExplainedVerdict]:
-    withheld = Withheld(first_word(run.flaw)) if run.flaw else Withheld.BY_CONSTRUCTION if run.has_number_code else None
+def _shown_verdicts(run: Run, metrics: Mapping[str, float], table: Table | None = None) -> dict[int, ExplainedVerdict]:
+    withheld = Withheld(run.state) if run.state.is_faulty else Withheld.BY_CONSTRUCTION if run.has_number_code else None
     found = {period: ExplainedVerdict.from_metrics(metrics, period, table) for period in run.headline_periods}
     return {
         period: replace(each, withheld=withheld, undecided=period == run.period and is_undecided(run, each.verdict))

@@ -12,8 +12,8 @@ import numpy as np
 from ...core.formatting import listed
 from ...core.terminal import progress
 from ...errors import UserError
-from ...experiment.discovery import FoundRuns, MissingRun, absence_warnings
-from ...experiment.run import SavedRun
+from ...experiment.discovery import FoundRuns, absence_warnings
+from ...experiment.run import Run, State
 from ...probes.estimates import Estimate
 from ...probes.manifolds import BETTI, TERMS
 from ...probes.table import Floats
@@ -46,7 +46,7 @@ Document = Mapping[str, Any]
 
 @dataclass(frozen=True, eq=False)
 class TrainedNetwork:
-    run: SavedRun
+    run: Run
     figures: Document
     """The JSON of `--analysis manifold`."""
 
@@ -87,7 +87,7 @@ class TrainedNetwork:
     def to_dict(self) -> dict[str, Any]:
         return {
             "name": self.run.name,
-            "path": str(self.run.folder.path),
+            "path": str(self.run.path),
             "seed": self.run.seed,
             "step": self.run.step,
             "accuracy": self.figures["accuracy"],
@@ -304,7 +304,7 @@ CONTROL = "concatenating MLP"
 class FamilyComparison:
     title: str
     families: Sequence[Family]
-    absent: Sequence[MissingRun]
+    absent: Sequence[Run]
     differences: Sequence[Difference]
     diagrams: Distances
     phases: Distances
@@ -334,7 +334,7 @@ class FamilyComparison:
             "format": FORMAT,
             "families": [family.to_dict() for family in self.families],
             "contrasts": [contrast.to_dict() for contrast in self.contrasts],
-            "absent": [asdict(absence) for absence in self.absent],
+            "absent": [{"name": absence.name, "state": absence.state_in_words} for absence in self.absent],
             "differences": [asdict(difference) for difference in self.differences],
             "warnings": self.warnings,
         }
@@ -344,10 +344,10 @@ def compare_families(found: FoundRuns) -> FamilyComparison:
     networks, left_out = _read(found.runs)
     absent = [*found.absent, *left_out]
     if not networks:
-        states = listed(map(str, absent), most=2)
+        states = listed((f"{run.name} is {run.state_in_words}" for run in absent), most=2)
         raise UserError(f"No network has finished training: {states or 'none is planned'}.")
     finished = [network.run for network in networks]
-    unfinished = [_settings_without_seed(run) for run in found.runs if not run.is_sound]
+    unfinished = [_settings_without_seed(run) for run in found.runs if run.state is not State.FINISHED]
     groups: dict[object, list[TrainedNetwork]] = {}
     for network in networks:
         groups.setdefault(experiment_of(network.run), []).append(network)
@@ -363,16 +363,16 @@ def compare_families(found: FoundRuns) -> FamilyComparison:
     return FamilyComparison(found.title, families, absent, differences, diagrams, phases, contrasts, swept_keys(found))
 
 
-def _read(runs: Sequence[SavedRun]) -> tuple[list[TrainedNetwork], list[MissingRun]]:
+def _read(runs: Sequence[Run]) -> tuple[list[TrainedNetwork], list[Run]]:
     networks, absent = [], []
     first_of: dict[object, str] = {}
     with progress("Reading networks", len(runs)) as advance:
         for run in runs:
             identity = experiment_of(run), run.seed
-            if not run.is_sound:
-                absent.append(MissingRun(run.name, run.state))
+            if run.state is not State.FINISHED:
+                absent.append(run)
             elif identity in first_of:  # counted twice, it would shrink every interval
-                absent.append(MissingRun(run.name, f"left out: it repeats the config and seed of {first_of[identity]}"))
+                absent.append(run.with_state(State.LEFT_OUT, f"it repeats the config and seed of {first_of[identity]}"))
             else:
                 try:
                     network = TrainedNetwork(run, final_figures(run, "manifold"))
@@ -380,12 +380,12 @@ def _read(runs: Sequence[SavedRun]) -> tuple[list[TrainedNetwork], list[MissingR
                     networks.append(network)
                     first_of[identity] = run.name
                 except Exception as error:  # whatever is wrong with one run, the others are reported
-                    absent.append(MissingRun.unreadable(run.name, error))
+                    absent.append(run.unreadable(error))
             advance(1, run.name)
     return networks, absent
 
 
-def _settings_without_seed(run: SavedRun) -> dict[str, str]:
+def _settings_without_seed(run: Run) -> dict[str, str]:
     return settings(run) | {"seed": ""}
 
 

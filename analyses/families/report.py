@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 
 from ...core.formatting import MISSING, fixed, listed
 from ...experiment.config import flatten
-from ...experiment.run import in_common
 from ...experiment.saved_analyses import check_is_no_run
+from ...experiment.traits import in_common
 from ...probes.estimates import Estimate
 from ...probes.manifolds import BETTI, MOST_PLANES, TERMS
 from ...probes.two_sample import FEWEST_NETWORKS, LEVEL
@@ -65,7 +65,7 @@ def _page(compared: FamilyComparison, tables: Mapping[str, Sheet], out: Path) ->
         *(Section(title, sheet=sheet) for title, sheet in tables.items()),
         *(Section(*CAPTIONS[name], picture=figure) for name, figure in drawn.items()),
     ]
-    subtitle = " · ".join(filter(None, (in_common(runs), counts)))
+    subtitle = " · ".join(filter(None, (in_common([run.traits for run in runs]), counts)))
     return Page(compared.title, subtitle, {}, compared.warnings, sections, {**texts, **drawn})
 
 

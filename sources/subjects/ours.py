@@ -14,7 +14,7 @@ from ...errors import UserError
 from ...experiment.config import Config, flatten
 from ...experiment.config_files import load_config
 from ...experiment.model_state import initial_model, load_model
-from ...experiment.run import describe, name_of, traits
+from ...experiment.traits import describe, name_of, traits
 from ...models import kernels
 from ...models.language_model import LanguageModel
 from ..checkpoints import open_checkpoint, task_of

@@ -14,7 +14,7 @@ from numscope.analyses.embeddings.options import Options
 from numscope.analyses.embeddings.report import warnings_about
 from numscope.analyses.embeddings.run_report import FinalMetrics
 from numscope.analyses.embeddings.tables import side_by_side_sheet, verdict_sheet
-from numscope.experiment.run import SavedRun
+from numscope.experiment.run import Run
 from numscope.probes.projections import ClassPlane, best_plane
 from numscope.probes.table import Table
 from numscope.reports.style import svg
@@ -45,13 +45,13 @@ def test_every_step_repeats_what_was_logged_and_adds_what_was_asked_for(capsys, 
     monkeypatch.setattr("numscope.analyses.embeddings.report.history", lambda _: ())  # any run's page has it
     run = write_run(Path("run"), strength=0.7)
     document, _ = probed(capsys, "run", "--every-step", "--periods", "2,5,10", "--blocks")
-    for state, row in zip(document["steps"], run.metrics(), strict=True):
+    for state, row in zip(document["steps"], run.rows, strict=True):
         five = state["periods"]["5"]
         assert (state["step"], state["tokens"]) == (row["step"], row["tokens"])
         assert (five["kappa"], five["kappa_p"]) == (row["probe/kappa/mod5"], row["probe/kappa_p/mod5"])
         assert five["kappa_blocks"] is not None
     assert document["steps"][-1]["periods"] == document["periods"]
-    assert "Every saved step: the residue classes" in run.report_file.read_text(encoding="utf-8")
+    assert "Every saved step: the residue classes" in run.report.read_text(encoding="utf-8")
 
 
 @pytest.mark.usefixtures("_without_layout")
@@ -108,9 +108,9 @@ def test_each_source_is_probed_at_the_periods_of_its_base():
 
 def test_a_run_that_logged_no_p_values_gets_those_of_probe_py():
     folder = write_run(Path("run"), strength=0.4)
-    rows = [{key: value for key, value in row.items() if "_p/" not in key} for row in folder.metrics()]
+    rows = [{key: value for key, value in row.items() if "_p/" not in key} for row in folder.rows]
     folder.metrics_file.write_text("".join(json.dumps(row) + "\n" for row in rows))
-    run = SavedRun.read(folder)
+    run = Run.read(folder)
     final, result = FinalMetrics.of(run), probe_source(run_source(run), Options()).result
     assert final.metrics.items() >= {key: p for key, p in result.metrics().items() if "_p/" in key}.items()
     assert [final.verdict(t) for t in (2, 5, 10)] == [result.periods[t].verdict for t in (2, 5, 10)]
@@ -120,8 +120,8 @@ def test_a_run_that_logged_no_p_values_gets_those_of_probe_py():
 def test_a_run_with_one_digit_a_token_keeps_its_scores():
     folder = write_run(Path("run"))
     folder.save_embeddings(100, planted(1, n=10))
-    final = FinalMetrics.of(SavedRun.read(folder))
-    assert (final.spectrum, final.metrics["held_out/loss"]) == ((), folder.metrics()[-1]["held_out/loss"])
+    final = FinalMetrics.of(Run.read(folder))
+    assert (final.spectrum, final.metrics["held_out/loss"]) == ((), folder.rows[-1]["held_out/loss"])
 
 
 @pytest.mark.filterwarnings("error")
@@ -156,7 +156,7 @@ def test_the_notes_say_how_small_a_p_can_be_and_what_it_is_corrected_for():
 
 
 def test_a_run_whose_loss_still_fell_is_undecided_unless_it_is_geometric():
-    runs = (SavedRun.read(write_run(Path(name), strength=strength)) for name, strength in (("flat", 0), ("learnt", 3)))
+    runs = (Run.read(write_run(Path(name), strength=strength)) for name, strength in (("flat", 0), ("learnt", 3)))
     (warning,), none = (warnings_about(probe_source(run_source(run), Options(periods=(10,)))) for run in runs)
     assert "flat was still learning when it ended, so n mod 10 is undecided" in warning
     assert none == []

@@ -13,7 +13,7 @@ from numscope.errors import UserError
 from numscope.experiment import saved_analyses
 from numscope.experiment.config_files import load_config
 from numscope.experiment.discovery import find_runs
-from numscope.experiment.run_folder import RunFolder
+from numscope.experiment.run import Run
 from numscope.models.language_model import LanguageModel
 from numscope.probes.manifolds import wave
 from numscope.sources.loading import live_subject
@@ -85,6 +85,6 @@ def test_a_report_analyses_a_run_that_saved_nothing_and_agrees_with_its_log(tmp_
     settings = ["--model.arch=mlp-add", "--model.width=32", "--data.modular.n=11", "--train.steps=60"]
     assert main(["train", "laptop/modular-addition", *settings, "--wandb.mode=disabled", "--out", str(tmp_path)]) == 0
     (family,) = compare_families(find_runs([tmp_path])).families
-    figures, logged = family.trained[0].figures, RunFolder(tmp_path).metrics()[-1]
+    figures, logged = family.trained[0].figures, Run(tmp_path).rows[-1]
     assert figures["accuracy"] == pytest.approx({key: logged[f"{key}/exact_match"] for key in ("train", "held_out")})
-    assert saved_analyses.load(RunFolder(tmp_path), "manifold", 60) == figures
+    assert saved_analyses.load(Run(tmp_path), "manifold", 60) == figures

@@ -13,7 +13,7 @@ from numscope.__main__ import main
 from numscope.analyses.result import Result
 from numscope.core.flags import Parser, add_flags, from_flags
 from numscope.errors import UserError
-from numscope.experiment.run_folder import RunFolder
+from numscope.experiment.run import Run
 from numscope.reports.page import Section
 from support.analyses import replace_analysis
 from support.subjects import tiny_model, tiny_tokenizer
@@ -39,7 +39,7 @@ def trained(tmp_path_factory):
 @pytest.fixture
 def run(trained, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    return RunFolder(Path(shutil.copytree(trained, "run")))
+    return Run(Path(shutil.copytree(trained, "run")))
 
 
 def probed(capsys, *arguments):
@@ -78,7 +78,7 @@ def test_an_analysis_in_training_equals_that_of_the_checkpoint_and_changes_no_we
     assert list(run.analyses()) == [0, 2, 4]
     logged = json.loads((run.analyses_at(2) / "variability.json").read_text())
     assert probed(capsys, "run", *VARIABILITY, "--step", "2", "--out", "again")["figures"] == logged["figures"]
-    assert [row["step"] for row in run.metrics() if any(key.startswith("analysis/") for key in row)] == [0, 2, 4]
+    assert [row["step"] for row in run.rows if any(key.startswith("analysis/") for key in row)] == [0, 2, 4]
     assert train("plain") == 0
     assert all((weights(Path("plain"))[name] == array).all() for name, array in weights(run.path).items())
 
@@ -87,7 +87,7 @@ def test_a_runs_page_keeps_its_analyses_and_other_options_replace_nothing(run, c
     document = probed(capsys, "run", *VARIABILITY, "--seed", "1")
     assert document["report"] == "run/report.html" and Path(document["file"]).name != "variability.json"
     assert json.loads((run.analyses_at(4) / "variability.json").read_text())["options"]["seed"] == 0
-    page = run.report_file.read_text(encoding="utf-8")
+    page = run.report.read_text(encoding="utf-8")
     assert "seed 1" in page and "run, step 4" in page and "The analyses over training" in page
 
 

@@ -14,7 +14,7 @@ from numscope.analyses.embeddings.run_report import print_final_result
 from numscope.analyses.embeddings.tables import side_by_side_sheet, verdict_sheet
 from numscope.analyses.embeddings.verdicts import ExplainedVerdict
 from numscope.experiment.discovery import find_runs
-from numscope.experiment.run import SavedRun
+from numscope.experiment.run import Run
 from numscope.probes import probe_embeddings
 from numscope.probes.table import Table
 from numscope.sources.loading import run_source
@@ -54,17 +54,17 @@ def test_a_page_gives_no_badge_to_a_period_that_a_divisor_explains(tmp_path, cap
 
 def test_the_final_result_is_what_the_run_logged(tmp_path, capsys):
     run = write_run(tmp_path / "flat", {"data.task": "addition"}, strength=0)
-    run.append_metrics(run.metrics()[-1] | {"probe/kappa/mod10": 12.5, "probe/spike/T10": 0.9})
+    run.append_metrics(run.rows[-1] | {"probe/kappa/mod10": 12.5, "probe/spike/T10": 0.9})
     print_final_result(run)
     printed = capsys.readouterr().out
-    prominence = f"{run.metrics()[-1]['probe/prominence/T10']:.2f}"
+    prominence = f"{run.rows[-1]['probe/prominence/T10']:.2f}"
     assert ["10", "12.5", "0.9", prominence, "undecided"] in [line.split() for line in printed.splitlines()]
     assert "held-out loss 3.667, held-out exact match 50.0%" in printed and "flat was still learning" in printed
 
 
 def test_the_final_result_under_a_control_has_the_loss_that_a_report_compares(tmp_path, capsys):
     run = write_run(tmp_path / "run", {"data.perturbation": "context-2"})
-    run.append_metrics(run.metrics()[-1] | {"held_out/loss": 4.5, "held_out_original/loss": 6.25})
+    run.append_metrics(run.rows[-1] | {"held_out/loss": 4.5, "held_out_original/loss": 6.25})
     print_final_result(run)
     assert "held-out loss 4.500, loss without the control 6.250" in capsys.readouterr().out
 
@@ -76,7 +76,7 @@ def test_the_final_result_under_a_control_has_the_loss_that_a_report_compares(tm
 def test_a_run_is_undecided_in_every_table_or_in_none(tmp_path, capsys, settings, is_falling, expected):
     run = write_run(tmp_path / "flat", settings, strength=0)
     edit_metrics(run, lambda row: row if is_falling else row | {"held_out/loss": 7.0})
-    probed = probe_source(run_source(SavedRun.read(run)), Options(periods=(10,)))
+    probed = probe_source(run_source(Run.read(run)), Options(periods=(10,)))
     sheets = verdict_sheet(probed), side_by_side_sheet([probed]), kappa_sheet(compare_runs(find_runs([tmp_path])))
     assert [sheet.lines[0].cells[-1] for sheet in sheets] == [expected] * 3
     print_final_result(run)

@@ -6,7 +6,7 @@ import pytest
 
 from numscope.__main__ import main
 from numscope.data.planted import plant
-from numscope.experiment.run_folder import RunFolder, Status
+from numscope.experiment.run import Run, State
 from numscope.training import baseline_run
 
 pytestmark = pytest.mark.slow
@@ -20,7 +20,7 @@ def command(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def run(command, tmp_path_factory):
-    folder = RunFolder(tmp_path_factory.mktemp("run"))
+    folder = Run(tmp_path_factory.mktemp("run"))
     assert main([*command, "--data.perturbation", "isolate-1", "--out", str(folder.path)]) == 0
     return folder
 
@@ -31,18 +31,18 @@ def contents(folder):
 
 def test_probe_reads_a_baseline_and_repeats_its_figures(run, capsys):
     assert main(["probe", str(run.path), "--json"]) == 0
-    (row,) = run.metrics()
+    (row,) = run.rows
     assert json.loads(capsys.readouterr().out)["periods"]["10"]["kappa"] == row["probe/kappa/mod10"] > 90
-    assert (run.info()["kind"], run.info()["tokens"]) == ("baseline", row["tokens"])
-    assert list(run.config()) == ["seed", "data", "baseline"]
-    assert run.status() == Status("finished")
-    assert "PPMI" in run.report_file.read_text()
+    assert (run.info["kind"], run.info["tokens"]) == ("baseline", row["tokens"])
+    assert list(run.nested_config) == ["seed", "data", "baseline"]
+    assert run.recorded_state is State.FINISHED
+    assert "PPMI" in run.report.read_text()
 
 
 def test_a_baselines_config_reruns_it(run, tmp_path, capsys):
     assert main(["baseline", str(run.config_file), "--out", str(tmp_path), "--json"]) == 0
-    assert [json.loads(capsys.readouterr().out)] == run.metrics()
-    assert RunFolder(tmp_path).embeddings()[1].read_bytes() == run.embeddings()[1].read_bytes()
+    assert [json.loads(capsys.readouterr().out)] == run.rows
+    assert Run(tmp_path).embedding_files[1].read_bytes() == run.embedding_files[1].read_bytes()
 
 
 @pytest.mark.parametrize(
@@ -64,13 +64,13 @@ def test_an_interrupted_baseline_says_so_and_the_same_command_finishes_it(comman
     def interrupt(_):
         raise KeyboardInterrupt
 
-    folder, command = RunFolder(tmp_path), [*command, "--method", "frequency", "--out", str(tmp_path)]
+    folder, command = Run(tmp_path), [*command, "--method", "frequency", "--out", str(tmp_path)]
     with monkeypatch.context() as patch:
         patch.setattr(baseline_run, "probe_embeddings", interrupt)
         assert main(command) == 130
-    assert folder.status().state == "stopped"
+    assert folder.recorded_state == "stopped"
     assert main(command) == 0
-    assert (folder.status().state, len(folder.metrics())) == ("finished", 1)
+    assert (folder.recorded_state, len(folder.rows)) == ("finished", 1)
 
 
 @pytest.mark.parametrize(

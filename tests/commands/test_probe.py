@@ -31,8 +31,8 @@ def test_a_run_and_its_checkpoint_repeat_the_last_logged_figures(capsys):
     run = write_run(Path("run"), strength=0.7, info={"number_counts": list(range(60))})
     ids = np.random.default_rng(0).permutation(90)[:60]
     weight = np.zeros((90, 12), np.float32)
-    weight[ids] = np.load(run.embeddings()[100])
-    header = {"step": 100, "tokens": 1, "config": run.config(), "number_counts": list(range(60))}
+    weight[ids] = np.load(run.embedding_files[100])
+    header = {"step": 100, "tokens": 1, "config": run.nested_config, "number_counts": list(range(60))}
     file = run.checkpoints / "step-100.safetensors"
     write_checkpoint(file, {"model/embedding.weight": weight}, number_ids=ids.tolist(), **header)
 
@@ -42,7 +42,7 @@ def test_a_run_and_its_checkpoint_repeat_the_last_logged_figures(capsys):
     assert of_run["periods"] == of_checkpoint["periods"]
     assert of_run["periods"]["10"]["frequency_kappa"] is not None
     for name, key in (("kappa", "kappa/mod10"), ("spike", "spike/T10"), ("fisher_max", "fisher_max/T10")):
-        assert of_run["periods"]["10"][name] == run.metrics()[-1][f"probe/{key}"]
+        assert of_run["periods"]["10"][name] == run.rows[-1][f"probe/{key}"]
     assert "step-100.safetensors" in Path(document["report"]).read_text(encoding="utf-8")
 
 
@@ -63,8 +63,8 @@ def test_an_unfinished_run_is_said_to_be_so_in_80_columns_and_on_its_page(capsys
     assert "run is unfinished: stopped, last probed at step 50 of 100" in printed.err
     assert max(map(len, printed.out.splitlines())) <= 80
     (ten,) = (line.split() for line in printed.out.splitlines() if line.startswith("10 "))
-    assert (ten[1], ten[-1]) == (f"{run.metrics()[-1]['probe/kappa/mod10']:.1f}", "both")
-    page = run.report_file.read_text(encoding="utf-8")
+    assert (ten[1], ten[-1]) == (f"{run.rows[-1]['probe/kappa/mod10']:.1f}", "both")
+    page = run.report.read_text(encoding="utf-8")
     assert all(words in page for words in ("is unfinished", "The probes over training", "Learning"))
 
 

@@ -31,7 +31,7 @@ def test_the_table_and_every_file_show_the_logged_figures(demo, capsys):
         records = list(csv.DictReader(file))
 
     for run, record in zip(demo, records, strict=True):
-        logged = run.metrics()[-1]
+        logged = run.rows[-1]
         decimals = {"spike/T10": 1, "prominence/T10": 2, "kappa/mod2": 1, "kappa/mod5": 1, "kappa/mod10": 1}
         cells = [run.path.name, "50.0", *(f"{logged[f'probe/{key}']:.{n}f}" for key, n in decimals.items())]
         assert cells in [line.split()[:-1] for line in lines]

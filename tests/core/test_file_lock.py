@@ -8,8 +8,8 @@ import pytest
 from numscope.core.atomic import FileLock
 from numscope.data.prepare.workspace import claimed
 from numscope.errors import UserError
-from numscope.experiment.run_folder import RunFolder
-from numscope.experiment.sweep_folder import SweepFolder
+from numscope.experiment.run_writer import RunWriter
+from numscope.experiment.sweep_folder import Sweep
 
 TRY_TO_LOCK = "import fcntl, sys; getattr(fcntl, sys.argv[1])(open(sys.argv[2], 'a'), fcntl.LOCK_EX | fcntl.LOCK_NB)"
 
@@ -21,8 +21,8 @@ def is_free_for_another_process(call, file):
 @pytest.mark.parametrize(
     ("lock", "call", "name"),
     [
-        (lambda folder: RunFolder(folder).locked(), "lockf", ".lock"),
-        (lambda folder: SweepFolder(folder).locked(), "flock", ".lock"),
+        (lambda folder: RunWriter(folder).locked(), "lockf", ".lock"),
+        (lambda folder: Sweep(folder).locked(), "flock", ".lock"),
         (claimed, "flock", "*/lock"),
     ],
     ids=["run", "sweep", "store"],

@@ -1,6 +1,6 @@
 import pytest
 
-from numscope.experiment.divergence import divergence
+from numscope.experiment.run import divergence
 
 
 def log(untrained, losses, held_out):

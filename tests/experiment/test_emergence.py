@@ -3,8 +3,8 @@ from pathlib import Path
 import pytest
 
 from numscope.experiment.emergence import emergence, is_still_learning
-from numscope.experiment.run import SavedRun, headline_periods
-from numscope.experiment.run_folder import RunFolder
+from numscope.experiment.run import Run
+from numscope.experiment.traits import headline_periods
 
 
 def run_with(kappas, losses, base=10):
@@ -13,7 +13,9 @@ def run_with(kappas, losses, base=10):
         for index, (kappa, loss) in enumerate(zip(kappas, losses, strict=True))
     ]
     config = {"data.task": "addition", "data.addition.base": base}
-    return SavedRun("run", RunFolder(Path("run")), config, {}, None, rows, {})
+    run = Run(Path("run"), is_snapshot=True)
+    vars(run).update(config=config, info={}, _log=(rows, []))
+    return run
 
 
 @pytest.mark.parametrize(("kappas", "step"), [([0, 30, 5, 25, 90], 300), ([0, 30, 40, 50, 10], None), ([50] * 5, 0)])

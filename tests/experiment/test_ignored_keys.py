@@ -7,7 +7,7 @@ from numscope.__main__ import main
 from numscope.data.tasks import open_task
 from numscope.experiment.config_files import BUNDLED, load_config
 from numscope.experiment.ignored_keys import UNUSED_BY_ARCHITECTURE, ignored_keys, warn_of_ignored_keys
-from numscope.experiment.run_folder import RunFolder
+from numscope.experiment.run_writer import RunWriter
 from numscope.models.language_model import LanguageModel
 from numscope.sweeps.sweep import SweepSpec
 from numscope.training.set_up import as_tensors
@@ -77,7 +77,7 @@ def test_inspect_warns_of_a_key_in_the_users_file(tmp_path, capsys):
 def test_no_bundled_config_warns_nor_the_copy_that_a_run_saves(flags, caplog, tmp_path):
     for file in set(BUNDLED.glob("*/*.yaml")) - set(BUNDLED.glob("sweeps/*")):
         warn_of_ignored_keys([config := load_config([file], flags)])
-        RunFolder(tmp_path).describe(config.to_dict(), {})
+        RunWriter(tmp_path).describe(config.to_dict(), {})
         warn_of_ignored_keys([load_config([tmp_path / "config.yaml"])])
     assert not caplog.text
 

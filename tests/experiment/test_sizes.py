@@ -7,7 +7,7 @@ from numscope.core.formatting import count
 from numscope.experiment.config import changed_keys, flatten
 from numscope.experiment.config_files import load_config
 from numscope.experiment.plan import count_parameters
-from numscope.experiment.run import traits
+from numscope.experiment.traits import traits
 from numscope.models.architectures import size_error
 from numscope.sweeps.sweep import SweepSpec
 from support.manual import ROOT

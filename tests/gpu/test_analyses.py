@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from numscope.experiment.config_files import load_config
-from numscope.experiment.run_folder import RunFolder
+from numscope.experiment.run import Run
 from numscope.models.architectures import ARCHITECTURES, PAIR_NETWORKS
 from numscope.sources.loading import open_subject
 from numscope.sources.subjects.prompt import Edit
@@ -22,9 +22,9 @@ def test_states_and_edits_are_those_of_a_cpu_and_frozen_rows_stay(arch, tmp_path
     np.save(tmp_path / "given.npy", given)
     keys = {"model.arch": arch, "init.embeddings": tmp_path / "given.npy", "init.frozen": True}
     keys["log.analyses"] = ["variability --no-pictures", "ablation --periods 10 --rows 8 --no-pictures"]
-    run = RunFolder(tmp_path / "run")
+    run = Run(tmp_path / "run")
     train(load_config(["laptop/addition-9digit"], SHORT | keys), run.path)
-    assert np.array_equal(np.load(run.embeddings()[20]), given)
+    assert np.array_equal(np.load(run.embedding_files[20]), given)
     analysed = {json.loads(file.read_text()).get("analysis") for file in run.analyses_at(20).iterdir()}
     assert analysed >= {"variability", "ablation"}
 
@@ -40,4 +40,4 @@ def test_states_and_edits_are_those_of_a_cpu_and_frozen_rows_stay(arch, tmp_path
 @pytest.mark.parametrize("arch", PAIR_NETWORKS)
 def test_a_pair_network_generalises(arch, tmp_path):
     train(load_config(["laptop/modular-addition"], SHORT | {"model.arch": arch, "train.steps": 1000}), tmp_path)
-    assert RunFolder(tmp_path).metrics()[-1]["held_out/exact_match"] > 0.9
+    assert Run(tmp_path).rows[-1]["held_out/exact_match"] > 0.9

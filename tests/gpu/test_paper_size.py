@@ -7,7 +7,7 @@ from numscope.__main__ import main
 from numscope.data.store import write_store
 from numscope.data.vocabulary import Vocabulary
 from numscope.experiment.model_state import load_model
-from numscope.experiment.run_folder import RunFolder
+from numscope.experiment.run import Run
 from numscope.models.architectures import ARCHITECTURES
 
 VOCABULARY = 128_256
@@ -34,9 +34,9 @@ def test_a_few_steps_on_the_fused_kernels_give_a_checkpoint_that_a_cpu_opens(
     keys |= {"log.held_out_rows": 2, "checkpoint.keep": 1, "wandb.mode": "disabled"}
     assert main(["train", "paper/text", *(f"--{key}={value}" for key, value in keys.items()), "--out", str(out)]) == 0
 
-    run = RunFolder(out)
-    assert "plain PyTorch" not in run.info()["kernels"].values() and run.info()["hardware"]["precision"] == "bfloat16"
-    first, *_, last = run.metrics()
+    run = Run(out)
+    assert "plain PyTorch" not in run.info["kernels"].values() and run.info["hardware"]["precision"] == "bfloat16"
+    first, *_, last = run.rows
     assert first["held_out/loss"] == pytest.approx(math.log(VOCABULARY), abs=0.6)
     assert last["held_out/loss"] < first["held_out/loss"] - 1
 

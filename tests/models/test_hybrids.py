@@ -9,7 +9,7 @@ from numscope.experiment.config import flatten
 from numscope.experiment.config_files import load_config
 from numscope.experiment.ignored_keys import ignored_keys
 from numscope.experiment.plan import Plan
-from numscope.experiment.run import traits
+from numscope.experiment.traits import traits
 from numscope.models.architectures import size_error
 from numscope.models.config import ModelConfig
 from numscope.models.language_model import LanguageModel

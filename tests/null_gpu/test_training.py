@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from numscope.__main__ import main
-from numscope.experiment.run_folder import RunFolder
+from numscope.experiment.run import Run
 from numscope.training.loop import Loop
 from support import null_gpu
 from support.sweeps import NUMSCOPE, finish, start, write_yaml
@@ -75,12 +75,12 @@ def test_a_run_goes_from_its_checks_through_a_signal_and_a_resume_to_its_report(
     assert train(out, **keys) == 128 + signal.SIGUSR1
     assert train(out, **keys) == 0
 
-    run = RunFolder(out)
-    info, (first, last) = run.info(), run.metrics()
+    run = Run(out)
+    info, (first, last) = run.info, run.rows
     assert list(info["kernels"].values()) == [kernel] and info["hardware"]["precision"] == "bfloat16"
     assert [resume["step"] for resume in info["resumes"]] == [2]
     assert {"probe/kappa/mod10", "held_out/loss"} <= first.keys() & last.keys()
-    assert (run.checkpoints / "step-3.safetensors").exists() and "κ" in run.report_file.read_text()
+    assert (run.checkpoints / "step-3.safetensors").exists() and "κ" in run.report.read_text()
     assert [(counts.graphs, counts.waits_at.total()) for counts in updates] == [(0, 1)] * 3
 
 
@@ -89,7 +89,7 @@ def test_a_run_goes_from_its_checks_through_a_signal_and_a_resume_to_its_report(
 def test_a_hybrid_with_a_window_uses_both_kernels_and_compiles_nothing_in_its_updates(small_store, out, updates):
     keys = {"data__store": small_store, "model__layers": "gdn,transformer", "model__window": 200, "train__batch": 8}
     assert train(out, train__steps=2, **keys) == 0
-    assert RunFolder(out).info()["kernels"] == {"delta_rule": KERNELS["gdn"], "attention": "flex attention"}
+    assert Run(out).info["kernels"] == {"delta_rule": KERNELS["gdn"], "attention": "flex attention"}
     assert [(counts.graphs, counts.waits_at.total()) for counts in updates] == [(0, 1)] * 2
 
 
@@ -97,9 +97,9 @@ def test_a_hybrid_with_a_window_uses_both_kernels_and_compiles_nothing_in_its_up
 @pytest.mark.parametrize("size", ["small", "medium"])
 def test_each_size_below_the_papers_trains_to_its_report(small_store, out, size):
     assert train(out, f"{size}/text", data__store=small_store, train__compile=False) == 0
-    run = RunFolder(out)
-    assert run.info()["hardware"]["precision"] == "bfloat16" and run.metrics()[-1]["step"] == 3
-    assert "κ" in run.report_file.read_text()
+    run = Run(out)
+    assert run.info["hardware"]["precision"] == "bfloat16" and run.rows[-1]["step"] == 3
+    assert "κ" in run.report.read_text()
 
 
 @pytest.mark.xdist_group("lstm")
@@ -124,7 +124,7 @@ def test_a_run_whose_memory_runs_out_halves_its_micro_batch_and_goes_on(store, o
     assert train(out, data__store=store, model__arch="lstm", model__width=512, log__every_steps=1) == 0
     said = capsys.readouterr().err
     assert "for 64 rows at a time" in said and said.count("ran out of memory, and goes on with") == 1
-    assert [row["step"] for row in RunFolder(out).metrics()] == [0, 1, 2, 3]
+    assert [row["step"] for row in Run(out).rows] == [0, 1, 2, 3]
 
 
 @pytest.mark.xdist_group("transformer")
@@ -135,8 +135,8 @@ def test_a_local_sweeps_forked_workers_train_on_the_gpu_and_probe_py_analyses_th
         tmp_path / "sweep.yaml", base="paper/text", set=SHORT | small, axes={"model.arch": ["transformer", "lstm"]}
     )
     finish(start(*NUMSCOPE, "sweep", "sweep.yaml", "--out", out, cwd=tmp_path))
-    runs = [RunFolder(path) for path in sorted((out / "runs").iterdir())]
-    assert [run.info()["hardware"]["device"] for run in runs] == ["Null H100"] * 2
+    runs = [Run(path) for path in sorted((out / "runs").iterdir())]
+    assert [run.info["hardware"]["device"] for run in runs] == ["Null H100"] * 2
     assert "2 of 2 runs finished" in (out / "report" / "report.html").read_text()
 
     for analysis in (["layers"], ["variability"], ["ablation", "--periods=10", "--rows=2"], ["value"]):

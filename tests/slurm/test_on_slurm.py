@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from numscope.experiment.run_folder import RunFolder
+from numscope.experiment.run import Run
 from numscope.slurm.cluster import EXAMPLE
 from numscope.sweeps.code_snapshot import freeze
 from numscope.sweeps.job_logs import START_MARK
@@ -83,10 +83,10 @@ def test_a_sweep_goes_from_text_to_report_across_two_nodes_on_frozen_code(slurm,
     statuses = slurm.status(out)
     states = {name: status["state"] for name, status in statuses.items()}
     assert states == {name: "finished", "prepare": "finished", "report": "finished"}, statuses
-    info = RunFolder(out / "runs" / name).info()
+    info = Run(out / "runs" / name).info
     assert info["hardware"]["ranks"] == 2
     assert info["commit"] == "0123abc"
-    assert statuses[name]["kappa"]["10"] == RunFolder(out / "runs" / name).metrics()[-1]["probe/kappa/mod10"]
+    assert statuses[name]["kappa"]["10"] == Run(out / "runs" / name).rows[-1]["probe/kappa/mod10"]
     assert "1 of 1 runs finished" in (out / "report" / "report.html").read_text()
     assert not list(tmp_path.rglob("pwned"))
 
@@ -99,13 +99,13 @@ def test_a_signalled_run_is_requeued_while_a_cancelled_and_a_failed_one_wait_for
     broken = modules(tmp_path / "broken", torch="raise ImportError('libcuda.so.1 is not on this node')")
     bad_node = f'if [ "$SLURM_ARRAY_TASK_ID" = 1 ]; then export PYTHONPATH={broken}; fi'
     write_yaml(tmp_path / "cluster.yaml", **SMALL_JOBS, setup=[bad_node])
-    runs = {fate: RunFolder(out / "runs" / f"{fate}_seed0") for fate in variants}
+    runs = {fate: Run(out / "runs" / f"{fate}_seed0") for fate in variants}
 
     slurm.run(*sweep_command(out), cwd=tmp_path)
     array = json.loads((out / "sweep.json").read_text())["jobs"][0]["slurm_id"]
     blows = {"cancelled": [f"{array}_0"], "signalled": ["--signal=USR1", f"{array}_2"]}
     while blows:
-        fate = wait_for(lambda: next((fate for fate in blows if runs[fate].status()), None))
+        fate = wait_for(lambda: next((fate for fate in blows if runs[fate].status_file.exists()), None))
         slurm.run("scancel", *blows.pop(fate))
     slurm.drain()
 
@@ -115,8 +115,8 @@ def test_a_signalled_run_is_requeued_while_a_cancelled_and_a_failed_one_wait_for
     assert statuses["failed"]["cause"] == "ImportError: libcuda.so.1 is not on this node"
     assert [Path(statuses[fate]["log"]).read_text().count(START_MARK) for fate in variants] == [1, 1, 2]
     assert "Stopped by SIGTERM" in Path(statuses["cancelled"]["log"]).read_text()  # so it lived to decide
-    assert 0 < runs["signalled"].info()["resumes"][0]["step"] < steps
-    assert [row["step"] for row in runs["signalled"].metrics()] == list(range(0, steps + 1, 10))
+    assert 0 < runs["signalled"].info["resumes"][0]["step"] < steps
+    assert [row["step"] for row in runs["signalled"].rows] == list(range(0, steps + 1, 10))
 
     # The other two go into one element, which is signalled in its second run.
     write_yaml(tmp_path / "cluster.yaml", **SMALL_JOBS, pack=5)
@@ -127,9 +127,9 @@ def test_a_signalled_run_is_requeued_while_a_cancelled_and_a_failed_one_wait_for
     slurm.drain()
     logs = {log.stem: log.read_text().count(START_MARK) for log in (out / pack["folder"]).glob("*.log")}
     assert logs == {"pack-0": 2, "0": 1, "1": 2}
-    assert 0 < runs["failed"].info()["resumes"][0]["step"] < steps
+    assert 0 < runs["failed"].info["resumes"][0]["step"] < steps
     assert {status["state"] for status in slurm.status(out).values()} == {"finished"}
-    assert len(runs["signalled"].info()["resumes"]) == 1
+    assert len(runs["signalled"].info["resumes"]) == 1
     assert "3 of 3 runs finished" in (out / "report" / "report.html").read_text()
     assert "Nothing to submit" in slurm.run(*sweep_command(out), cwd=tmp_path)
 
@@ -153,15 +153,15 @@ def test_frozen_plugins_reach_every_job_rank_and_pack_and_survive_a_requeue(slur
     for file in (mixer, control, tmp_path / "edited"):
         file.write_text("raise SystemExit('the original was loaded')")
 
-    packed, ranks = (RunFolder(out / "runs" / f"{name}_seed0") for name in ("packed", "ranks"))
+    packed, ranks = (Run(out / "runs" / f"{name}_seed0") for name in ("packed", "ranks"))
     pack = json.loads((out / "sweep.json").read_text())["jobs"][1]["slurm_id"]
-    wait_for(lambda: packed.status() or not slurm.run("squeue", "--noheader"))
+    wait_for(lambda: packed.status_file.exists() or not slurm.run("squeue", "--noheader"))
     slurm.run("scancel", "--signal=USR1", f"{pack}_0")
     slurm.drain()
 
     statuses = slurm.status(out)
     assert [status["state"] for status in statuses.values()] == ["finished"] * 4, statuses
-    assert 0 < packed.info()["resumes"][0]["step"] < steps and ranks.info()["hardware"]["ranks"] == 2
+    assert 0 < packed.info["resumes"][0]["step"] < steps and ranks.info["hardware"]["ranks"] == 2
     for run in (packed, ranks):
         assert [record.sha256 for record in run.plugins()] == [sha256(MIXER), sha256(CONTROL)]
     assert not list(tmp_path.rglob("pwned"))

@@ -7,7 +7,7 @@ import pytest
 
 from numscope.core.scheduler import SlurmTask
 from numscope.errors import UserError
-from numscope.experiment.sweep_folder import Job, RunEntry, SweepFolder, SweepRecord
+from numscope.experiment.sweep_folder import Job, RunEntry, Sweep, SweepRecord
 from numscope.slurm.cluster import Cluster
 from numscope.slurm.scripts import script
 from numscope.sweeps.status import SweepStatus
@@ -34,7 +34,7 @@ def test_a_run_that_has_ended_keeps_its_own_fate_and_the_others_share_their_pack
         (tmp_path / "job" / name).write_text(text)
     record = SweepRecord("sweep", [], [RunEntry(name, name, {}, {}, 1) for name in NAMES], [JOB])
     tasks = [SlurmTask("name", "12", 1, "RUNNING", "None"), SlurmTask("name", "12", 2, "PENDING", "Priority")]
-    assert [(run.state, run.job) for run in SweepStatus(SweepFolder(tmp_path), record, tasks).runs()] == [
+    assert [(run["state"], run["job"]) for run in SweepStatus(Sweep(tmp_path), record, tasks).to_dict()["runs"]] == [
         ("failed", "12_0"),
         ("cancelled", "12_0"),
         ("cancelled", "12_0"),

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from numscope.experiment.run_folder import RunFolder
+from numscope.experiment.run import Run
 from support import wandb_offline, wandb_server
 from support.private_slurm import private_slurm
 from support.sweeps import ADDITION, HOSTILE, NUMSCOPE, TINY, finish, run_printed_sync, start, wait_for, write_yaml
@@ -72,7 +72,7 @@ def test_a_pack_on_offline_nodes_is_synced_while_it_runs_and_after_a_requeue(ser
     with private_slurm() as slurm:
         printed = slurm.run(*NUMSCOPE, "sweep", "grid.yaml", "--out", out, "--slurm", cwd=tmp_path)
         element = slurm.status(out)["long_seed0"]["job"]
-        wait_for(lambda: len(RunFolder(long).metrics()) > 1)
+        wait_for(lambda: len(Run(long).rows) > 1)
         slurm.run("scancel", "--signal=STOP", element)  # so that it cannot finish meanwhile
         run_printed_sync(printed, server)
         for run in (short, long):
@@ -83,7 +83,7 @@ def test_a_pack_on_offline_nodes_is_synced_while_it_runs_and_after_a_requeue(ser
         slurm.drain()
         assert [slurm.status(out)[run.name]["wandb"] for run in (short, long, last)] == ["sent", "offline", "offline"]
 
-    assert 0 < RunFolder(long).info()["resumes"][0]["step"] < 600
+    assert 0 < Run(long).info["resumes"][0]["step"] < 600
     assert "Sent 2 of 3" in run_printed_sync(printed, server)
     for run in (short, long, last):
         server.assert_has_every_row(run)

@@ -155,7 +155,7 @@ def test_a_model_and_a_run_share_the_axis_of_tokens_and_their_numbers():
     probed, text, axes = on_the_same_axes("out", "run", "example:counterexample", max_numbers=35)
     assert [list(line.get_xdata()) for line in axes.lines] == [[5e6, 25e6, 1005e6], [0, 50 * 4096, 100 * 4096]]
     assert {state.result.n for one in probed for state in one.steps} == {35}
-    halfway = probe_embeddings(np.load(run.embeddings()[50])[:35], periods=[5], shuffles=39)
+    halfway = probe_embeddings(np.load(run.embedding_files[50])[:35], periods=[5], shuffles=39)
     assert axes.lines[1].get_ydata()[1] == pytest.approx(halfway.periods[5].kappa)
     assert text.endswith("on this axis: example:counterexample.")
 

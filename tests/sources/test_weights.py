@@ -174,7 +174,7 @@ def test_the_facts_say_that_a_likely_vocabulary_was_read_without_a_tokenizer():
 
 
 def test_a_run_with_one_digit_a_token_is_pointed_to_its_hidden_states():
-    np.save(write_run(Path("run")).embeddings()[100], WANTED[:10])
+    np.save(write_run(Path("run")).embedding_files[100], WANTED[:10])
     with pytest.raises(UserError, match="--analysis layers"):
         read("run")
 
@@ -193,9 +193,9 @@ def test_without_a_tokenizer_row_n_is_n_but_a_models_table_is_not_taken_for_that
 def test_a_runs_head_and_its_earlier_steps_are_read_apart_from_its_report():
     run = write_run(Path("run"))
     tensors = {"model/embedding.weight": OTHER, "model/unembedding.weight": WANTED}
-    header = {"step": 100, "tokens": 1, "config": run.config(), "number_ids": BARE, "number_counts": None}
+    header = {"step": 100, "tokens": 1, "config": run.nested_config, "number_ids": BARE, "number_counts": None}
     write_checkpoint(run.checkpoints / "step-100.safetensors", tensors, **header)
-    (early, file), *_ = run.embeddings().items()
+    (early, file), *_ = run.embedding_files.items()
     head, earlier, fewer = read("run", **OUTPUT), read("run", step=early), read("run", max_numbers=20)
     assert_array_equal(head.embeddings, WANTED[BARE])
     assert_array_equal(earlier.embeddings, np.load(file))

@@ -7,7 +7,8 @@ import numpy as np
 
 from numscope.experiment import saved_analyses
 from numscope.experiment.config_files import load_config
-from numscope.experiment.run_folder import RunFolder, Status
+from numscope.experiment.run import State
+from numscope.experiment.run_writer import RunWriter
 from numscope.probes.manifolds import layer_manifolds, logit_manifolds
 
 
@@ -52,12 +53,12 @@ def write_network(path, shape, seed, settings=None, *, accuracy=1.0, state="fini
     for key, value in (settings or {}).items():
         section, name = key.split(".")
         config[section][name] = value
-    folder = RunFolder(path)
+    folder = RunWriter(path)
     path.mkdir(parents=True)
     folder.describe(config, {"kind": "model", "steps": 10})
     folder.save_embeddings(10, np.zeros((n, 2), np.float32))
     folder.append_metrics({"step": 10, "held_out/exact_match": accuracy})
-    folder.set_status(Status(state))
+    folder.set_state(State(state))
     figures = {
         "accuracy": {"train": 1.0, "held_out": accuracy},
         "layers": [_layer(shape, seed, n)],

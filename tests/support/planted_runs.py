@@ -6,7 +6,8 @@ from functools import cache
 import numpy as np
 
 from numscope.experiment.config import Config
-from numscope.experiment.run_folder import RunFolder, Status
+from numscope.experiment.run import State
+from numscope.experiment.run_writer import RunWriter
 from numscope.probes import probe_embeddings
 
 ODD_NAMES = [
@@ -42,7 +43,7 @@ def write_run(path, settings=None, *, strength=3.0, reached=100, state="finished
         for inner in sections:
             section = section[inner]
         section[name] = value
-    folder, is_addition = RunFolder(path), config["data"]["task"] == "addition"
+    folder, is_addition = RunWriter(path), config["data"]["task"] == "addition"
     path.mkdir(parents=True)
     facts = {
         "kind": "model",
@@ -61,22 +62,22 @@ def write_run(path, settings=None, *, strength=3.0, reached=100, state="finished
         if is_addition:
             scores |= {"train/exact_match": step / 100, "held_out/exact_match": step / 200}
         folder.append_metrics({"step": step, "tokens": step * 4096, **scores, **_probed(*state_of_training)})
-    folder.set_status(Status(state))
+    folder.set_state(State(state))
     return folder
 
 
 def edit_metrics(folder, edit):
     """Replace each row of metrics.jsonl by `edit(row)`."""
-    folder.metrics_file.write_text("".join(json.dumps(edit(row)) + "\n" for row in folder.metrics()))
+    folder.metrics_file.write_text("".join(json.dumps(edit(row)) + "\n" for row in folder.rows))
 
 
 def write_baseline(path, method, embeddings):
-    folder = RunFolder(path)
+    folder = RunWriter(path)
     path.mkdir(parents=True)
     config = {"seed": 0, "data": Config().to_dict()["data"], "baseline": {"method": method}}
     folder.describe(config, {"kind": "baseline", "method": method, "fingerprint": "store-a"})
     folder.save_embeddings(0, embeddings)
-    folder.set_status(Status("finished"))
+    folder.set_state(State.FINISHED)
     return folder
 
 

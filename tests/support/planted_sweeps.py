@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from numscope.experiment.config import flatten
-from numscope.experiment.sweep_folder import SweepFolder
+from numscope.experiment.sweep_folder import Sweep
 from numscope.sweeps.planning import LaunchPlan, RunSize
 from numscope.sweeps.sweep import SweepSpec
 from support.planted_runs import edit_metrics, write_run
@@ -13,7 +13,7 @@ from support.sweeps import write_yaml
 def planned(out, flags=None, only=(), fingerprint="store-a", **keys):
     """The launch plan of a sweep's file with these keys, which is written beside `out` and named after it."""
     sweep = replace(SweepSpec.read(write_yaml(out.with_suffix(".yaml"), **keys), out, flags), only=only)
-    return LaunchPlan.of(sweep, {run.name: RunSize(1000, 60, fingerprint) for run in sweep.runs}, SweepFolder(out))
+    return LaunchPlan.of(sweep, {run.name: RunSize(1000, 60, fingerprint) for run in sweep.runs}, Sweep(out))
 
 
 def saved(plan):

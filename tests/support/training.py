@@ -11,9 +11,8 @@ import pytest
 from numscope.__main__ import main
 from numscope.data.store import write_store
 from numscope.data.vocabulary import Vocabulary
-from numscope.experiment.checkpoint import Checkpoint
-from numscope.experiment.retention import WHOLE
-from numscope.experiment.run_folder import RunFolder, files_by_step
+from numscope.experiment.checkpoint import WITH_OPTIMIZER, Checkpoint
+from numscope.experiment.run import Run, files_by_step
 from support.figures import skip_rendering
 
 # Eight numbers are too few to probe, which makes a run quick.
@@ -56,13 +55,13 @@ def command(store, out, **keys):
 
 
 def weights(out):
-    latest = list(files_by_step(RunFolder(out).checkpoints, WHOLE).values())[-1]
+    latest = list(files_by_step(Run(out).checkpoints, WITH_OPTIMIZER).values())[-1]
     return Checkpoint.open(latest).arrays("model/")
 
 
 def figures(out):
     """The rows of metrics.jsonl, but for the speed."""
-    return [{k: v for k, v in row.items() if not k.startswith("speed/")} for row in RunFolder(out).metrics()]
+    return [{k: v for k, v in row.items() if not k.startswith("speed/")} for row in Run(out).rows]
 
 
 def assert_identical(out, unbroken):
@@ -103,6 +102,6 @@ def exit_status(process, patience=180):
 
 def wait_for_step(out, step, process, patience=180):
     deadline = time.monotonic() + patience
-    while not any(row["step"] >= step for row in RunFolder(out).metrics()[-1:]):
+    while not any(row["step"] >= step for row in Run(out).rows[-1:]):
         assert process.is_alive() and time.monotonic() < deadline, f"step {step} was never reached"
         time.sleep(0.01)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
 
-from numscope.experiment.run_folder import RunFolder
+from numscope import open_run
 
 HISTORY, SUMMARY = "wandb-history.jsonl", "wandb-summary.json"
 
@@ -54,7 +54,7 @@ class Server(ThreadingHTTPServer):
         """Points a client at this server alone."""
 
     def run(self, folder):
-        return self.runs[RunFolder(folder).info()["wandb_id"]]
+        return self.runs[open_run(folder).info["wandb_id"]]
 
     def assert_has_every_row(self, folder):
         assert_same_rows(self.run(folder).history(), folder)
@@ -91,7 +91,7 @@ def assert_same_rows(history, folder):
     """W&B's rows are those of metrics.jsonl, but for its own keys, the headline and the picture."""
     added = ("_", "0_headline/", "probe/spectrum")
     found = [{key: value for key, value in row.items() if not key.startswith(added)} for row in history]
-    assert found and found == RunFolder(folder).metrics(), folder
+    assert found and found == open_run(folder).rows, folder
 
 
 class _Handler(BaseHTTPRequestHandler):

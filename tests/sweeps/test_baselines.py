@@ -8,7 +8,7 @@ import pytest
 import numscope
 from numscope.__main__ import main
 from numscope.errors import UserError
-from numscope.experiment.run_folder import RunFolder
+from numscope.experiment.run_writer import RunWriter
 from support.planted_sweeps import planned, plant
 from support.stores import sample_texts, write_jsonl
 from support.sweeps import NUMSCOPE, TINY, finish, start, write_yaml
@@ -37,7 +37,7 @@ def test_baselines_can_join_a_finished_sweep_and_one_that_has_begun_cannot_chang
     plan = planned(out, {"baselines": "ppmi, word2vec"}, **keys)
     assert [run.entry.name for run in plan.todo] == ["ppmi_seed0", "word2vec_seed0"]
     plan.save()
-    (begun := plan.folder.run(plan.todo[0].entry)).path.mkdir()
+    (begun := RunWriter(plan.folder.run(plan.todo[0].entry).path)).path.mkdir()
     begun.describe(plan.todo[0].entry.config, {"kind": "baseline", "fingerprint": "store-b"})
     with pytest.raises(UserError, match=r"In ppmi_seed0, data.store holds other text"):
         planned(out, **keys)
@@ -77,5 +77,5 @@ def test_one_command_goes_from_a_corpus_to_the_table_with_the_baselines(tmp_path
 
     alone = ["--data.store", "out/store", "--data.context", "16", "--baseline.width", "8", "--out", "alone"]
     assert main(["baseline", "laptop/text", "--method", "ppmi", *alone]) == 0
-    ours, theirs = (np.load(RunFolder(tmp_path / run).embeddings_at(1)) for run in ("out/runs/ppmi_seed0", "alone"))
+    ours, theirs = (np.load(RunWriter(tmp_path / run).embeddings_at(1)) for run in ("out/runs/ppmi_seed0", "alone"))
     np.testing.assert_allclose(ours, theirs, atol=1e-4)

@@ -8,8 +8,8 @@ import pytest
 
 from numscope.__main__ import main
 from numscope.core.scheduler import SlurmTask
-from numscope.experiment.run_folder import RunFolder
-from numscope.experiment.sweep_folder import SweepFolder
+from numscope.experiment.run import Run
+from numscope.experiment.sweep_folder import Sweep
 from numscope.slurm import submission
 from numscope.sweeps import status
 from numscope.sweeps.planning import LaunchPlan, measure_runs
@@ -31,7 +31,7 @@ def _in_a_new_folder(monkeypatch, tmp_path):
 def plan(flags=None, **sections):
     write_yaml(Path("grid.yaml"), **{"set": SET} | sections)
     sweep = SweepSpec.read("grid.yaml", Path("out"), flags)
-    return LaunchPlan.of(sweep, measure_runs(sweep, dry=True), SweepFolder(Path("out")))
+    return LaunchPlan.of(sweep, measure_runs(sweep, dry=True), Sweep(Path("out")))
 
 
 def configs(launch):
@@ -103,7 +103,7 @@ def test_on_slurm_branches_wait_for_their_trunks_also_for_those_of_an_earlier_co
     write_yaml(Path("cluster.yaml"), gpus=1)
     write_yaml(Path("grid.yaml"), set=SET, branches=RATES)
     assert main([*COMMAND, "--slurm", "--only", "then_lr0.1_*"]) == main([*COMMAND, "--slurm"]) == 0
-    jobs = [job for job in SweepFolder(Path("out")).read().jobs if job.runs]
+    jobs = [job for job in Sweep(Path("out")).read().jobs if job.runs]
     assert [(job.runs, waits[Path(job.folder).name]) for job in jobs] == [
         (["seed0"], None),
         (["then_lr0.1_seed0"], "afterany:1"),
@@ -117,7 +117,7 @@ def test_locally_the_trunk_trains_once_before_its_branches_and_the_sweep_may_mov
     write_yaml(Path("grid.yaml"), set=SET | {"init.step": 3}, branches=RATES)
     assert main([*COMMAND, "--jobs", "2"]) == 0
     assert_identical(Path("out/runs/then_lr0.003_seed0"), Path("out/runs/seed0"))
-    assert RunFolder(Path("out/runs/seed0")).info()["resumes"] == []
+    assert Run(Path("out/runs/seed0")).info["resumes"] == []
     shutil.move("out", "moved")
     assert main(["sweep", "grid.yaml", "--out", "moved"]) == 0
-    assert len(SweepFolder(Path("moved")).read().jobs) == 1
+    assert len(Sweep(Path("moved")).read().jobs) == 1

@@ -7,8 +7,9 @@ from types import SimpleNamespace
 import pytest
 
 from numscope.__main__ import main
-from numscope.experiment import retention
-from numscope.experiment.sweep_folder import SweepFolder
+from numscope.experiment import run_writer
+from numscope.experiment.run_writer import RunWriter
+from numscope.experiment.sweep_folder import Sweep
 from numscope.slurm import submission
 from numscope.sweeps.estimate import disk_bytes
 from numscope.sweeps.planning import LaunchPlan, measure_runs
@@ -42,7 +43,7 @@ def leave_free(monkeypatch):
 
 def launch(**overrides):
     sweep = SweepSpec.read("grid.yaml", Path("out"), overrides)
-    return LaunchPlan.of(sweep, measure_runs(sweep, dry=True), SweepFolder(Path("out")))
+    return LaunchPlan.of(sweep, measure_runs(sweep, dry=True), Sweep(Path("out")))
 
 
 @pytest.mark.parametrize("flags", [[], ["--slurm"]], ids=["local", "slurm"])
@@ -76,7 +77,7 @@ def test_what_stopped_runs_have_written_is_not_needed_again(leave_free, capsys):
     started.folder.write(started.record)
     for pending in started.todo:
         (checkpoints := started.folder.run(pending.entry).checkpoints).mkdir(parents=True)
-        with (checkpoints / "step-18669.safetensors").open("wb") as sparse:
+        with (checkpoints / "step-1.safetensors").open("wb") as sparse:
             sparse.truncate(20 * GB)
     leave_free(5)
     assert main([*COMMAND, "--slurm"]) == 2
@@ -90,7 +91,7 @@ def test_early_weights_that_were_removed_to_make_room_are_not_asked_for_again(le
     started.folder.path.mkdir()
     started.folder.write(started.record)
     for pending in started.todo:
-        (run := started.folder.run(pending.entry)).path.mkdir(parents=True)
+        (run := RunWriter(started.folder.run(pending.entry).path)).path.mkdir(parents=True)
         run.describe(pending.entry.config, {})
         run.append_metrics({"step": 19_000})
     leave_free(4)
@@ -124,11 +125,11 @@ def assert_estimates_hold(monkeypatch, keys, **sections):
     write_yaml(Path("grid.yaml"), set=keys, **sections)
     held = []
 
-    def write_and_weigh(path, *arguments, write=retention.write_checkpoint, **options):
+    def write_and_weigh(path, *arguments, write=run_writer.write_checkpoint, **options):
         write(path, *arguments, **options)
         held.append(sum(file.stat().st_size for file in path.parents[1].glob("*/step-*")))
 
-    for module in (recorder, retention):
+    for module in (recorder, run_writer):
         monkeypatch.setattr(module, "write_checkpoint", write_and_weigh)
     for pending in launch().todo:
         held.clear()

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from numscope.experiment.run_folder import RunFolder
+from numscope.experiment.run import Run
 from numscope.sweeps.job_logs import read_ending
 from numscope.sweeps.worker import Worker
 from support.sweeps import TINY, wait_for, write_yaml
@@ -46,7 +46,7 @@ def test_torch_is_imported_once_and_no_run_is_touched_by_an_earlier_one(tmp_path
     assert statuses == {"first": 0, "refused": 2, "again": 0}
     assert "model.arch is one of" in read_ending(tmp_path / "refused.log")[1]
     assert (tmp_path / "imports").read_text() == "imported\n"
-    first, again = (RunFolder(tmp_path / name).embeddings()[3].read_bytes() for name in ("first", "again"))
+    first, again = (Run(tmp_path / name).embedding_files[3].read_bytes() for name in ("first", "again"))
     assert first == again
 
 

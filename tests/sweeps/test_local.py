@@ -5,8 +5,8 @@ import signal
 
 import pytest
 
-from numscope.experiment.run_folder import RunFolder, Status
-from numscope.experiment.sweep_folder import SweepFolder
+from numscope.experiment.run import Run, State
+from numscope.experiment.sweep_folder import Sweep
 from numscope.sweeps.estimate import disk_bytes
 from numscope.sweeps.planning import LaunchPlan, measure_runs
 from numscope.sweeps.sweep import SweepSpec
@@ -27,7 +27,7 @@ def test_a_local_sweep_goes_on_past_a_failure_and_ends_on_the_report(tmp_path):
     variants = {"diverges": {"optim.lr": 1e30}, HOSTILE: {}}
     file, out = write_yaml(tmp_path / "sweep.yaml", set=settings, axes={"v": variants}), tmp_path / "out"
     sweep = SweepSpec.read(file, out)
-    estimated = disk_bytes(LaunchPlan.of(sweep, measure_runs(sweep, dry=True), SweepFolder(out)).todo[1])
+    estimated = disk_bytes(LaunchPlan.of(sweep, measure_runs(sweep, dry=True), Sweep(out)).todo[1])
 
     table, notes = finish(start(*COMMAND, "--jobs", "1", cwd=tmp_path), status=1)
     assert "stopped being finite" in notes
@@ -42,14 +42,14 @@ def test_a_local_sweep_goes_on_past_a_failure_and_ends_on_the_report(tmp_path):
 def test_ctrl_c_saves_the_running_starts_no_more_and_the_same_command_resumes(tmp_path):
     variants = {"long": {"train.steps": 400}, "short": {"train.steps": 1}}
     write_yaml(tmp_path / "sweep.yaml", set=TINY | UNPROBED, axes={"v": variants})
-    run = RunFolder(tmp_path / "out" / "runs" / "long_seed0")
+    run = Run(tmp_path / "out" / "runs" / "long_seed0")
     process = start(*COMMAND, "--jobs", "1", cwd=tmp_path)
-    wait_for(lambda: run.status() or process.poll() is not None)
+    wait_for(lambda: run.status_file.exists() or process.poll() is not None)
     process.send_signal(signal.SIGINT)
     finish(process, status=130)
     assert states(tmp_path) == ["stopped", "not started"]
 
     finish(start(*COMMAND, "--jobs", "2", cwd=tmp_path))
-    assert run.status() == Status("finished")
-    assert 0 < run.info()["resumes"][0]["step"] < 400
+    assert run.recorded_state is State.FINISHED
+    assert 0 < run.info["resumes"][0]["step"] < 400
     assert states(tmp_path) == ["finished", "finished"]

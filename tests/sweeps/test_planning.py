@@ -4,14 +4,16 @@ import json
 import re
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from numscope.__main__ import main
 from numscope.errors import UserError
-from numscope.experiment.run_folder import Status
-from numscope.experiment.sweep_folder import SweepFolder
+from numscope.experiment.run import State
+from numscope.experiment.run_writer import RunWriter
+from numscope.experiment.sweep_folder import Sweep
 from numscope.sweeps.estimate import estimate
 from numscope.sweeps.local import Machine
 from numscope.sweeps.planning import LaunchPlan, RunSize
@@ -32,7 +34,7 @@ def plan(tmp_path):
     def plan(size=SIZE, only=(), **keys):
         sweep = SweepSpec.read(write_yaml(tmp_path / "grid.yaml", **keys), tmp_path / "out")
         sweep = replace(sweep, only=only)
-        return LaunchPlan.of(sweep, {run.name: size for run in sweep.runs}, SweepFolder(tmp_path / "out"))
+        return LaunchPlan.of(sweep, {run.name: size for run in sweep.runs}, Sweep(tmp_path / "out"))
 
     return plan
 
@@ -42,13 +44,13 @@ def begin(launch, *states):
     launch.folder.path.mkdir(exist_ok=True)
     launch.folder.write(launch.record)
     for pending, state in zip(launch.todo, states, strict=False):
-        run = launch.folder.run(pending.entry)
+        run = RunWriter(launch.folder.run(pending.entry).path)
         run.path.mkdir(parents=True)
         run.describe(
             pending.entry.config, {"fingerprint": "text", "resumes": [], "hardware": {"device": "A9", "ranks": 4}}
         )
         run.append_metrics({"step": 100, "speed/tokens_per_second": 400.0, "probe/kappa/mod10": 41.6})
-        run.set_status(Status(state))
+        run.set_state(State(state))
 
 
 def names(launch):
@@ -98,7 +100,7 @@ def test_embeddings_to_start_from_may_move_but_not_change(plan):
     for name in ("given", "moved"):
         np.save(name, np.eye(3))
     begin(launch := plan(set={"init.embeddings": "given.npy"}), "stopped")
-    launch.folder.run(launch.todo[0].entry).save_embeddings(0, np.eye(3, dtype=np.float32))
+    RunWriter(launch.folder.run(launch.todo[0].entry).path).save_embeddings(0, np.eye(3, dtype=np.float32))
     assert plan(set={"init.embeddings": "moved.npy"}).todo
     np.save("given", -np.eye(3))
     with pytest.raises(UserError, match="holds other embeddings"):
@@ -149,9 +151,17 @@ def test_status_shows_progress_and_kappa_and_does_not_believe_a_dead_run(plan, c
     assert lines[1:4] == ["seed0 failed 100 of 1,000 42", "It was killed outright.", "seed1 not started 0 of 1,000"]
 
 
+def test_status_shows_the_step_of_a_stopped_run_whose_rows_all_wait_for_a_probe(plan, capsys):
+    begin(plan(), "stopped")
+    run = Sweep(Path("out")).runs["seed0"]
+    run.metrics_file.rename(run.pending_file)
+    assert main(["status", "out", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["runs"][0]["step"] == 100
+
+
 def test_status_shows_kappa_at_the_base(plan, capsys):
     begin(launch := plan(set=ADDITION | {"data.addition.base": 12}), "finished")
-    launch.folder.run(launch.todo[0].entry).append_metrics({"step": 200, "probe/kappa/mod12": 97})
+    RunWriter(launch.folder.run(launch.todo[0].entry).path).append_metrics({"step": 200, "probe/kappa/mod12": 97})
     assert main(["status", "out"]) == 0
     header, line = capsys.readouterr().out.splitlines()[:2]
     assert header.endswith("κ 12") and line.endswith("97")

@@ -4,9 +4,8 @@ import shutil
 
 import pytest
 
-from numscope.experiment.run import SavedRun
-from numscope.experiment.run_folder import Status
-from numscope.experiment.sweep_folder import SweepFolder
+from numscope.experiment.run import Run, State
+from numscope.experiment.sweep_folder import Sweep
 from numscope.sweeps import shared_runs
 from numscope.sweeps.planning import LaunchPlan, RunSize
 from numscope.sweeps.sweep import SweepSpec
@@ -42,11 +41,11 @@ def test_a_finished_run_is_taken_and_outlives_the_sweep_that_trained_it(tmp_path
     assert plan.summary() == "controls: 2 runs; 1 finished by another sweep, 1 to start."
     assert not plan.folder.path.exists()
 
-    taken, rows = saved(plan).folder.run(plan.record.runs[0]), first.metrics()
+    taken, rows = saved(plan).folder.run(plan.record.runs[0]), first.rows
     assert taken.embeddings_at(100).samefile(first.embeddings_at(100))
     first.rewind(0)
     shutil.rmtree(tmp_path / "models")
-    assert SavedRun.read(taken).is_sound and taken.metrics() == rows
+    assert Run.read(taken).state is State.FINISHED and taken.rows == rows
     assert planned(tmp_path / "controls", **CONTROLS).summary() == "controls: 2 runs; 1 finished, 1 to start."
 
 
@@ -71,7 +70,7 @@ def test_a_run_that_differs_or_is_repeated_on_purpose_is_trained(tmp_path, other
     ("code", "spoil"),
     [
         ("code/yesterday", lambda run: None),
-        ("code/today", lambda run: run.set_status(Status("stopped"))),
+        ("code/today", lambda run: run.set_state(State.STOPPED)),
         ("code/today", lambda run: run.metrics_file.write_text("")),
         ("code/today", lambda run: run.info_file.write_text("{")),
     ],
@@ -84,7 +83,7 @@ def test_a_run_of_other_code_or_an_unsound_one_is_not_taken(tmp_path, code, spoi
 def test_the_papers_two_sweeps_leave_their_shared_run_to_the_one_that_has_queued_it(tmp_path, caplog):
     def plan(name):
         sweep = SweepSpec.read(f"sweeps/{name}", tmp_path / name)
-        return LaunchPlan.of(sweep, {run.name: RunSize(1, 1, None) for run in sweep.runs}, SweepFolder(tmp_path / name))
+        return LaunchPlan.of(sweep, {run.name: RunSize(1, 1, None) for run in sweep.runs}, Sweep(tmp_path / name))
 
     job = begun(first := plan("architectures"))
     with first.folder.job_lock(job).held():

@@ -7,7 +7,7 @@ import torch
 
 from numscope.__main__ import main
 from numscope.analyses.result import Result
-from numscope.experiment.run_folder import RunFolder
+from numscope.experiment.run import Run
 from support.analyses import replace_analysis
 from support.training import command
 
@@ -26,7 +26,7 @@ def test_a_picture_that_cannot_be_drawn_costs_only_a_warning(train_with, out, ca
     assert train_with(lambda *_: Result(figures={}, tables=[], draw=lambda: 1 / 0, metrics={"one": 1})) == 0
     assert "The analysis layers failed at step 12" in capsys.readouterr().err
     assert (out / "checkpoints/step-12.safetensors").exists()
-    assert RunFolder(out).metrics()[-1]["analysis/layers/one"] == 1
+    assert Run(out).rows[-1]["analysis/layers/one"] == 1
 
 
 @pytest.mark.parametrize(("grace", "analysed"), [(0, [0]), (600, [0, 6])])
@@ -40,4 +40,4 @@ def test_a_signal_cuts_only_a_long_analysis_short(train_with, out, monkeypatch, 
 
     monkeypatch.setattr("numscope.training.live_analyses.GRACE", grace)
     assert train_with(signalled) == 128 + signal.SIGUSR1
-    assert list(RunFolder(out).analyses()) == analysed and (out / "checkpoints/step-7.safetensors").exists()
+    assert list(Run(out).analyses()) == analysed and (out / "checkpoints/step-7.safetensors").exists()

@@ -8,11 +8,10 @@ import pytest
 from numscope.__main__ import main
 from numscope.data.store import Store, write_store
 from numscope.data.vocabulary import Vocabulary
-from numscope.experiment.checkpoint import Checkpoint
+from numscope.experiment.checkpoint import WITH_OPTIMIZER, Checkpoint
 from numscope.experiment.config import Config, OptimConfig, TrainConfig
-from numscope.experiment.retention import WHOLE
-from numscope.experiment.run import SavedRun
-from numscope.experiment.run_folder import RunFolder, Status, files_by_step
+from numscope.experiment.run import Run, State, files_by_step
+from numscope.experiment.run_writer import RunWriter
 from numscope.training import branch
 from numscope.training.optimizers import lr_factor
 from support.training import assert_identical, command, figures, tiny_store, weights
@@ -34,12 +33,12 @@ def parent(store, tmp_path_factory):
 
 
 def whole_checkpoints(out):
-    return list(files_by_step(RunFolder(out).checkpoints, WHOLE))
+    return list(files_by_step(RunWriter(out).checkpoints, WITH_OPTIMIZER))
 
 
 def interrupt(out):
     (out / "checkpoints/step-12.safetensors").unlink()
-    RunFolder(out).set_status(Status("stopped"))
+    RunWriter(out).set_state(State.STOPPED)
 
 
 def test_named_steps_and_the_last_checkpoint_before_the_decay_stay_whole(parent, store, out):
@@ -60,8 +59,8 @@ def test_the_decay_starts_with_the_first_step_at_a_lower_rate(decay, steps):
 def test_with_nothing_changed_a_branch_equals_its_parent_bit_for_bit(parent, store, out, given, step):
     assert main(command(store, out, init__run=parent, init__step=given)) == 0
     assert_identical(out, parent)
-    run = SavedRun.read(RunFolder(out))
-    assert run.is_sound and (run.branch.step, run.branch.changes) == (step, {})
+    run = Run.read(out)
+    assert run.state is State.FINISHED and (run.branch.step, run.branch.changes) == (step, {})
 
 
 def test_a_branch_under_another_control_parts_at_its_step_and_resumes_without_its_parent(parent, store, tmp_path):
@@ -140,7 +139,7 @@ def test_other_text_will_do_if_its_tokens_mean_the_same(parent, store, tmp_path,
     assert main(command(other.path, out, init__run=parent)) == 2
     assert "token 30 is ' ww' there and ' new' here" in capsys.readouterr().err
     assert main(command(same.path, out, init__run=parent)) == 0
-    assert list(SavedRun.read(RunFolder(out)).branch.changes) == ["data.store"]
+    assert list(Run.read(out).branch.changes) == ["data.store"]
 
 
 def test_a_branch_must_have_the_same_numbers_to_probe(parent, store, tmp_path, out, capsys):

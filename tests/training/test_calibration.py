@@ -4,13 +4,13 @@ import pytest
 
 from numscope.__main__ import main
 from numscope.data.planted import plant
-from numscope.experiment.run_folder import RunFolder
+from numscope.experiment.run import Run
 
 
 def kappa(store, control, out, *flags):
     data = ["--data.store", str(store.path), "--data.perturbation", control]
     assert main(["train", "laptop/planted", *data, *flags, "--wandb.mode", "disabled", "--out", str(out)]) == 0
-    return RunFolder(out).metrics()[-1]["probe/kappa/mod10"]
+    return Run(out).rows[-1]["probe/kappa/mod10"]
 
 
 @pytest.mark.slow

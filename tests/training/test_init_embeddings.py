@@ -6,8 +6,8 @@ import pytest
 from numscope.__main__ import main
 from numscope.analyses.comparison.conditions import experiment_of, labels
 from numscope.core import atomic
-from numscope.experiment.run import SavedRun
-from numscope.experiment.run_folder import RunFolder, Status
+from numscope.experiment.run import Run, State
+from numscope.experiment.run_writer import RunWriter
 from numscope.training.number_embeddings import given_embeddings
 from support.planted_runs import edit_metrics, write_run
 from support.training import assert_identical, command, figures, tiny_store, weights
@@ -34,7 +34,7 @@ def train(tmp_path, name, **keys):
 
 def test_a_run_starts_from_the_given_embeddings_and_trains_them(tmp_path, given):
     assert train(tmp_path, "run", init__embeddings=given) == 0
-    first, last = map(np.load, RunFolder(tmp_path / "run").embeddings().values())
+    first, last = map(np.load, RunWriter(tmp_path / "run").embedding_files.values())
     assert np.array_equal(first, np.load(given)) and (last != first).all()
 
 
@@ -42,12 +42,12 @@ def test_frozen_embeddings_never_move_even_over_a_resume_without_their_source(tm
     keys, table = {"init__embeddings": given, "init__frozen": True}, np.load(given)
     assert train(tmp_path, "whole", **keys) == train(tmp_path, "resumed", **keys) == 0
     (tmp_path / "resumed/checkpoints/step-12.safetensors").unlink()
-    RunFolder(tmp_path / "resumed").set_status(Status("stopped"))
+    RunWriter(tmp_path / "resumed").set_state(State.STOPPED)
     given.unlink()
     assert train(tmp_path, "resumed", **keys) == 0
     assert_identical(tmp_path / "resumed", tmp_path / "whole")
     assert np.array_equal(weights(tmp_path / "whole")["embedding.weight"][:NUMBERS], table)
-    losses = [row["train/loss"] for row in RunFolder(tmp_path / "whole").metrics()[1:]]
+    losses = [row["train/loss"] for row in RunWriter(tmp_path / "whole").rows[1:]]
     assert losses[-1] < losses[0]
 
 
@@ -62,29 +62,29 @@ def test_embeddings_that_do_not_fit_are_refused_before_anything_is_written(tmp_p
 def test_a_run_or_a_checkpoint_gives_its_numbers_however_few(store, tmp_path, source):
     assert main(command(store, tmp_path / "first")) == 0
     assert main(command(store, tmp_path / "second", seed=1, init__embeddings=tmp_path / source)) == 0
-    given, taken = (RunFolder(tmp_path / name).embeddings() for name in ("first", "second"))
+    given, taken = (RunWriter(tmp_path / name).embedding_files for name in ("first", "second"))
     assert len(np.load(taken[0])) == 8 and np.array_equal(np.load(taken[0]), np.load(given[12]))
 
 
 def test_embeddings_from_a_diverged_run_come_with_a_warning(tmp_path, caplog):
     edit_metrics(write_run(tmp_path / "first"), lambda row: row | {"train/loss": 490})
-    given_embeddings(str(tmp_path / "first"), RunFolder(tmp_path / "second"))
+    given_embeddings(str(tmp_path / "first"), RunWriter(tmp_path / "second"))
     assert "first is diverged: its loss rose" in caplog.text
 
 
 def stop_early(run):
     (run / "checkpoints/step-12.safetensors").unlink()
-    RunFolder(run).set_status(Status("stopped"))
+    RunWriter(run).set_state(State.STOPPED)
 
 
 def as_the_release_wrote_it(run):
-    info = RunFolder(run).info()
+    info = RunWriter(run).info
     del info["inputs"]
     atomic.write_json(run / "run.json", info)
 
 
 def experiments(tmp_path, *names):
-    return len({experiment_of(SavedRun.read(RunFolder(tmp_path / name))) for name in names})
+    return len({experiment_of(Run.read(tmp_path / name)) for name in names})
 
 
 @pytest.mark.slow
@@ -94,10 +94,10 @@ def test_seeds_are_one_condition_just_if_their_embeddings_had_the_same_content(t
     assert train(tmp_path, "copy", init__embeddings=tmp_path / "copy.npy", seed=1) == 0
     np.save(given, -np.load(given))
     assert train(tmp_path, "changed", init__embeddings=given, seed=2) == 0
-    recorded = RunFolder(tmp_path / "changed").info()["inputs"]["init.embeddings"]
+    recorded = RunWriter(tmp_path / "changed").info["inputs"]["init.embeddings"]
     assert recorded == hashlib.sha256(np.load(given).tobytes()).hexdigest()
     assert (experiments(tmp_path, "a", "copy"), experiments(tmp_path, "a", "changed")) == (1, 2)
-    runs = [SavedRun.read(RunFolder(tmp_path / name)) for name in ("a", "copy", "changed")]
+    runs = [Run.read(tmp_path / name) for name in ("a", "copy", "changed")]
     assert labels([runs[0], runs[2]])[1] == f"init.embeddings={given} (table {recorded[:8]})"
     assert labels(runs[1:])[1] == f"init.embeddings={given}"
     as_the_release_wrote_it(tmp_path / "a")

@@ -9,7 +9,7 @@ from functools import partial
 import pytest
 
 from numscope.__main__ import main
-from numscope.experiment.run_folder import RunFolder
+from numscope.experiment.run import Run
 from numscope.models.architectures import ARCHITECTURES
 from support import faults, wandb_offline
 from support.training import assert_identical, command, exit_status, figures, start, tiny_store, wait_for_step
@@ -53,16 +53,16 @@ def test_a_run_killed_four_times_ends_bit_for_bit_as_an_unbroken_one(out, tmp_pa
 
     assert exit_status(start(command(store, out, **keys), log)) == 0
     assert_identical(out, tmp_path / "unbroken")
-    assert RunFolder(out).info()["resumes"][-1]["step"] >= 39 and not list(out.glob("checkpoints/.*"))
+    assert Run(out).info["resumes"][-1]["step"] >= 39 and not list(out.glob("checkpoints/.*"))
 
 
 @pytest.mark.parametrize("number", [signal.SIGUSR1, signal.SIGTERM, signal.SIGINT], ids=lambda number: number.name)
 def test_a_signal_finishes_the_step_saves_and_does_not_exit_0(store, unbroken, out, log, number):
     assert exit_status(start(command(store, out), log, partial(faults.signal_at, 6, number))) == 128 + number
     assert f"Stopped by {number.name} at step 7 of 12" in log.read_text() and "Traceback" not in log.read_text()
-    assert RunFolder(out).status().state == "stopped"
+    assert Run(out).recorded_state == "stopped"
     assert main(command(store, out)) == 0
-    assert RunFolder(out).info()["resumes"][0]["step"] == 7
+    assert Run(out).info["resumes"][0]["step"] == 7
     assert_identical(out, unbroken)
 
 
@@ -95,7 +95,7 @@ def test_a_full_disk_ends_the_run_with_its_checkpoints_whole(store, unbroken, sm
     assert "No space left" in capsys.readouterr().err
     resize("20m")
     assert main(command(store, disk / "run")) == 0
-    assert RunFolder(disk / "run").info()["resumes"][0]["step"] == 4
+    assert Run(disk / "run").info["resumes"][0]["step"] == 4
     assert_identical(disk / "run", unbroken)
 
 
@@ -108,7 +108,7 @@ def test_a_resumed_run_is_one_wandb_run(store, out, log):
     files = [files[0], files[-1]]  # the signal also ends wandb's helper, so the first start may have two folders
     runs = [next(r.run for r in wandb_offline.records(file) if r.HasField("run")) for file in files]
     assert [(run.run_id, run.run_group, run.tags) for run in runs] == 2 * [
-        (RunFolder(out).info()["wandb_id"], "a group", ["one", "two"])
+        (Run(out).info["wandb_id"], "a group", ["one", "two"])
     ]
     assert [row["step"] for row in wandb_offline.read(files[-1])[1]] == list(range(13))
 

@@ -12,7 +12,7 @@ import pytest
 
 from numscope.__main__ import main
 from numscope.errors import UserError
-from numscope.experiment.run_folder import RunFolder
+from numscope.experiment.run import Run
 from numscope.sweeps.job_logs import read_ending
 from support import faults
 from support.plugin_files import MIXER
@@ -73,7 +73,7 @@ def test_two_ranks_match_one(store, one_rank, out, launcher):
     program = [sys.executable, *launcher, "-m", "numscope", *arguments]
     done = subprocess.run(program, env=os.environ | stray, capture_output=True, timeout=400)
     assert done.returncode == 0, done.stderr.decode()
-    assert RunFolder(out).info()["hardware"]["ranks"] == 2 and done.stdout.count(b"report.html") == 1
+    assert Run(out).info["hardware"]["ranks"] == 2 and done.stdout.count(b"report.html") == 1
     assert_matches_to_rounding(out, one_rank)
 
 
@@ -83,7 +83,7 @@ def test_the_ranks_that_lightning_starts_load_the_plugin_and_only_the_first_prin
     arguments = [*command(store, out, train__devices=2, model__arch="pooling"), "--plugin", plugin]
     done = subprocess.run([sys.executable, "-m", "numscope", *arguments], capture_output=True, text=True, timeout=400)
     assert done.returncode == 0, done.stderr
-    assert RunFolder(out).info()["hardware"]["ranks"] == 2
+    assert Run(out).info["hardware"]["ranks"] == 2
     assert done.stdout.count("report.html") == 1
 
 
@@ -92,7 +92,7 @@ def test_a_signal_to_one_rank_stops_both_and_the_run_resumes_on_one(store, one_r
     ranks = start_ranks(command(store, out, train__devices=2, **KEYS), tmp_path / "log", [None, signalled])
     assert [exit_status(rank) for rank in ranks] == [128 + signal.SIGUSR1, 0]
     assert main(command(store, out, **KEYS)) == 0
-    assert RunFolder(out).info()["resumes"][0]["step"] == 5
+    assert Run(out).info["resumes"][0]["step"] == 5
     assert_matches_to_rounding(out, one_rank)
 
 
@@ -101,9 +101,9 @@ def test_a_dead_rank_ends_the_other_and_the_run_resumes_on_two(store, one_rank, 
     first, second = start_ranks(arguments, log, [None, partial(faults.hold_at, 6)])
     wait_for_step(out, 6, first)
     second.kill()
-    assert exit_status(first) == 1 and RunFolder(out).status().state == "failed"
+    assert exit_status(first) == 1 and Run(out).recorded_state == "failed"
     assert [exit_status(rank) for rank in start_ranks(arguments, log, [None, None])] == [0, 0]
-    assert RunFolder(out).info()["resumes"][0]["step"] == 4
+    assert Run(out).info["resumes"][0]["step"] == 4
     assert_matches_to_rounding(out, one_rank)
 
 
@@ -127,7 +127,7 @@ def test_a_failed_rank_ends_every_process_and_the_run_records_its_cause(store, o
     path = os.pathsep.join([str(Path(faults.__file__).parents[1]), os.environ.get("PYTHONPATH", "")])
     # This returns only when the other rank has closed the pipes too.
     done = subprocess.run(program, env=os.environ | {"PYTHONPATH": path}, capture_output=True, text=True, timeout=400)
-    status = RunFolder(out).status()
+    status = Run(out)
     assert done.returncode == 1 and status.state == "failed", done.stderr
     assert status.cause == "Rank 1 failed: RuntimeError: " * rank + "the card fell off the bus"
     (log := tmp_path / "log").write_text(done.stderr)
@@ -152,7 +152,7 @@ def test_two_ranks_count_the_numbers_that_one_reads(store, out, tmp_path):
     assert main(command(store, tmp_path / "one", data__sampling="balanced", **KEYS)) == 0
     arguments = command(store, out, train__devices=2, data__sampling="balanced", **KEYS)
     assert [exit_status(rank) for rank in start_ranks(arguments, tmp_path / "log", [None, None])] == [0, 0]
-    assert RunFolder(out).info()["number_counts"] == RunFolder(tmp_path / "one").info()["number_counts"]
+    assert Run(out).info["number_counts"] == Run(tmp_path / "one").info["number_counts"]
 
 
 @pytest.mark.parametrize(
@@ -176,8 +176,8 @@ def test_in_the_shell_of_srun_with_several_tasks_a_run_starts_its_own_ranks(stor
     shell = ["srun", "--nodes=1", "--ntasks=2", "--overcommit", "--pty", "bash", "-c", f"test -t 0 && {train}; true"]
     with private_slurm() as slurm:
         said = slurm.run(sys.executable, "-c", "import pty, sys; pty.spawn(sys.argv[1:])", *shell)
-    assert RunFolder(out).exists(), said
-    assert RunFolder(out).info()["hardware"]["ranks"] == devices
+    assert Run(out).exists(), said
+    assert Run(out).info["hardware"]["ranks"] == devices
     assert_matches_to_rounding(out, one_rank)
 
 

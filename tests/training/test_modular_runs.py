@@ -3,7 +3,7 @@ import pytest
 from numscope.errors import UserError
 from numscope.experiment.config_files import load_config
 from numscope.experiment.plan import Plan
-from numscope.experiment.run_folder import RunFolder
+from numscope.experiment.run import Run
 from numscope.training.run import train
 
 
@@ -13,7 +13,7 @@ from numscope.training.run import train
 def test_the_laptop_recipe_generalises_even_in_half_its_steps(tmp_path, arch):
     settings = {"model.arch": arch, "train.steps": 500, "train.threads": None, "wandb.mode": "disabled", "seed": 100}
     train(load_config(["laptop/modular-addition"], settings), tmp_path)
-    first, *_, last = RunFolder(tmp_path).metrics()
+    first, *_, last = Run(tmp_path).rows
     assert first["held_out/exact_match"] < 0.1
     assert min(last["held_out/exact_match"], last["train/exact_match"]) > 0.95
 

@@ -8,8 +8,8 @@ import numscope
 from numscope.__main__ import main
 from numscope.data.tasks import open_task
 from numscope.experiment.config_files import load_config
-from numscope.experiment.retention import checkpoint_path
-from numscope.experiment.run_folder import RunFolder, Status
+from numscope.experiment.run import State
+from numscope.experiment.run_writer import RunWriter
 from numscope.sources.subjects.ours import open_run
 from numscope.training.optimizers import lr_factor
 from numscope.training.set_up import as_tensors
@@ -58,10 +58,10 @@ def test_the_scalar_code_trains_as_a_direction_of_its_own_would_and_resumes_exac
 
     resumed = tmp_path / "resumed"
     assert main(command(store, resumed, **keys)) == 0
-    checkpoint_path(RunFolder(resumed), 4).unlink()
-    RunFolder(resumed).set_status(Status("running"))
+    RunWriter(resumed).checkpoint_at(4).unlink()
+    RunWriter(resumed).set_state(State.RUNNING)
     assert main(command(store, resumed, **keys)) == 0
-    assert RunFolder(resumed).info()["resumes"][0]["step"] == 2
+    assert RunWriter(resumed).info["resumes"][0]["step"] == 2
     assert_identical(resumed, out)
 
 
@@ -78,7 +78,7 @@ def test_a_built_in_kappa_is_labelled_wherever_it_is_read_but_not_that_of_an_unt
     exported = tmp_path / "exported"
     assert main(["export", str(out), "--out", str(exported)]) == 0
     capsys.readouterr()
-    for source in (out, checkpoint_path(RunFolder(out), 1), exported):
+    for source in (out, RunWriter(out).checkpoint_at(1), exported):
         for side in ("input", "output"):
             assert main(["probe", str(source), "--embedding", side, "--periods=10", "--json"]) == 0
             assert json.loads(capsys.readouterr().out)["by_construction"] == (side == "input")

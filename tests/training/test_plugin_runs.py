@@ -15,8 +15,8 @@ from numscope.data.config import DataConfig
 from numscope.data.tasks import open_task
 from numscope.errors import UserError
 from numscope.experiment.checkpoint import Checkpoint
-from numscope.experiment.run import SavedRun
-from numscope.experiment.run_folder import RunFolder, Status
+from numscope.experiment.run import Run, State
+from numscope.experiment.run_writer import RunWriter
 from numscope.training.set_up import as_tensors
 from support.plugin_files import CONTROL, MIXER, sha256, unload_plugin_files
 from support.training import assert_identical, command, figures, tiny_store
@@ -53,16 +53,16 @@ def finished(store, plugin, tmp_path_factory):
 
 @pytest.fixture
 def stopped(finished, out):
-    run = RunFolder(shutil.copytree(finished, out))
+    run = RunWriter(shutil.copytree(finished, out))
     (run.checkpoints / "step-12.safetensors").unlink()
-    run.set_status(Status("stopped"))
+    run.set_state(State.STOPPED)
     return out
 
 
 def test_the_run_and_each_of_its_checkpoints_record_the_plugin(finished):
     origin = {"file": "mine.py", "sha256": sha256(MIXER + CONTROL), "module": None}
     expected = [{"kind": "mixer", "name": "pooling", **origin}, {"kind": "control", "name": "mirror", **origin}]
-    assert RunFolder(finished).info()["plugins"] == expected
+    assert RunWriter(finished).info["plugins"] == expected
     for name in ("step-12.safetensors", "step-0.weights.safetensors"):
         assert list(map(vars, Checkpoint.open(finished / "checkpoints" / name).plugins)) == expected
 
@@ -70,7 +70,7 @@ def test_the_run_and_each_of_its_checkpoints_record_the_plugin(finished):
 def test_a_run_of_built_in_parts_records_no_plugin_though_one_is_loaded(store, plugin, out):
     arguments = command(store, out, train__steps=1, data__perturbation="unigram")
     assert main([*arguments, "--plugin", str(plugin)]) == 0
-    assert "plugins" not in RunFolder(out).info()
+    assert "plugins" not in RunWriter(out).info
 
 
 def test_metrics_embeddings_probes_and_reports_need_no_plugin(finished, tmp_path, capsys):
@@ -102,8 +102,8 @@ def test_resuming_with_an_edited_plugin_warns_and_records_both_versions(store, f
     (edited := stopped.with_name("mine.py")).write_text(source := MIXER + CONTROL.replace("[::-1]", ""))
     assert main([*command(store, stopped, **KEYS), f"--plugin={edited}"]) == 0
     assert "WARNING: The code of the control 'mirror' has changed" in capsys.readouterr().err
-    assert len({experiment_of(SavedRun.read(RunFolder(run))) for run in (finished, stopped)}) == 2
-    info = RunFolder(stopped).info()
+    assert len({experiment_of(Run.read(run)) for run in (finished, stopped)}) == 2
+    info = RunWriter(stopped).info
     hashes = [start["plugins"][0]["sha256"] for start in (info, *info["resumes"])]
     assert hashes == [sha256(MIXER + CONTROL), sha256(source)]
 
@@ -153,7 +153,7 @@ def test_an_installed_plugin_needs_no_flag_and_is_recorded_by_its_module(store, 
     request.addfinalizer(lambda: (plugins.unload("lab_mixers"), sys.modules.pop("lab_mixers", None)))
 
     assert main(command(store, out, train__steps=1, **KEYS)) == 0
-    assert {(r.module, r.sha256) for r in RunFolder(out).plugins()} == {("lab_mixers", sha256(MIXER + CONTROL))}
+    assert {(r.module, r.sha256) for r in RunWriter(out).plugins()} == {("lab_mixers", sha256(MIXER + CONTROL))}
     plugins.unload("lab_mixers")
     with pytest.raises(UserError, match=r"from the module 'lab_mixers'\. Install its package"):
         numscope.open_run(out).model()

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from numscope.__main__ import main
-from numscope.experiment.run_folder import RunFolder
+from numscope.experiment.run import Run
 from numscope.training import probe_worker, wandb_log
 from support import faults
 from support.training import assert_identical, command, exit_status, figures, start, tiny_store
@@ -37,11 +37,11 @@ def test_a_kill_right_after_a_checkpoint_loses_no_probe(store, unbroken, out, tm
     for step in steps:
         process = start(command(store, out), tmp_path / "log", partial(faults.die_after_saving_ahead_of_probes, step))
         assert exit_status(process, patience=90) == -signal.SIGKILL
-        assert RunFolder(out).status().state == "running" and len(figures(out)) <= 6
+        assert Run(out).recorded_state == "running" and len(figures(out)) <= 6
     assert main(command(store, out)) == 0
-    assert [resume["step"] for resume in RunFolder(out).info()["resumes"]] == steps
+    assert [resume["step"] for resume in Run(out).info["resumes"]] == steps
     assert_identical(out, unbroken)
-    assert not RunFolder(out).pending_file.exists()
+    assert not Run(out).pending_file.exists()
 
 
 @pytest.mark.slow

@@ -15,7 +15,7 @@ from numscope.data.config import DataConfig
 from numscope.data.tasks import open_task
 from numscope.experiment.checkpoint import Checkpoint
 from numscope.experiment.model_state import load_model
-from numscope.experiment.run_folder import RunFolder
+from numscope.experiment.run import Run
 from numscope.models.architectures import ARCHITECTURES
 from numscope.reports.style import to_bytes
 from support import wandb_offline
@@ -82,7 +82,7 @@ def test_wandb_gets_every_row_against_tokens_and_probe_py_repeats_the_last(out, 
 
     (log,) = out.glob("wandb/offline-run-*/*.wandb")
     config, sent = wandb_offline.read(log)
-    rows = RunFolder(out).metrics()
+    rows = Run(out).rows
     assert config["model"]["width"] == 32 and [row["step"] for row in rows] == [0, 1, 2, 3]
     assert [{key: got[key] for key in row} for got, row in zip(sent, rows, strict=True)] == rows
     headline = {key.removeprefix("0_headline/"): value for key, value in sent[-1].items() if key.startswith("0_")}
@@ -218,7 +218,7 @@ def test_a_run_without_a_sound_checkpoint_is_not_started_over(store, copied, cap
 def test_a_loss_that_stops_being_finite_ends_the_run_and_keeps_the_last_good_checkpoint(store, out, capsys):
     assert main(command(store, out, optim__lr=1e9, checkpoint__every_steps=1, checkpoint__keep=1)) == 1
     assert "stopped being finite" in capsys.readouterr().err
-    assert RunFolder(out).status().state == "failed"
+    assert Run(out).recorded_state == "failed"
     assert all(np.isfinite(array).all() for array in weights(out).values())
     assert all(math.isfinite(value) for row in figures(out) for value in row.values())
 

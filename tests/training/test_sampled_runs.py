@@ -5,7 +5,7 @@ import numpy as np
 
 from numscope.__main__ import main
 from numscope.data.store import Store
-from numscope.experiment.run_folder import RunFolder
+from numscope.experiment.run import Run
 from numscope.sources.loading import open_subject
 from support import faults
 from support.corpora import task_of
@@ -20,5 +20,5 @@ def test_a_resumed_run_records_the_counts_of_the_rows_that_it_read(store, out, m
     assert main(arguments) == 0
 
     read = task_of(Store.open(store), rows=12 * 6, context=16, sampling="balanced").batch(0).tokens
-    assert RunFolder(out).info()["number_counts"] == [np.count_nonzero(read == n) for n in range(NUMBERS)]
+    assert Run(out).info["number_counts"] == [np.count_nonzero(read == n) for n in range(NUMBERS)]
     assert open_subject(str(out)).task.sampling == "balanced"

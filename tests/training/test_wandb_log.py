@@ -15,7 +15,7 @@ import pytest
 from PIL import Image
 
 from numscope.__main__ import main
-from numscope.experiment.run_folder import RunFolder
+from numscope.experiment.run import Run
 from numscope.training.wandb_log import spectrum_picture, wandb_state
 from support import faults, wandb_faults, wandb_offline, wandb_server
 from support.sweeps import run_printed_sync, wait_for
@@ -74,8 +74,8 @@ def assert_whole(server, out):
     assert [row["step"] for row in pictured] == [0, 6, 12]
     for row in pictured:
         sent = Image.open(BytesIO(run.files[row["probe/spectrum"]["path"]]))
-        assert np.array_equal(sent, spectrum_picture(np.load(RunFolder(out).embeddings()[row["step"]])))
-    assert run.summary()["final/held_out_loss"] == RunFolder(out).metrics()[-1]["held_out/loss"]
+        assert np.array_equal(sent, spectrum_picture(np.load(Run(out).embedding_files[row["step"]])))
+    assert run.summary()["final/held_out_loss"] == Run(out).rows[-1]["held_out/loss"]
     assert run.exit_codes[-1] == 0
 
 
@@ -110,7 +110,7 @@ def test_an_online_run_that_resumes_has_one_whole_curve(begin, server, out):
     assert exit_status(begin("online", stop_at(out, 4))) == 128 + signal.SIGTERM
     assert exit_status(begin("online")) == 0
     assert_whole(server, out)
-    assert wandb_state(RunFolder(out)) == "sent"
+    assert wandb_state(Run(out)) == "sent"
 
 
 @slow
@@ -119,7 +119,7 @@ def test_rows_that_an_online_run_repeats_are_written_over(begin, server, out):
     assert len(server.run(out).history()) >= 7
     (out / "checkpoints/step-7.safetensors").unlink()  # as if it had been killed before that
     assert exit_status(begin("online")) == 0
-    assert RunFolder(out).info()["resumes"][0]["step"] == 4
+    assert Run(out).info["resumes"][0]["step"] == 4
     assert_whole(server, out)
 
 
@@ -138,10 +138,10 @@ def test_a_run_may_be_synced_while_it_trains_after_a_kill_and_twice(begin, sync,
     exit_status(process)
 
     assert exit_status(begin("offline")) == 0  # from step 4, so the server's last three rows are stale
-    assert wandb_state(RunFolder(out)) == "offline"
+    assert wandb_state(Run(out)) == "offline"
     sync()
     assert_whole(server, out)
-    assert wandb_state(RunFolder(out)) == "sent"
+    assert wandb_state(Run(out)) == "sent"
     requests = server.requests
     assert "Sent 0 of 1" in sync() and server.requests == requests
 
@@ -158,7 +158,7 @@ def test_one_failure_costs_no_row_and_the_curve_goes_on_while_the_run_trains(beg
     assert exit_status(begin("online", partial(wandb_faults.fail_once_at, 3))) == 0
     assert "W&B failed (ConnectionResetError" in log.read_text() and "lacks" not in log.read_text()
     assert_whole(server, out)
-    assert wandb_state(RunFolder(out)) == "sent"
+    assert wandb_state(Run(out)) == "sent"
 
 
 @slow
@@ -175,12 +175,12 @@ def test_the_death_of_wandbs_helper_process_costs_no_row(begin, server, out, mod
 def test_rows_that_the_server_refuses_are_known_to_be_missing_and_can_be_sent_later(begin, sync, server, out, refused):
     server.refused = refused
     assert exit_status(begin("online")) == 0
-    assert wandb_state(RunFolder(out)) == "incomplete"
+    assert wandb_state(Run(out)) == "incomplete"
     wandb_server.assert_same_rows(wandb_offline.history(out), out)
     server.refused = None
     sync()
     assert_whole(server, out)
-    assert wandb_state(RunFolder(out)) == "sent"
+    assert wandb_state(Run(out)) == "sent"
 
 
 @slow
@@ -197,7 +197,7 @@ def test_nothing_is_uploaded_when_wandb_is_told_not_to_or_has_no_key(begin, serv
     (file := out.parent / "settings").write_text(f"[default]\n{settings}\n")
     before = [] if "WANDB_MODE" in environment else [wandb_faults.unset_mode]
     assert exit_status(begin("auto", *before, WANDB_CONFIG_DIR=str(file.parent), **environment)) == 0
-    assert server.requests == 0 and wandb_state(RunFolder(out)) == state
+    assert server.requests == 0 and wandb_state(Run(out)) == state
 
 
 @slow
@@ -208,7 +208,7 @@ def test_the_first_run_of_an_agents_trial_has_its_id_and_no_other_run_does(begin
     for out in (second, first):
         assert exit_status(begin("online", out=out, **trial)) == 0
         assert_whole(server, out)
-    assert RunFolder(first).info()["wandb_id"] == "trial001" and len(server.runs) == 2
+    assert Run(first).info["wandb_id"] == "trial001" and len(server.runs) == 2
     assert [server.run(out).about.get("sweep") for out in (first, second)] == ["sweep001", None]
 
 

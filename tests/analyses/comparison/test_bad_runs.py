@@ -51,7 +51,7 @@ DAMAGE = [
     ("metrics.jsonl", replacing(b'"train/loss": 3.0', b'"train/loss": NaN'), "is damaged at line 3"),
     ("status.json", lambda content: content[:5], "incomplete: its status.json is damaged"),
     ("status.json", lambda content: b'{"cause": ""}', "incomplete: its status.json is damaged"),
-    ("status.json", replacing(b"finished", b"paused"), "unfinished: paused"),
+    ("status.json", replacing(b"finished", b"paused"), "status.json is damaged"),
     ("config.yaml", lines(lambda rows: rows[:20]), "config.yaml is damaged: it has no `"),
     ("config.yaml", replacing(b"seed: 2", b"seed: [2]"), "`seed` has a value of the wrong type"),
     ("run.json", replacing(b'"steps": 100', b'"steps": "100"'), "`steps` has a value of the wrong type"),
@@ -109,7 +109,7 @@ def test_a_run_whose_tokenizer_has_single_digits_gets_a_line_and_a_note(tmp_path
     write_run(tmp_path / "usual")
     digits = write_run(tmp_path / "digits", info={"fingerprint": "store-b", "number_counts": [5] * 10})
     edit_metrics(digits, lambda row: {key: value for key, value in row.items() if not key.startswith("probe/")})
-    for step in digits.embeddings():
+    for step in digits.embedding_files:
         digits.save_embeddings(step, np.eye(10, dtype=np.float32))
     assert any(note.startswith("digits: Too few numbers") for note in kappa_sheet(compare(tmp_path)).notes)
 
@@ -175,6 +175,6 @@ def test_a_kappa_that_was_logged_with_copies_on_both_sides_is_measured_again(tmp
     phi = np.sum(np.abs(np.fft.fft(table, axis=0, norm="ortho")[8::8]) ** 2)
     edit_metrics(run, lambda row: row | {"probe/phi/T10": phi})
     comparison = compare(tmp_path)
-    assert run.metrics()[-1]["probe/kappa/mod10"] > 90
+    assert run.rows[-1]["probe/kappa/mod10"] > 90
     assert comparison.conditions[0].verdict(10) == "neither"
     assert any("40 rows are repeated" in note for note in kappa_sheet(comparison).notes)

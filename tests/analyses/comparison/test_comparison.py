@@ -34,7 +34,7 @@ def cells_of(folder):
 
 def test_seeds_share_a_mean_and_a_sample_standard_deviation(tmp_path):
     runs = [write_run(tmp_path / f"s{seed}", {"seed": seed}, strength=0.7) for seed in range(3)]
-    kappas = [run.metrics()[-1][KAPPA] for run in runs]
+    kappas = [run.rows[-1][KAPPA] for run in runs]
     (condition,) = compare([tmp_path]).conditions
     assert condition.means[KAPPA].mean == pytest.approx(np.mean(kappas))
     assert condition.means[KAPPA].sd == pytest.approx(np.std(kappas, ddof=1))
@@ -130,7 +130,7 @@ def test_a_sweeps_csv_has_a_column_for_each_swept_key_even_of_a_named_variant(tm
     planned = {"slow": {"optim.lr": 0.001}, "deep": {"optim.lr": 0.1, "model.depth": 7}}
     write_sweep(tmp_path, ["variant", "seed"], planned)
     runs = [write_run(tmp_path / "runs" / name, values) for name, values in planned.items()]
-    comparison, usual = compare([tmp_path]), runs[0].config()["model"]["depth"]
+    comparison, usual = compare([tmp_path]), runs[0].nested_config["model"]["depth"]
     for records in (condition_records(comparison), run_records(comparison)):
         assert [(row["optim.lr"], row["model.depth"]) for row in records] == [(0.001, usual), (0.1, 7)]
         assert "model.width" not in records[0]
@@ -161,17 +161,17 @@ def test_runs_of_one_name_are_told_apart_by_their_folders(tmp_path):
 def test_a_damaged_or_unstarted_run_is_named_and_the_others_are_reported(tmp_path):
     write_run(tmp_path / "good")
     write_run(tmp_path / "config").config_file.write_text("{")
-    write_run(tmp_path / "array").embeddings()[100].write_bytes(b"")
+    write_run(tmp_path / "array").embedding_files[100].write_bytes(b"")
     write_run(tmp_path / "early", reached=-1, state="failed")
     comparison = compare([tmp_path])
     assert [condition.label for condition in comparison.conditions] == ["good"]
-    states = {absence.name: absence.state.partition(":")[0] for absence in comparison.absent}
+    states = {absence.name: absence.state.in_report for absence in comparison.absent}
     assert states == {"config": "unreadable", "array": "unreadable", "early": "unfinished"}
 
 
 def test_logged_figures_are_read_and_only_missing_ones_computed(tmp_path):
     run = write_run(tmp_path / "model")
-    rows = [row | {KAPPA: 12.5} for row in run.metrics()]
+    rows = [row | {KAPPA: 12.5} for row in run.rows]
     run.metrics_file.write_text("".join(json.dumps(row) + "\n" for row in rows))
     write_baseline(tmp_path / "ppmi", "ppmi", planted(0.7))
     logged, computed = (condition.finals[0] for condition in compare([tmp_path]).conditions)
@@ -223,7 +223,7 @@ def test_a_planted_run_never_stands_beside_the_papers_result(tmp_path):
 def test_the_table_has_the_loss_on_the_original_text(tmp_path):
     write_run(tmp_path / "original")
     controlled = write_run(tmp_path / "unigram", {"data.perturbation": "unigram"})
-    controlled.append_metrics(controlled.metrics()[-1] | {"held_out_original/loss": 5.5})
+    controlled.append_metrics(controlled.rows[-1] | {"held_out_original/loss": 5.5})
     assert [cells[1] for cells in cells_of(tmp_path) if not cells[0].startswith("published")] == ["3.667", "5.500"]
 
 
@@ -231,7 +231,7 @@ def test_baselines_that_differ_in_width_window_or_text_are_named(tmp_path):
     for method, size in {"ppmi": 12, "word2vec": 4}.items():
         run = write_baseline(tmp_path / method, method, np.random.default_rng(0).normal(size=(60, size)))
         baseline = {"method": method, "width": size, "window": size}
-        run.describe(run.config() | {"baseline": baseline}, run.info() | {"tokens": size})
+        run.describe(run.nested_config | {"baseline": baseline}, run.info | {"tokens": size})
     assert set(differences_in(tmp_path)) == {"width", "window", "text read"}
     (caution,) = (note for note in kappa_sheet(compare([tmp_path])).notes if "only a tall peak" in note)
     assert "word2vec" in caution and "rank 4" in caution

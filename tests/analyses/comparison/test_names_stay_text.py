@@ -12,7 +12,7 @@ from markdown_it import MarkdownIt
 from numscope.analyses.comparison.analysis import compare_runs
 from numscope.analyses.comparison.report import comparison_report
 from numscope.experiment.discovery import find_runs
-from numscope.experiment.run import distinct_names
+from numscope.experiment.traits import distinct_names
 from numscope.reports.output import print_summary, write_report
 from support.planted_runs import ODD_NAMES, write_run
 

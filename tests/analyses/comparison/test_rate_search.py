@@ -12,7 +12,7 @@ from numscope.analyses.comparison.rates import search_rates
 from numscope.errors import UserError
 from numscope.experiment.discovery import find_runs
 from numscope.experiment.rates import to_yaml
-from numscope.experiment.run_folder import Status
+from numscope.experiment.run import State
 from support.planted_sweeps import planned, plant, saved
 from support.sweeps import write_yaml
 
@@ -74,11 +74,11 @@ def test_each_hybrid_has_rates_of_its_own_and_never_takes_the_transformers(tmp_p
 
 
 def lose_rows(run):
-    run.metrics_file.write_text("".join(json.dumps(row) + "\n" for row in run.metrics()[::2]))
+    run.metrics_file.write_text("".join(json.dumps(row) + "\n" for row in run.rows[::2]))
 
 
 def blow_up(run):
-    rows = [row | {"train/loss": 99.0} if row["step"] == 50 else row for row in run.metrics()]
+    rows = [row | {"train/loss": 99.0} if row["step"] == 50 else row for row in run.rows]
     run.metrics_file.write_text("".join(json.dumps(row) + "\n" for row in rows))
 
 
@@ -86,9 +86,9 @@ def blow_up(run):
     ("spoil", "is_settled"),
     [
         (blow_up, True),
-        (lambda run: run.set_status(Status("failed", "The loss stopped being finite.")), True),
+        (lambda run: run.set_state(State.DIVERGED, "The loss stopped being finite."), True),
         (lose_rows, False),
-        (lambda run: run.set_status(Status("stopped")), False),
+        (lambda run: run.set_state(State.STOPPED), False),
         (lambda run: shutil.rmtree(run.path), False),
         (lambda run: run.info_file.write_text("{"), False),
     ],

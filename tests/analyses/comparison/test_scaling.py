@@ -37,7 +37,7 @@ def test_a_ladder_is_drawn_in_order_beside_the_published_point(tmp_path):
             write_sized(tmp_path, f"{name}{seed}", tokens, parameters, {"seed": seed}, strength=strength)
             for seed in (0, 1)
         ]
-        kappas[name] = pytest.approx(statistics.fmean(run.metrics()[-1]["probe/kappa/mod10"] for run in runs))
+        kappas[name] = pytest.approx(statistics.fmean(run.rows[-1]["probe/kappa/mod10"] for run in runs))
     write_sized(tmp_path, "stopped", 10**8, 10**7, reached=50, state="stopped")
     write_baseline(tmp_path / "ppmi", "ppmi", planted(0))
 

@@ -8,7 +8,7 @@ from numscope.analyses.comparison.analysis import compare_runs
 from numscope.analyses.comparison.tables import survival_sheet
 from numscope.experiment.discovery import find_runs
 from numscope.experiment.emergence import tokens_to_reach
-from numscope.experiment.run import Branch, SavedRun
+from numscope.experiment.run import Branch, Run
 from numscope.reports.curves import Panel, curves_figure, curves_of
 from support.planted_runs import write_run
 
@@ -22,7 +22,7 @@ def write_branch(path, kappas, changes=UNIGRAM, lineage="a", **settings):
     folder = write_run(
         path, settings | {key: new for key, (_, new) in changes.items()}, info={"branch": asdict(branch)}
     )
-    first, _, last = folder.metrics()
+    first, _, last = folder.rows
     later = [last | {"step": 50 + 10 * i, "tokens": 4096 * (50 + 10 * i), KAPPA: k} for i, k in enumerate(kappas)]
     folder.write_metrics([first, *later])
     return folder
@@ -61,12 +61,12 @@ def test_branches_share_a_mean_only_if_their_parents_are_alike_and_get_no_publis
 
 def test_a_parents_accuracy_on_another_task_is_not_the_branchs(tmp_path):
     for name, changes, tokens in (("rate", {"optim.lr": [1, 2]}, 50), ("task", {"data.addition.digits": [9, 4]}, 60)):
-        run = SavedRun.read(write_branch(tmp_path / name, [100] * 6, changes, **{"data.task": "addition"}))
+        run = Run.read(write_branch(tmp_path / name, [100] * 6, changes, **{"data.task": "addition"}))
         assert tokens_to_reach(run, 50) == 4096 * tokens
 
 
 def test_a_branch_is_drawn_from_the_end_of_its_parents_curve(tmp_path):
-    run = SavedRun.read(write_branch(tmp_path / "run", [100, 90, 45, 30, 10, 5]))
+    run = Run.read(write_branch(tmp_path / "run", [100, 90, 45, 30, 10, 5]))
     (axes,) = curves_figure([Panel("κ", curves_of(run.rows, {KAPPA: "κ"}, run.fork))]).axes
     parents, ring, own = (line.get_xydata().tolist() for line in axes.lines)
     assert parents[0][0] == 0 and parents[-1] == ring[0] == own[0] == [50 * 4096, 100]
