@@ -16,8 +16,8 @@ from ..data.batch import IGNORE, Batch
 from ..data.text import TextTask
 from ..data.vocabulary import Vocabulary
 from ..errors import UserError
-from ..experiment.ignored_keys import warn_of_ignored_keys
-from ..experiment.values import parsed
+from ..experiment.config_files import warn_of_ignored_keys
+from ..experiment.parsing import parsed
 from ..reports.sheets import Line, Sheet, print_sheet
 from .configuring import ConfigParser
 

@@ -81,7 +81,7 @@ def main(arguments: list[str]) -> None:
     )
 
     from ..data.prepare import Recipe, prepare, summary
-    from ..experiment.values import parsed
+    from ..experiment.parsing import parsed
 
     if options["max_tokens"] is not None:
         options["max_tokens"] = parsed("--max-tokens", options["max_tokens"], int)

@@ -6,19 +6,20 @@ control means here what it means in training. docs/data.md gives the definitions
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Annotated, Literal, Self, get_args
 
 import numpy as np
+from annotated_types import Interval
 from numpy.typing import NDArray
 
 from ..core import host
 from ..core.terminal import progress
-from ..errors import UserError, check_limit, check_range, did_you_mean
+from ..errors import UserError
 from .batch import Batch, Ints
 from .text import TextTask
 
-METHODS = ("frequency", "ppmi", "word2vec", "positions")
-LIMITS = {"tokens": 10**13, "width": 8192, "window": 2**20, "vocabulary": 10**9}
+Method = Literal["frequency", "ppmi", "word2vec", "positions"]
+METHODS = get_args(Method)
 UNUSED = {
     "frequency": ("width", "window", "vocabulary"),
     "ppmi": (),
@@ -50,19 +51,11 @@ class BaselineConfig:
         vocabulary: ppmi and positions count the number tokens and this many of the commonest others.
     """
 
-    method: str
-    tokens: int | None = None
-    width: int | None = None
-    window: int = 5
-    vocabulary: int = 7000
-
-    def __post_init__(self) -> None:
-        if self.method not in METHODS:
-            hint = did_you_mean(str(self.method), METHODS)
-            raise UserError(f"baseline.method is one of {', '.join(METHODS)}, not {self.method!r}.{hint}")
-        for name, most in LIMITS.items():
-            check_range(f"baseline.{name}", getattr(self, name), 1)
-            check_limit(f"baseline.{name}", getattr(self, name), most)
+    method: Method
+    tokens: Annotated[int, Interval(ge=1, le=10**13)] | None = None
+    width: Annotated[int, Interval(ge=1, le=8192)] | None = None
+    window: Annotated[int, Interval(ge=1, le=2**20)] = 5
+    vocabulary: Annotated[int, Interval(ge=1, le=10**9)] = 7000
 
     def ignored(self) -> list[str]:
         """Return the fields that are not at their default, and that this method does not use."""

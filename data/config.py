@@ -1,15 +1,15 @@
 """The `data` section of a config: what a run trains on."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Annotated, Literal
 
-from ..errors import UserError, check_limit, check_range
+from annotated_types import Interval
+
+from ..errors import UserError, check_range
 from .controls import Perturbation
 from .sampling import Sampling
 
 LARGEST_INT64 = 2**63 - 1
-LARGEST_MODULUS = 4096  # every pair is kept in memory, and scored at each probe
-LONGEST_CONTEXT, MOST_WORKERS = 2**20, 256
 
 
 @dataclass(frozen=True)
@@ -36,22 +36,20 @@ class AdditionConfig:
     sampling: Literal["by-length", "bounded-sum"] = "by-length"
     vocabulary: Literal["compact", "llama3"] = "compact"
     min_digits: int = 1
-    token_digits: int = 3
+    token_digits: Annotated[int, Interval(ge=1, le=3)] = 3
     grouping: Literal["left", "right"] = "left"
     padded: bool = False
     reversed: bool = False
-    base: int = 10
+    base: Annotated[int, Interval(ge=2, le=16)] = 10
     operation: Literal["addition", "subtraction"] = "addition"
     carries: bool = True
     carry_group: int | None = None
 
     def __post_init__(self) -> None:
-        self._require("base", 2, 16)
         most_digits = max(n for n in range(63) if self.base ** (n + 1) <= LARGEST_INT64)
-        self._require("digits", 1, most_digits)
-        self._require("min_digits", 1, self.digits)
-        self._require("token_digits", 1, 3)
-        self._require("carry_group", 1, most_digits)
+        check_range("data.addition.digits", self.digits, 1, most_digits)
+        check_range("data.addition.min_digits", self.min_digits, 1, self.digits)
+        check_range("data.addition.carry_group", self.carry_group, 1, most_digits)
         if self.carry_group and self.carries:
             raise UserError("data.addition.carry_group needs data.addition.carries false.")
         if self.min_digits > 1 and self.sampling != "by-length":
@@ -92,9 +90,6 @@ class AdditionConfig:
         aside = ", ".join(words for words, applies in departures.items() if applies)
         return f"{self.digits}-digit {self.operation}" + (f" ({aside})" if aside else "")
 
-    def _require(self, name: str, least: int, most: int) -> None:
-        check_range(f"data.addition.{name}", getattr(self, name), least, most)
-
 
 @dataclass(frozen=True)
 class ModularConfig:
@@ -105,13 +100,8 @@ class ModularConfig:
         held_out: The share of the unordered pairs that training never sees, the same ones for every seed.
     """
 
-    n: int = 59
-    held_out: float = 0.2
-
-    def __post_init__(self) -> None:
-        check_range("data.modular.n", self.n, 2, LARGEST_MODULUS)
-        if not 0 <= self.held_out < 1:
-            raise UserError(f"data.modular.held_out must be a share, at least 0 and below 1, not {self.held_out}.")
+    n: Annotated[int, Interval(ge=2, le=4096)] = 59  # every pair is kept in memory, and scored at each probe
+    held_out: Annotated[float, Interval(ge=0, lt=1)] = 0.2
 
 
 @dataclass(frozen=True)
@@ -131,19 +121,15 @@ class DataConfig:
     task: Literal["text", "addition", "modular"] = "text"
     store: str | None = None
     perturbation: str = "none"
-    context: int = 128
-    workers: int = 0
+    context: Annotated[int, Interval(ge=2, le=2**20)] = 128
+    workers: Annotated[int, Interval(ge=0, le=256)] = 0
     addition: AdditionConfig = field(default_factory=AdditionConfig)
     modular: ModularConfig = field(default_factory=ModularConfig)
     sampling: Sampling = "sequential"
 
     def __post_init__(self) -> None:
-        check_range("data.context", self.context, 2)
-        check_limit("data.context", self.context, LONGEST_CONTEXT)
         if self.task == "modular" and self.context % 2:
             raise UserError(f"A modular problem has two tokens, so data.context must be even, not {self.context}.")
-        check_range("data.workers", self.workers, 0)
-        check_limit("data.workers", self.workers, MOST_WORKERS)
         perturbation = Perturbation.parse(self.perturbation)
         object.__setattr__(self, "perturbation", str(perturbation))  # one spelling, so that equal configs compare equal
         if (perturbation.context or 0) >= self.context:

@@ -1,11 +1,16 @@
-"""Every setting of a run. The docstrings here are the text of `numscope train --help` and of the manual."""
+"""Every setting of a run. The docstrings here are the text of `numscope train --help` and of the manual.
+
+parsing.py checks a value against its field's type and limits, and `__post_init__` checks that values fit together.
+"""
 
 import math
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, is_dataclass
 from functools import cache
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from annotated_types import Interval
 
 from ..core.plugins import CONTROLS, MIXERS, PluginRecord
 from ..data.config import DataConfig
@@ -32,20 +37,16 @@ OPERATIONAL = (
 )
 BUDGET_KEYS = frozenset({"train.steps", "train.tokens"})
 
-# The largest values. The sections `model` and `data` state their own.
-LIMITS: dict[str, float] = {
-    **dict.fromkeys(("optim.lr", "optim.muon_lr", "optim.weight_decay"), 1e30),  # they must fit a float32
-    **dict.fromkeys(("optim.embedding_lr", "optim.embedding_weight_decay"), 1e30),
-    "train.steps": 10**12,
-    "train.tokens": 10**16,
-    "train.batch": 2**23,
-    "train.devices": 256,
-    "train.nodes": 4096,
-    "train.threads": 1024,
-}
-LARGEST_COUNT = 2**63 - 1  # of the rest, such as log.every_steps, which cost nothing when they are large
+MOST_STEPS = 10**12
 MOST_BATCH_TOKENS = 2**24  # the paper's batches have 2¹⁹
 MOST_TOKENS_AHEAD = 2**27
+
+Count = Annotated[int, Interval(ge=1, lt=2**63)]  # a large one costs nothing, and means "never" or "all"
+Step = Annotated[int, Interval(ge=0, lt=2**63)]
+Rate = Annotated[float, Interval(gt=0, le=1e30)]  # it must fit a float32
+WeightDecay = Annotated[float, Interval(ge=0, le=1e30)]
+Momentum = Annotated[float, Interval(ge=0, lt=1)]
+Share = Annotated[float, Interval(ge=0, le=1)]
 
 
 @dataclass(frozen=True)
@@ -63,10 +64,9 @@ class InitConfig:
     embeddings: str | None = None
     frozen: bool = False
     run: str | None = None
-    step: int | None = None
+    step: Step | None = None
 
     def __post_init__(self) -> None:
-        _require("init", self, "step", "0 or more", lambda value: value >= 0)
         if self.step is not None and self.run is None:
             raise UserError("init.step needs init.run, the run to branch from. In a sweep, `branches` will do too.")
         if self.frozen and self.embeddings is None and self.run is None:
@@ -93,23 +93,19 @@ class OptimConfig:
     """
 
     name: Literal["adamw", "muon"] = "muon"
-    lr: float = 3e-3
-    muon_lr: float | None = None
-    weight_decay: float = 0.1
-    beta1: float = 0.9
-    beta2: float = 0.95
-    momentum: float = 0.95
-    warmup: float = 0.02
-    decay: float = 0.2
-    clip: float | None = 1.0
-    embedding_lr: float | None = None
-    embedding_weight_decay: float | None = None
+    lr: Rate = 3e-3
+    muon_lr: Rate | None = None
+    weight_decay: WeightDecay = 0.1
+    beta1: Momentum = 0.9
+    beta2: Momentum = 0.95
+    momentum: Momentum = 0.95
+    warmup: Share = 0.02
+    decay: Share = 0.2
+    clip: Annotated[float, Interval(gt=0)] | None = 1.0
+    embedding_lr: Rate | None = None
+    embedding_weight_decay: WeightDecay | None = None
 
     def __post_init__(self) -> None:
-        _require("optim", self, "lr muon_lr embedding_lr clip", "above 0", lambda value: 0 < value < math.inf)
-        _require("optim", self, "weight_decay embedding_weight_decay", "0 or more", lambda value: 0 <= value < math.inf)
-        _require("optim", self, "beta1 beta2 momentum", "at least 0 and below 1", lambda value: 0 <= value < 1)
-        _require("optim", self, "warmup decay", "a share of the steps, from 0 to 1", lambda value: 0 <= value <= 1)
         if self.warmup + self.decay > 1:
             raise UserError(f"optim.warmup ({self.warmup}) and optim.decay ({self.decay}) add up to over 1.")
 
@@ -138,20 +134,19 @@ class TrainConfig:
         compile: Whether to use torch.compile; null means true on a GPU and false on a CPU.
     """
 
-    steps: int | None = None
-    tokens: int | None = None
-    batch: int = 32
-    micro_batch: int | None = None
+    steps: Annotated[int, Interval(ge=1, le=MOST_STEPS)] | None = None
+    tokens: Annotated[int, Interval(ge=1, le=10**16)] | None = None
+    batch: Annotated[int, Interval(ge=1, le=2**23)] = 32
+    micro_batch: Count | None = None
     accelerator: Literal["auto", "cpu", "cuda"] = "auto"
-    devices: int = 1
-    nodes: int = 1
-    threads: int | None = None
+    devices: Annotated[int, Interval(ge=1, le=256)] = 1
+    nodes: Annotated[int, Interval(ge=1, le=4096)] = 1
+    threads: Annotated[int, Interval(ge=1, le=1024)] | None = None
     precision: Literal["auto", "bfloat16", "float32"] = "auto"
     kernels: Literal["auto", "fused", "plain"] = "auto"
     compile: bool | None = None
 
     def __post_init__(self) -> None:
-        _require("train", self, "steps tokens batch micro_batch devices nodes threads", "at least 1", _is_count)
         if (self.steps is None) == (self.tokens is None):
             raise UserError("Give one of train.steps and train.tokens.")
         if self.batch < self.devices * self.nodes:
@@ -175,16 +170,11 @@ class LogConfig:
             last step.
     """
 
-    every_steps: int = 10
-    probe_every_steps: int = 500
-    held_out_rows: int = 256
+    every_steps: Count = 10
+    probe_every_steps: Count = 500
+    held_out_rows: Count = 256
     analyses: list[str] = field(default_factory=list)
-    analyse_every_steps: int | None = None
-
-    def __post_init__(self) -> None:
-        _require(
-            "log", self, "every_steps probe_every_steps held_out_rows analyse_every_steps", "at least 1", _is_count
-        )
+    analyse_every_steps: Count | None = None
 
 
 @dataclass(frozen=True)
@@ -199,15 +189,9 @@ class CheckpointConfig:
             last checkpoint before the learning rate decays is always kept so.
     """
 
-    every_steps: int = 500
-    keep: int = 2
-    keep_steps: list[int] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        _require("checkpoint", self, "every_steps keep", "at least 1", _is_count)
-        if min(self.keep_steps, default=0) < 0:
-            raise UserError(f"checkpoint.keep_steps must be 0 or more, not {min(self.keep_steps)}.")
-        check_limit("checkpoint.keep_steps", max(self.keep_steps, default=0), LARGEST_COUNT)
+    every_steps: Count = 500
+    keep: Count = 2
+    keep_steps: list[Step] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -240,7 +224,7 @@ class Config:
         seed: The seed of the initial weights, the order of the data, and a control's random draws.
     """
 
-    seed: int = 0
+    seed: Annotated[int, Interval(ge=0, lt=2**63)] = 0
     model: ModelConfig = field(default_factory=ModelConfig)
     init: InitConfig = field(default_factory=InitConfig)
     data: DataConfig = field(default_factory=DataConfig)
@@ -253,12 +237,10 @@ class Config:
     inherited: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
 
     def __post_init__(self) -> None:
-        if not 0 <= self.seed < 2**63:
-            raise UserError(f"seed must be from 0 to 2⁶³ - 1, not {self.seed}.")
         if self.init.embeddings and self.model.number_embedding != "learned":
             raise UserError("init.embeddings and model.number_embedding both set the number embeddings. Drop one.")
         check_limit("train.batch × data.context", self.tokens_per_step, MOST_BATCH_TOKENS)
-        check_limit("train.tokens / (train.batch × data.context)", self.steps, LIMITS["train.steps"])
+        check_limit("train.tokens / (train.batch × data.context)", self.steps, MOST_STEPS)
         self.check_starts_before_its_end(self.init.step or 0)
         tokens_ahead = self.data.workers * self.tokens_per_step
         check_limit("data.workers × train.batch × data.context", tokens_ahead, MOST_TOKENS_AHEAD)
@@ -344,20 +326,6 @@ def _plain(value: Any) -> Any:
     if is_dataclass(value):
         return {name: _plain(item) for name, item in vars(value).items()}
     return list(value) if isinstance(value, list) else value
-
-
-def _is_count(value: int) -> bool:
-    return value >= 1
-
-
-def _require(section: str, config: object, names: str, wanted: str, holds: Callable[[Any], bool]) -> None:
-    """Raise unless each of the space-separated fields `names` is None, or passes `holds` and is within its limit."""
-    for name in names.split():
-        if (value := getattr(config, name)) is not None and not holds(value):
-            raise UserError(f"{section}.{name} must be {wanted}, not {value}.")
-        check_limit(
-            key := f"{section}.{name}", value, LIMITS.get(key, LARGEST_COUNT if holds is _is_count else math.inf)
-        )
 
 
 DEFAULTS = flatten(Config().to_dict())

@@ -3,22 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
+
+from annotated_types import Interval, MinLen
 
 from ..errors import UserError, check_limit
 
 NORM_EPSILON = 1e-5
-LIMITS = {
-    "width": 65_536,
-    "depth": 1024,
-    "heads": 4096,
-    "kv_heads": 4096,
-    "mlp_ratio": 1024,
-    "state": 65_536,
-    "window": 2**24,
-    "rope_base": 1e15,
-    "init_std": 1000,
-}
 MOST_PARAMETERS = 10**11  # outside the embeddings; the paper's models have 2 × 10⁸
 FAMILIES = {
     "transformer": "Transformer",
@@ -36,6 +27,8 @@ WITHOUT_WINDOW = {*FAMILIES, *FOR_PAIRS} - {"transformer"}
 CODES = {"fourier": "a Fourier code", "scalar": "a scalar code", "random": "a random code"}
 SPELLING_MARKS = 2  # the coordinates of a code that tell `007` and ` 7` from `7`
 
+Period = Annotated[int, Interval(ge=2, le=10**9)]
+
 
 def architecture(config: Mapping[str, Any]) -> str:
     """Return what `model.arch` comes to in a config with dotted keys, whose `model.layers` takes its place."""
@@ -46,6 +39,12 @@ def architecture(config: Mapping[str, Any]) -> str:
 def names_in(layers: Sequence[str]) -> list[str]:
     """Return a pattern's names one by one. A flag may part them with commas."""
     return [name.strip() for names in layers for name in names.split(",")]
+
+
+def check_pattern(layers: Sequence[str], arch: str) -> None:
+    """Raise if `arch` is given together with a pattern of mixers, and contradicts it. The default does not."""
+    if arch not in ("transformer", HYBRID, architecture({"model.layers": layers})):
+        raise UserError(f"model.layers names every mixer, so model.arch cannot be {arch!r} too. Drop one.")
 
 
 def model_name(config: Mapping[str, Any]) -> str:
@@ -95,30 +94,25 @@ class ModelConfig:
     """
 
     arch: str = "transformer"
-    width: int = 64
-    depth: int = 2
-    heads: int = 4
-    kv_heads: int | None = None
-    mlp_ratio: float = 3.5
-    state: int = 32
+    width: Annotated[int, Interval(ge=1, le=65_536)] = 64
+    depth: Annotated[int, Interval(ge=1, le=1024)] = 2
+    heads: Annotated[int, Interval(ge=1, le=4096)] = 4
+    kv_heads: Annotated[int, Interval(ge=1, le=4096)] | None = None
+    mlp_ratio: Annotated[float, Interval(gt=0, le=1024)] = 3.5
+    state: Annotated[int, Interval(ge=1, le=65_536)] = 32
     positions: Literal["rope", "learned"] = "rope"
-    rope_base: float = 10_000.0
+    rope_base: Annotated[float, Interval(gt=0, le=1e15)] = 10_000.0
     tie_embeddings: bool = True
-    init_std: float = 0.02
-    attention_rate: float = 1.0
+    init_std: Annotated[float, Interval(gt=0, le=1000)] = 0.02
+    attention_rate: Annotated[float, Interval(ge=0, le=1)] = 1.0
     number_embedding: Literal["learned", "fourier", "scalar", "random"] = "learned"
-    number_periods: list[int] = field(default_factory=lambda: [10, 100, 1000], hash=False)
+    number_periods: Annotated[list[Period], MinLen(1)] = field(default_factory=lambda: [10, 100, 1000], hash=False)
     layers: list[str] = field(default_factory=list, hash=False)
-    window: int | None = None
+    window: Annotated[int, Interval(ge=1, le=2**24)] | None = None
 
     def __post_init__(self) -> None:
         if self.layers:
             self._take_arch_from_layers()
-        for name, most in LIMITS.items():
-            value = getattr(self, name)
-            if value is not None and not 0 < value < float("inf"):
-                raise UserError(f"model.{name} must be above 0, not {value}.")
-            check_limit(f"model.{name}", value, most)
         size = self.depth * self.width * (4 * self.width + 3 * self.mlp_width)
         check_limit("The parameter count from model.width, model.depth and model.mlp_ratio", size, MOST_PARAMETERS)
         if self.width % self.heads:
@@ -127,8 +121,6 @@ class ModelConfig:
             raise UserError(f"model.heads ({self.heads}) must be a multiple of model.kv_heads ({self.kv_heads}).")
         if "transformer" in self.mixers and self.positions == "rope" and self.head_size % 2:
             raise UserError(f"RoPE turns pairs, so model.width / model.heads must be even, not {self.head_size}.")
-        if not 0 <= self.attention_rate <= 1:
-            raise UserError(f"model.attention_rate must be from 0 to 1, not {self.attention_rate}.")
         if self.attention_rate != 1 and self.arch != "pair-attention":
             raise UserError(f"model.attention_rate is for pair-attention, and model.arch is {self.arch}. Leave it out.")
         self._check_layers()
@@ -136,10 +128,8 @@ class ModelConfig:
 
     def _take_arch_from_layers(self) -> None:
         """Set `arch`, so that no table or saved config files a hybrid under the default, the Transformer."""
-        arch = architecture({"model.layers": self.layers})
-        if self.arch not in ("transformer", HYBRID, arch):
-            raise UserError(f"model.layers names every mixer, so model.arch cannot be {self.arch} too. Drop one.")
-        object.__setattr__(self, "arch", arch)
+        check_pattern(self.layers, self.arch)
+        object.__setattr__(self, "arch", architecture({"model.layers": self.layers}))
         object.__setattr__(self, "layers", names_in(self.layers))
 
     def _check_layers(self) -> None:
@@ -165,11 +155,9 @@ class ModelConfig:
                 "Through a tied head, the scalar code could only ever predict the smallest or the largest number. "
                 "Add --model.tie_embeddings false, also to the runs that you compare it with."
             )
-        if not periods or not 2 <= min(periods) <= max(periods) <= 10**9:
-            raise UserError(f"model.number_periods takes one or more periods from 2 to 10⁹, not {periods}.")
         needed = SPELLING_MARKS + 2 * len(periods) * (code == "fourier")
         if code != "learned" and self.width < needed:
-            fewer = ", or give fewer model.number_periods" * (code == "fourier")
+            fewer = ", or give fewer model.number_periods" if code == "fourier" else ""
             raise UserError(f"The {code} code needs a model.width of {needed}, not {self.width}. Raise it{fewer}.")
 
     @property

@@ -5,23 +5,16 @@ import sys
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Self
 
-from ..errors import UserError, check_limit, check_range
+from annotated_types import Interval
+
+from ..errors import UserError
 from ..experiment.config import Config
-from ..experiment.values import typed_section
-from ..experiment.yaml_files import read_yaml
+from ..experiment.parsing import parsed_dataclass, read_yaml
 
 USUAL_FILE = Path("cluster.yaml")
 EXAMPLE = Path(__file__).with_name("cluster.yaml")
-RANGES = {
-    "gpus": (0, 256),
-    "nodes": (1, 4096),
-    "cpus": (1, 1024),
-    "warning": (1, 65_535),  # SLURM's own limit
-    "at_once": (1, 10**9),
-    "pack": (1, 10**9),
-}
 # Flags of sbatch that numscope sets itself: for every job, and for training jobs.
 RESERVED = "array clusters dependency error job-name nodes ntasks ntasks-per-gpu ntasks-per-node open-mode output wait"
 RESERVED_FOR_TRAINING = "cpus-per-task no-requeue signal time"
@@ -82,15 +75,15 @@ class Cluster:
 
     partition: str | None = None
     account: str | None = None
-    gpus: int | None = None
+    gpus: Annotated[int, Interval(ge=0, le=256)] | None = None
     gpu_type: str | None = None
-    nodes: int = 1
-    cpus: int = 8
+    nodes: Annotated[int, Interval(ge=1, le=4096)] = 1
+    cpus: Annotated[int, Interval(ge=1, le=1024)] = 8
     memory: str | None = None
     time: str = "24:00:00"
-    warning: int = 300
-    at_once: int | None = None
-    pack: int = 1
+    warning: Annotated[int, Interval(ge=1, le=65_535)] = 300  # the limit is SLURM's own
+    at_once: Annotated[int, Interval(ge=1, le=10**9)] | None = None
+    pack: Annotated[int, Interval(ge=1, le=10**9)] = 1
     options: list[str] = field(default_factory=list)
     cpu_partition: str | None = None
     cpu_options: list[str] = field(default_factory=list)
@@ -98,9 +91,6 @@ class Cluster:
     python: str = sys.executable
 
     def __post_init__(self) -> None:
-        for key, (least, most) in RANGES.items():
-            check_range(key, getattr(self, key), least)
-            check_limit(key, getattr(self, key), most)
         for key, value in vars(self).items():
             if isinstance(value, str) and not (value and value.isprintable()):
                 raise UserError(f"{key} takes one value on one line, not {value!r}.")
@@ -138,7 +128,7 @@ class Cluster:
         try:
             if ":" in str(given.get("warning")) and re.fullmatch(TIME, str(given["warning"])):
                 given["warning"] = _seconds(given["warning"])
-            return typed_section(cls, given)
+            return parsed_dataclass(cls, given)
         except UserError as error:
             raise UserError(f"{path}: {error}") from None
 

@@ -20,7 +20,7 @@ from typing import Any, NoReturn
 from ..core.scheduler import outside_any_job
 from ..core.signals import SIGNALS
 from ..experiment.config import DEFAULTS, flatten
-from ..experiment.yaml_files import read_yaml
+from ..experiment.parsing import read_yaml
 
 COMMAND = (sys.executable, "-P", "-m", "numscope")
 ALWAYS_NEEDED = ("numscope.train", "numscope.training.run", "numscope.analyses.embeddings.run_report")

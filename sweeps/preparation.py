@@ -3,31 +3,29 @@
 import hashlib
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
+
+from annotated_types import Interval
 
 from ..core.flags import flag_of
 from ..data.prepare import Recipe, prepare
 from ..data.prepare.inputs import HUB, local_files
 from ..data.store import MANIFEST
 from ..data.tokenizer import LLAMA3
-from ..errors import UserError, check_range
-from ..experiment.config_files import absolute_path
-from ..experiment.values import parsed, typed_fields
+from ..errors import UserError
+from ..experiment.parsing import absolute_path, key_types
 
 PREFIX, OUT = "prepare.", "prepare.out"
 PREPARE_DEFAULTS = {PREFIX + key: value for key, value in asdict(Recipe([])).items()} | {OUT: None}
+PREPARE_TYPES = key_types(Recipe, PREFIX) | {OUT: str | None, "prepare.vocab": Annotated[int, Interval(ge=1)] | None}
 
 
-def typed_prepare_keys(flat: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the values of dotted `prepare` keys as their fields' types. A null is the key's default."""
-    given = {key.removeprefix(PREFIX).replace("-", "_"): value for key, value in flat.items()}
-    values = typed_fields(Recipe, {name: value for name, value in given.items() if name != "out"}, PREFIX)
-    if given.get("out"):
-        values["out"] = parsed(OUT, given["out"], str)
-    return {PREFIX + name: values.get(name, PREPARE_DEFAULTS[PREFIX + name]) for name in given}
+def has_recipe(values: Mapping[str, Any]) -> bool:
+    """Return True if any of the keys is one of `prepare`."""
+    return not PREPARE_DEFAULTS.keys().isdisjoint(values)
 
 
 @dataclass(frozen=True)
@@ -52,7 +50,6 @@ class Preparation:
                 "Give them with --prepare.inputs."
             )
         recipe = Recipe(**{key.removeprefix(PREFIX): values[key] for key in PREPARE_DEFAULTS if key != OUT})
-        check_range("prepare.vocab", recipe.vocab, 1)
         if recipe.tokenizer != LLAMA3 and os.path.exists(absolute_path(recipe.tokenizer)):  # noqa: PTH110 - it may be no path at all
             recipe = replace(recipe, tokenizer=str(absolute_path(recipe.tokenizer)))
         inputs = [source if source.startswith(HUB) else str(absolute_path(source)) for source in recipe.inputs]
@@ -79,6 +76,28 @@ class Preparation:
             if key != "inputs" and value != defaults[key]:
                 words.append(flag_of(key) if value is True else f"{flag_of(key)}={value}")
         return words
+
+
+class Stores:
+    """The stores that the cells of one sweep need, each once."""
+
+    def __init__(self, sweep_folder: Path, usual: Mapping[str, Any], swept: Collection[str]) -> None:
+        """`usual` are the values that the sweep's file gives to every run, and `swept` the keys that its axes set."""
+        self.sweep_folder, self.usual = sweep_folder, PREPARE_DEFAULTS | dict(usual)
+        self.swept = [key for key in PREPARE_DEFAULTS if key in swept]
+        self.preparations: dict[str, Preparation] = {}
+        self.values: dict[str | None, dict[str, Any]] = {}
+        """Each store's values of the swept keys."""
+
+    def add(self, given: Mapping[str, Any]) -> str:
+        """Note the store that a cell's `prepare` keys make, and return its path."""
+        values = PREPARE_DEFAULTS | dict(given)
+        departures = {key: values[key] for key in self.swept if values[key] != self.usual[key]}
+        preparation = Preparation.of(values, departures, self.sweep_folder)
+        if self.preparations.setdefault(store := str(preparation.store), preparation) != preparation:
+            raise UserError(f"Two different stores would be prepared in {store}. Give each a prepare.out.")
+        self.values[store] = {key: values[key] for key in self.swept}
+        return store
 
 
 def _label(key: str, value: Any) -> str:

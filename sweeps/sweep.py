@@ -1,36 +1,29 @@
-"""Reading a sweep's YAML file, or its sweep.json, into the config of each run."""
+"""The runs of a sweep, each with its name and config, from the sweep's file or from its sweep.json."""
 
 import hashlib
 import logging
 import os
 import re
 import shlex
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
 from ..core.formatting import printable
-from ..core.plugins import load_plugin
 from ..data.baselines import BaselineConfig
 from ..data.store import MANIFEST
-from ..errors import UserError, check_limit, did_you_mean
+from ..errors import UserError
 from ..experiment.config import DEFAULTS, Config, WandbConfig, flatten, is_operational
-from ..experiment.config_files import absolute_path, find_config, is_file, load_config
-from ..experiment.ignored_keys import warn_of_ignored_keys
+from ..experiment.config_files import build_config, find_config, parse_layer, warn_of_ignored_keys
 from ..experiment.inputs import PARENT
-from ..experiment.rates import RatesEntry
+from ..experiment.rates import RatesEntry, used_rates
 from ..experiment.sweep_folder import RunEntry, Sweep, SweepRecord
-from ..experiment.values import as_list, parsed, shown
-from ..experiment.yaml_files import read_yaml
-from ..training.baseline_run import baseline_settings
-from .baselines import ONE_STEP, PlannedBaseline, read_baselines
-from .cells import LONGEST_NAME, CellReader, section_of
-from .given_rates import read_rates, used_rates
-from .grid import MOST_RUNS, Cell, label_of
-from .preparation import PREFIX, Preparation
+from ..training.baseline_run import BASELINE_TYPES, baseline_settings, build_baseline
+from .grid import keys_of
+from .preparation import Preparation
+from .sweep_file import Combination, SweepFile
 
-KEYS = ("name", "base", "set", "axes", "branches", "exclude", "seeds", "rates", "baselines", "prepare", "plugins")
 LONGEST_TAG, LONGEST_GROUP = 64, 128  # W&B's limits
 LONGEST_FOLDER = 160  # bytes, which leaves room under the usual 255
 
@@ -106,11 +99,10 @@ class SweepSpec:
         if path.resolve() == folder.file.resolve():
             return cls._from_record(folder, flags)
         try:
-            return cls._from_file(path, out, flags)
+            return cls._from_file(SweepFile(path, out, flags), folder)
         except UserError as error:
-            if not folder.file.exists():
-                raise
-            raise UserError(f"{error}\n{how_to_finish(folder)}") from None
+            way_on = f"\n{how_to_finish(folder)}" if folder.file.exists() else ""
+            raise UserError(printable(error) + way_on) from None
 
     @classmethod
     def _from_record(cls, folder: Sweep, flags: Mapping[str, Any]) -> Self:
@@ -126,43 +118,23 @@ class SweepSpec:
         return cls(record.name, runs, preparations=[])
 
     @classmethod
-    def _from_file(cls, path: Path, out: Path, flags: dict[str, Any]) -> Self:
-        file = read_yaml(path)
-        _check_keys(file, path)
-        for plugin in parsed("plugins", as_list(file.get("plugins")), list[str]):
-            if not is_file(plugin_file := absolute_path(plugin, within=path.parent)):
-                raise UserError(f"The plugin {printable(plugin_file)} does not exist, or is no file.")
-            load_plugin(plugin_file)
-        rates = read_rates(file.get("rates"), flags.pop("rates", None), path)
-        baselines = flags.pop("baselines", file.get("baselines"))
-        if "data.store" in flags and any(key.startswith(PREFIX) for key in flags):
-            raise UserError("--data.store names a store that is made already. To place a new one, give --prepare.out.")
-
-        name = parsed("name", file.get("name"), str | None) or path.stem
-        check_limit("The length of name", len(name), LONGEST_NAME)
-        seeds = [] if "seed" in flags else _seeds(file.get("seeds"))
-        reader = CellReader(file, path, out, flags, rates)
-        cells = _with_branches(reader, seeds)
-        configs = list(cells.values())
-        axes = _differing_keys(configs)
-        common = {*flatten(section_of(file, "set")), *flags}
-        if "wandb.name" in common:
-            logger.warning("wandb.name is ignored, since a sweep gives each run its own name.")
+    def _from_file(cls, file: SweepFile, folder: Sweep) -> Self:
+        models = file.models()
+        values = [flatten(model.config.to_dict()) for model in models]
+        axes = _differing_keys(values)
         runs = [
-            run
-            for (cell, fork), config in cells.items()
-            for run in _runs_of(name, cell, fork, config, seeds, axes, common)
+            _planned_run(file, combination, seed, axes)
+            for combination in [*models, *file.baselines(models)]
+            for seed in file.seeds or [combination.config.seed]
         ]
-        folders = {run.name: out / run.folder for run in runs} if reader.branches.axes else {}
+        folders = {run.name: folder.path / run.folder for run in runs}
         runs = [run.branching_from(folders[run.trunk]) if run.trunk else run for run in runs]
-        for planned in read_baselines(baselines, configs):
-            runs += _seeds_of(name, planned, seeds)
-            check_limit("The number of runs and baselines", len(runs), MOST_RUNS)
         _check_distinct(runs)
-        if of_store := reader.prepare_values:
-            runs = [replace(run, values=of_store.get(run.config.data.store, {}) | run.values) for run in runs]
-        warn_of_ignored_keys(configs)
-        return cls(name, runs, [*reader.preparations.values()], rates=used_rates(rates, configs, Sweep(out)))
+        if "wandb.name" in file.set | file.flags:
+            logger.warning("wandb.name is ignored, since a sweep gives each run its own name.")
+        warn_of_ignored_keys([model.config for model in models])
+        rates = used_rates(file.rates, values, folder.rates_file)
+        return cls(file.name, runs, [*file.stores.preparations.values()], rates=rates)
 
 
 def how_to_finish(folder: Sweep) -> str:
@@ -190,13 +162,11 @@ def _check_recorded(record: SweepRecord, flags: Mapping[str, Any]) -> None:
 
 def _recorded_run(entry: RunEntry, choices: dict[str, Any], flags: Mapping[str, Any]) -> PlannedRun:
     """Return a run of sweep.json. All its keys count as given, so it keeps its devices under any cluster file."""
-    settings = flatten({section: keys for section, keys in entry.config.items() if section != "baseline"})
-    own_flags = {key: value for key, value in flags.items() if key != "data.store" or settings[key]}
-    config = load_config([], settings | own_flags)
-    run = PlannedRun(entry.name, config, entry.values, frozenset(DEFAULTS), choices)
-    if entry.is_baseline:
-        return replace(run, config=replace(config, train=ONE_STEP), baseline=BaselineConfig(**entry.config["baseline"]))
-    return run
+    recorded = parse_layer(entry.config, BASELINE_TYPES)
+    own_flags = {key: value for key, value in flags.items() if key != "data.store" or recorded[key]}
+    layers = [recorded, parse_layer(own_flags)]
+    config, baseline = build_baseline(layers) if entry.is_baseline else (build_config(layers), None)
+    return PlannedRun(entry.name, config, entry.values, frozenset(DEFAULTS), choices, baseline)
 
 
 def _recorded_trunk(run: PlannedRun, by_folder: Mapping[str, RunEntry], folder: Sweep) -> RunEntry | None:
@@ -208,81 +178,32 @@ def _recorded_trunk(run: PlannedRun, by_folder: Mapping[str, RunEntry], folder: 
     return trunk if is_named_after_it or parent.resolve() == folder.run(trunk).path.resolve() else None
 
 
-def _with_branches(reader: CellReader, seeds: Sequence[int]) -> dict[tuple[Cell, Cell], Config]:
-    """Return the configs by their values in `axes` and in `branches`. The trunks come first, and have none of those."""
-    cells = reader.configs(seeds)
-    runs = len(cells) * (1 + len(reader.branches.forks)) * (len(seeds) or 1)
-    check_limit("The number of runs and branches", runs, MOST_RUNS)
-    trunks: dict[tuple[Cell, Cell], Config] = {}
-    branches: dict[tuple[Cell, Cell], Config] = {}
-    for cell, config in cells.items():
-        forks = reader.branch_configs(cell, config)
-        trunks[cell, ()] = reader.branches.keeping_their_steps(config, forks.values()) if forks else config
-        branches |= {(cell, fork): branch for fork, branch in forks.items()}
-    return trunks | branches
+def _differing_keys(configs: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Return the keys that differ between the configs and change the result, other than `seed`."""
+    stores = {config["data.store"] for config in configs} - {None}
+    differing = [key for key in DEFAULTS if key != "seed" and any(each[key] != configs[0][key] for each in configs)]
+    return [key for key in differing if not is_operational(key) or (key == "data.store" and len(stores) > 1)]
 
 
-def _check_keys(file: Mapping[str, Any], path: Path) -> None:
-    for key in file:
-        if key not in KEYS:
-            hint = did_you_mean(str(key), KEYS) or f" A sweep has {', '.join(KEYS)}."
-            if "jobs" in file and "runs" in file:
-                hint = f" To finish that sweep, give --out {path.parent}."
-            elif "base" not in file and "axes" not in file:
-                hint = " If this is one run's config, use `numscope train`."
-            raise UserError(f"{printable(key)} in {path} is no key of a sweep.{hint}")
-
-
-def _seeds(given: Any) -> list[int]:
-    """Return the sweep's seeds, or an empty list if each config keeps its own."""
-    if isinstance(given, list) and given:
-        return [parsed("seed", seed, int, " in seeds") for seed in given]
-    if given is None:
-        return []
-    if not isinstance(given, str) or (count := parsed("seeds", given, int)) < 1:
-        raise UserError(f"seeds takes a list, such as [0, 1, 2], or a count above 0, not {shown(given)}.")
-    check_limit("The number of seeds", count, MOST_RUNS)
-    return list(range(count))
-
-
-def _differing_keys(configs: Sequence[Config]) -> list[str]:
-    """Return the keys that differ between the configs and change the result, and then `seed`."""
-    flat = [flatten(config.to_dict()) for config in configs]
-    stores = {config.data.store for config in configs} - {None}
-    differing = [key for key in DEFAULTS if any(other[key] != flat[0][key] for other in flat)]
-    keys = [key for key in differing if not is_operational(key) or (key == "data.store" and len(stores) > 1)]
-    return [*(key for key in keys if key != "seed"), "seed"]
-
-
-def _runs_of(
-    sweep: str, cell: Cell, fork: Cell, config: Config, seeds: Sequence[int], axes: Sequence[str], common: set[str]
-) -> Iterator[PlannedRun]:
-    """Yield a cell's run, or with a `fork` its branch, for each seed. They share a group in W&B.
-
-    `common` are the keys of `set` and the flags.
-    """
-    trunk = f"{label_of(cell)}_" if cell else ""
-    label, flat = f"{trunk}then_{label_of(fork)}" if fork else label_of(cell), flatten(config.to_dict())
-    cell += fork
-    given = frozenset(common.union(*(choice.layer.values for choice in cell)))
-    group = config.wandb.group or f"{sweep}/{label}".removesuffix("/")[:LONGEST_GROUP]
-    for seed in seeds or [config.seed]:
-        name = f"{label}_seed{seed}" if cell else f"seed{seed}"
-        tags = [*config.wandb.tags, sweep, *(f"{choice.axis}={choice.value}" for choice in cell), f"seed={seed}"]
-        wandb = replace(config.wandb, group=group, name=name, tags=list(dict.fromkeys(map(_tag, tags))))
-        values = {key: flat[key] for key in axes} | {"seed": seed}
-        choices = {choice.axis: choice.value for choice in cell}
-        own = replace(config, seed=seed, wandb=wandb)
-        yield PlannedRun(name, own, values, given, choices, trunk=f"{trunk}seed{seed}" if fork else None)
-
-
-def _seeds_of(sweep: str, planned: PlannedBaseline, seeds: Sequence[int]) -> Iterator[PlannedRun]:
-    wandb = planned.config.wandb
-    group, tags = wandb.group or f"{sweep}/{planned.label}"[:LONGEST_GROUP], [*wandb.tags, _tag(sweep), "baseline"]
-    for seed in seeds or [planned.config.seed]:
-        name, values = f"{planned.label}_seed{seed}", planned.values | {"seed": seed}
-        config = replace(planned.config, seed=seed, wandb=replace(wandb, group=group, name=name, tags=tags))
-        yield PlannedRun(name, config, values, baseline=planned.baseline)
+def _planned_run(file: SweepFile, combination: Combination, seed: int, axes: Sequence[str]) -> PlannedRun:
+    """Return a combination's run with this seed. All its seeds share a group in W&B."""
+    name, wandb = combination.run_name(seed), combination.config.wandb
+    choices = {choice.axis: choice.value for choice in combination.cell}
+    tags = [f"{choice.axis}={choice.value}" for choice in combination.cell]
+    tags.append("baseline" if combination.baseline_values else f"seed={seed}")
+    own = {
+        "seed": seed,
+        "wandb.name": name,
+        "wandb.group": wandb.group or f"{file.name}/{combination.label}".removesuffix("/")[:LONGEST_GROUP],
+        "wandb.tags": list(dict.fromkeys(map(_tag, [*wandb.tags, file.name, *tags]))),
+    }
+    config, baseline = combination.build(own)
+    flat = flatten(config.to_dict())
+    differing = combination.baseline_values or {key: flat[key] for key in axes}
+    values = {**file.stores.values.get(config.data.store, {}), **differing, "seed": seed}
+    given = frozenset({*file.set, *file.flags, *keys_of(combination.cell)})
+    trunk = combination.trunk.run_name(seed) if combination.trunk else None
+    return PlannedRun(name, config, values, frozenset() if baseline else given, choices, baseline, trunk)
 
 
 def _tag(text: str) -> str:
@@ -299,6 +220,6 @@ def _check_distinct(runs: Sequence[PlannedRun]) -> None:
         settings = repr((replace(run.config, wandb=WandbConfig()), run.baseline))
         if (twin := by_config.setdefault(settings, run)) is not run:
             which = f"{run.name} is given twice" if twin.name == run.name else f"{twin.name} and {run.name} are one run"
-            raise UserError(f"{printable(which)}. Remove one from the sweep.")
+            raise UserError(f"{which}. Remove one from the sweep.")
         if by_folder.setdefault(run.folder.casefold(), run) is not run:
-            raise UserError(f"Two runs would be named {printable(run.name)}. Give that axis named variants.")
+            raise UserError(f"Two runs would be named {run.name}. Give that axis named variants.")

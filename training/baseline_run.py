@@ -11,20 +11,23 @@ from ..data.baselines import METHODS, BaselineConfig, count_numbers, embed
 from ..data.tasks import is_sampled, open_task
 from ..data.text import TextTask
 from ..errors import UserError
-from ..experiment.config import BUDGET_KEYS, Config, WandbConfig
-from ..experiment.config_files import find_config, load_config
+from ..experiment.config import Config, WandbConfig
+from ..experiment.config_files import CONFIG_TYPES, ConfigLayer, build_config, merge, parse_layer, read_layer
 from ..experiment.environment import describe_environment
+from ..experiment.parsing import key_types
 from ..experiment.resumable import check_resumable, offering_to_resume
 from ..experiment.run import Row, Run, State
 from ..experiment.run_writer import RunWriter
-from ..experiment.values import dotted, typed_section
-from ..experiment.yaml_files import read_yaml
 from ..probes import probe_embeddings
 from ..probes.table import MIN_ROWS
 from .wandb_log import logging_to_wandb
 
 STEP = 1
 DATA_KEYS = ("task", "store", "perturbation", "context", "sampling")
+BASELINE_TYPES = CONFIG_TYPES | key_types(BaselineConfig, "baseline.")
+# A baseline takes only these keys from a training config, so that it is not refused over any other.
+TAKEN = ("seed", "model.", "wandb.", *(f"data.{key}" for key in DATA_KEYS))
+ONE_STEP = {"train.steps": STEP, "train.batch": 1, "train.accelerator": "cpu"}
 
 logger = logging.getLogger(__name__)
 
@@ -34,24 +37,25 @@ def load_baseline(
 ) -> tuple[Config, BaselineConfig]:
     """Read a training config, and the section `baseline` that its files or `overrides` may add."""
     with offering_to_resume(Run(out)):
-        values: dict[str, Any] = {}
-        for source in sources:
-            values |= dotted(read_yaml(find_config(source)), f" in {source}")
-        values |= dotted(overrides)
-        own = {key.removeprefix("baseline."): values.pop(key) for key in list(values) if key.startswith("baseline.")}
-        if own.get("method") is None:
-            raise UserError(f"Choose a baseline with --method: {', '.join(METHODS)}.")
-        # A baseline must not be refused over these.
-        unused = {*BUDGET_KEYS, "model.kv_heads", "train.batch", "train.devices", "train.nodes"}
-        return load_config([], {key: value for key, value in values.items() if key not in unused}), read_baseline(own)
+        files = [read_layer(source, BASELINE_TYPES) for source in sources]
+        config, baseline = build_baseline([*files, parse_layer(overrides, BASELINE_TYPES)])
+    warn_of_ignored_fields(baseline)
+    return config, baseline
 
 
-def read_baseline(given: Mapping[str, Any]) -> BaselineConfig:
-    """Build the section `baseline` from a user's values, and warn of those that its method ignores."""
-    baseline = typed_section(BaselineConfig, given, "baseline.")
+def build_baseline(layers: Sequence[ConfigLayer]) -> tuple[Config, BaselineConfig]:
+    """Build a baseline from the layers of a training config. The `Config` is its data, on one CPU process."""
+    values = merge(layers)
+    own = {key.removeprefix("baseline."): value for key, value in values.items() if key.startswith("baseline.")}
+    if "method" not in own:
+        raise UserError(f"Choose a baseline with --method, or with the key `method`: {', '.join(METHODS)}.")
+    taken = {key: value for key, value in values.items() if key.startswith(TAKEN)}
+    return build_config([taken, ONE_STEP]), BaselineConfig(**own)
+
+
+def warn_of_ignored_fields(baseline: BaselineConfig) -> None:
     for name in baseline.ignored():
         logger.warning(f"baseline.{name} is ignored by {baseline.method}.")
-    return baseline
 
 
 def baseline_settings(config: Config, baseline: BaselineConfig) -> dict[str, Any]:

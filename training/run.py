@@ -17,8 +17,8 @@ from ..errors import UserError
 from ..experiment.branching import has_begun
 from ..experiment.checkpoint import Checkpoint, DamagedCheckpoint
 from ..experiment.config import Config, result_values
+from ..experiment.config_files import warn_of_ignored_keys
 from ..experiment.environment import describe_environment
-from ..experiment.ignored_keys import warn_of_ignored_keys
 from ..experiment.inputs import EMBEDDINGS, embeddings_checksum
 from ..experiment.model_state import torch_defaults
 from ..experiment.plan import count_parameters

@@ -39,6 +39,11 @@ def test_probe_reads_a_baseline_and_repeats_its_figures(run, capsys):
     assert "PPMI" in run.report.read_text()
 
 
+def test_a_baseline_is_not_refused_over_keys_that_it_does_not_use(command, tmp_path):
+    (file := tmp_path / "mine.yaml").write_text("train: {tokens: 1e6, devices: 128}\ninit: {step: 5}")
+    assert main([*command[:2], str(file), *command[2:], "--method", "frequency", "--out", str(tmp_path / "run")]) == 0
+
+
 def test_a_baselines_config_reruns_it(run, tmp_path, capsys):
     assert main(["baseline", str(run.config_file), "--out", str(tmp_path), "--json"]) == 0
     assert [json.loads(capsys.readouterr().out)] == run.rows
@@ -78,8 +83,8 @@ def test_an_interrupted_baseline_says_so_and_the_same_command_finishes_it(comman
     [
         (["--baseline.windw", "3"], "Did you mean baseline.window"),
         (["--train.tokens", "1e6"], "Did you mean baseline.tokens"),
-        (["--baseline.window", "0"], "at least 1"),
-        (["--baseline.tokens", "many"], "a whole number"),
+        (["--baseline.window", "0"], "baseline.window cannot be"),
+        (["--baseline.tokens", "many"], "integer"),
         (["--method", "glove"], "word2vec"),
         (["--data.perturbation", "context-1"], "context-2"),
     ],
@@ -94,7 +99,7 @@ def test_a_mistake_is_named_before_anything_is_written(command, tmp_path, capsys
     ("text", "message"),
     [
         ("seed: 1", "Choose a baseline with --method"),
-        ("baseline: {method: pmi}", "Did you mean ppmi"),
+        ("baseline: {method: pmi}", "'frequency', 'ppmi'"),
         ("baseline: {method: ppmi, widht: 3}", "Did you mean baseline.width"),
         ("baseline: {method: ppmi}\ndata: {task: addition}", "store of text"),
     ],

@@ -54,7 +54,7 @@ def test_the_help_states_the_limit_on_a_record(capsys):
         ("news.jsonl --vocab 1000", "take 1,112"),
         ("news.jsonl --held-out 5", "such as 0.02"),
         ("news.jsonl --max-tokens 0", "at least 1"),
-        ("news.jsonl --max-tokens 40M", "takes a whole number, not '40M'"),
+        ("news.jsonl --max-tokens 40M", "--max-tokens cannot be '40M'"),
         ("news.jsonl --min-number-share 10", "such as 0.05"),
         ("news.jsonl --min-number-share nan", "such as 0.05"),
         ("news.jsonl --workers 0", "at least 1"),

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from numscope.data.batch import IGNORE
-from numscope.data.config import DataConfig, ModularConfig
+from numscope.data.config import ModularConfig
 from numscope.data.modular import ModularTask
 from numscope.errors import UserError
+from numscope.experiment.config_files import load_config
 
 
 def task_of(n=13, held_out=0.2, rows=10, context=2, seed=0):
@@ -62,13 +63,9 @@ def test_a_batch_with_room_for_all_training_pairs_holds_each_once(spare):
 
 
 @pytest.mark.parametrize(
-    ("make", "complaint"),
-    [
-        (lambda: ModularConfig(n=1), "data.modular.n"),
-        (lambda: ModularConfig(held_out=1.0), "data.modular.held_out"),
-        (lambda: DataConfig(task="modular", context=3), "even"),
-    ],
+    ("key", "value", "complaint"),
+    [("modular.n", 1, "data.modular.n"), ("modular.held_out", 1.0, "data.modular.held_out"), ("context", 3, "even")],
 )
-def test_a_mistake_is_named(make, complaint):
+def test_a_mistake_is_named(key, value, complaint):
     with pytest.raises(UserError, match=complaint):
-        make()
+        load_config([], {"data.task": "modular", f"data.{key}": value})

@@ -1,5 +1,7 @@
 import json
 import re
+import subprocess
+import sys
 
 import pytest
 
@@ -33,6 +35,11 @@ def test_a_later_architecture_replaces_a_hybrid(tmp_path, arch):
     )
 
 
+def test_a_later_hybrid_replaces_an_architecture(tmp_path):
+    (file := tmp_path / "lstm.yaml").write_text("model: {arch: lstm}")
+    assert load_config([file], {"model.layers": "gdn,transformer"}).model.mixers == ["gdn", "transformer"]
+
+
 def test_the_budget_given_last_counts():
     assert load_config(["paper/text"]).steps == 19_074
     assert load_config(["paper/text"], {"train.steps": "10"}).steps == 10
@@ -58,18 +65,18 @@ def test_a_name_stays_text(name):
         ("--model.widht 8", "There is no key model.widht. Did you mean model.width?"),
         ("--lr 0.1", "Did you mean optim.lr?"),
         ("--train.lr 0.1", "Did you mean optim.lr?"),
-        ("--model gdn", "such as model.arch"),
-        ("--optim.name moun", "Did you mean muon?"),
-        ("--model.width wide", "model.width takes a whole number, not 'wide'"),
-        ("--model.width 6.5", "a whole number"),
-        ("--model.width null", "a whole number"),
+        ("--model gdn", "Did you mean model.arch"),
+        ("--optim.name moun", "'adamw' or 'muon'"),
+        ("--model.width wide", "model.width cannot be 'wide'"),
+        ("--model.width 6.5", "integer"),
+        ("--model.width null", "integer"),
         ("--model.width 30", "multiple of model.heads"),
         ("--model.kv_heads 3", "multiple of model.kv_heads"),
         ("--model.width 12", "must be even"),
-        ("--model.depth 0", "above 0"),
-        ("--optim.lr -1", "above 0"),
-        ("--optim.lr .nan", "above 0"),
-        ("--optim.warmup 100", "a share of the steps"),
+        ("--model.depth 0", "model.depth cannot be"),
+        ("--optim.lr -1", "greater than 0"),
+        ("--optim.lr .nan", "optim.lr cannot be"),
+        ("--optim.warmup 100", "less than or equal to 1"),
         ("--train.steps 5 --train.tokens 5", "one of train.steps and train.tokens"),
         ("--train.devices 64", "a row to each"),
         ("--data.task addition --data.perturbation unigram", "is for text"),
@@ -87,13 +94,13 @@ def test_a_mistake_is_one_line_that_names_it(flags, message, capsys):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"", "is empty"),
-        (b"- a\n", "no mapping"),
+        (b"", "needs lines"),
+        (b"- a\n", "needs lines"),
         (b"model:\n\twidth: 3\n", "line 2"),
         (b"model: {width: 32}\nmodel: {depth: 3}\n", "line 2: model is given twice"),
         (b"modle: {width: 32}\n", r"modle.width in .*c.yaml. Did you mean model.width"),
         (b"# caf\xe9\nseed: 1\n", "UTF-8"),
-        (b"seed: true\n", "whole number"),
+        (b"seed: true\n", "integer"),
     ],
 )
 def test_a_bad_file_is_named_with_its_fault(tmp_path, content, message):
@@ -108,6 +115,12 @@ def test_help_sets_every_key_apart_from_its_description(command, capsys):
         main([command, "--help"])
     listed = re.findall(r"^  --(\S+) {2,}[A-Za-z]", capsys.readouterr().out.partition("config keys")[2], re.MULTILINE)
     assert listed == list(DEFAULTS) if command == "train" else "baseline.vocabulary" in listed
+
+
+def test_help_does_not_wait_for_pydantic_or_torch():
+    words = [sys.executable, "-P", "-X", "importtime", "-m", "numscope", "train", "--help"]
+    imported = re.findall(r"\| +(\S+)$", subprocess.run(words, capture_output=True, text=True).stderr, re.MULTILINE)
+    assert "numscope.experiment.config" in imported and not {"pydantic", "torch"} & set(imported)
 
 
 def test_help_shows_a_default_of_zero_and_none_for_a_switch(capsys):

@@ -5,8 +5,13 @@ import torch
 
 from numscope.__main__ import main
 from numscope.data.tasks import open_task
-from numscope.experiment.config_files import BUNDLED, load_config
-from numscope.experiment.ignored_keys import UNUSED_BY_ARCHITECTURE, ignored_keys, warn_of_ignored_keys
+from numscope.experiment.config_files import (
+    BUNDLED,
+    UNUSED_BY_ARCHITECTURE,
+    ignored_keys,
+    load_config,
+    warn_of_ignored_keys,
+)
 from numscope.experiment.run_writer import RunWriter
 from numscope.models.language_model import LanguageModel
 from numscope.sweeps.sweep import SweepSpec

@@ -6,8 +6,7 @@ import torch
 import numscope.testing
 from numscope.errors import UserError
 from numscope.experiment.config import flatten
-from numscope.experiment.config_files import load_config
-from numscope.experiment.ignored_keys import ignored_keys
+from numscope.experiment.config_files import ignored_keys, load_config
 from numscope.experiment.plan import Plan
 from numscope.experiment.traits import traits
 from numscope.models.architectures import size_error
@@ -110,7 +109,7 @@ def test_reports_call_a_model_what_it_is(keys, name):
         ({"arch": "lstm", "window": 8}, "lstm has none to limit.*context-8"),
         ({"layers": ["gdn", "mamba2"], "window": 8}, r"gdn \+ mamba2 has none"),
         ({"arch": "hybrid"}, "Give model.layers"),
-        ({"window": 0}, "above 0"),
+        ({"window": 0}, "model.window cannot be"),
         ({"layers": ["gdn", "gdn", "gdn", "transformer"]}, "model.depth of 2.*multiple of 4"),
         ({"layers": ["lstm", "transformer"]}, "Use lstm-block"),
         ({"layers": ["mlp-add", "transformer"]}, "whole network"),

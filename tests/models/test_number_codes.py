@@ -58,9 +58,9 @@ def test_the_probe_reads_the_last_digit_from_the_fourier_code_and_not_from_the_r
         ({"model.number_embedding": "scalar"}, "smallest or the largest.*--model.tie_embeddings false"),
         ({"model.number_embedding": "random", "init.embeddings": "a.npy"}, "both set the number embeddings"),
         ({"model.number_embedding": "fourier", "model.width": 4, "model.heads": 1}, "model.width of 8.*fewer"),
-        ({"model.number_periods": [10, 1]}, "periods from 2"),
-        ({"model.number_periods": "[]"}, "one or more"),
-        ({"model.number_periods": "10,ten"}, "a list of whole numbers"),
+        ({"model.number_periods": [10, 1]}, "greater than or equal to 2"),
+        ({"model.number_periods": "[]"}, "at least 1 item"),
+        ({"model.number_periods": "10,ten"}, "integer"),
     ],
 )
 def test_a_code_that_cannot_work_is_refused(keys, message):

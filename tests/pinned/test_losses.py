@@ -7,8 +7,8 @@ import pytest
 from pinned.stored import assert_as_stored, flags, logged_rows, numscope
 
 from numscope.data.store import Store, write_store
+from numscope.experiment.model_state import load_model
 from numscope.probes import probe_embeddings
-from numscope.training.state import load_model
 
 pytestmark = pytest.mark.slow
 

@@ -25,15 +25,15 @@ from numscope.callback import NumberProbes
 from numscope.data.randomness import below
 from numscope.data.store import Store, write_store
 from numscope.errors import NumscopeError, UserError
+from numscope.experiment.config_files import load_config
+from numscope.experiment.model_state import load_model
 from numscope.models.config import ModelConfig
 from numscope.models.layers import Block, Mixer, linear
 from numscope.models.segments import Segments
 from numscope.probes import probe_embeddings
 from numscope.reports.page import Section
 from numscope.reports.sheets import Line, Sheet
-from numscope.training.config_files import load_config
 from numscope.training.run import train
-from numscope.training.state import load_model
 
 PACKAGE = Path(package_file).parent
 
@@ -75,9 +75,6 @@ SIGNATURES = {
     "reports.page:Section": "title, text='', sheet=None, picture='', facts=..., folded=False",
     "reports.sheets:Line": "cells, aside=False, detail='', picture=''",
     "reports.sheets:Sheet": "header, lines, notes=(), wordy=...",
-    "training.config_files:load_config": "sources, overrides=None",
-    "training.run:train": "config, out",
-    "training.state:load_model": "path",
 }
 ANALYSES = ["embeddings", "layers", "value", "variability", "ablation", "manifold"]
 COMMANDS = [

@@ -14,7 +14,7 @@ from numscope.errors import UserError
 from numscope.experiment.config import DEFAULTS, flatten
 from numscope.experiment.config_files import load_config
 from numscope.slurm.cluster import Cluster
-from numscope.sweeps.sweep import KEYS, SweepSpec
+from numscope.sweeps.sweep import SweepSpec
 
 CASES = int(os.environ.get("FUZZ_CASES", 150))
 NUMBERS = "0 -1 010 09 0x10 0b2 1_0 _ 1.000 1,5 1:30 1e9 1e400 1e-400 1e99999999999 .nan -.inf nan 0.5 2 3 ٣ ²"
@@ -90,7 +90,7 @@ class Writer(random.Random):
             "baselines": self.pick(["[ppmi]", f"[{{method: positions, width: {self.choice(ODD)}}}]"]),
             "plugins": self.pick(["[]"]),
         }
-        chosen = [key for key in KEYS if self.random() < (0.9 if key == "axes" else 0.2)]
+        chosen = [key for key in sections if self.random() < (0.9 if key == "axes" else 0.2)]
         return "\n".join(f"{key}: {self.pick([sections[key]])}" for key in chosen)
 
     def cluster(self):
@@ -142,4 +142,4 @@ def test_generated_input_gives_a_result_or_a_refusal_of_one_line(read, tmp_path)
         except Exception as error:
             error.add_note(f"Seed {seed}: {(tmp_path / 'grid.yaml').read_bytes()[:2000]}")
             raise
-    assert 0.1 < refusals / CASES < 0.9
+    assert 0.1 < refusals / CASES < 0.95

@@ -46,10 +46,10 @@ def test_baselines_can_join_a_finished_sweep_and_one_that_has_begun_cannot_chang
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"baselines": ["pmi"]}, "Did you mean ppmi"),
+        ({"baselines": ["pmi"]}, "'frequency', 'ppmi'"),
         ({"baselines": ["ppmi", "ppmi"]}, "ppmi_seed0 is given twice"),
-        ({"baselines": [{"window": 2}]}, "baselines takes a list"),
-        ({"baselines": [["ppmi"]]}, "baselines takes a list"),
+        ({"baselines": [{"window": 2}]}, "the key `method`"),
+        ({"baselines": [["ppmi"]]}, "baseline.method in baselines"),
         ({"baselines": [{"method": "ppmi", "windows": 2}]}, "no key baseline.windows"),
         ({"baselines": [{"method": "ppmi", "data.perturbation": "unigrams"}]}, "unigram"),
         ({"baselines": "ppmi", "base": "laptop/addition-3digit"}, "no run of this sweep reads one"),
@@ -61,7 +61,6 @@ def test_a_mistake_in_the_baselines_is_refused_with_the_cause(tmp_path, keys, me
 
 
 @pytest.mark.slow
-@pytest.mark.thorough
 def test_one_command_goes_from_a_corpus_to_the_table_with_the_baselines(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_jsonl(tmp_path / "corpus.jsonl", sample_texts(400))

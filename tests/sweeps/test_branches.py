@@ -66,7 +66,7 @@ def test_a_key_may_vary_before_and_after_and_a_flag_for_it_narrows_only_the_bran
         ({"init.step": [11], "train.steps": [20]}, "the trunk ends at step 10"),
         ({"train.steps": [8]}, "its budget of 8 steps includes its parent's"),
         ({"v": {"other": {"seed": 1}}}, "gets its seed from its trunk"),
-        (["init.step"], "branches takes lines"),
+        (["init.step"], "branches in grid.yaml cannot be"),
     ],
 )
 def test_a_branch_that_could_not_start_is_refused_before_the_trunk_trains(capsys, branches, message):
@@ -112,7 +112,6 @@ def test_on_slurm_branches_wait_for_their_trunks_also_for_those_of_an_earlier_co
 
 
 @pytest.mark.slow
-@pytest.mark.thorough
 def test_locally_the_trunk_trains_once_before_its_branches_and_the_sweep_may_move():
     write_yaml(Path("grid.yaml"), set=SET | {"init.step": 3}, branches=RATES)
     assert main([*COMMAND, "--jobs", "2"]) == 0

@@ -1,5 +1,7 @@
 """Reading a sweep's file."""
 
+from dataclasses import replace
+
 import pytest
 import yaml
 
@@ -7,7 +9,7 @@ from numscope.__main__ import main
 from numscope.data.prepare import summary
 from numscope.data.store import Store
 from numscope.errors import UserError
-from numscope.experiment.config_files import BUNDLED
+from numscope.experiment.config_files import BUNDLED, load_config
 from numscope.sweeps.sweep import SweepSpec
 from support.manual import RESULT_SWEEPS
 from support.sweeps import HOSTILE, write_yaml
@@ -53,6 +55,28 @@ def test_a_variant_wins_over_set_and_a_flag_over_both(read):
     assert (big.train.steps, big.train.tokens) == (None, 1_000_000)
 
 
+@pytest.mark.parametrize(
+    ("earlier", "later", "section", "name", "value"),
+    [
+        (
+            {"model.layers": "mamba2,transformer"},
+            {"model.arch": "transformer"},
+            "model",
+            "mixers",
+            ["transformer"],
+        ),
+        ({"model.arch": "lstm"}, {"model.layers": ["gdn", "mamba2"]}, "model", "mixers", ["gdn", "mamba2"]),
+        ({"init.run": "/runs/a", "init.step": 5}, {"init.run": "/runs/b"}, "init", "step", None),
+        ({"train.steps": 5}, {"train.tokens": 10**6}, "train", "steps", None),
+    ],
+)
+def test_the_later_setting_wins_in_a_sweep_as_under_train(read, tmp_path, earlier, later, section, name, value):
+    (run,) = read(set=earlier, axes={"v": {"later": later}}).runs
+    alone = load_config([write_yaml(tmp_path / "earlier.yaml", **earlier)], later)
+    assert replace(run.config, wandb=alone.wandb) == alone
+    assert getattr(getattr(alone, section), name) == value
+
+
 def test_a_flag_pins_an_axis_and_the_exclusions_still_hold(read):
     axes = {"model.arch": ["gdn", "lstm"], "optim.name": ["muon", "adamw"]}
     exclude = [{"model.arch": "lstm", "optim.name": "muon"}]
@@ -64,8 +88,8 @@ def test_the_store_goes_to_the_runs_that_read_text_and_a_given_one_needs_no_prep
     keys = {"axes": {"data.task": ["text", "addition"]}, "prepare": {"inputs": "a.txt", "vocab": 2000}}
     assert [run.config.data.store for run in read(**keys).runs] == [str(tmp_path / "out" / "store"), None]
     assert read({"prepare.skip_bad": "true"}, **keys).preparations[0].arguments()[-2:] == ["--vocab=2000", "--skip-bad"]
-    recipe = read({"prepare.text_column": "null", "prepare.vocab": "4e3"}, **keys).preparations[0].recipe
-    assert (recipe.text_column, recipe.vocab) == ("null", 4000)
+    recipe = read({"prepare.text-column": "010", "prepare.vocab": "4e3"}, **keys).preparations[0].recipe
+    assert (recipe.text_column, recipe.vocab) == ("010", 4000)
     given = read({"data.store": "/stores/mine"}, **keys)
     assert (given.runs[0].config.data.store, given.preparations) == ("/stores/mine", [])
     assert "data.store" not in given.axes
@@ -114,7 +138,7 @@ def test_no_name_leads_out_of_the_runs_folder(read, tmp_path):
         ({"axes": {"model.arch": ["gdn"]}, "exclude": [{"optim.name": "muon"}]}, "is no axis"),
         ({"axes": {"model.arch": ["gdn"]}, "exclude": [{"model.arch": "gdn"}]}, "leaves no run"),
         ({"seeds": [1, 1]}, "given twice"),
-        ({"seeds": 0}, "count above 0"),
+        ({"seeds": 0}, "greater than or equal to 1"),
         ({"prepare": {"inputs": "a.txt", "vocabs": 5}}, "Did you mean prepare.vocab"),
         ({"axes": {"prepare.vocab": [2000, 4000]}}, "needs `inputs`"),
         ({"axes": {"prepare.vocabs": [2000]}}, "Did you mean prepare.vocab"),

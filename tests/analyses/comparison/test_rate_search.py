@@ -161,10 +161,10 @@ def test_the_file_wins_over_the_sweep_a_flag_wins_over_it_and_no_name_lies(tmp_p
         (None, "are no file"),
         ("optim.lr: 0.1", "is no file of rates"),
         ("combinations: []", "has no rates for any run"),
-        ("combinations: [0.1]", "or the like in entry 1"),
+        ("combinations: [{rates: {optim.lr: 1}}]", "or the like in entry 1"),
         ("combinations: [{when: {}, rates: {optim.clip: 1}}]", "is no learning rate"),
         ("combinations: [{when: {model.ach: gdn}, rates: {optim.lr: 1}}]", "Did you mean model.arch"),
-        ("combinations: [{when: {}, rates: {optim.lr: -1}}]", "must be above 0"),
+        ("combinations: [{when: {}, rates: {optim.lr: -1}}]", "greater than 0"),
         ("combinations: [{when: {}, rates: {optim.lr: 1}}, {when: {seed: 0}, rates: {optim.lr: 2}}]", "two entries"),
     ],
 )

@@ -23,8 +23,6 @@ def load(tmp_path):
         ("seed", "010", 10),
         ("seed", "0_10", 10),
         ("seed", "09", 9),
-        ("seed", "0x10", 16),
-        ("seed", "0o10", 8),
         ("seed", "9_007_199_254_740_993", 2**53 + 1),
         ("train.steps", "1_000", 1000),
         ("train.steps", "1.5e3", 1500),
@@ -32,7 +30,9 @@ def load(tmp_path):
         ("optim.lr", "1e-3", 0.001),
         ("optim.lr", "1.000", 1.0),
         ("model.rope_base", "0100", 100.0),
-        ("optim.clip", "~", None),
+        ("optim.clip", "null", None),
+        ("train.tokens", "1e10", 10**10),
+        ("checkpoint.keep_steps", "10,1e2", [10, 100]),
         ("train.compile", "off", False),
         ("model.tie_embeddings", "Yes", True),
         *[
@@ -48,29 +48,40 @@ def test_a_value_means_the_same_in_a_file_and_as_a_flag(load, key, text, value):
 
 
 @pytest.mark.parametrize(
-    ("key", "text", "message"),
+    ("key", "text"),
     [
-        ("train.steps", "1.000", "Write 1000, or 1_000"),
-        ("train.tokens", "1,000,000", "Write 1000000"),
-        ("train.steps", "1:30", "a whole number"),
-        ("train.steps", "1e999999999", "a whole number"),
-        ("train.steps", "9" * 5000, "at most 100 digits"),
-        ("train.steps", ".inf", "a whole number"),
-        ("optim.lr", "1:30", "a number"),
-        ("optim.lr", "0,01", "a number"),
-        ("optim.lr", "2026-01-02", "a number"),
-        ("optim.clip", "off", "a number or null"),
-        ("optim.clip", "1e999", "above 0"),
-        ("model.mlp_ratio", ".nan", "above 0"),
-        ("train.compile", "2", "true or false"),
+        *[("train.steps", text) for text in ("1.000", "1,000,000", "1:30", "0x10", "1.25e1", "1e999999999", ".inf")],
+        *[("optim.lr", text) for text in ("1:30", "0,01", "2026-01-02", "null")],
+        ("optim.clip", "off"),
+        ("optim.clip", "1e999"),
+        ("model.mlp_ratio", ".nan"),
+        ("train.compile", "2"),
+    ],
+)
+def test_a_value_that_could_be_misread_is_refused_in_a_file_and_as_a_flag(load, key, text):
+    with pytest.raises(UserError, match=f"{key} in .*c.yaml cannot be"):
+        load(f"{key}: {text}")
+    with pytest.raises(UserError, match=f"{key} cannot be"):
+        load_config([], {key: text})
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a: " + "[" * 5000,
+        "model: &a {width: *a}",
+        "log: {<<: 3}",
+        "#" * 2**20 + "\nseed: 1",
+        "seed: !!python/object/apply:os.getpid []",
+        'wandb.name: "\\U99999999"',
+        'data.store: "a\\0b"',
+        "train.steps: {{ steps }}",
     ],
     ids=lambda text: text[:20],
 )
-def test_a_value_that_could_be_misread_is_refused_in_a_file_and_as_a_flag(load, key, text, message):
-    with pytest.raises(UserError, match=f"{key}.*{message}"):
-        load(f"{key}: {text}")
-    with pytest.raises(UserError, match=f"{key}.*{message}"):
-        load_config([], {key: text})
+def test_a_file_that_holds_no_settings_is_refused_by_its_name(load, text):
+    with pytest.raises(UserError, match=r"c\.yaml"):
+        load(text)
 
 
 def test_a_key_that_is_given_dotted_and_nested_is_refused(load):
@@ -91,3 +102,5 @@ def test_anchors_merges_and_tags_are_read(load):
 def test_numpys_numbers_are_numbers():
     config = load_config([], {"seed": np.int64(3), "optim.lr": np.float32(0.5)})
     assert (config.seed, config.optim.lr, type(config.seed)) == (3, 0.5, int)
+    with pytest.raises(UserError, match="seed"):
+        load_config([], {"seed": True})

@@ -7,6 +7,7 @@ from numscope.sweeps.sweep import SweepSpec
 
 RECIPES = "axes: {recipe: {muon: {optim: {name: muon, lr: 0.01}}, adamw: {optim: {name: adamw, lr: 0.003}}}}"
 DIGITS = "axes: {base: [laptop/addition-3digit, laptop/addition-9digit]}"
+HYBRIDS = "axes: {v: {plain: {}, mixed: {model.layers: [gdn, transformer]}}}"
 SIZES = "axes: {size: {usual: {}, wide: {model.width: 128}, long: {train.steps: 5000}}}"
 
 
@@ -48,6 +49,7 @@ def test_axes_may_share_a_key_if_no_run_gets_it_from_both(read):
         (RECIPES.replace("recipe", "optim.name"), {"optim.name": "adamw"}, ["adamw_seed0"]),
         (DIGITS, {"data.addition.digits": "3"}, ["addition-3digit_seed0"]),
         (SIZES, {"model.width": "64"}, ["usual_seed0", "long_seed0"]),
+        (HYBRIDS, {"model.arch": "transformer"}, ["plain_seed0"]),
         (SIZES, {"model.width": "128"}, ["wide_seed0"]),
     ],
 )
@@ -75,6 +77,7 @@ def test_a_flag_that_changes_no_result_drops_no_run(read):
         ("axes: {v: {muon: {}, wide: {model.width: 128}}}", {"optim.name": "adamw"}, "muon stands for optim.name"),
         ("axes: {v: {LSTM: {optim.lr: 0.1}}}", {}, "LSTM stands for model.arch 'lstm', and its runs would have 'tr"),
         ("axes: {v: {lr1e-3: {optim.lr: 0.001}}}", {"optim.lr": "0.5"}, "lr1e-3 stands for optim.lr 0.001"),
+        ("set: {model.layers: [gdn, transformer]}\naxes: {v: {transformer: {}}}", {}, "would have 'hybrid'"),
         ("axes: {train.steps: [10]}", {"train.tokens": "1e6"}, "steps10 stands for train.steps 10"),
         (DIGITS, {"data.addition.digits": "5"}, "stands for data.addition.digits 3, and its runs would have 5"),
         (DIGITS, {"base": "laptop/addition-9digit", "data.addition.digits": "5"}, "addition-9digit stands for"),
@@ -105,7 +108,7 @@ seeds: [010]
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [
-        ("seeds: 1000000000", "seeds is 1,000,000,000, and the limit is 20,000"),
+        ("seeds: 1000000000", "less than or equal to 20000"),
         ("seeds: 1.000", "Write 1000"),
         ("set: {optim.lr: 1, optim: {lr: 2}}", "optim.lr is given twice in set"),
         ("axes: {v: {a: {optim.lr: 1, optim: {lr: 2}}}}", "given twice in the variant a"),
@@ -113,7 +116,7 @@ seeds: [010]
             "axes: {"
             + ", ".join(f"{key}: {list(range(1, 1001))}" for key in ("optim.lr", "train.batch", "optim.clip"))
             + "}",
-            "make 1,000,000,000 runs",
+            "is 1,000,000,000, and the limit is 20,000",
         ),
     ],
     ids=lambda text: text[:20],

@@ -1,0 +1,300 @@
+"""A sweep's YAML file and flags as a list of combinations, each a label and the layers of its config.
+
+The layers are, in order: every base config, `prepare`, `set`, the axes, the branches, the rates and the flags.
+"""
+
+import itertools
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Annotated, Any
+
+from annotated_types import Interval, MinLen
+
+from ..core.formatting import printable
+from ..core.plugins import load_plugin
+from ..data.baselines import UNUSED, BaselineConfig
+from ..errors import UserError, check_limit
+from ..experiment.config import BUDGET_KEYS, DEFAULTS, Config, flatten
+from ..experiment.config_files import ConfigLayer, Inherited, build_config, is_ours, merge, parse_layer, read_layer
+from ..experiment.inputs import PARENT
+from ..experiment.parsing import absolute_path, as_list, dotted, is_file, parsed, parsed_dataclass, read_yaml
+from ..experiment.rates import RatesFile
+from ..experiment.run_writer import last_before_decay
+from ..training.baseline_run import BASELINE_TYPES, baseline_settings, build_baseline, warn_of_ignored_fields
+from .grid import (
+    MOST_RUNS,
+    Cell,
+    cells_of,
+    filter_by_flags,
+    keys_of,
+    label_of,
+    parse_sweep_layer,
+    read_axes,
+    refuse_false_name,
+    value_and_label,
+)
+from .preparation import PREFIX, PREPARE_DEFAULTS, Stores, has_recipe
+
+STEP, STORE, CONTROL = "init.step", "data.store", "data.perturbation"
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Sections:
+    """What a sweep's file may hold. docs/sweeps.md explains each section."""
+
+    name: str | None = None
+    base: list[str] = field(default_factory=list)
+    set: dict[str, Any] = field(default_factory=dict)
+    axes: dict[str, Any] = field(default_factory=dict)
+    branches: dict[str, Any] = field(default_factory=dict)
+    exclude: list[Annotated[dict[str, Any], MinLen(1)]] = field(default_factory=list)
+    seeds: Any = None
+    rates: str | None = None
+    baselines: Any = None
+    prepare: dict[str, Any] = field(default_factory=dict)
+    plugins: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True, eq=False)
+class Combination:
+    """The runs of a sweep that differ only in their seed."""
+
+    label: str
+    layers: Sequence[ConfigLayer]
+    cell: Cell = ()
+    trunk: "Combination | None" = None
+    """The combination that this one branches from. The layers have only a placeholder for its folder."""
+    baseline_values: Mapping[str, Any] | None = None
+    """For a baseline, its value for each key that sets it apart on purpose."""
+
+    def build(self, *later: ConfigLayer) -> tuple[Config, BaselineConfig | None]:
+        layers = [*self.layers, *later]
+        try:
+            return build_baseline(layers) if self.baseline_values else (build_config(layers), None)
+        except UserError as error:
+            raise UserError(f"{self.label}: {error}" if self.label else str(error)) from None
+
+    @cached_property
+    def config(self) -> Config:
+        return self.build()[0]
+
+    def run_name(self, seed: int) -> str:
+        return f"{self.label}_seed{seed}" if self.label else f"seed{seed}"
+
+
+class SweepFile:
+    """A sweep's file and the flags that were given with it. Reading it loads the plugins that it names."""
+
+    def __init__(self, path: Path, out: Path, flags: Mapping[str, Any]) -> None:
+        self.path, self.is_bundled = path, is_ours(path)
+        self.read_base = cache(self._read_base)  # a base may be a pipe, which can be read only once
+        self.warn_once = cache(lambda text: logger.warning(printable(text)))
+        self.sections = sections = _read_sections(path)
+        for plugin in sections.plugins:
+            if not is_file(plugin_file := absolute_path(plugin, within=path.parent)):
+                raise UserError(f"The plugin {plugin_file} does not exist, or is no file.")
+            load_plugin(plugin_file)
+
+        flags = dict(flags)
+        self.name = sections.name or path.stem
+        self.rates = self._read_rates(flags.pop("rates", None))
+        self.baseline_items = flags.pop("baselines", sections.baselines)
+        self.seeds = [] if "seed" in flags else _seeds(sections.seeds)
+        if STORE in flags and any(key.startswith(PREFIX) for key in flags):
+            raise UserError("--data.store names a store that is made already. To place a new one, give --prepare.out.")
+        self.flags_as_spelt, self.flags = flags, parse_sweep_layer(flags)
+        self.set = parse_sweep_layer(sections.set, " in set")
+        recipe = {key: value for key, value in sections.prepare.items() if value is not None}
+        self.prepare = {} if STORE in flags else parse_sweep_layer({"prepare": recipe})
+        self.axes, self.branches = (read_axes(each, self.read_base) for each in (sections.axes, sections.branches))
+
+        on_axes, on_branches = (keys_of(itertools.chain(*axes.values())) for axes in (self.axes, self.branches))
+        if "seed" in on_axes and self.seeds:
+            raise UserError("An axis and `seeds` both set seed. Set it in one of them only.")
+        if fixed := on_branches & {"seed", PARENT}:
+            raise UserError(f"A branch gets its {fixed.pop()} from its trunk. Leave that key out of `branches`.")
+        self.branch_keys = on_branches | {STEP} if self.branches else set()
+        """A flag for one of these keys leaves the trunks alone."""
+        if on_branches & BUDGET_KEYS:
+            self.branch_keys |= BUDGET_KEYS
+        self.stores = Stores(out, usual=self.prepare | self.set, swept=on_axes | on_branches)
+
+    def models(self) -> list[Combination]:
+        """Return the cells that the exclusions and the flags leave, and after them the branches of each."""
+        flags = _without(self.flags, self.branch_keys)
+        cells = cells_of(self.axes, _without(self.flags_as_spelt, self.branch_keys), self.sections.exclude)
+        forks = cells_of(self.branches, self.flags_as_spelt) if self.branches else []
+        runs = len(cells) * (1 + len(forks)) * (len(self.seeds) or 1)
+        check_limit("The number of runs", runs, MOST_RUNS)
+
+        trunks, branches = [], []
+        for cell in self._filter_by_flags(cells, flags):
+            trunk = Combination(label_of(cell), self._layers(cell, flags, named=cell), cell)
+            own = [self._branch(trunk, fork) for fork in self._filter_by_flags(forks, self.flags, after=cell)]
+            trunks.append(self._with_branch_checkpoints(trunk, own) if own else trunk)
+            branches += own
+
+        names_a_store = flags.get(STORE) or self.stores.swept or has_recipe(self.prepare | self.set | flags)
+        if names_a_store and all(trunk.config.data.task != "text" for trunk in trunks):
+            raise UserError(f"No run of {self.path.name} reads text, so it has no use for a store. Leave that out.")
+        return trunks + branches
+
+    def baselines(self, models: Sequence[Combination]) -> Iterator[Combination]:
+        """Yield each item of `baselines` for each store, kind of rows and width that the models have."""
+        given = self.baseline_items
+        items = [name.strip() for name in given.split(",")] if isinstance(given, str) else as_list(given)
+        if items in ([], ["none"]):
+            return
+        if not (on_text := [model for model in models if model.config.data.task == "text"]):
+            raise UserError("A baseline is made from a store of text, and no run of this sweep reads one.")
+        for item in items:
+            yield from _baselines_of(_baseline_layer(item), on_text)
+
+    def _layers(self, cell: Cell, flags: ConfigLayer, named: Cell) -> list[ConfigLayer]:
+        """Return all the layers of a cell's config. A store goes only to the runs that read text.
+
+        The labels in `named` must be true of it. A branch may depart from those of its trunk.
+        """
+        bases, own = self._bases(cell, flags), self._own_layers(cell)
+        values = _values([*bases, *own, flags])
+        store = self._store(cell, merge([*own, flags])) if values["data.task"] == "text" else None
+        located = {STORE: store or merge(bases).get(STORE)}
+        layers = [*bases, *own, self._rates_for(values | located, merge(own), flags), flags]
+        refuse_false_name(named, _values(layers))
+        return [*layers, located]
+
+    def _store(self, cell: Cell, given: Mapping[str, Any]) -> str | None:
+        """Return the store that the sweep or a flag names, or else the one that their `prepare` keys make, if any."""
+        if not given.get(STORE):
+            return self.stores.add(given) if has_recipe(given) else None
+        if preparing := [choice.axis for choice in cell if has_recipe(choice.layer)]:
+            raise UserError(
+                f"The axis {preparing[0]} prepares a store for {label_of(cell)}, and data.store names one that is "
+                "made already. Leave out data.store, and give the text with --prepare.inputs."
+            )
+        return given[STORE]
+
+    def _bases(self, cell: Cell, flags: ConfigLayer) -> list[ConfigLayer]:
+        layers = [self.set, *(choice.layer for choice in cell), flags]
+        names = [*self.sections.base, *(name for layer in layers for name in layer.get("base", ()))]
+        return [*map(self.read_base, names)]
+
+    def _own_layers(self, cell: Cell) -> list[ConfigLayer]:
+        """Return the layers that the sweep's file gives to a cell, without its bases."""
+        common = _without(self.set, self.branch_keys & {STEP})
+        layers = [self.prepare, common, *(choice.layer for choice in cell)]
+        return [*map(Inherited, layers)] if self.is_bundled else layers
+
+    def _filter_by_flags(self, cells: list[Cell], flags: ConfigLayer, after: Cell = ()) -> list[Cell]:
+        def unflagged(cell: Cell) -> dict[str, Any]:
+            return _values([*self._bases(after + cell, flags), *self._own_layers(after + cell)])
+
+        return filter_by_flags(cells, flags, unflagged, self.warn_once)
+
+    def _rates_for(self, values: Mapping[str, Any], own: Mapping[str, Any], flags: ConfigLayer) -> ConfigLayer:
+        """Return the layer from the file of rates, if there is one. `own` are the values from the sweep's file."""
+        if self.rates is None:
+            return {}
+        entry = self.rates.require(values)
+        for key, rate in entry.rates.items():
+            if key not in flags and own.get(key, rate) != rate:
+                self.warn_once(f"{self.rates.path} overrides the {key} that the sweep's file sets.")
+        for text in entry.warnings:
+            self.warn_once(f"The search behind {self.rates.path} warns: {text}")
+        return Inherited(entry.rates)
+
+    def _branch(self, trunk: Combination, fork: Cell) -> Combination:
+        """Return a trunk's branch. By default it starts at the last checkpoint before the rate decays."""
+        if trunk.config.init.run:
+            raise UserError("A sweep branches from init.run or, with `branches`, from its own runs. Leave one out.")
+        given = [layer.get(STEP) for layer in (self.flags, *(choice.layer for choice in reversed(fork)), self.set)]
+        step = next((each for each in given if each is not None), last_before_decay(trunk.config) or None)
+        if step is None:
+            raise UserError("The trunk saves no checkpoint before its rate decays. Give the branches an init.step.")
+        if step > trunk.config.steps:
+            raise UserError(f"init.step is {step:,}, and the trunk ends at step {trunk.config.steps:,}. Lower it.")
+        label = "_".join(filter(None, (trunk.label, "then", label_of(fork))))
+        layers = self._layers(trunk.cell + fork, self.flags | {PARENT: "trunk", STEP: step}, named=fork)
+        return Combination(label, layers, trunk.cell + fork, trunk)
+
+    def _with_branch_checkpoints(self, trunk: Combination, branches: Sequence[Combination]) -> Combination:
+        """Return the trunk with a whole checkpoint for each branch, also for those that a flag leaves for later."""
+        in_file = [self.set, *(choice.layer for choices in self.branches.values() for choice in choices)]
+        steps = {*(layer.get(STEP) for layer in in_file), *(branch.config.init.step for branch in branches)}
+        kept = {*trunk.config.checkpoint.keep_steps, *(step for step in steps if step and step <= trunk.config.steps)}
+        return replace(trunk, layers=[*trunk.layers, {"checkpoint.keep_steps": sorted(kept)}])
+
+    def _read_base(self, name: str) -> ConfigLayer:
+        """Read a config. One beside the user's sweep is found first."""
+        beside = self.path.parent / name
+        return read_layer(beside if is_file(beside) and not self.is_bundled else name)
+
+    def _read_rates(self, flag: Any) -> RatesFile | None:
+        """Read the file that --rates names, or else that of the key `rates`. One beside the sweep is found first."""
+        if flag is not None:
+            return RatesFile.read(absolute_path(str(flag)))
+        if (name := self.sections.rates) is None:
+            return None
+        beside = absolute_path(name, within=self.path.parent)
+        return RatesFile.read(beside if is_file(beside) else absolute_path(name))
+
+
+def _read_sections(path: Path) -> Sections:
+    file = read_yaml(path)
+    if {"jobs", "runs"} <= file.keys():
+        raise UserError(f"{path} is the record of another sweep. To finish that one, give --out {path.parent}.")
+    if file.keys().isdisjoint({"base", "axes"}) and not file.keys().isdisjoint({"model", "data", "optim", "train"}):
+        raise UserError(f"{path} has no `base` or `axes`. If it is one run's config, use `numscope train`.")
+    return parsed_dataclass(Sections, file, f" in {path}")
+
+
+def _seeds(given: Any) -> list[int]:
+    """Return the sweep's seeds, from a list or a count. The list is empty if each config keeps its own."""
+    if given is None:
+        return []
+    if isinstance(given, list) and given:
+        return [parse_layer({"seed": seed}, where=" in seeds")["seed"] for seed in given]
+    return list(range(parsed("seeds", given, Annotated[int, Interval(ge=1, le=MOST_RUNS)])))
+
+
+def _values(layers: Sequence[ConfigLayer]) -> dict[str, Any]:
+    """Return the value of every config key and every key of `prepare`."""
+    return DEFAULTS | PREPARE_DEFAULTS | merge(layers)
+
+
+def _without(layer: Mapping[str, Any], keys: set[str]) -> dict[str, Any]:
+    return {key: value for key, value in layer.items() if key not in keys}
+
+
+def _baseline_layer(item: Any) -> ConfigLayer:
+    """Convert an item of `baselines`: a method's name, or a mapping of a baseline's own keys and its control."""
+    given = dotted(item, " in baselines") if isinstance(item, Mapping) else {"method": item}
+    flat = {key if key == CONTROL else f"baseline.{key.removeprefix('baseline.')}": given[key] for key in given}
+    layer = {CONTROL: "none"} | parse_layer(flat, BASELINE_TYPES, " in baselines")
+    warn_of_ignored_fields(build_baseline([layer])[1])
+    return layer
+
+
+def _baselines_of(item: ConfigLayer, models: Sequence[Combination]) -> Iterator[Combination]:
+    """Yield a baseline once for all the models that it cannot tell apart. Its layers follow theirs."""
+    distinct = {}
+    for model in models:
+        usual_width = None if "width" in UNUSED[item["baseline.method"]] else model.config.model.width
+        layers = [*model.layers, item, {"baseline.width": item.get("baseline.width") or usual_width}]
+        settings = flatten(baseline_settings(*build_baseline(layers)))
+        distinct[tuple(settings.values())] = layers, settings
+
+    every = [settings for _, settings in distinct.values()]
+    named = [key for key in every[0] if key.startswith("baseline.") and item.get(key) is not None]
+    if item[CONTROL] != "none":
+        named.append(CONTROL)
+    differing = [key for key in every[0] if key != "seed" and len({settings[key] for settings in every}) > 1]
+    for layers, settings in distinct.values():
+        values = {key: settings[key] for key in (*named, *differing)}
+        label = "_".join(value_and_label(key, value, value)[1] for key, value in values.items())
+        yield Combination(label, layers, baseline_values=values)
