@@ -270,17 +270,11 @@ def _split_counts(counts: Ints, vocabulary: Vocabulary) -> dict[str, Any]:
 
 
 def _read_manifest(path: Path) -> dict[str, Any]:
-    file, make_one = path / MANIFEST, f"Make one with `numscope prepare TEXT --out {path}`."
-    if not path.exists():
-        raise UserError(f"There is no store at {path}. {make_one}")
-    if not path.is_dir():
-        raise UserError(f"{path} is a file, and a store is a folder. Make one with `numscope prepare`.")
+    file = path / MANIFEST
     if not file.exists():
         if (path / UNFINISHED).exists():
             raise UserError(f"The store {path} is unfinished. Repeat its `numscope prepare` to resume it.")
-        if not any(path.iterdir()):
-            raise UserError(f"{path} is an empty folder, not a store. {make_one}")
-        raise UserError(f"{path} is not a store: it has no {MANIFEST}. Make one with `numscope prepare`.")
+        raise UserError(f"There is no store at {path}. Make one with `numscope prepare TEXT --out STORE`.")
     try:
         manifest = json.loads(file.read_bytes())
         newer = manifest["format"] > FORMAT

@@ -1,7 +1,14 @@
-"""Turning text into a token store: the work of `numscope prepare`."""
+"""Turning text into a token store: the work of `numscope prepare`.
+
+inputs.py lists the files, readers.py streams their records, and fields.py finds each record's text. staging.py
+tokenizes it into files from which a killed command resumes, and splitting.py turns those into the two splits.
+"""
 
 import json
 import logging
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from functools import reduce
 from pathlib import Path
@@ -10,19 +17,22 @@ from typing import Any
 import numpy as np
 
 from ...core import atomic, host
+from ...core.atomic import FileLock
 from ...core.flags import flag_of
+from ...core.input_files import COMPRESSED_SUFFIXES
 from ...core.version import __version__
-from ...errors import UserError, check_limit, check_range
-from ..store import MANIFEST, UNFINISHED, Store, write_blocks
+from ...errors import NO_ROOM, NumscopeError, UserError, check_limit, check_range, explain_os_error
+from ..store import FILES, MANIFEST, UNFINISHED, Store, write_blocks
 from ..tokenizer import LLAMA3, load_tokenizer
 from ..vocabulary import GROUPING_NAMES, OWN, REGROUPINGS, SINGLE
-from .inputs import HUB, CorpusFile, chain_checksum, file_sha256, local_files
+from .inputs import HUB, CorpusFile, Dataset, HubFile, chain_checksum, file_sha256, local_files
+from .readers import format_of
 from .splitting import Regrouper, check_vocab_size, choose_held_out, shrink_vocabulary
-from .staging import Cursor, ReadOptions, Staging, read_journal, texts_checksum
-from .workspace import check_room, claimed
+from .staging import TOKEN, Cursor, ReadOptions, Staging, read_journal, texts_checksum
 
 FEW_TOKENS = 2048
 MOST_WORKERS = 1024
+BYTES_PER_TOKEN = 4.5
 
 logger = logging.getLogger(__name__)
 
@@ -131,7 +141,7 @@ def _make(recipe: Recipe, out: Path, work: Path, workers: int, check_disk: bool)
             )
         logger.warning("The work saved in %s does not fit these files and flags: starting again.", out)
     if check_disk:
-        check_room(out, sources, recipe.vocab, recipe.max_tokens)
+        _check_room(out, sources, recipe.vocab, recipe.max_tokens)
     atomic.write_json(plan_file, {"inputs": recipe.inputs, "commit": commit})
     end = staging.run(workers)
     if end.read_documents and not end.documents:
@@ -151,12 +161,60 @@ def _make(recipe: Recipe, out: Path, work: Path, workers: int, check_disk: bool)
     return store
 
 
+def _check_room(out: Path, sources: list[CorpusFile], vocab: int | None, max_tokens: int | None) -> None:
+    """Raise if the disk cannot hold the staged tokens and the store, both estimated from the files' sizes."""
+
+    def expansion(name: str) -> float:
+        return 3 if name.lower().endswith(COMPRESSED_SUFFIXES) else 1.7 if format_of(name) == "parquet" else 1
+
+    tokens = sum(source.size * expansion(source.name) for source in sources) / BYTES_PER_TOKEN
+    tokens = min(tokens, max_tokens or tokens)
+    stored = 2 if vocab and vocab <= 1 << 16 else 4
+    download = max((source.size for source in sources if isinstance(source, HubFile)), default=0)
+    needed = tokens * (TOKEN.itemsize + stored) + download
+    free = shutil.disk_usage(out).free + sum(file.stat().st_size for file in out.rglob("*") if file.is_file())
+    if needed > free:
+        raise UserError(
+            f"Preparing needs about {needed / 1e9:,.2f} GB, and {out} has {free / 1e9:,.2f} GB free. "
+            "Make room, choose another --out, read less with --max-tokens, "
+            "or overrule this estimate with --no-disk-check."
+        )
+
+
+@contextmanager
+def claimed(out: Path) -> Iterator[Path]:
+    """Lock `out`, and yield a folder for temporary files. After a failure it is kept only if work can resume."""
+    work, existed = out / UNFINISHED, out.exists()
+    ours = work.exists() or (out / MANIFEST).exists()
+    if existed and not ours and (not out.is_dir() or any(out.iterdir())):
+        raise UserError(f"{out} exists and is not a store. It is never overwritten: choose another --out.")
+    refusal = f"Another process is preparing {out}. Wait for it, or choose another --out."
+    with FileLock(work / "lock").held(lambda _: refusal):
+        try:
+            with atomic.writing(out):
+                yield work
+        except OSError as error:
+            if error.errno not in NO_ROOM:
+                raise
+            raise NumscopeError(explain_os_error(error)) from None
+        finally:
+            if (out / MANIFEST).exists():
+                shutil.rmtree(work, ignore_errors=True)
+            elif not read_journal(work):
+                for name in FILES:
+                    (out / name).unlink(missing_ok=True)
+                shutil.rmtree(work, ignore_errors=True)
+                if not existed:
+                    with suppress(OSError):
+                        out.rmdir()
+    with suppress(OSError):  # NFS keeps a folder for as long as a file in it is open
+        work.rmdir()
+
+
 def _list_files(recipe: Recipe, commit: str | None) -> tuple[str | None, list[CorpusFile]]:
     """Return the commit of a dataset on the hub, which is `commit` if that is given, and the files to read."""
     if not recipe.from_hub:
         return None, local_files(recipe.inputs)
-    from ..hub import Dataset
-
     files = Dataset.parse(recipe.inputs[0], recipe.subset).files(commit)
     repo, commit, size = files[0].repo, files[0].commit, sum(file.size for file in files)
     logger.info("%s at commit %s: %d files, %s GB.", repo, commit, len(files), f"{size / 1e9:,.2f}")
@@ -250,8 +308,6 @@ def _open_finished(recipe: Recipe, out: Path) -> Store:
 
 def _same_dataset(recipe: Recipe, store: Store) -> bool:
     """Return True if the dataset on the hub holds the files that the store was made from."""
-    from ..hub import Dataset
-
     asked, made, source = Dataset.parse(recipe.inputs[0], recipe.subset), _recipe_of(store), store.manifest["source"]
     if source["commit"]:
         return asked.is_same_as(Dataset.parse(made["inputs"][0], made["subset"]), source["commit"])

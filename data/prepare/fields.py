@@ -15,6 +15,8 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any
 
+from ...errors import UserError
+
 # Names of fields, in any case. Without a field `text`, one of USUAL will do, then a chat, then prompts with an answer.
 USUAL = ("content", "contents", "raw_content", "body", "document", "article")
 CHATS = ("messages", "conversations", "conversation", "chat", "dialog", "dialogue", "turns")
@@ -37,11 +39,8 @@ Field = tuple[str, ...]
 logger = logging.getLogger(__name__)
 
 
-@dataclass
-class ParseFailure(Exception):
-    """Why one record is bad. The next can still be read."""
-
-    cause: str
+class BadRecord(Exception):
+    """Why one record has no text. The next can still be read, so `--skip-bad` leaves this one out."""
 
 
 @dataclass
@@ -53,14 +52,9 @@ class TextFinder:
     """The value of --text-column."""
     first: tuple[Field, ...] = ()
 
-    def fields(self, names: Iterable[str], chats: Iterable[str] = ()) -> tuple[Field, ...]:
-        """Return the fields to read from a record with these names, or () if it lacks them.
-
-        `chats` are those of the names that hold turns. If no name is a known one, a single chat will do.
-        """
+    def fields(self, names: Iterable[str]) -> tuple[Field, ...]:
+        """Return the fields to read from a record with these names, or () if it lacks them."""
         found = text_fields(names := tuple(names), self.wanted)
-        if not (found or self.wanted) and len(only := tuple(chats)) == 1:
-            found = (only,)
         if found and not self.first:
             self.first = found
             if not self.wanted and _plain(found[-1][0]) != "text":
@@ -70,32 +64,57 @@ class TextFinder:
             return found
         return self.first if all(field[0] in names for field in self.first) else ()
 
-    def text(self, record: Any) -> str | ParseFailure:
+    def columns(self, names: list[str]) -> list[str]:
+        """Return those of a table's columns that hold its text."""
+        if not (fields := self.fields(names)):
+            raise UserError(f"{self.file}: {self.missing(names)}")
+        return list(dict.fromkeys(field[0] for field in fields))
+
+    def text(self, record: Any) -> str | BadRecord:
         """Return the text of a record, which is an object, a bare string, or a bare list of turns."""
         match self.first, record:
             case [[name]], dict() if isinstance(text := record.get(name), str) and not _is_chat(self.first):
                 return text  # the usual case, and the one thread that reads sets the pace of all the workers
         try:
+            if isinstance(record, list) and not _is_turns(record):
+                return BadRecord("this array is neither a chat nor an object. Only a .json file may list its records.")
             if not isinstance(record, dict):
                 return BETWEEN_TEXTS.join(_texts(record, "the text", may_be_list=False))
-            if not (fields := self.fields(record, chats=(name for name in record if is_turns(record[name])))):
-                return self.missing(leaves(record))
+            if not (fields := self.fields(record)):
+                return self.missing(record)
             texts = (text for field in fields for text in self._read(record, field, fields))
             return BETWEEN_TEXTS.join(filter(None, texts))
-        except ParseFailure as failure:
-            return failure
-        except RecursionError:
-            return ParseFailure("the record is nested too deeply to read. Mend it.")
+        except BadRecord as bad:
+            return bad
 
-    def missing(self, names: Iterable[str]) -> ParseFailure:
+    def missing(self, names: Iterable[str]) -> BadRecord:
         """Say that no text was found among these names."""
-        if self.first:
-            field = ".".join(self.first[-1])
-            return ParseFailure(f"no single column {field!r}, which earlier records have, among {_listed(names)}.")
-        return ParseFailure(
-            f"no single column {self.wanted or 'text'!r} among {_listed(names)}. "
-            "Name the right one with --text-column, or several with commas between them."
+        sought = ".".join(self.first[-1]) if self.first else self.wanted or "text"
+        return BadRecord(
+            f"no single column {sought!r} among {_listed(names)}. "
+            "--text-column names another, a nested one (doc.text) or several (title,body)."
         )
+
+    def unwrap(self, value: Any) -> list[Any] | None:
+        """Return the records inside `{"data": [...]}`, or None if the value is itself a record."""
+        if not isinstance(value, dict) or text_fields(tuple(value), self.wanted or "text"):
+            return None
+        lists = [(name, item) for name, item in value.items() if isinstance(item, list) and item]
+        if len(lists) != 1 or not isinstance(lists[0][1][0], dict):
+            return None
+        ((name, items),) = lists
+        has_speakers = _plain(name) in CHATS and _find(items[0], SPEAKERS)
+        if not self.wanted and (has_speakers or _is_turns(items)):
+            return None
+        outer, inner = text_fields(tuple(value), self.wanted), text_fields(tuple(items[0]), self.wanted)
+        if not outer or (outer == ((name,),) and len(inner) == 1):
+            return items
+        if inner and outer[-1] != (name,):
+            raise UserError(
+                f"{self.file}: the text could be {outer[-1][0]!r}, or {inner[-1][0]!r} of the records inside. "
+                "Give --text-column."
+            )
+        return None
 
     def _read(self, record: dict[str, Any], field: Field, fields: tuple[Field, ...]) -> Iterator[str]:
         """Yield the texts of one of `fields`. Where there are several, a prompt may be null, and an answer a number."""
@@ -108,14 +127,9 @@ class TextFinder:
             elif _plain(field[-1]) in CHATS and (chat := _as_chat(value)) is not None:
                 yield from _turns(chat)
             elif _plain(field[-1]) in CHATS and not self.wanted:
-                raise ParseFailure(f"{name!r} is {_shown(value)}, not a chat. Name the text with --text-column.")
-            elif isinstance(value, dict) and value:
-                inner = _listed(f"{name}.{leaf}" for leaf in leaves(value))
-                raise ParseFailure(f"{name!r} is an object, not a string. Give --text-column one of {inner}.")
+                raise BadRecord(f"{name!r} is {_shown(value)}, not a chat. Name the text with --text-column.")
             else:
-                yield from _texts(
-                    value, "the text" if name == "text" else repr(name), may_be_list=is_prompt or bool(self.wanted)
-                )
+                yield from _texts(value, repr(name), may_be_list=is_prompt or bool(self.wanted))
 
 
 @lru_cache(maxsize=64)
@@ -140,35 +154,25 @@ def text_fields(names: tuple[str, ...], wanted: str | None) -> tuple[Field, ...]
     return ()
 
 
-def is_turns(value: Any) -> bool:
+def _is_turns(value: Any) -> bool:
     """Return True if the value is a list that begins with a turn in one of the usual ROLES."""
     first = value[0] if isinstance(value, list) and value else None
     return isinstance(first, dict) and any(_plain(first[name]) in ROLES for name in _find(first, SPEAKERS))
 
 
-def leaves(record: Mapping[str, Any], depth: int = 3) -> Iterator[str]:
-    """Yield the names of a record's fields. Those of an inner object are written with a dot."""
-    for name, value in record.items():
-        if isinstance(value, dict) and value and depth:
-            yield from (f"{name}.{leaf}" for leaf in leaves(value, depth - 1))
-        else:
-            yield name
-
-
-def _descend(value: Any, path: Field, above: Field = ()) -> Iterator[Any]:
+def _descend(value: Any, path: Field) -> Iterator[Any]:
     """Yield what lies at a path. In a list, a number picks one item, and a name goes into every item."""
     if not path:
         yield value
     elif isinstance(value, dict) and (found := _match(tuple(value), path[:1])):
-        yield from _descend(value[found[0]], path[1:], (*above, path[0]))
+        yield from _descend(value[found[0]], path[1:])
     elif isinstance(value, list) and not path[0].isdecimal():
         for item in value:
-            yield from _descend(item, path, above)
+            yield from _descend(item, path)
     elif isinstance(value, list) and int(path[0]) < len(value):
-        yield from _descend(value[int(path[0])], path[1:], (*above, path[0]))
+        yield from _descend(value[int(path[0])], path[1:])
     else:
-        holds = f"has {_listed(value)}" if isinstance(value, dict) else f"is {_shown(value)}"
-        raise ParseFailure(f"there is no {path[0]!r} in {'.'.join(above)!r}, which {holds}. Check --text-column.")
+        raise BadRecord(f"there is no {path[0]!r} in {_shown(value)}. Check --text-column.")
 
 
 def _texts(value: Any, name: str, may_be_list: bool) -> Iterator[str]:
@@ -176,14 +180,11 @@ def _texts(value: Any, name: str, may_be_list: bool) -> Iterator[str]:
     if isinstance(value, str):
         yield value
     elif isinstance(value, bytes):
-        try:
-            yield value.decode()
-        except UnicodeDecodeError as error:
-            raise ParseFailure(f"{name} is binary, and its byte {value[error.start]:#x} is not UTF-8.") from None
+        yield value.decode(errors="surrogateescape")  # the reader refuses what is not UTF-8
     elif isinstance(value, list) and (may_be_list or (value and isinstance(value[0], dict))):
         yield from _turns(value)
     else:
-        raise ParseFailure(f"{name} is {_shown(value)}, not a string. Mend the record.")
+        raise BadRecord(f"{name} is {_shown(value)}, not a string. Mend the record, or give --text-column.")
 
 
 def _as_chat(value: Any) -> list[Any] | None:
@@ -192,7 +193,7 @@ def _as_chat(value: Any) -> list[Any] | None:
         for parse in (json.loads, ast.literal_eval):
             with suppress(ValueError, SyntaxError, TypeError, MemoryError):
                 return list(parse(value.strip()))
-        raise ParseFailure(f"the chat {_shown(value)} is neither JSON nor a Python list. Mend the record.")
+        raise BadRecord(f"the chat {_shown(value)} is neither JSON nor a Python list. Mend the record.")
     # The datasets library turns a list of objects into one object of lists.
     return value if isinstance(value, list) else [value] if isinstance(value, dict) else None
 
@@ -204,7 +205,7 @@ def _turns(turns: list[Any]) -> Iterator[str]:
         elif exchange := text_fields(tuple(turn), None):
             yield from _content([turn[name] for name, *_ in exchange], number)
         elif not _find(turn, TOOL_CALLS):
-            raise ParseFailure(
+            raise BadRecord(
                 f"turn {number} has no 'content', only {_listed(turn)}. Name its text, as in --text-column chat.body."
             )
 

@@ -1,17 +1,26 @@
-"""Expanding the inputs of `numscope prepare` into a list of files."""
+"""The inputs of `numscope prepare` as a list of files, on the disk or on the Hugging Face hub.
+
+A dataset's files are downloaded one at a time, and read as local files are, so both give the same store. Streaming
+with the datasets library does not. It checks no checksum, makes a document of each line of a .txt, reads a CSV's 007 as
+7.0, and leaves out the files of all formats but one.
+
+The hub's library is slow to import, so `data.hub` is imported only where a request is made.
+"""
 
 import glob
 import hashlib
 import logging
 import os
 import re
+import shutil
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
-from pathlib import Path
-from typing import ClassVar, Protocol
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+from typing import Any, Self
+from urllib.parse import quote, unquote
 
-from ...errors import UserError, did_you_mean
+from ...errors import NumscopeError, UserError, did_you_mean
 from ..store import UNFINISHED
 from .readers import FORMATS, format_of
 
@@ -20,41 +29,126 @@ HUB = "hf://"
 DATASET_RECORDS = re.compile(r"(dataset_infos?|dataset_dict|state)\.json|cache-[0-9a-f]{16}.*\.arrow")
 """What the datasets library keeps beside its Arrow files: its notes, and results of `map` that repeat the text."""
 
-logger = logging.getLogger(__name__)
-
+_ADDRESS = re.compile(rf"{HUB}(?:datasets/)?(?P<repo>[\w.-]+/[\w.-]+)(?:@(?P<revision>[^/]+))?(?:/(?P<path>.*))?")
+_COMMIT = re.compile("[0-9a-f]{7,40}")
+_NOT_DATA = re.compile(rf"(.*/)?(\..*|readme.*|licen[cs]e.*|{DATASET_RECORDS.pattern})", re.IGNORECASE)
 _KINDS = f"{', '.join(FORMATS)}, also compressed"
 
-
-class CorpusFile(Protocol):
-    """One file of text, on the disk or on the hub."""
-
-    is_remote: ClassVar[bool]
-
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def size(self) -> int: ...
-
-    @property
-    def stamp(self) -> str:
-        """A string that changes when the file does, and is known without reading the file."""
-
-    def fetched(self, scratch: Path) -> AbstractContextManager[Path]:
-        """Provide the file on the disk for the length of a `with` block. A download goes under `scratch`."""
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class LocalFile:
-    is_remote: ClassVar[bool] = False
-
     name: str
     size: int
     stamp: str
+    """A string that changes when the file does, and is known without reading the file."""
 
     @contextmanager
     def fetched(self, scratch: Path) -> Iterator[Path]:
+        """Provide the file on the disk for the length of a `with` block."""
         yield Path(self.name)
+
+
+@dataclass(frozen=True)
+class HubFile:
+    repo: str
+    commit: str
+    path: str
+    size: int
+    sha256: str | None
+    """None for a small file: the hub lists checksums only for large ones."""
+    blob_id: str
+    """Git's hash of the content."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.repo}/{self.path}"
+
+    @property
+    def stamp(self) -> str:
+        return f"{self.name} {self.commit}"
+
+    @contextmanager
+    def fetched(self, scratch: Path) -> Iterator[Path]:
+        """Download the file, and remove it after use: a dataset never has to fit on the disk."""
+        from ..hub import download_dataset_file
+
+        folder = scratch / "download"
+        for fragment in folder.rglob("*.incomplete"):  # of a killed process
+            fragment.unlink()
+        logger.info("Downloading %s (%s MB).", self.name, f"{self.size / 1e6:,.1f}")
+        file = download_dataset_file(self.repo, self.commit, self.path, folder)
+        if self.sha256 and file_sha256(file) != self.sha256:
+            shutil.rmtree(folder)
+            raise NumscopeError(f"{self.name} arrived damaged. Repeat the command to resume.")
+        yield file
+        shutil.rmtree(folder)
+
+
+CorpusFile = LocalFile | HubFile
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """The parts of a dataset's address, which are equal however the address is spelt."""
+
+    repo: str
+    revision: str
+    path: str
+    subset: str | None
+
+    @classmethod
+    def parse(cls, address: str, subset: str | None) -> Self:
+        if not (parts := _ADDRESS.fullmatch(address.rstrip("/"))):
+            raise UserError(f"{address} is no dataset's address. Write {HUB}datasets/OWNER/NAME[@REVISION][/PATH].")
+        if parts["path"] and subset:
+            raise UserError(f"Give either the path {parts['path']} or --subset, not both.")
+        return cls(parts["repo"], unquote(parts["revision"] or "main"), parts["path"] or "", subset)
+
+    def files(self, commit: str | None = None, **backoff: Any) -> list[HubFile]:
+        """Return the text files in the order of their paths, at `commit` or else at the address's revision."""
+        from ..hub import ask_api, fetching, list_dataset_files
+
+        revision = commit or self.revision
+        with fetching(f"{self.repo}@{revision}"):
+            info = ask_api(f"datasets/{self.repo}/revision/{quote(revision, safe='')}", **backoff)
+        configurations = (info.get("cardData") or {}).get("configs") or []
+        patterns = [self.path] if self.path else _subset_patterns(self.repo, configurations, self.subset)
+        found = {
+            file.path: file
+            for pattern in patterns
+            for file in list_dataset_files(self.repo, info["sha"], re.split(r"[*?]", pattern)[0].rpartition("/")[0])
+            if _is_wanted(file.path, pattern)
+        }
+        if not found:
+            raise UserError(
+                f"{self.repo} has no text files in {', '.join(patterns)}: none ends in {', '.join(FORMATS)}."
+            )
+        return [
+            HubFile(self.repo, info["sha"], path, file.size, file.lfs.sha256 if file.lfs else None, file.blob_id)
+            for path, file in sorted(found.items())
+        ]
+
+    def is_same_as(self, earlier: Self, commit: str) -> bool:
+        """Return True if this address gives the files that `earlier` gave when it resolved to `commit`.
+
+        The hub is asked only if the addresses cannot tell. Without it, a commit is taken to be that of `main`.
+        """
+        from ..hub import FetchError
+
+        is_same_place = replace(self, revision=earlier.revision) == earlier
+        names_commit = _COMMIT.fullmatch(self.revision) and commit.startswith(self.revision)
+        if self == earlier or (is_same_place and names_commit):
+            return True
+        try:
+            now, then = self.files(max_retries=0), earlier.files(commit)
+        except FetchError:
+            if not (is_same_place and self.revision == "main" and _COMMIT.fullmatch(earlier.revision)):
+                raise
+            logger.warning("The hub is out of reach, so commit %s of %s is used for main.", commit[:7], self.repo)
+            return True
+        return [file.blob_id for file in now] == [file.blob_id for file in then]
 
 
 def local_files(inputs: list[str]) -> list[CorpusFile]:
@@ -80,28 +174,22 @@ def chain_checksum(digest: str, addition: str) -> str:
 
 
 def _expand(given: str) -> list[Path]:
+    """Return the files of text that a file's name, a folder or a pattern stands for."""
     path = Path(given).expanduser()
-    if path.is_file():
-        if not format_of(path.name):
-            raise UserError(f"The name of {given} does not tell its format. It must end in {_KINDS}.")
+    if path.is_file() and format_of(path.name):
         return [path]
-    if path.exists() and not path.is_dir():
-        raise UserError(f"{given} is a pipe or a device, which cannot be read twice. Save the text to a file.")
-    if path.is_dir() and _is_store(path):
-        raise UserError(f"{given} is a store, not text. Train on it with --data.store {given}.")
-    matches = [path] if path.is_dir() else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
-    if not matches:
-        raise UserError(f"There is no file or folder {given}.{_suggestion(path)}")
+    matches = [path] if path.exists() else map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
     found = sorted({file for match in matches for file in _walk(match, ())})
-    if broken := next((file for file in found if format_of(file.name) and not file.exists()), None):
-        raise UserError(f"{broken} is a link to {broken.readlink()}, which does not exist. Restore it, or remove it.")
+    if not found and not path.exists():
+        hint = did_you_mean(str(path), map(str, path.parent.glob("*")))
+        raise UserError(f"There is no file or folder {given}.{hint or f' A dataset is {HUB}datasets/OWNER/NAME.'}")
     if any(format_of(file.name) == "arrow" for file in found):
         found = [file for file in found if not DATASET_RECORDS.fullmatch(file.name)]
     readable = [file for file in found if format_of(file.name)]
-    if not found:
-        raise UserError(f"{given} holds no files, other than hidden ones and stores. Name a file of text.")
     if not readable:
-        raise UserError(f"{given} holds no file of a known format: {_KINDS}.")
+        raise UserError(f"{given} has no file of text, outside stores and hidden folders. Its name ends in {_KINDS}.")
+    if odd := next((file for file in readable if not file.is_file()), None):
+        raise UserError(f"{odd} is a broken link, or a pipe, which cannot be read twice. Put a file in its place.")
     if others := [file for file in found if not format_of(file.name)]:
         logger.warning("%s: left out %d of unknown format, such as %s.", given, len(others), others[0])
     return readable
@@ -122,9 +210,37 @@ def _is_store(folder: Path) -> bool:
     return folder.name == UNFINISHED or (folder / UNFINISHED).exists() or (folder / "train.tokens").exists()
 
 
-def _suggestion(path: Path) -> str:
-    if path.parent.is_dir():
-        return did_you_mean(str(path), map(str, path.parent.iterdir()))
-    if re.fullmatch(r"[\w.-]+/[\w.-]+", str(path)) and not format_of(path.name):
-        return f" For a Hugging Face dataset, write {HUB}datasets/{path}."
-    return ""
+def _subset_patterns(repo: str, configurations: list[dict[str, Any]], subset: str | None) -> list[str]:
+    """Return the patterns of a subset's training files, from the dataset's card."""
+    by_name = {entry.get("config_name", "default"): entry for entry in configurations}
+    if subset is None:
+        if len(by_name) > 1:  # the default one may be a hundred times what the user has in mind
+            raise UserError(f"{repo} has several subsets. Choose with --subset: {_first_few(by_name)}.")
+        subset = next(iter(by_name), None)
+    elif subset not in by_name:
+        raise UserError(f"{repo} has no subset {subset}; it has {_first_few(by_name)}.{did_you_mean(subset, by_name)}")
+    entry = by_name.get(subset, {})
+    listed = _as_list(entry.get("data_files", "**"))
+    splits = {item["split"]: _as_list(item["path"]) for item in listed if isinstance(item, dict)}
+    if len(splits) > 1 and "train" not in splits:
+        raise UserError(
+            f"{repo} has no train split, but {_first_few(splits)}. Add the path of the files to its address."
+        )
+    patterns = splits.get("train") or next(iter(splits.values()), listed)
+    return [str(PurePosixPath(entry.get("data_dir", ""), pattern)) for pattern in patterns]
+
+
+def _is_wanted(path: str, pattern: str) -> bool:
+    """Return True for a text file that matches a path or pattern, or lies below a folder that does."""
+    wildcards = {"**/": "(.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+    wanted = "".join(wildcards.get(part, re.escape(part)) for part in re.split(r"(\*\*/?|\*|\?)", pattern))
+    is_text = format_of(path) and (path == pattern or not _NOT_DATA.fullmatch(path))
+    return bool(is_text and re.fullmatch(f"{wanted}(/.*)?", path))
+
+
+def _as_list(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _first_few(names: dict[str, Any]) -> str:
+    return ", ".join([*list(names)[:8], *["..."] * (len(names) > 8)]) or "none"

@@ -25,8 +25,9 @@ from ...core import atomic
 from ...core.terminal import progress
 from ...errors import UserError
 from ..tokenizer import Encoded, Tokenizer
-from .inputs import CorpusFile, chain_checksum, file_sha256
-from .readers import BadRecord, read_documents
+from .fields import BadRecord
+from .inputs import CorpusFile, HubFile, chain_checksum, file_sha256
+from .readers import read_documents
 
 CHUNK_CHARACTERS = 1 << 20
 TOKENS_BETWEEN_SAVES = 1 << 23
@@ -85,7 +86,7 @@ def read_chunks(
     chunk, size, bytes_before = Chunk(), 0, sum(source.size for source in sources[:first])
     try:
         for source in sources[first:]:
-            if source.is_remote:
+            if isinstance(source, HubFile):
                 yield replace(chunk, is_barrier=True)
                 chunk, size = Chunk(), 0
             with source.fetched(scratch) as path, path.open("rb") as raw:
@@ -95,9 +96,9 @@ def read_chunks(
                         size += len(record) + 1
                     elif options.skip_bad:
                         chunk.records.append(record)
-                        size += len(record.message)
+                        size += len(str(record))
                     else:
-                        raise UserError(f"{record.message}\n--skip-bad leaves out such records, and counts them.")
+                        raise UserError(f"{record}\n--skip-bad leaves out such records, and counts them.")
                     if size >= characters:
                         yield replace(chunk, bytes_read=bytes_before + raw.tell())
                         chunk, size = Chunk(), 0
@@ -243,7 +244,7 @@ class Staging:
             elif isinstance(record, BadRecord):
                 cursor.skipped += 1
                 if cursor.skipped <= BAD_RECORDS_SHOWN:
-                    logger.warning("Skipped %s", record.message)
+                    logger.warning("Skipped %s", record)
             elif not record:
                 cursor.empty += 1
             else:

@@ -48,9 +48,9 @@ def test_the_help_states_the_limit_on_a_record(capsys):
     ("arguments", "message"),
     [
         ("new.jsonl", "Did you mean news.jsonl?"),
-        ("owner/dataset", "hf://datasets/owner/dataset"),
-        ("news.pdf", "must end in .txt"),
-        ("*.pdf", "no file of a known format"),
+        ("owner/dataset", "hf://datasets/OWNER/NAME"),
+        ("news.pdf", "ends in .txt"),
+        ("*.pdf", "ends in .txt"),
         ("news.jsonl --vocab 1000", "take 1,112"),
         ("news.jsonl --held-out 5", "such as 0.02"),
         ("news.jsonl --max-tokens 0", "at least 1"),
@@ -81,4 +81,4 @@ def test_a_folder_that_the_datasets_library_saved_gives_its_text_once(capsys, tm
     assert main(["prepare", "saved", "--out", "store", "--vocab", "2000", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["documents"] == 100
     assert main(["prepare", "store", "--out", "again"]) == 2
-    assert "is a store, not text" in capsys.readouterr().err
+    assert "outside stores" in capsys.readouterr().err

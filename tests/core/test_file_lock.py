@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from numscope.core.atomic import FileLock
-from numscope.data.prepare.workspace import claimed
+from numscope.data.prepare import claimed
 from numscope.errors import UserError
 from numscope.experiment.run_writer import RunWriter
 from numscope.experiment.sweep_folder import Sweep

@@ -67,12 +67,12 @@ def test_a_truncated_or_missing_file_is_named(store, name):
 def test_what_is_no_store_is_named(tmp_path):
     with pytest.raises(UserError, match="no store at"):
         Store.open(tmp_path / "absent")
-    with pytest.raises(UserError, match="empty folder"):
+    with pytest.raises(UserError, match="no store at"):
         Store.open(tmp_path)
     (tmp_path / "notes.txt").touch()
-    with pytest.raises(UserError, match="is a file"):
+    with pytest.raises(UserError, match="no store at"):
         Store.open(tmp_path / "notes.txt")
-    with pytest.raises(UserError, match="not a store"):
+    with pytest.raises(UserError, match="no store at"):
         Store.open(tmp_path)
     (tmp_path / UNFINISHED).mkdir()
     with pytest.raises(UserError, match="unfinished"):

@@ -8,11 +8,20 @@ import pyarrow
 import pyarrow.parquet
 
 from numscope.data.prepare.readers import read_documents
+from numscope.errors import UserError
 
 
 def read(name, content, **options):
     content = content.encode() if isinstance(content, str) else content
     return list(read_documents(io.BufferedReader(io.BytesIO(content)), name, **options))
+
+
+def refusal(name, content, **options):
+    """The message with which `prepare` would stop: about the file, or about its first bad record."""
+    try:
+        return next(str(found) for found in read(name, content, **options) if not isinstance(found, str))
+    except UserError as error:
+        return str(error)
 
 
 def as_jsonl(rows):

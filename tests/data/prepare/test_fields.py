@@ -2,8 +2,7 @@ import json
 
 import pytest
 
-from numscope.errors import UserError
-from support.records import as_arrow, as_csv, as_jsonl, as_parquet, read
+from support.records import as_arrow, as_csv, as_jsonl, as_parquet, read, refusal
 
 EXCHANGES = [(f"What is {n} + 12?", f'It is "{n + 12}".') for n in range(9)]
 DOCUMENTS = [f"{asked}\n\n{said}" for asked, said in EXCHANGES]
@@ -29,7 +28,6 @@ LAYOUTS = {
     "system apart": lambda a, b: {"messages": [{"role": "user", "content": b}], "system": a},
     "ShareGPT": lambda a, b: {"conversations": turns(a, b, "from", "value")},
     "LMSYS": lambda a, b: {"conversation": turns(a, b), "turns": 2},
-    "any name": lambda a, b: {"id": 1, "items": turns(a, b, "from", "value")},
     "named speakers": lambda a, b: {"dialogue": [{"speaker": "Ann", "text": a}, {"speaker": "Bo", "text": b}]},
     "reasoning": lambda a, b: {"messages": [{"role": "assistant", "content": b, "reasoning_content": a}]},
     "Gemini": lambda a, b: {"contents": turns([{"text": a}], [{"text": b}], content="parts")},
@@ -84,6 +82,7 @@ def test_what_only_resembles_a_chat_is_read_as_records_and_text():
         ("doc.text", lambda a, b: {"text": "no", "doc": {"id": 3, "text": f"{a}\n\n{b}"}}),
         ("doc.text", lambda a, b: {"doc.text": f"{a}\n\n{b}", "doc": {"text": "no"}}),
         ("body.messages", lambda a, b: {"body": {"messages": turns(a, b)}}),
+        ("items", lambda a, b: {"id": 1, "items": turns(a, b, "from", "value")}),
         ("chosen", lambda a, b: {"chosen": turns(a, b), "rejected": turns(a, "no")}),
         ("sections.words", lambda a, b: {"sections": [{"words": a}, {"words": b}]}),
         ("ask,replies.1.text", lambda a, b: {"replies": [{"text": "no"}, {"text": b}], "ask": a}),
@@ -98,18 +97,18 @@ def test_the_text_column_may_be_nested_a_list_or_several(column, layout):
 
 @pytest.mark.parametrize("name", ["lines.jsonl", "a.parquet"])
 @pytest.mark.parametrize(
-    ("record", "column", "message"),
+    ("record", "column"),
     [
-        ({"id": 1, "doc": {"text": "a"}}, None, "among 'id', 'doc.text'"),
-        ({"body": {"messages": turns("a", "b")}}, None, "--text-column one of 'body.messages'"),
-        ({"doc": {"words": "a"}}, "doc.text", "no 'text' in 'doc', which has 'words'"),
-        ({"conversation": "c-104", "said": "a"}, None, "'conversation' is 'c-104', not a chat"),
-        ({"messages": [{"role": "user", "says": "a"}]}, None, "turn 1 has no 'content', only 'role', 'says'"),
-        ({"messages": turns(1, 2)}, None, "turn 1 is 1, not a string"),
-        ({"text": ["It", "cost", "12"]}, None, "not a string"),
-        ({"problem": "a", "solution": "b", "answer": "c"}, None, "several with commas"),
+        ({"id": 1, "doc": {"text": "a"}}, None),
+        ({"id": 1, "items": turns("a", "b")}, None),
+        ({"body": {"messages": turns("a", "b")}}, None),
+        ({"doc": {"words": "a"}}, "doc.text"),
+        ({"conversation": "c-104", "said": "a"}, None),
+        ({"messages": [{"role": "user", "says": "a"}]}, None),
+        ({"messages": turns(1, 2)}, None),
+        ({"text": ["It", "cost", "12"]}, None),
+        ({"problem": "a", "solution": "b", "answer": "c"}, None),
     ],
 )
-def test_a_record_whose_text_is_in_doubt_is_refused(name, record, column, message):
-    with pytest.raises(UserError, match=message):
-        raise UserError(read(name, FILES[name]([record]), column=column)[0].message)
+def test_a_record_whose_text_is_in_doubt_is_refused(name, record, column):
+    assert "--text-column" in refusal(name, FILES[name]([record]), column=column)

@@ -6,8 +6,9 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from numscope.data.hub import Dataset, fetching
+from numscope.data.hub import fetching
 from numscope.data.prepare import Recipe, prepare, staging, summary
+from numscope.data.prepare.inputs import Dataset
 from numscope.errors import NumscopeError, UserError
 from support.hub import REPO, WINDOW, serving
 from support.records import as_arrow, as_parquet

@@ -11,8 +11,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from numscope.data.prepare import Recipe, prepare, splitting, staging, summary
-from numscope.data.prepare.workspace import claimed
+from numscope.data.prepare import Recipe, claimed, prepare, splitting, staging, summary
 from numscope.data.store import FILES, MANIFEST, UNFINISHED, Store
 from numscope.data.tokenizer import Llama3Tokenizer, llama3_encoding
 from numscope.errors import NumscopeError, UserError
@@ -149,7 +148,8 @@ def test_folders_patterns_and_lists_give_the_same_store(make, recipe, tmp_path, 
 
 KILLED = """
 import os, pathlib, signal
-from numscope.data import prepare, staging
+from numscope.data import prepare
+from numscope.data.prepare import staging
 staging.CHUNK_CHARACTERS, staging.TOKENS_BETWEEN_SAVES = 5000, 8000
 write = staging.Staging._write_journal
 def write_or_die(self):
