@@ -55,6 +55,6 @@ def share_of(rows: int, rank: int, ranks: int) -> slice:
     return slice(rows * rank // ranks, rows * (rank + 1) // ranks)
 
 
-def ranks(lengths: Ints) -> Ints:
-    """Return each item's index within its group, for groups that lie end to end: [2, 3] gives [0, 1, 0, 1, 2]."""
+def indices_within(lengths: Ints) -> Ints:
+    """Return each item's index within its group, for groups laid end to end: [2, 3] gives [0, 1, 0, 1, 2]."""
     return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)

@@ -23,7 +23,7 @@ from numpy.typing import NDArray
 
 from ..core.plugins import CONTROLS, control, origin
 from ..errors import UserError, did_you_mean, in_a_line
-from .batch import IGNORE, Batch, Ints, ranks
+from .batch import IGNORE, Batch, Ints, indices_within
 from .randomness import below, hashed
 from .sampling import NumberPool
 from .store import Split, Tokens, prefetch
@@ -96,7 +96,7 @@ def unigram(rows: Rows) -> Ints:
     """Draw every number token independently with the frequencies of the rows that are read."""
     digit_ids = np.array(rows.vocabulary.digit_ids)
     totals = np.cumsum(rows.counts[digit_ids])
-    picks = below(totals[-1], "unigram", rows.seed, np.repeat(rows.indices, rows.lengths), ranks(rows.lengths))
+    picks = below(totals[-1], "unigram", rows.seed, np.repeat(rows.indices, rows.lengths), indices_within(rows.lengths))
     return digit_ids[np.searchsorted(totals, picks, side="right")]
 
 
@@ -120,7 +120,7 @@ def swap_numbers(rows: Rows) -> Tokens | Ints:
         # or fewer, and then by chance: the draw is independent of the row.
         starts = below(total - lengths + 1, *keys)
     prefetch(split.numbers, starts % total, int(lengths.max()))
-    return split.numbers[(np.repeat(starts, lengths) + ranks(lengths)) % total]
+    return split.numbers[(np.repeat(starts, lengths) + indices_within(lengths)) % total]
 
 
 def run_control(name: str, rows: Rows) -> NDArray[np.integer]:
@@ -247,7 +247,7 @@ class Perturbation:
 def _isolating_cuts(is_number: NDArray[np.bool_], most: int) -> tuple[Ints, Ints]:
     """Return the rows and columns where a segment starts: midway between every `most`-th number and the next."""
     row, column = np.nonzero(is_number)
-    rank = ranks(np.count_nonzero(is_number, axis=1))
+    rank = indices_within(np.count_nonzero(is_number, axis=1))
     opens = np.flatnonzero((rank > 0) & (rank % most == 0))
     # Rounding gives an odd token out to the later number, which is then predicted from it.
     midway = (column[opens - 1] + column[opens] + 1) // 2

@@ -22,7 +22,7 @@ from ..core import atomic, host
 from ..core.atomic import FileLock
 from ..core.terminal import progress
 from ..errors import UserError
-from .batch import Ints, ranks
+from .batch import Ints, indices_within
 from .randomness import Key, below, hashed, permuted
 from .store import Split, Store, prefetch
 from .vocabulary import Vocabulary
@@ -162,7 +162,9 @@ def _fill(positions: Ints, split: Split, advance: Callable[[int], None]) -> Ints
         numbers = number_of[split.tokens[first : first + CHUNK_TOKENS]]
         found = np.flatnonzero(numbers >= 0)
         here = np.bincount(numbers[found], minlength=len(counts))
-        positions[np.repeat(next_free, here) + ranks(here)] = first + found[np.argsort(numbers[found], kind="stable")]
+        positions[np.repeat(next_free, here) + indices_within(here)] = (
+            first + found[np.argsort(numbers[found], kind="stable")]
+        )
         next_free += here
         advance(len(numbers))
     return positions
@@ -197,4 +199,4 @@ class NumberPool:
         first = np.minimum(np.searchsorted(self.lengths, lengths), max(len(self.lengths) - FEWEST_DONORS, 0))
         choices = np.maximum(np.searchsorted(self.lengths, lengths, side="right") - first, FEWEST_DONORS)
         starts = self.starts[(first + below(choices, *keys)) % len(self.starts)]
-        return self.numbers[(np.repeat(starts, lengths) + ranks(lengths)) % len(self.numbers)]
+        return self.numbers[(np.repeat(starts, lengths) + indices_within(lengths)) % len(self.numbers)]

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ...core.terminal import progress
 from ...errors import UserError
-from ..batch import Ints, ranks
+from ..batch import Ints, indices_within
 from ..store import Tokens
 from ..vocabulary import UNKNOWN, Grouping, Vocabulary
 from .staging import DOCUMENT, TOKEN
@@ -125,11 +125,11 @@ class Regrouper:
         # The digits of one run have the same number of other tokens before them.
         others_before = (places - np.arange(len(places)))[token_of]
         lengths = np.unique(others_before, return_counts=True)[1]
-        from_left = ranks(lengths)
+        from_left = indices_within(lengths)
         counted = np.repeat(lengths, lengths) - from_left if self.grouping.from_right else from_left
         starts = np.flatnonzero((from_left == 0) | (counted % self.grouping.size == 0))
         sizes = np.diff(starts, append=len(digits))
-        values = np.add.reduceat(digits * 10 ** (np.repeat(sizes, sizes) - 1 - ranks(sizes)), starts)
+        values = np.add.reduceat(digits * 10 ** (np.repeat(sizes, sizes) - 1 - indices_within(sizes)), starts)
         return np.insert(tokens[~is_digits], others_before[starts], self._id_of[sizes, values])
 
     @cached_property
