@@ -9,12 +9,13 @@ import textwrap
 import warnings
 import zlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal
 
 import matplotlib
+import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
@@ -24,7 +25,7 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.textpath import text_to_path
-from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from ..core.formatting import printable
 
@@ -148,6 +149,19 @@ def style_axes(axes: Axes, title: str = "", xlabel: str = "", ylabel: str = "", 
     axes.set_title(title, loc="left", fontsize=TITLE_SIZE, color=INK, pad=4)
     axes.set_xlabel(xlabel, fontsize=FONT_SIZE, color=QUIET, labelpad=2)
     axes.set_ylabel(ylabel, fontsize=FONT_SIZE, color=QUIET, labelpad=2)
+
+
+def draw_band(
+    axes: Axes, x: Sequence[float], estimates: Sequence[Mapping[str, Any] | None], colour: str, label: str
+) -> None:
+    """Plot each estimate's `value` as a curve, and its `low` and `high` as a band. An undefined one leaves a gap."""
+    value, low, high = (np.array([each and each[key] for each in estimates], float) for key in ("value", "low", "high"))
+    axes.plot(x, value, "o-", color=colour, label=label, linewidth=1.1, markersize=2.5)
+    if len(x) > 1:
+        axes.fill_between(x, low, high, color=colour, alpha=0.13, linewidth=0)
+    else:
+        axes.vlines(x, low, high, color=colour, alpha=0.4)
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
 
 
 def label_row(axes: Axes, label: str, inches: float) -> None:

@@ -21,7 +21,7 @@ from ...reports.page import Page, Section
 from ...reports.sheets import Line, Sheet, to_csv, to_latex, to_markdown, with_notes
 from ...reports.style import INK, RULE, TITLE_SIZE, add_colourbar, line_styles, new_figure, style_axes, wrapped
 from ..comparison.conditions import in_plain_words, swept_values
-from ..manifold.figures import draw_diagram, draw_phases, square_grid
+from ..manifold import draw_diagram, draw_phases, square_grid
 from .analysis import GENERALISES, Contrast, Distances, Document, Family, FamilyComparison, FamilyLayer
 
 CAPTIONS = {

@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from numscope.analyses.ablation.analysis import Options, analyse
-from numscope.analyses.ablation.eval_sets import eval_set_for
+from numscope.analyses.ablation import Options, analyse, eval_set_for
 from numscope.data.config import DataConfig
 from numscope.errors import UserError
 from numscope.probes import ablation, probe_embeddings

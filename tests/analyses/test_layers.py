@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from numscope.analyses.layers.analysis import analyse
-from numscope.analyses.layers.options import Options
+from numscope.analyses.layers import Options, analyse
 from numscope.errors import UserError
 from support.figures import assert_pictures_ready_for_a_paper
 from support.subjects import our_subject, planted_subject, planted_vocabulary, pretrained_subject

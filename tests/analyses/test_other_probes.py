@@ -11,7 +11,7 @@ import torch
 import numscope
 from numscope.__main__ import main
 from numscope.analyses.catalogue import Request
-from numscope.analyses.list.words import LISTS, read_list
+from numscope.analyses.list import LISTS, read_list
 from numscope.data.vocabulary import Vocabulary
 from numscope.errors import UserError
 from support.codes import circles, embedded

@@ -106,7 +106,7 @@ def idle(monkeypatch):
     result = Result({"found": 1}, [Section("A table")])
     for name in ("variability", "manifold"):
         replace_analysis(monkeypatch, name, lambda *_: result)
-    monkeypatch.setattr("numscope.analyses.manifold.analysis.analyse_embeddings", lambda *_: result)
+    monkeypatch.setattr("numscope.analyses.manifold.analyse_embeddings", lambda *_: result)
 
 
 def test_an_edited_file_of_templates_replaces_no_result(run, capsys, idle):

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from numscope.analyses.value.analysis import Options, analyse
-from numscope.analyses.value.problems import ProblemSet, parse_answer
+from numscope.analyses.value import Options, analyse
+from numscope.analyses.value.experiments import ProblemSet, parse_answer
 from numscope.data.addition import is_held_out
 from numscope.data.config import AdditionConfig, DataConfig
 from numscope.errors import UserError

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from numscope.analyses.variability.analysis import MAGNITUDES, Options, analyse
+from numscope.analyses.variability import MAGNITUDES, Options, analyse
 from numscope.data.config import AdditionConfig, DataConfig
 from numscope.data.store import write_store
 from numscope.errors import UserError

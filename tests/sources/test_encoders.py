@@ -7,8 +7,7 @@ import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 import numscope
-from numscope.analyses.layers.analysis import analyse
-from numscope.analyses.layers.options import Options
+from numscope.analyses.layers import Options, analyse
 from numscope.errors import UserError
 from numscope.sources.loading import open_subject
 from support.pretrained import write_adapter

@@ -1,4 +1,4 @@
-"""How much of the numbers' embeddings, or with --layers of their states, a helix explains.
+"""How much of the embeddings, or with --layers of the states, a helix explains.
 
 The helix is a line in n and a circle for each period (Kantamneni and Tegmark, 2025). It is scored by R² on held-out
 numbers, beside its parts, a polynomial and PCA of as many terms, and shuffled numbers.
@@ -6,13 +6,13 @@ numbers, beside its parts, a polynomial and PCA of as many terms, and shuffled n
 
 from dataclasses import dataclass
 
-from ...core.plugins import analysis
-from ...errors import check_limit
-from ...probes.embeddings import checked_periods
-from ...probes.readouts import PERIODS, HelixFit, fit_helix
-from ...sources.subjects.subject import Subject
-from ..number_probes import NumberOptions, NumberProbe
-from ..result import Result
+from ..core.plugins import analysis
+from ..errors import check_limit
+from ..probes.embeddings import checked_periods
+from ..probes.readouts import PERIODS, HelixFit, fit_helix
+from ..sources.subjects.subject import Subject
+from .readouts import NumberOptions, NumberProbe
+from .result import Result
 
 MOST_PERIODS = 8
 NOTES = [

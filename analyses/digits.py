@@ -1,4 +1,4 @@
-"""Whether each digit of a number lies on a circle, in the embeddings or with --layers in the states.
+"""Whether each digit lies on a circle, in the embeddings or with --layers in the states.
 
 Each digit is read from an angle (Levy and Geva, 2025), and a held-out number counts if all its digits are right.
 The controls are the other bases from 2 to 16, and shuffled numbers.
@@ -7,12 +7,12 @@ The controls are the other bases from 2 to 16, and shuffled numbers.
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ...core.plugins import analysis
-from ...errors import check_range
-from ...probes.readouts import DigitCircles, digit_circles
-from ...sources.subjects.subject import Subject
-from ..number_probes import MOST_NUMBERS, Columns, NumberOptions, NumberProbe
-from ..result import Result
+from ..core.plugins import analysis
+from ..errors import check_range
+from ..probes.readouts import DigitCircles, digit_circles
+from ..sources.subjects.subject import Subject
+from .readouts import MOST_NUMBERS, Columns, NumberOptions, NumberProbe
+from .result import Result
 
 
 @dataclass(frozen=True)

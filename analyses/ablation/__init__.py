@@ -1,1 +1,0 @@
-"""Whether a model uses the Fourier component of a period."""

@@ -1,1 +1,0 @@
-"""Decoding the exact value of a number from its embedding or state."""

@@ -1,1 +1,0 @@
-"""A circle for each digit of a number."""

@@ -1,1 +1,0 @@
-"""The helix fit of number embeddings and states."""

@@ -1,1 +1,0 @@
-"""The spectrum and κ of every layer's hidden states."""

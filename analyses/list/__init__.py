@@ -1,1 +1,0 @@
-"""The shape of an ordered list of words, such as the months."""

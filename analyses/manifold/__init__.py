@@ -1,1 +1,0 @@
-"""The shape of the activations or embeddings."""

@@ -1,1 +1,0 @@
-"""Whether a number's states scatter more as it grows."""
