@@ -1,14 +1,18 @@
 """What all analyses share: their flags, their files, their page, and their place in training."""
 
+import csv
 import json
 import os
 import shutil
+import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 import pytest
 
+import numscope
 from numscope.__main__ import main
 from numscope.analyses.result import Result
 from numscope.core.flags import Parser, add_flags, from_flags
@@ -20,6 +24,15 @@ from support.subjects import tiny_model, tiny_tokenizer
 from support.training import TINY, weights
 
 VARIABILITY = ["--analysis", "variability", "--no-pictures"]
+RELEASE = Path(__file__).parents[1] / "formats" / "first-release"
+DEPTH = '''"""How many layers there are."""
+from ..core.plugins import analysis
+from .result import Result
+
+@analysis("depth")
+def analyse(subject, options):
+    return Result({"depth": subject.depth}, [])
+'''
 
 
 def train(out, *flags):
@@ -98,6 +111,47 @@ def test_one_folder_gathers_the_results_of_several_commands(run, capsys):
     probed(capsys, "run", *VARIABILITY, "--out", "out")
     page = Path("out/report.html").read_text(encoding="utf-8")
     assert all(words in page for words in ("run, untrained", "run, step 4", "Verdicts"))
+
+
+@pytest.mark.parametrize("flags", [["--periods", "2", "--shuffles", "39", "--every-step"], VARIABILITY])
+def test_out_changes_nothing_in_a_run(capsys, tmp_path, monkeypatch, flags):
+    def contents():
+        return {path: (path.stat().st_mtime_ns, path.is_file() and path.read_bytes()) for path in run.rglob("*")}
+
+    monkeypatch.chdir(tmp_path)
+    run = Path(shutil.copytree(RELEASE / "run", "run"))
+    if flags is VARIABILITY:
+        flags = [*flags, "--template", "1 {n}", "--template", "2 3 {n}", "--store", str(RELEASE / "store")]
+    (run / "embeddings/step-4.npy").write_bytes(b"damaged")  # the checkpoint of that step has them too
+    before = contents()
+    assert probed(capsys, "run", *flags, "--out", "out")["step"] == 4
+    assert main(["probe", "run", *flags, "--out", "run"]) == 2
+    assert contents() == before
+
+
+def test_out_has_the_rows_as_csv_and_the_tables_as_markdown_and_latex(run, capsys):
+    document = probed(capsys, "run", *VARIABILITY, "--out", "out")
+    file, alpha = Path(document["file"]), document["figures"]["layers"][-1]["scaling"]["eucl"]["alpha"]["value"]
+    *_, last = csv.DictReader(file.with_suffix(".csv").read_text(encoding="utf-8").splitlines())
+    assert float(last["alpha_eucl"]) == alpha
+    assert all(f"{abs(alpha):.3f}" in file.with_suffix(suffix).read_text("utf-8") for suffix in (".md", ".tex"))
+
+
+@pytest.mark.slow
+def test_a_new_file_is_all_that_a_built_in_analysis_needs(tmp_path):
+    package = tmp_path / "numscope"
+    leave = shutil.ignore_patterns(".*", "tests", "docs", "runs", "stores", "build")
+    shutil.copytree(Path(numscope.__file__).parent, package, ignore=leave)
+    (package / "analyses/depth.py").write_text(DEPTH)
+
+    def output(*arguments):
+        command = [sys.executable, "-m", "numscope", "probe", *map(str, arguments)]
+        environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+        return subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True).stdout
+
+    assert "depth        How many layers there are." in output("--help")
+    found = output(RELEASE / "run", "--analysis", "depth", "--store", RELEASE / "store", "--json", "--out", "out")
+    assert json.loads(found)["figures"] == {"depth": numscope.open_run(RELEASE / "run").config["model.depth"]}
 
 
 @pytest.fixture

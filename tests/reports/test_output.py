@@ -4,9 +4,9 @@ import pytest
 
 from numscope.core.terminal import stdout
 from numscope.errors import UserError
-from numscope.reports.output import PAGE, Report, write_report
-from numscope.reports.page import Page, Section
-from numscope.reports.sheets import Line, Sheet, print_sheet
+from numscope.reports.output import PAGE, Report, print_summary, write_report
+from numscope.reports.page import Page, Section, latex_of, markdown_of
+from numscope.reports.sheets import Column, Line, Sheet, decimals, print_sheet, to_csv, with_interval
 
 KINDS = {"comparison": {}, "probe": {"json_name": "embeddings.json"}}
 
@@ -48,3 +48,31 @@ def test_a_wide_table_breaks_its_header_to_fit_the_terminal(capsys, monkeypatch)
     print_sheet(Sheet(header, [Line(cells)]))
     printed = capsys.readouterr().out
     assert max(map(len, printed.splitlines())) <= 80 and set(cells[1:]) <= set(printed.split())
+
+
+def test_one_set_of_rows_gives_the_table_and_the_csv():
+    rows = [
+        {"layer": 0, "r2": None, "share": 0.5, "mlp": None},
+        {"layer": 1, "r2": {"value": 0.523, "low": 0.41, "high": 0.6}, "mlp": None},
+    ]
+    columns = [
+        Column("layer", "layer"),
+        Column("R²", "r2", with_interval(2)),
+        Column("low", "r2.low"),
+        Column("%", "share", decimals(0, scale=100), note="A share."),
+        Column("MLP", "mlp", optional=True, note="Not shown."),
+    ]
+    sheet = Sheet.of(rows, columns)
+    assert (sheet.header, sheet.notes) == (["layer", "R²", "low", "%"], ["A share."])
+    assert [line.cells for line in sheet.lines] == [["0", "–", "–", "50"], ["1", "0.52 [0.41, 0.60]", "0.41", ""]]
+    assert to_csv(rows) == "layer,share,mlp,r2.value,r2.low,r2.high\n0,0.5,,,,\n1,,,0.523,0.41,0.6\n"
+
+
+def test_every_form_spells_out_what_cannot_be_printed(tmp_path, capsys):
+    name = "a\x1b[2J\udcff\nforged"
+    sections = [Section(name, name, Sheet([name, "x"], [Line([name, name])], [name]), facts={name: name})]
+    report = Report("probe", {}, sections, lambda: Page(name, sections=sections), tmp_path / PAGE, warnings=[name])
+    print_summary(report)
+    page, table = write_report(report)[0].read_text("utf-8"), to_csv([{"name": name}])
+    for text in (capsys.readouterr().out, page, table, markdown_of(sections), latex_of(sections)):
+        assert "udcff" in text and not any(raw in text for raw in ("\x1b", "\udcff", "\nforged"))
