@@ -57,8 +57,8 @@ def train(
     """
     from .core.terminal import show_notes
     from .experiment.config_files import load_config
-    from .experiment.resumable import offering_to_resume
     from .experiment.run import Run
+    from .experiment.run_writer import offering_to_resume
 
     show_notes(unless_configured=True)
     out = Path(out).expanduser()

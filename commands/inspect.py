@@ -49,7 +49,7 @@ def main(arguments: list[str]) -> None:
         if value is not None and value < 1:
             parser.error(f"{flag} must be at least 1, not {value}")
 
-    from ..experiment.plan import Plan
+    from ..experiment.model_state import Plan
 
     plan = Plan.of(config)
     warn_of_ignored_keys([config])

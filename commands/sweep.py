@@ -27,8 +27,10 @@ def main(arguments: list[str]) -> None:
     try:
         _sweep(options, overrides, out)
     except UserError as error:
-        # If the error is about a name that earlier runs got from a plugin, say which plugin that was.
-        require_plugins([record for record in Sweep(out).plugins() if repr(record.name) in str(error)], out)
+        try:  # the error may be about a name that earlier runs got from a plugin
+            require_plugins(Sweep(out).plugins(), out)
+        except UserError as missing:
+            raise UserError(f"{error}\n{missing}") from None
         raise
 
 

@@ -13,9 +13,9 @@ from ..core.formatting import listed, printable
 from ..data.tasks import open_task
 from ..errors import UserError
 from .checkpoint import WEIGHTS_ONLY, WITH_OPTIMIZER, Checkpoint
-from .config import BUDGET_KEYS, Config, changed_keys
+from .config import DEFAULTS, Config, is_operational
 from .config_files import load_config
-from .inputs import EMBEDDINGS, PARENT, inputs_by_content
+from .identity import EMBEDDINGS, PARENT, Identity, short_checksums
 from .run import Run, files_by_step
 
 # What a branch takes over from its parent, and the keys that must therefore stay. A final dot stands for a section.
@@ -66,19 +66,18 @@ class Parent:
 
     @property
     def lineage(self) -> str:
-        """A short checksum that is equal for parents which differ in nothing but their seed."""
-        settings = {key: value for key, (_, value) in changed_keys({}, self.run.config).items() if key != "seed"}
-        return _digest([settings | inputs_by_content(self.run), self.run.info.get("fingerprint")])[:8]
+        """A short checksum that is equal for parents which differ in nothing but their seed.
 
-    def changes(self, config: Config, fingerprint: str | None) -> dict[str, tuple[Any, Any]]:
-        """Return the parent's and the branch's value of each setting that differs, other than where they began."""
-        changed = changed_keys(self.run.config, config.to_dict())
-        if config.data.task == "text" and fingerprint != self.run.info.get("fingerprint"):
-            changed["data.store"] = self.run.config["data.store"], config.data.store
-        if not BUDGET_KEYS.isdisjoint(changed):
-            changed["train.steps"] = self.config.steps, config.steps
-        untold = (PARENT, "init.step", EMBEDDINGS, "train.tokens")
-        return {key: pair for key, pair in changed.items() if key not in untold}
+        Branches store it, so a change to this formula would keep old and new ones from being averaged.
+        """
+        changed = {key: value for key, value in self.run.config.items() if value != DEFAULTS.get(key)}
+        settings = {key: value for key, value in changed.items() if key != "seed" and not is_operational(key)}
+        return _digest([settings | short_checksums(self.run), self.run.info.get("fingerprint")])[:8]
+
+    def changes(self, branch: Identity) -> dict[str, tuple[Any, Any]]:
+        """Return the parent's and the branch's value of each thing that differs, other than where they began."""
+        changes = Identity.of(self.run).changes(branch)
+        return {each.key: (each.old, each.new) for each in changes if each.key not in (PARENT, "init.step", EMBEDDINGS)}
 
     def check(self, config: Config, fingerprint: str | None) -> None:
         """Raise unless a run of this config can go on from here. Its data's `fingerprint` is None if not yet known."""
@@ -99,43 +98,40 @@ class Parent:
         check_same_vocabulary(own, config)
 
 
-def has_begun(folder: Run) -> bool:
-    """Return True if the folder's branch has taken over its parent's state, and so has no more need of the parent."""
-    if not folder.exists() or not (branch := folder.info.get("branch")):
+def has_begun(run: Run) -> bool:
+    """Return True if a branch has taken over its parent's state, and so has no more need of the parent."""
+    if not (run.exists() and (branch := run.branch)):
         return False
-    has_trained = any(step > branch["step"] for step in folder.embedding_files)
-    return has_trained or any(folder.checkpoints.glob("step-*"))
+    return any(step > branch.step for step in run.embedding_files) or any(run.checkpoints.glob("step-*"))
 
 
-def is_same_parent(folder: Run, path: str | None) -> bool | None:
-    """Return whether the run at `path` has the checkpoint that the folder's branch began with, or None if unknown."""
+def parent_checksum(run: Run, path: str | None) -> str | None:
+    """Return the checksum of the checkpoint that `path` has now at a branch's first step, or None if it has none."""
     with suppress(UserError, OSError):
-        if path and (branch := folder.info.get("branch")):
-            return Parent.open(path, branch["step"]).checksum == branch["checksum"]
+        if path and run.exists() and run.branch:
+            return Parent.open(path, run.branch.step).checksum
     return None
 
 
-def how_to_extend(folder: Run) -> str:
-    """Return a sentence that tells how to train the folder's run for longer."""
+def how_to_branch(run: Run) -> str:
+    """Return the end of a sentence that tells how to branch from a run."""
     try:
-        step = Parent.open(folder.path, None).checkpoint.step
+        step = Parent.open(run.path, None).checkpoint.step
     except UserError:
-        step = max(files_by_step(folder.checkpoints, WITH_OPTIMIZER), default=0)
-    flags = shlex.join(["--init.run", str(folder.path), "--init.step", str(step)])
-    return f"To go on with the new budget, branch it: add {flags}, and choose another --out."
+        step = max(files_by_step(run.checkpoints, WITH_OPTIMIZER), default=0)
+    return f"add {shlex.join(['--init.run', str(run.path), '--init.step', str(step)])}, and choose another --out."
 
 
 def check_same_shape(parent: Config, branch: Config) -> None:
     """Raise if the branch has another model, optimizer or batch than its parent, or other initial embeddings."""
-    changed = changed_keys(parent.to_dict(), branch.to_dict())
+    changes = Identity.planned(parent.to_dict()).changes(Identity.planned(branch.to_dict()))
     for what, prefixes in TAKEN_OVER.items():
-        if pairs := {key: pair for key, pair in changed.items() if key.startswith(prefixes)}:
-            said = listed(f"{key} is {old} there and {new} here" for key, (old, new) in pairs.items())
+        if said := [str(change) for change in changes if change.key.startswith(prefixes)]:
             raise UserError(
-                f"A branch takes over its parent's {what}, and {printable(said)}. Give it the parent's values, as "
+                f"A branch takes over its parent's {what}, and {listed(said)}. Give it the parent's values, as "
                 "its config.yaml does, or take only the number embeddings, with init.embeddings in place of init.run."
             )
-    if branch.init.embeddings and EMBEDDINGS in changed:
+    if branch.init.embeddings and any(change.key == EMBEDDINGS for change in changes):
         raise UserError("A branch takes its number embeddings from its parent. Leave out init.embeddings.")
 
 

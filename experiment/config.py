@@ -4,7 +4,6 @@ parsing.py checks a value against its field's type and limits, and `__post_init_
 """
 
 import math
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, is_dataclass
 from functools import cache
@@ -289,22 +288,6 @@ def flatten(nested: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         else:
             flat |= flatten(value, f"{prefix}{key}.")
     return flat
-
-
-def changed_keys(old: Mapping[str, Any], new: Mapping[str, Any]) -> dict[str, tuple[Any, Any]]:
-    """Return the old and the new value of each key that differs and that changes the result.
-
-    A key that a config lacks, because an earlier release saved it, counts as its default.
-    """
-    old, new = DEFAULTS | flatten(old), DEFAULTS | flatten(new)
-    pairs = {key: (old.get(key), new.get(key)) for key in {**old, **new} if not is_operational(key)}
-    return {key: pair for key, pair in pairs.items() if pair[0] != pair[1]}
-
-
-def result_values(config: Mapping[str, Any]) -> tuple[str, ...]:
-    """Return a config's values of the keys that change the result, the seed first, in a form that can be hashed."""
-    flat = DEFAULTS | flatten(config)
-    return tuple(sys.intern(repr(value)) for key, value in flat.items() if not is_operational(key))
 
 
 def base_of(config: Mapping[str, Any]) -> int:

@@ -1,21 +1,26 @@
-"""Making a run's model, and converting it and its optimizers to a checkpoint's arrays, and back."""
+"""A config's model: counting its parameters, making it, and converting it to a checkpoint's arrays and back."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from numpy.typing import NDArray
 from torch.optim import Optimizer
 
 from ..core.plugins import require_plugins, warn_of_changed_plugins
+from ..data.tasks import Task, open_task
+from ..data.tokenizer import llama3_vocabulary
 from ..data.vocabulary import Vocabulary
 from ..errors import UserError, in_a_line
-from ..models.config import ModelConfig
-from ..models.language_model import LanguageModel
+from ..models.architectures import ARCHITECTURES, PAIR_NETWORKS
+from ..models.config import HYBRID, ModelConfig
+from ..models.language_model import LanguageModel, ParameterCount
 from ..models.number_codes import NumberCode
 from .checkpoint import Checkpoint
 from .config import Config
@@ -106,3 +111,42 @@ def load_model(path: str | Path) -> LanguageModel:
             model = build().to_empty(device="cpu")
     restore(checkpoint, model, [])
     return model
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a config would train."""
+
+    config: Config
+    task: Task | None
+    """None for text without a store. The sizes are then those with Llama-3's whole vocabulary."""
+    vocabulary: Vocabulary
+    parameters: ParameterCount
+
+    @classmethod
+    def of(cls, config: Config) -> Self:
+        storeless = config.data.task == "text" and config.data.store is None
+        task = None if storeless else open_task(config.data, rows=config.train.batch, seed=config.seed)
+        vocabulary = task.vocabulary if task else llama3_vocabulary()
+        return cls(config, task, vocabulary, count_parameters(config, len(vocabulary)))
+
+    def matched(self) -> dict[str, ParameterCount]:
+        """Return the parameter count of each architecture that can be built for this task, width and depth."""
+        own = self.config.model
+        counts = {HYBRID: self.parameters} if own.arch == HYBRID else {}
+        for arch in (*ARCHITECTURES, *PAIR_NETWORKS):
+            with contextlib.suppress(UserError):
+                model = own if arch == own.arch else replace(own, attention_rate=1.0, window=None).of_only(arch)
+                counts[arch] = count_parameters(replace(self.config, model=model), len(self.vocabulary))
+        return counts
+
+
+def count_parameters(config: Config, vocabulary: int) -> ParameterCount:
+    """Count the parameters of a config's model, for a vocabulary of this size."""
+    if config.model.arch in PAIR_NETWORKS and config.data.task != "modular":
+        raise UserError(
+            f"{config.model.arch} reads one pair of numbers, and data.task is {config.data.task}. "
+            "Start from laptop/modular-addition, or choose another model.arch."
+        )
+    with torch.device("meta"):
+        return LanguageModel(config.model, vocabulary, config.data.context).parameter_count()

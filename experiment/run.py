@@ -451,6 +451,10 @@ class Run:
         return self._status[0]
 
     @property
+    def recorded_cause(self) -> str:
+        return self._status[1]
+
+    @property
     def finished(self) -> bool:
         """True if training has ended and `step` is its last step. The run may still be diverged or incomplete."""
         if self.recorded_state not in (State.FINISHED, State.NOT_STARTED, State.INCOMPLETE):
@@ -463,10 +467,12 @@ class Run:
         word, cause = self.state.in_report, printable(self.cause).rstrip(".")
         if word != "unfinished":
             return f"{word}: {cause}" if cause else word
-        progress = "never probed" if self.step is None else f"last probed at step {self.step:,}"
-        if self.step is not None and self.info.get("steps"):
-            progress += f" of {self.info['steps']:,}"
-        return f"{word}: {self.state}, {progress}" + (f" ({cause})" if cause else "")
+        return f"{word}: {self.state}, {self._progress()}" + (f" ({cause})" if cause else "")
+
+    def _progress(self) -> str:
+        if self.step is None:
+            return "never probed"
+        return f"last probed at step {self.step:,}" + (f" of {steps:,}" if (steps := self.info.get("steps")) else "")
 
     def with_state(self, state: State, cause: str = "") -> Self:
         """Return a copy of this snapshot in another state, for a sweep or a report that knows more than the files."""
@@ -510,7 +516,7 @@ class Run:
             lack = self._lost_rows()
             return State.INCOMPLETE if lack else State.FINISHED, lack
         if state is State.FINISHED:
-            return State.INCOMPLETE, "its last embeddings are lost"
+            return State.INCOMPLETE, f"its last embeddings are lost ({self._progress()})"
         if is_written:
             return State.RUNNING, ""
         if state in (State.RUNNING, State.NOT_STARTED):

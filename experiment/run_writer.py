@@ -1,11 +1,12 @@
-"""Writing a run's folder, and choosing which of its checkpoints to resume from and to keep. Only training does this."""
+"""Writing a run's folder: whether it may be resumed, from which checkpoint, and which checkpoints are kept."""
 
 import io
 import json
 import logging
+import shlex
 import shutil
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,13 @@ import yaml
 from numpy.typing import NDArray
 
 from ..core import atomic
+from ..core.formatting import listed
 from ..core.signals import Stopped
 from ..errors import Diverged, NumscopeError, UserError
+from .branching import how_to_branch
 from .checkpoint import WEIGHTS_ONLY, WITH_OPTIMIZER, Checkpoint, DamagedCheckpoint, write_checkpoint
 from .config import Config
+from .identity import EMBEDDINGS, PLUGIN, STEPS, Identity
 from .run import FORMAT, Row, Run, State, files_by_step, parse_rows
 
 logger = logging.getLogger(__name__)
@@ -192,3 +196,53 @@ def _saved_rows(run: Run) -> tuple[list[Row], list[Row]]:
 
 def _write_rows(file: Path, rows: Sequence[Row]) -> None:
     atomic.write_text(file, "".join(json.dumps(row) + "\n" for row in rows))
+
+
+def check_resumable(run: Run, config: Mapping[str, Any], wanted: Identity) -> None:
+    """Raise unless the folder is unused, or holds the run of this config and identity."""
+    if not run.exists():
+        _check_unused(run, config)
+        return
+    if not (changes := Identity.of(run).changes(wanted)):
+        return
+    keys, said = {change.key for change in changes}, listed(map(str, changes), most=3)
+    if keys == {STEPS}:
+        remedy = f"To go on with the new budget, branch it: {how_to_branch(run)}"
+    elif all(key.startswith(PLUGIN) for key in keys):
+        remedy = f"Give the plugin as it was, or train afresh into a new --out, or branch: {how_to_branch(run)}"
+    elif keys == {EMBEDDINGS}:
+        remedy = f"To resume it, name {run.embeddings_at(0)}; else choose another --out."
+    else:
+        remedy = "Choose another --out."
+    if not any(change.of_content for change in changes):  # its own config would name the same files
+        remedy += f"\n{_how_to_resume(run)}"
+    raise UserError(f"{run.path} holds another run: {said}. {remedy}")
+
+
+@contextmanager
+def offering_to_resume(run: Run) -> Iterator[None]:
+    """If the block refuses a config, add how the folder's run can go on without it."""
+    try:
+        yield
+    except UserError as error:
+        if not run.exists():
+            raise
+        raise UserError(f"{error}\n{_how_to_resume(run)}") from None
+
+
+def _how_to_resume(run: Run) -> str:
+    command = "baseline" if "baseline" in run.nested_config else "train"
+    line = shlex.join(["numscope", command, str(run.config_file), "--out", str(run.path)])
+    return f"To resume that run with its own settings, use `{line}`."
+
+
+def _check_unused(run: Run, config: Mapping[str, Any]) -> None:
+    """Raise if the folder, which holds no run, has files that are not ours."""
+    if run.path.is_file():
+        raise UserError(f"{run.path} is a file. Give --out a folder.")
+    # A job's log may be there before the job starts, and config.yaml if a start was killed before run.json.
+    others = [path for path in run.path.glob("[!.]*") if path.suffix not in (".log", ".out", ".err")]
+    if others == [run.config_file] and run.nested_config == config:
+        return
+    if others:
+        raise UserError(f"{run.path} is not a run, and holds {others[0].name}. Give --out a new or empty folder.")

@@ -84,7 +84,10 @@ class Job:
         return self.log(element if self.pack == 1 else f"pack-{element}")
 
     def end(self, index: int | str = "job") -> str:
-        """Return the path of an empty file that marks an end: of a local or packed run, or of a successful job."""
+        """Return the path of a file that marks an end: of a local or packed run, or of a successful job.
+
+        It is empty, unless a signal stopped a local run: then it says "stopped".
+        """
         return f"{self.folder}/{index}.end"
 
 

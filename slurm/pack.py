@@ -12,8 +12,8 @@ from pathlib import Path
 from ..core.signals import SIGNALS
 from ..core.terminal import show_notes
 from ..experiment.sweep_folder import Job
-from ..sweeps.forking import ForkServer
-from ..sweeps.job_logs import START_MARK, log_signal
+from ..sweeps.status import START_MARK, log_signal
+from ..sweeps.worker import ForkServer
 from .requeue import requeue
 
 

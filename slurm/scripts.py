@@ -8,9 +8,9 @@ import signal
 from collections.abc import Sequence
 from pathlib import Path
 
+from ..experiment.environment import plugin_flags
 from ..experiment.sweep_folder import Job, Kind
-from ..sweeps.code_snapshot import plugin_flags
-from ..sweeps.job_logs import START_MARK
+from ..sweeps.status import START_MARK
 from .cluster import GPU_OPTION, Allocation, Cluster
 
 TEMPLATE = Path(__file__).with_name("job.sbatch.jinja")

@@ -11,7 +11,7 @@ from ..core.scheduler import sbatch
 from ..errors import NumscopeError, UserError
 from ..experiment.sweep_folder import Job, Kind, Sweep
 from ..sweeps.estimate import estimate, plan_that_fits, warn_of_a_full_disk
-from ..sweeps.planning import LaunchPlan, PendingRun
+from ..sweeps.planning import Launch, LaunchPlan
 from ..sweeps.sweep import SweepSpec
 from .cluster import Allocation, Cluster
 from .scripts import job_name, name_and_log_flags, script
@@ -49,7 +49,7 @@ def fitted_to_cluster(sweep: SweepSpec, out: Path, cluster: Cluster) -> SweepSpe
     return replace(sweep, runs=runs)
 
 
-def arrays(todo: list[PendingRun], cluster: Cluster) -> Iterator[tuple[Allocation, list[PendingRun]]]:
+def arrays(todo: list[Launch], cluster: Cluster) -> Iterator[tuple[Allocation, list[Launch]]]:
     """Divide the runs among job arrays, whose elements get the same hardware and wait alike. Branches come last."""
     alike = defaultdict(list)
     for run in sorted(todo, key=lambda run: bool(run.trunk)):
@@ -77,7 +77,7 @@ def _submit(sweep: SweepSpec, plan: LaunchPlan, cluster: Cluster) -> None:
     def start(
         kind: Kind,
         arguments: Sequence[str],
-        runs: list[PendingRun],
+        runs: list[Launch],
         *flags: str,
         allocation: Allocation | None = None,
         store: Path | None = None,

@@ -12,7 +12,7 @@ from ..errors import UserError
 from ..experiment.config import DEFAULTS, flatten
 from ..experiment.run_writer import RunWriter, last_before_decay
 from ..experiment.sweep_folder import Sweep
-from .planning import LaunchPlan, PendingRun, measure_runs
+from .planning import Launch, LaunchPlan, measure_runs
 from .sweep import SweepSpec
 
 PEAK, PEAK_OF, ASSUMED_SHARE = 989e12, "an H100's bfloat16 peak", 0.3
@@ -93,12 +93,12 @@ def warn_of_a_full_disk(plan: LaunchPlan, at_once: int | None) -> None:
         )
 
 
-def disk_bytes(run: PendingRun) -> int:
+def disk_bytes(run: Launch) -> int:
     """Return the most disk space that a run takes at any moment."""
     return _kept_bytes(run, run.config.steps) + _spare_bytes(run)
 
 
-def _kept_bytes(run: PendingRun, step: int) -> int:
+def _kept_bytes(run: Launch, step: int) -> int:
     """Return the size of what a run keeps at this step: its whole checkpoints, older weights, and embeddings."""
     config, every = run.config, run.config.checkpoint.every_steps
     saves, displaced = _saves(run, step)
@@ -111,7 +111,7 @@ def _kept_bytes(run: PendingRun, step: int) -> int:
     return (min(saves, config.checkpoint.keep) + len(named)) * _checkpoint_bytes(run) + FLOAT * floats
 
 
-def _spare_bytes(run: PendingRun) -> int:
+def _spare_bytes(run: Launch) -> int:
     """Return the extra space that a run needs while it saves, before it deletes an old checkpoint."""
     saves, displaced = _saves(run, run.config.steps)
     if saves > run.config.checkpoint.keep:
@@ -119,7 +119,7 @@ def _spare_bytes(run: PendingRun) -> int:
     return FLOAT * run.size.parameters if saves == run.config.checkpoint.keep and not run.first_step else 0
 
 
-def _saves(run: PendingRun, step: int) -> tuple[int, int]:
+def _saves(run: Launch, step: int) -> tuple[int, int]:
     """Return how many whole checkpoints are due up to a step, and the step of the last that later ones displace."""
     checkpoint = run.config.checkpoint
     ordinal = -(-step // checkpoint.every_steps)
@@ -127,14 +127,14 @@ def _saves(run: PendingRun, step: int) -> tuple[int, int]:
     return saves, max(0, ordinal - checkpoint.keep) * checkpoint.every_steps
 
 
-def _branching_points(run: PendingRun) -> set[int]:
+def _branching_points(run: Launch) -> set[int]:
     """Return the steps whose checkpoints stay whole."""
     before_decay = max(last_before_decay(run.config), min(run.first_step, run.config.decay_start))
     steps = (*run.config.checkpoint.keep_steps, before_decay)
     return {step for step in steps if step >= max(1, run.first_step)}
 
 
-def _checkpoint_bytes(run: PendingRun) -> int:
+def _checkpoint_bytes(run: Launch) -> int:
     """Return the size of a checkpoint: the weights, two moments for AdamW's parameters, and one for Muon's."""
     with_muon = run.size.non_embedding if run.config.optim.name == "muon" else 0
     return FLOAT * (3 * run.size.parameters - with_muon)
@@ -147,7 +147,7 @@ def _needed_bytes(plan: LaunchPlan, saving: int | None = 1) -> int:
     return sum(_unwritten_bytes(run, plan.folder.run(run.entry)) for run in runs) + sum(spares)
 
 
-def _unwritten_bytes(run: PendingRun, folder: RunWriter) -> int:
+def _unwritten_bytes(run: Launch, folder: RunWriter) -> int:
     """Return the space that a run still needs. Older weights that the user deleted are not written again."""
     on_disk = 0
     for file in (*folder.checkpoints.glob("step-*.safetensors"), *folder.embedding_files.values()):
@@ -167,16 +167,16 @@ def _shortage(plan: LaunchPlan) -> str | None:
     )
 
 
-def _hours(run: PendingRun, speed: Speed) -> float:
+def _hours(run: Launch, speed: Speed) -> float:
     return run.steps_left * run.config.tokens_per_step / speed.tokens_per_second / 3600
 
 
-def _gpu_speed(run: PendingRun) -> Speed:
+def _gpu_speed(run: Launch) -> Speed:
     by_flops = PEAK * ASSUMED_SHARE / (6 * run.size.parameters)
     return Speed(min(by_flops, run.config.tokens_per_step / SHORTEST_STEP), "GPU-hours", GPU_BASIS)
 
 
-def _core_speed(run: PendingRun) -> Speed:
+def _core_speed(run: Launch) -> Speed:
     return Speed(CORE / (6 * run.size.parameters), "core-hours", CPU_BASIS)
 
 

@@ -16,13 +16,12 @@ from ..core.scheduler import outside_any_job
 from ..core.signals import SIGNALS
 from ..core.terminal import progress
 from ..errors import NumscopeError, UserError
-from ..experiment.run import Run
+from ..experiment.environment import plugin_flags
+from ..experiment.run import Run, State
 from ..experiment.sweep_folder import Job, Sweep
-from .code_snapshot import plugin_flags
 from .estimate import plan_that_fits, warn_of_a_full_disk
-from .job_logs import log_signal, read_ending
-from .planning import PendingRun
-from .status import SweepStatus
+from .planning import Launch
+from .status import SweepStatus, log_signal, read_ending
 from .sweep import SweepSpec
 from .worker import Worker, wait_for_any
 
@@ -77,7 +76,7 @@ class Machine:
     """The most devices that any one run uses."""
 
     @classmethod
-    def for_runs(cls, runs: list[PendingRun], at_once: int | None) -> Self:
+    def for_runs(cls, runs: list[Launch], at_once: int | None) -> Self:
         """Divide the machine. By default `at_once` is as many runs as the GPUs hold, or else the cores and memory."""
         import torch
 
@@ -104,7 +103,7 @@ class Machine:
         """The CPU threads that each rank gets."""
         return max(1, self.cores // (self.at_once * self.devices))
 
-    def fit(self, run: PendingRun) -> PendingRun:
+    def fit(self, run: Launch) -> Launch:
         """Return the run with its share of the threads, unless it sets train.threads itself."""
         train = replace(run.config.train, threads=run.config.train.threads or self.threads)
         return replace(run, config=replace(run.config, train=train))
@@ -124,7 +123,7 @@ class _WorkerPool:
 
     folder: Sweep
     job: Job
-    runs: list[PendingRun]
+    runs: list[Launch]
     machine: Machine
     workers: dict[int, Worker] = field(default_factory=dict)
     """The worker in each slot."""
@@ -186,13 +185,14 @@ class _WorkerPool:
     def _end(self, index: int, status: int) -> None:
         """Mark a run as ended with this exit status, and tell the user."""
         log, name = self.folder.path / self.job.log(index), printable(self.runs[index].entry.name)
+        was_stopped = any(status in (-number, 128 + number) for number in SIGNALS)
         with contextlib.suppress(OSError):  # the disk may be full
-            log_signal(log, status, was_asked=bool(self.stopped_by))
-            (self.folder.path / self.job.end(index)).touch()
+            log_signal(log, status, was_asked=was_stopped)
+            (self.folder.path / self.job.end(index)).write_text(State.STOPPED if was_stopped else "")
         if status == 0:
             logger.info("%s finished.", name)
         else:
-            state, cause = read_ending(log)
+            state, cause = State.STOPPED if was_stopped else State.FAILED, read_ending(log)[1]
             logger.log(logging.INFO if self.stopped_by else logging.WARNING, "%s %s: %s", name, state, printable(cause))
 
     @contextlib.contextmanager

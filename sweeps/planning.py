@@ -1,6 +1,11 @@
-"""Deciding which runs to start, by comparing a sweep's file with what its folder already holds."""
+"""Deciding which runs to start, by comparing a sweep's file with what its folder already holds.
+
+A run that a sweep shares with another one in the same parent folder is trained once.
+"""
 
 import logging
+import os
+import shutil
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -17,17 +22,19 @@ from ..core import atomic
 from ..core.formatting import listed, printable
 from ..core.terminal import progress
 from ..data.store import MANIFEST
-from ..errors import UserError
-from ..experiment.branching import Parent, check_same_shape, check_same_vocabulary, has_begun, is_same_parent
-from ..experiment.config import BUDGET_KEYS, Config, changed_keys, flatten, result_values
-from ..experiment.inputs import EMBEDDINGS, PARENT, embeddings_checksum, initial_embeddings
+from ..errors import NumscopeError, UserError
+from ..experiment.branching import Parent, check_same_shape, check_same_vocabulary, has_begun, parent_checksum
+from ..experiment.config import DEFAULTS, Config, flatten
+from ..experiment.environment import code_folder, freeze, training_code
+from ..experiment.identity import PARENT, STEPS, STORE, Change, Identity, embeddings_checksum
 from ..experiment.rates import RatesEntry, to_yaml
 from ..experiment.run import Run, State
+from ..experiment.run_writer import RunWriter
 from ..experiment.sweep_folder import Job, Kind, RunEntry, Sweep, SweepRecord
-from .code_snapshot import freeze
-from .shared_runs import SharedRun, WantedRun, find_shared_runs
 from .status import SweepStatus
 from .sweep import PlannedRun, SweepSpec, how_to_finish
+
+RECORDING_KEYS = ("log.", "checkpoint.")  # they change no result, but what a run keeps of it
 
 logger = logging.getLogger(__name__)
 
@@ -46,8 +53,8 @@ class RunSize:
 
 
 @dataclass(frozen=True)
-class PendingRun:
-    """A run that is not finished, and the step that it has reached."""
+class Launch:
+    """The work of taking one of the sweep's runs from the step that it has reached to its end."""
 
     entry: RunEntry
     config: Config
@@ -70,8 +77,8 @@ class LaunchPlan:
     sweep_status: SweepStatus
     record: SweepRecord
     """The new content of sweep.json."""
-    todo: list[PendingRun]
-    active: list[PendingRun]
+    todo: list[Launch]
+    active: list[Launch]
     """The runs that an earlier command has queued or started."""
     others: list[Run]
     """The sweep's runs that are finished, queued or running."""
@@ -80,56 +87,64 @@ class LaunchPlan:
     deferred: int
     """How many more would be in `todo` without --only."""
     rates: Sequence[RatesEntry]
-    shared: dict[str, SharedRun]
+    shared: dict[str, Run]
     """The runs that are left out of `todo` because another sweep has them, by name."""
 
     @classmethod
     def of(cls, sweep: SweepSpec, sizes: Mapping[str, RunSize], folder: Sweep) -> Self:
         """Plan the sweep without writing anything. Raise if it would change a run that has started."""
         sweep_status = SweepStatus.query(folder, folder.read())
-        statuses = sweep_status.runs
+        known = sweep_status.runs
         started = {
-            e.name: e for e in sweep_status.record.runs if statuses[e.name].state.is_active or folder.run(e).exists()
+            e.name: e for e in sweep_status.record.runs if known[e.name].state.is_active or known[e.name].exists()
         }
-        _refuse_changes(sweep, sizes, started, folder)
+
+        def changes(run: PlannedRun, entry: RunEntry) -> list[Change]:
+            return _changes(run, sizes[run.name], entry, known[entry.name])
+
+        _refuse_changes(
+            {run.name: changes(run, started[run.name]) for run in sweep.runs if run.name in started}, folder
+        )
 
         planned = {run.name for run in sweep.runs}
         dropped = {name: entry for name, entry in started.items() if name not in planned}
-        by_values = defaultdict(list)
+        by_key = defaultdict(list)
         for entry in dropped.values():
-            by_values[result_values(entry.config)].append(entry)
+            by_key[Identity.planned(entry.config).key].append(entry)
         entries, todo, active, others, wanted = [], [], [], [], {}
         entry_of: dict[str, RunEntry] = {}  # by the name that the sweep's file now gives
         for run in sweep.runs:
             if trunk := entry_of.get(run.trunk or ""):
                 run = run.branching_from(folder.run(trunk).path)
-            size, config = sizes[run.name], run.settings()
+            config = run.settings()
             # A new axis renames every run, and those that have begun are still the same runs.
-            alike = by_values[result_values(config)] if dropped and run.name not in started else []
-            if old := next((e for e in alike if e.name in dropped and not any(_changes(run, size, e, folder))), None):
+            alike = by_key[Identity.planned(config).key] if dropped and run.name not in started else []
+            if old := next((e for e in alike if e.name in dropped and _is_renamed(run, e, changes(run, e))), None):
                 del dropped[old.name]
             name, run_folder = (old.name, old.folder) if old else (run.name, run.folder)
-            entries.append(RunEntry(name, run_folder, run.values, config, run.config.steps))
-            status = statuses[name] if name in started else Run.read_any(folder.run(entries[-1]))
-            has_ended, is_active = status.recorded_state is State.FINISHED, status.state.is_active
-            entry_of[run.name] = entries[-1]
-            pending = PendingRun(entries[-1], run.config, size, status.steps_trained, trunk.name if trunk else None)
+            entries.append(entry := RunEntry(name, run_folder, run.values, config, run.config.steps))
+            entry_of[run.name] = entry
+            now = known[name] if name in started else Run.read_any(folder.run(entry))
+            launch = Launch(entry, run.config, sizes[run.name], now.steps_trained, trunk.name if trunk else None)
+            has_ended = now.recorded_state is State.FINISHED
             if run.config.init.run and not has_ended:
-                pending = _with_its_start(pending, folder, statuses)
-            if is_active:
-                active.append(pending)
-            if has_ended or is_active:
-                others.append(status)
+                launch = _with_its_start(launch, folder, known)
+            if now.state.is_active:
+                active.append(launch)
+            if has_ended or now.state.is_active:
+                others.append(now)
             else:
-                todo.append(pending)
-                if not folder.run(pending.entry).path.exists():
-                    wanted[name] = WantedRun(run, size.fingerprint)
+                todo.append(launch)
+                if not now.path.exists():
+                    wanted[name] = run
         asked = _matching([entry.name for entry in entries], sweep.only)
         asked |= {run.trunk for run in todo if run.trunk and run.entry.name in asked}
         deferred = sum(run.entry.name not in asked for run in todo)
-        shared = find_shared_runs(sweep.name, folder, {name: run for name, run in wanted.items() if name in asked})
+        shared = find_shared_runs(
+            sweep.name, folder, {name: run for name, run in wanted.items() if name in asked}, sizes
+        )
         trunks = {run.trunk for run in todo}  # a branch cannot wait for another sweep
-        shared = {name: run for name, run in shared.items() if run.is_finished or name not in trunks}
+        shared = {name: run for name, run in shared.items() if run.state is State.FINISHED or name not in trunks}
         todo = [run for run in todo if run.entry.name in asked and run.entry.name not in shared]
         _refuse_missing_embeddings(todo, folder)
         if dropped:
@@ -153,8 +168,8 @@ class LaunchPlan:
         counts = {
             "finished": finished,
             "queued or running": len(self.others) - finished,
-            "finished by another sweep": sum(run.is_finished for run in self.shared.values()),
-            "under way in another sweep": sum(not run.is_finished for run in self.shared.values()),
+            "finished by another sweep": sum(run.state is State.FINISHED for run in self.shared.values()),
+            "under way in another sweep": sum(run.state.is_active for run in self.shared.values()),
             "to start": len(self.todo),
             "left for later": self.deferred,
         }
@@ -169,9 +184,9 @@ class LaunchPlan:
             atomic.write_text(self.folder.rates_file, to_yaml(self.rates))
         for entry in (entry for entry in self.record.runs if entry.name in self.shared):
             shared, name = self.shared[entry.name], printable(entry.name)
-            source = printable(shared.folder.path)
-            if shared.is_finished:
-                shared.copy_to(self.folder.run(entry))
+            source = printable(shared.path)
+            if shared.state is State.FINISHED:
+                _take_over(shared, self.folder.run(entry).path)
                 logger.info("%s is taken from %s, which is the same run.", name, source)
             else:
                 logger.warning("%s is under way as %s. When that has ended, repeat this command.", name, source)
@@ -185,9 +200,7 @@ class LaunchPlan:
             logger.warning("The code has changed. Runs that start now use %s; earlier ones had %s.", code, earlier[-1])
         return code
 
-    def add_job(
-        self, kind: Kind, code: str, runs: list[PendingRun], slurm_name: str | None = None, pack: int = 1
-    ) -> Job:
+    def add_job(self, kind: Kind, code: str, runs: list[Launch], slurm_name: str | None = None, pack: int = 1) -> Job:
         """Write a job's configs, and record the job in sweep.json. This does not start it."""
         job = self.record.new_job(kind, code, [run.entry.name for run in runs], slurm_name, pack)
         (self.folder.path / job.folder).mkdir(parents=True, exist_ok=True)
@@ -203,7 +216,7 @@ class LaunchPlan:
 
 def measure_runs(sweep: SweepSpec, dry: bool) -> dict[str, RunSize]:
     """Return each run's size by name. This builds its model and data, so that mistakes show before any job starts."""
-    from ..experiment.plan import Plan, count_parameters
+    from ..experiment.model_state import Plan, count_parameters
 
     known: dict[object, RunSize] = {}
     check_analysis = cache(Request.parse)
@@ -248,7 +261,7 @@ def measure_runs(sweep: SweepSpec, dry: bool) -> dict[str, RunSize]:
     return sizes
 
 
-def _with_its_start(run: PendingRun, folder: Sweep, statuses: Mapping[str, Run]) -> PendingRun:
+def _with_its_start(run: Launch, folder: Sweep, known: Mapping[str, Run]) -> Launch:
     """Return a branch with the step at which it begins. Raise if its parent cannot give it that step."""
     init, own = run.config.init, folder.run(run.entry)
     assert init.run is not None
@@ -256,7 +269,7 @@ def _with_its_start(run: PendingRun, folder: Sweep, statuses: Mapping[str, Run])
         if has_begun(own):
             return replace(run, trunk=None, first_step=own.info["branch"]["step"])
     if run.trunk and init.step is not None:
-        trunk = statuses.get(run.trunk) or Run.read_any(init.run)
+        trunk = known.get(run.trunk) or Run.read_any(init.run)
         may_yet_save_it = trunk.state.is_active or trunk.steps_trained <= init.step
         if trunk.recorded_state is not State.FINISHED and may_yet_save_it:
             return replace(run, first_step=init.step)
@@ -278,24 +291,27 @@ def _matching(names: list[str], patterns: Sequence[str]) -> set[str]:
     return found
 
 
-def _refuse_changes(
-    sweep: SweepSpec, sizes: Mapping[str, RunSize], started: Mapping[str, RunEntry], folder: Sweep
-) -> None:
-    """Raise if a run that has started would now get other settings or other data."""
-    again = [run for run in sweep.runs if run.name in started]
-    found = {printable(run.name): [*_changes(run, sizes[run.name], started[run.name], folder)] for run in again}
+def _is_renamed(run: PlannedRun, entry: RunEntry, changes: Sequence[Change]) -> bool:
+    """Return True if a planned run is the one that began as `entry`. Branches of two trunks differ in nothing else."""
+    return not changes and (
+        not run.trunk or Path(run.config.init.run or "").name == Path(flatten(entry.config)[PARENT] or "").name
+    )
+
+
+def _refuse_changes(found: Mapping[str, list[Change]], folder: Sweep) -> None:
+    """Raise if a run that has started would now be another. `found` has the changes of each, by name."""
     if changed := [name for name in found if found[name]]:
-        is_budget = found[changed[0]][0].startswith(tuple(BUDGET_KEYS))
-        longer = " To train them for longer, give the new budget under `branches`." if is_budget else ""
+        first = found[changed[0]]
+        longer = " To train them for longer, give the new budget under `branches`." if first[0].key == STEPS else ""
         raise UserError(
-            f"{folder.path} holds other runs under these names: {listed(changed, most=5)}. "
-            f"In {changed[0]}, {listed(found[changed[0]])}.\n"
+            f"{folder.path} holds other runs under these names: {listed(map(printable, changed), most=5)}. "
+            f"In {printable(changed[0])}, {listed(map(str, first))}.\n"
             f"Undo the change, choose another --out, or cancel those runs and remove their folders.{longer} "
             + how_to_finish(folder)
         )
 
 
-def _refuse_missing_embeddings(todo: list[PendingRun], folder: Sweep) -> None:
+def _refuse_missing_embeddings(todo: list[Launch], folder: Sweep) -> None:
     """Raise if a new run's init.embeddings does not exist, unless this sweep may yet make it."""
     for run in todo:
         if not run.config.init.embeddings or run.config.init.run or folder.run(run.entry).exists():
@@ -305,37 +321,102 @@ def _refuse_missing_embeddings(todo: list[PendingRun], folder: Sweep) -> None:
             raise UserError(f"{printable(run.entry.name)}: init.embeddings is {source}, which does not exist.")
 
 
-def _changes(run: PlannedRun, size: RunSize, entry: RunEntry, folder: Sweep) -> Iterator[str]:
-    """Yield a phrase for each way in which a planned run differs from the recorded `entry`."""
-    is_same_table = _has_same_embeddings(run.config, folder.run(entry))
-    # A trunk is known by its name, wherever the sweep is moved, and its own changes are refused.
-    same_parent = True if run.trunk else is_same_parent(folder.run(entry), run.config.init.run)
-    by_content = {EMBEDDINGS: is_same_table, PARENT: same_parent}
-    for key, (old, new) in changed_keys(entry.config, run.settings()).items():
-        if by_content.get(key) is None:
-            yield f"{key} was {old} and is {new}"
-    if same_parent is False:
-        yield f"{PARENT} holds another run"
-    if is_same_table is False:
-        yield f"{EMBEDDINGS} holds other embeddings"
-    if size.fingerprint and (made := folder.run(entry)).exists():
-        try:
-            is_same_data = made.info["fingerprint"] == size.fingerprint
-        except (UserError, KeyError):
-            is_same_data = True  # the run itself will report its damage
-    else:
-        is_same_data = run.config.data.store in (None, entry.config["data"]["store"])
-    if not is_same_data and run.config.data.task == "text":
-        yield "data.store holds other text"
-
-
-def _has_same_embeddings(config: Config, run: Run) -> bool | None:
-    """Return whether init.embeddings holds what the run began with, or None if either is not known."""
-    if config.init.embeddings and not config.init.run and run.exists():
+def _identity(run: PlannedRun, size: RunSize, begun: Run | None = None) -> Identity:
+    """Return a planned run's identity. The files that `init` names are read only to compare it with a `begun` run."""
+    init, embeddings = run.config.init, None
+    if begun and begun.exists() and init.embeddings and not init.run:
         from ..training.number_embeddings import given_embeddings
 
         with suppress(UserError):  # the run itself will report it
-            begun_with = flatten(run.nested_config).get(EMBEDDINGS) and initial_embeddings(run, run.info)
-            if begun_with and (given := given_embeddings(config.init.embeddings, run)) is not None:
-                return embeddings_checksum(given) == begun_with
-    return None
+            given = given_embeddings(init.embeddings, begun)
+            embeddings = None if given is None else embeddings_checksum(given)
+    parent = parent_checksum(begun, init.run) if begun else None
+    return Identity.planned(run.settings(), size.fingerprint, run.config.plugins(), embeddings, parent)
+
+
+def _recorded_identity(entry: RunEntry, run: Run) -> Identity:
+    """Return the identity of a run in sweep.json. If it is queued or damaged, only its config is known."""
+    if run.exists() and run.state is not State.UNREADABLE:
+        with suppress(UserError):
+            return Identity.of(run, entry.config)
+    return Identity.planned(entry.config)
+
+
+def _changes(run: PlannedRun, size: RunSize, entry: RunEntry, begun: Run) -> list[Change]:
+    """List the ways in which a planned run differs from one that has begun."""
+    # A trunk is known by its name, wherever the sweep is moved. A dry run need not have a store.
+    ignored = (run.trunk and PARENT, run.config.data.store is None and size.fingerprint is None and STORE)
+    changes = _recorded_identity(entry, begun).changes(_identity(run, size, begun))
+    return [change for change in changes if change.key not in ignored]
+
+
+def find_shared_runs(
+    name: str, folder: Sweep, wanted: Mapping[str, PlannedRun], sizes: Mapping[str, RunSize]
+) -> dict[str, Run]:
+    """Return, by a wanted run's name, the same run of a neighbouring sweep that is finished or under way.
+
+    It must be of today's code. A run with init.embeddings or init.run is never shared.
+    """
+    by_key = defaultdict(list)
+    for run_name, run in wanted.items():
+        if not (run.config.init.embeddings or run.config.init.run):
+            by_key[Identity.planned(run.settings()).key].append(run_name)
+    shared, of_other_code, code = dict[str, Run](), dict[str, None](), cache(code_folder)
+    for other, record in _neighbours(name, folder) if by_key else ():
+        with suppress(NumscopeError, OSError):  # nothing that is wrong with another sweep may stop this one
+            pairs = [(e, each) for e in record.runs for each in by_key.get(Identity.planned(e.config).key, ())]
+            runs = SweepStatus.query(other, record).runs if pairs else {}
+            for entry, run_name in pairs:
+                theirs, ours = runs[entry.name], wanted[run_name]
+                if not _can_stand_for(ours, sizes[ours.name], entry, theirs):
+                    continue
+                codes = {job.code for job in record.jobs if entry.name in job.runs}
+                if codes != {code()} or _recorded_identity(entry, theirs).code not in (None, training_code()):
+                    of_other_code[run_name] = None
+                elif theirs.state is State.FINISHED or run_name not in shared:
+                    shared[run_name] = theirs
+    if again := [printable(run_name) for run_name in of_other_code if run_name not in shared]:
+        logger.info("A sweep beside this one has %s too, but from other code, so it is not shared.", listed(again))
+    return shared
+
+
+def _can_stand_for(run: PlannedRun, size: RunSize, entry: RunEntry, other: Run) -> bool:
+    """Return True if another sweep's run is this one, records as much, and has every value that the user set."""
+    if not (other.state is State.FINISHED or other.state.is_active) or (other.exists() and not size.fingerprint):
+        return False
+    ours, theirs = (DEFAULTS | flatten(config) for config in (run.settings(), entry.config))
+    keys = (key for key in DEFAULTS if key.startswith(RECORDING_KEYS) or key in run.given)
+    if any(ours[key] != theirs[key] for key in keys if not key.startswith(("wandb.", STORE))):
+        return False
+    return not _recorded_identity(entry, other).changes(_identity(run, size))
+
+
+def _neighbours(name: str, folder: Sweep) -> Iterator[tuple[Sweep, SweepRecord]]:
+    """Yield this user's other sweeps in the same parent folder. One of the same name is a repetition on purpose."""
+    own = folder.path.resolve()
+    for path in sorted(Path(os.path.abspath(folder.path)).parent.glob("[!.]*")):  # noqa: PTH100 - a link is not followed
+        with suppress(NumscopeError, OSError):
+            other = Sweep(path)
+            is_ours = other.file.stat().st_uid == os.getuid()
+            if is_ours and path.resolve() != own and (record := other.read()).name != name:
+                yield other, record
+
+
+def _take_over(finished: Run, target: Path) -> None:
+    """Give a finished run to another folder as hard links, so that either sweep can be moved or deleted afterwards.
+
+    Its W&B files stay behind, since they would be synced twice.
+    """
+    partial = target.with_name(".shared.partial")
+    shutil.rmtree(partial, ignore_errors=True)
+    shutil.copytree(finished.path, partial, ignore=shutil.ignore_patterns(".*", "wandb"), copy_function=_link)
+    RunWriter(partial).set_state(State.FINISHED)  # its time tells whether the sweep's report is up to date
+    partial.rename(target)
+
+
+def _link(source: str, target: str) -> None:
+    """Link a file, or copy it where the file system cannot. numscope changes no file of a finished run in place."""
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy2(source, target)

@@ -1,7 +1,13 @@
-"""The state of each run of a sweep, from the run's files, SLURM's queue and the job's log."""
+"""The state of each run of a sweep, from the run's files, SLURM's queue and the job's log.
+
+SLURM forgets a job within minutes, so why a job ended is read from its log.
+"""
 
 import contextlib
 import logging
+import re
+import shutil
+import signal
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,11 +20,31 @@ from ..errors import NumscopeError, UserError
 from ..experiment.run import Run, State
 from ..experiment.sweep_folder import Job, RunEntry, Sweep, SweepRecord
 from ..training.wandb_log import WandbState, sync_command, wandb_state
-from .job_logs import read_ending
 
 KAPPA, EXACT_MATCH = "probe/kappa/mod", "held_out/exact_match"
 # Plainer words for some of SLURM's reasons for waiting. Others are shown as SLURM gives them.
 REASONS = {"Dependency": "waits for another job", "BeginTime": "requeued", "JobArrayTaskLimit": "at_once", "None": ""}
+START_MARK = "== Starting on"
+TAIL = 1 << 18  # bytes
+
+# The first pattern that matches anywhere decides, since a cause is followed by its consequences. `{}` is the match.
+PATTERNS = (
+    (
+        r"oom[-_]kill|Out Of Memory",
+        State.FAILED,
+        "SLURM killed it for want of memory. Raise `memory` in the cluster file.",
+    ),
+    (r"was not requeued: (.+)", State.FAILED, "Not requeued: {}"),
+    (r"DUE TO NODE FAILURE", State.FAILED, "Its node failed."),
+    (r"DUE TO TIME LIMIT", State.STOPPED, "It reached the time limit."),
+    (r"DUE TO PREEMPTION", State.STOPPED, "It was pre-empted."),
+    (r"DUE TO JOB REQUEUE", State.CANCELLED, "It was cancelled while it waited to resume."),
+    # SLURM names the signal from 25.05 on.
+    (r"\* JOB \S+ ON \S+ CANCELLED AT \S+ (DUE to SIGNAL .+ )?\*", State.CANCELLED, "It was cancelled with scancel."),
+    (r"^numscope: (.+)", State.FAILED, "{}"),
+    (r"^(?:\[rank\d+\]: )?([\w.]*(?:Error|Exception)\b.*)", State.FAILED, "{}"),
+    (r"^(?:slurmstepd\S*:|srun:|\[[\d:.T-]+\]) error: (?!\*\*\*)(.+)", State.FAILED, "{}"),
+)
 
 logger = logging.getLogger(__name__)
 
@@ -94,7 +120,12 @@ class SweepStatus:
             return run
         # The log says more than status.json, unless the run has been resumed by hand since.
         if (log := self._log(job, index)).exists() and _changed_at(log) >= _changed_at(run.status_file):
-            return run.with_state(*read_ending(log))
+            state, cause = read_ending(log)
+            # A log that quotes status.json is of the same start, and does not tell a stop from a failure.
+            is_stop = self._was_stopped(job, index) or (
+                run.recorded_state is State.STOPPED and cause == run.recorded_cause
+            )
+            return run.with_state(State.STOPPED if state is State.FAILED and is_stop else state, cause)
         if job.slurm_id and run.state is State.NOT_STARTED:
             return run.with_state(State.CANCELLED, self._why_never_started())
         return run
@@ -139,6 +170,10 @@ class SweepStatus:
     def _has_ended(self, job: Job, index: int) -> bool:
         return (self.folder.path / job.end(index)).exists()
 
+    def _was_stopped(self, job: Job, index: int) -> bool:
+        """Return True if a local sweep has marked the run as ended by a stop signal."""
+        return self._has_ended(job, index) and (self.folder.path / job.end(index)).read_text() == State.STOPPED
+
     def _why_never_started(self) -> str:
         preparing = (job for job in self._side_jobs() if job.kind == "prepare")
         if any(self._side_job_state(job)[0] is not State.FINISHED for job in preparing):
@@ -182,3 +217,27 @@ def _changed_at(file: Path) -> float:
     with contextlib.suppress(FileNotFoundError):
         return file.stat().st_mtime
     return 0
+
+
+def log_signal(log: Path, status: int, was_asked: bool) -> None:
+    """If a signal killed the process, which a negative status means, say so at the end of its log."""
+    if status < 0:
+        how, hint = "Stopped" if was_asked else "Killed", ", perhaps for want of memory" * (status == -signal.SIGKILL)
+        with log.open("a", encoding="utf-8") as file:
+            print(f"\nnumscope: {how} by {signal.Signals(-status).name}{hint}.", file=file)
+
+
+def read_ending(log: Path) -> tuple[State, str]:
+    """Return the state in which the log's last start ended, and the cause."""
+    with log.open("rb") as file:
+        file.seek(max(0, log.stat().st_size - TAIL))
+        text = file.read().decode(errors="replace")
+    text = text[max(0, text.rfind(START_MARK)) :]
+    for pattern, state, cause in PATTERNS:
+        if match := re.search(pattern, text, re.MULTILINE):
+            return state, cause.format(*match.groups())
+    if not shutil.disk_usage(log).free:
+        return State.FAILED, f"Its log gives no cause, and the disk of {log.parent} is full. Make room, and repeat."
+    if last_line := re.search(rf"^(?!{START_MARK})(.*\S.*)\s*\Z", text, re.MULTILINE):
+        return State.FAILED, f"Its log ends: {last_line[1]}"
+    return State.FAILED, "It ended without a word in its log."

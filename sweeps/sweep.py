@@ -16,7 +16,7 @@ from ..data.store import MANIFEST
 from ..errors import UserError
 from ..experiment.config import DEFAULTS, Config, WandbConfig, flatten, is_operational
 from ..experiment.config_files import build_config, find_config, parse_layer, warn_of_ignored_keys
-from ..experiment.inputs import PARENT
+from ..experiment.identity import PARENT
 from ..experiment.rates import RatesEntry, used_rates
 from ..experiment.sweep_folder import RunEntry, Sweep, SweepRecord
 from ..training.baseline_run import BASELINE_TYPES, baseline_settings, build_baseline

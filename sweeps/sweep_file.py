@@ -19,7 +19,7 @@ from ..data.baselines import UNUSED, BaselineConfig
 from ..errors import UserError, check_limit
 from ..experiment.config import BUDGET_KEYS, DEFAULTS, Config, flatten
 from ..experiment.config_files import ConfigLayer, Inherited, build_config, is_ours, merge, parse_layer, read_layer
-from ..experiment.inputs import PARENT
+from ..experiment.identity import PARENT
 from ..experiment.parsing import absolute_path, as_list, dotted, is_file, parsed, parsed_dataclass, read_yaml
 from ..experiment.rates import RatesFile
 from ..experiment.run_writer import last_before_decay

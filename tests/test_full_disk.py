@@ -15,7 +15,7 @@ from numscope.experiment.checkpoint import write_checkpoint
 from numscope.experiment.run_writer import RunWriter
 from numscope.reports.output import Report, write_report
 from numscope.reports.page import Page
-from numscope.sweeps.job_logs import read_ending
+from numscope.sweeps.status import read_ending
 
 ROOM = 2**16
 TABLE = np.zeros((ROOM, 1), np.float32)

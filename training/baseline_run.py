@@ -14,10 +14,10 @@ from ..errors import UserError
 from ..experiment.config import Config, WandbConfig
 from ..experiment.config_files import CONFIG_TYPES, ConfigLayer, build_config, merge, parse_layer, read_layer
 from ..experiment.environment import describe_environment
+from ..experiment.identity import Identity
 from ..experiment.parsing import key_types
-from ..experiment.resumable import check_resumable, offering_to_resume
 from ..experiment.run import Row, Run, State
-from ..experiment.run_writer import RunWriter
+from ..experiment.run_writer import RunWriter, check_resumable, offering_to_resume
 from ..probes import probe_embeddings
 from ..probes.table import MIN_ROWS
 from .wandb_log import logging_to_wandb
@@ -79,13 +79,14 @@ def run_baseline(config: Config, baseline: BaselineConfig, out: str | Path) -> R
     baseline = baseline.resolved(task, config.model.width)
     settings = baseline_settings(config, baseline)
     folder = RunWriter(Path(out))
-    check_resumable(folder, settings, task.fingerprint)
+    controls = [record for record in config.plugins() if record.kind == "control"]
+    identity = Identity.planned(settings, task.fingerprint, controls)
+    check_resumable(folder, settings, identity)
     with folder.locked():
-        check_resumable(folder, settings, task.fingerprint)  # another process may have come first
+        check_resumable(folder, settings, identity)  # another process may have come first
         if folder.recorded_state is State.FINISHED and folder.rows and folder.embedding_files:
             logger.info("%s is finished already.", folder.path)
         else:
-            controls = [record for record in config.plugins() if record.kind == "control"]
             _write(folder, settings, task, baseline, controls, config.wandb)
         if not folder.report.exists():
             logger.info("Finished. The report is %s", write_run_report(folder))

@@ -13,7 +13,7 @@ from ..data.vocabulary import Vocabulary
 from ..errors import UserError
 from ..experiment.checkpoint import Checkpoint
 from ..experiment.config import Config
-from ..experiment.inputs import embeddings_checksum, initial_embeddings
+from ..experiment.identity import embeddings_checksum, initial_embeddings
 from ..experiment.model_state import number_code
 from ..experiment.run import Run
 from ..models.language_model import LanguageModel
@@ -39,8 +39,8 @@ def given_embeddings(name: str | None, folder: Run) -> NDArray[np.float32] | Non
         if has_begun:
             return None
         raise UserError(f"init.embeddings: {error}") from None
-    is_unrecorded = has_begun and "inputs" not in (info := folder.info)
-    if is_unrecorded and initial_embeddings(folder, info) not in (None, embeddings_checksum(rows)):
+    is_unrecorded = has_begun and "inputs" not in folder.info
+    if is_unrecorded and initial_embeddings(folder) not in (None, embeddings_checksum(rows)):
         logger.warning("%s began with other embeddings than %s holds now, and keeps its own.", folder.path, name)
         return None
     return rows

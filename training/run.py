@@ -1,4 +1,4 @@
-"""A run from end to end: check everything, resume or start, train, and report."""
+"""A run from end to end: check everything, start, resume or branch, train, and report."""
 
 import contextlib
 import logging
@@ -9,32 +9,32 @@ from pathlib import Path
 import torch
 
 from ..analyses.catalogue import Request
-from ..core.plugins import require_plugins, warn_of_changed_plugins
+from ..core.formatting import printable
+from ..core.plugins import require_plugins
 from ..core.signals import catching_signals
 from ..data.tasks import Task, is_sampled, open_task
 from ..data.text import TextTask
 from ..errors import UserError
-from ..experiment.branching import has_begun
-from ..experiment.checkpoint import Checkpoint, DamagedCheckpoint
-from ..experiment.config import Config, result_values
+from ..experiment.branching import Parent, has_begun, parent_checksum
+from ..experiment.checkpoint import Arrays, Checkpoint, DamagedCheckpoint, write_checkpoint
+from ..experiment.config import Config, base_of
 from ..experiment.config_files import warn_of_ignored_keys
 from ..experiment.environment import describe_environment
-from ..experiment.inputs import EMBEDDINGS, embeddings_checksum
-from ..experiment.model_state import torch_defaults
-from ..experiment.plan import count_parameters
-from ..experiment.resumable import check_resumable
-from ..experiment.run import State
-from ..experiment.run_writer import RunWriter
+from ..experiment.identity import EMBEDDINGS, Identity, embeddings_checksum
+from ..experiment.model_state import count_parameters, torch_defaults
+from ..experiment.run import Branch, State, divergence
+from ..experiment.run_writer import RunWriter, check_resumable
 from ..models import kernels
 from ..models.architectures import TOLERANCE, size_error
 from ..models.language_model import LanguageModel
-from ..probes.results import EmbeddingProbe
+from ..probes import probe_embeddings
+from ..probes.results import EmbeddingProbe, metric_key
 from ..probes.table import MIN_ROWS
 from ..reports.output import may_replace
-from .branch import parent_of, start_branch
 from .devices import require_memory
 from .loop import Loop
 from .number_embeddings import given_embeddings, load_number_embeddings
+from .optimizers import lr_factor
 from .ranks import Ranks
 from .recorder import recording
 from .set_up import explained_failures, set_up
@@ -57,7 +57,10 @@ def train(config: Config, out: str | Path) -> None:
         require_memory(ranks.device, count_parameters(config, len(task.vocabulary)).total, config.train.devices)
         given = None if config.init.run else given_embeddings(config.init.embeddings, folder)
         checksum = None if given is None else embeddings_checksum(given)
-        check_resumable(folder, config.to_dict(), task.fingerprint, checksum)
+        identity = Identity.planned(
+            config.to_dict(), task.fingerprint, config.plugins(), checksum, parent_checksum(folder, config.init.run)
+        )
+        check_resumable(folder, config.to_dict(), identity)
         if _is_finished(folder, config):
             logger.info("%s is finished already.", folder.path)
             if ranks.is_first and (
@@ -65,10 +68,10 @@ def train(config: Config, out: str | Path) -> None:
             ):
                 _report(folder)
             return
-        parent = parent_of(config, task, folder)
+        parent = _parent_of(config, task, folder)
 
         with ranks.launched(on_failure=lambda error: recorder and folder.set_ended_by(error)), explained_failures():
-            _require_same_run(config, task, ranks)
+            _require_same_run(identity, ranks)
             if isinstance(task, TextTask):
                 task.store.guard.start()
             model, selection, micro_batch = set_up(config, task, ranks.device, ranks.share(config.train.batch))
@@ -79,12 +82,12 @@ def train(config: Config, out: str | Path) -> None:
             resume = None
             if ranks.is_first:
                 resources.enter_context(folder.locked())
-                check_resumable(folder, config.to_dict(), task.fingerprint, checksum)  # another process may have won
+                check_resumable(folder, config.to_dict(), identity)  # another process may have won
                 parent = None if has_begun(folder) else parent
                 resume = None if parent else folder.checkpoint_to_resume_from()
                 _record_start(folder, config, task, model, ranks, selection.in_use, resume, checksum)
                 if parent:
-                    resume = start_branch(folder, config, task, parent)
+                    resume = _start_branch(folder, config, task, parent, identity)
                 recorder = resources.enter_context(recording(folder, config, task, resume))
             Loop(config, task, model, micro_batch, ranks, recorder, stop, analyses, ranks.broadcast(resume)).run()
     if recorder:
@@ -92,10 +95,9 @@ def train(config: Config, out: str | Path) -> None:
         logger.info("%s is finished.", folder.path)
 
 
-def _require_same_run(config: Config, task: Task, ranks: Ranks) -> None:
+def _require_same_run(identity: Identity, ranks: Ranks) -> None:
     """Raise if this rank would train another run than the first. Each rank runs the user's program from its start."""
-    own = (result_values(config.to_dict()), task.fingerprint)
-    if ranks.broadcast(own) != own:
+    if ranks.broadcast(identity).changes(identity):
         raise UserError("It has another config or other data than the first rank. Train each run in its own process.")
 
 
@@ -168,7 +170,6 @@ def _record_start(
         logger.warning(f"checkpoint.keep_steps names step {latest:,}, which this run does not reach.")
     if resume:
         logger.info(f"Resuming from step {resume.step:,}.")
-        warn_of_changed_plugins(resume.plugins, resume.path)
     if isinstance(task, TextTask) and (repetition := task.repetition(config.steps)):
         logger.warning(f"This budget repeats the data: {repetition}.")
 
@@ -182,3 +183,60 @@ def _report(folder: RunWriter, last_probe: EmbeddingProbe | None = None) -> None
     from ..analyses.embeddings.run_report import write_run_report
 
     write_run_report(folder, last_probe)
+
+
+def _parent_of(config: Config, task: Task, folder: RunWriter) -> Parent | None:
+    """Return the checked parent of a branch that has not begun yet, and None for any other run."""
+    if config.init.run is None or has_begun(folder):
+        return None
+    parent = Parent.open(config.init.run, config.init.step)
+    parent.check(config, task.fingerprint)
+    return parent
+
+
+def _start_branch(folder: RunWriter, config: Config, task: Task, parent: Parent, identity: Identity) -> Checkpoint:
+    """Copy the parent's past into the folder, and return the branch's first checkpoint.
+
+    That is written last, so a start that is killed halfway is simply made again.
+    """
+    step, arrays = parent.checkpoint.step, parent.checkpoint.arrays("")
+    branch = Branch(step, parent.checksum, parent.lineage, parent.changes(identity), _kappa(arrays, config, task))
+    counts = task.number_counts
+    if is_sampled(task):  # it counts the numbers that have been read, as only a sampled parent has done
+        counts = None if parent.config.data.sampling == "sequential" else parent.checkpoint.number_counts
+    inherited = {"inputs": parent.run.info.get("inputs", {}), "number_counts": counts}
+    folder.describe(config.to_dict(), folder.info | inherited | {"branch": asdict(branch)})
+    folder.copy_past_of(parent.run, step)
+    write_checkpoint(
+        path := folder.checkpoint_at(step),
+        arrays,
+        step=step,
+        tokens=parent.checkpoint.tokens,
+        config=config.to_dict(),
+        number_ids=list(task.vocabulary.number_ids),
+        number_counts=counts,
+        plugins=config.plugins(),
+    )
+    _log_branch(branch, config, parent)
+    return Checkpoint.open(path)
+
+
+def _kappa(arrays: Arrays, config: Config, task: Task) -> float | None:
+    """Probe the embeddings that the branch starts with, since its parent may have no probe at that step."""
+    base, ids = base_of(config.to_dict()), list(task.vocabulary.number_ids)
+    if not task.periods or len(ids) < MIN_ROWS:
+        return None
+    probe = probe_embeddings(arrays["model/embedding.weight"][ids], periods=[base])
+    return probe.metrics().get(metric_key("kappa", base))
+
+
+def _log_branch(branch: Branch, config: Config, parent: Parent) -> None:
+    """Say what the branch changes, so that a flag which the parent had and the branch lacks is noticed."""
+    step, path = branch.step, printable(parent.run.path)
+    logger.info(f"Branching from step {step:,} of {path}, with {branch.changes_in_words}.")
+    if step:
+        theirs, ours = (lr_factor(each.optim, step - 1, each.steps) for each in (parent.config, config))
+        if abs(ours - theirs) > 0.05:
+            logger.warning(f"The learning rate jumps there, from {theirs:.0%} of its peak to {ours:.0%}.")
+    if how := divergence([row for row in parent.run.rows if row["step"] <= step]):
+        logger.warning(f"By then the parent had diverged: {how}.")

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from ...core.formatting import listed, printable
-from ...experiment.config import BUDGET_KEYS, DEFAULTS, is_operational
+from ...experiment.config import BUDGET_KEYS
 from ...experiment.discovery import FoundRuns
-from ...experiment.inputs import EMBEDDINGS, PARENT, inputs_by_content
+from ...experiment.identity import EMBEDDINGS, PARENT, STORE, condition_of, short_checksums
 from ...experiment.run import Run, State
 from ...experiment.traits import describe
 
@@ -51,11 +51,7 @@ def experiment_of(run: Run) -> object:
 
 
 def _identity(run: Run) -> dict[str, str]:
-    own = settings(run)
-    own.pop("seed", None)
-    if run.config.get("data.task", "text") == "text":
-        own["store"] = printable(run.info.get("fingerprint"))
-    return own
+    return {"store" if key == STORE else key: in_words(value) for key, value in condition_of(run).items()}
 
 
 def labels(runs: Sequence[Run]) -> list[str]:
@@ -92,9 +88,9 @@ def labels(runs: Sequence[Run]) -> list[str]:
 def _names_of_embeddings(runs: Sequence[Run]) -> dict[str, str]:
     """Return the path of each table of initial embeddings by its checksum, with that too if the path held several."""
     paths = {
-        inputs_by_content(run)[EMBEDDINGS]: printable(run.config[EMBEDDINGS])
+        short_checksums(run)[EMBEDDINGS]: printable(run.config[EMBEDDINGS])
         for run in runs
-        if EMBEDDINGS in inputs_by_content(run)
+        if EMBEDDINGS in short_checksums(run)
     }
     uses = Counter(paths.values())
     return {table: path if uses[path] == 1 else f"{path} ({table})" for table, path in paths.items()}
@@ -103,7 +99,7 @@ def _names_of_embeddings(runs: Sequence[Run]) -> dict[str, str]:
 def _names_of_parents(runs: Sequence[Run]) -> dict[str, str]:
     """Return the folder's name of each parent, without its seed, by its lineage."""
     return {
-        inputs_by_content(run)[PARENT]: printable(Path(without_seed(run.config[PARENT])).name)
+        short_checksums(run)[PARENT]: printable(Path(without_seed(run.config[PARENT])).name)
         for run in runs
         if run.branch
     }
@@ -151,7 +147,6 @@ def _is_trait(key: str) -> bool:
 # Matched models have non-embedding parameters within this share of each other.
 MATCHED_WITHIN = 0.02
 
-MUON_KEYS = ("optim.muon_lr", "optim.momentum")
 SIZE_KEYS = ("model.width", "model.depth", "model.mlp_ratio")
 
 
@@ -175,17 +170,8 @@ class Difference:
 
 def settings(run: Run) -> dict[str, str]:
     """Return the config keys that can change this run's result, with their values as text. A file is its checksum."""
-    config = run.config | inputs_by_content(run)
-    if not run.is_baseline:
-        # A key that is newer than the run had its default there. A budget is the same in steps or in tokens.
-        config = DEFAULTS | config | {"train.steps": run.info.get("steps")}
-        config["init.step"] = run.branch and run.branch.step  # also where the default chose it
-        del config["train.tokens"]
-    unused = tuple(f"data.{task}." for task in ("addition", "modular") if task != config.get("data.task"))
-    unused += () if config.get("optim.name") == "muon" else MUON_KEYS
-    return {
-        key: in_words(value) for key, value in config.items() if not is_operational(key) and not key.startswith(unused)
-    }
+    own = {"seed": run.seed} | condition_of(run)
+    return {key: in_words(value) for key, value in own.items() if key != STORE}
 
 
 def is_planned(key: str, axes: Collection[str]) -> bool:

@@ -13,13 +13,13 @@ from typing import Any
 from ...core.formatting import MISSING, fixed, listed, printable, significant
 from ...experiment.config import BUDGET_KEYS, DEFAULTS, flatten, is_operational
 from ...experiment.discovery import FoundRuns
-from ...experiment.inputs import PARENT
+from ...experiment.identity import MUON_KEYS, PARENT
 from ...experiment.rates import RATE_KEYS, RATES_FILE, RatesEntry, in_words, to_yaml
 from ...experiment.run import Run, State
 from ...reports.output import Report
 from ...reports.page import Page, Section
 from ...reports.sheets import Line, Sheet, to_markdown, with_notes
-from .conditions import MUON_KEYS, without_seed
+from .conditions import without_seed
 
 LOSS = "held_out/loss"
 # A rate that was found for one of these says nothing about another, so they name a combination even if they never vary.

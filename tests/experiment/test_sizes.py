@@ -4,9 +4,9 @@ import pytest
 
 from numscope.analyses.comparison.published import _entries
 from numscope.core.formatting import count
-from numscope.experiment.config import changed_keys, flatten
+from numscope.experiment.config import DEFAULTS, flatten, is_operational
 from numscope.experiment.config_files import load_config
-from numscope.experiment.plan import count_parameters
+from numscope.experiment.model_state import count_parameters
 from numscope.experiment.traits import traits
 from numscope.models.architectures import size_error
 from numscope.sweeps.sweep import SweepSpec
@@ -14,6 +14,11 @@ from support.manual import ROOT
 
 STEPS_DOWN = {"medium": 1, "small": 2}
 HALVED = ("model.width", "model.heads", "model.kv_heads", "data.context", "train.batch")
+
+
+def changed_keys(old, new):
+    old, new = DEFAULTS | flatten(old), DEFAULTS | flatten(new)
+    return {key: (old[key], new[key]) for key in DEFAULTS if old[key] != new[key] and not is_operational(key)}
 
 
 @pytest.mark.parametrize("task", ["text", "addition-3digit", "addition-9digit"])

@@ -87,7 +87,7 @@ def test_a_sweep_in_the_former_paper_shape_is_refused_and_then_finished_in_that_
     assert main([*command, *FORMER_SHAPE, "--only=seed0"]) == 0
 
     message = refusal(command, capsys)
-    assert "model.kv_heads was 4 and is 8" in message and main(offered(message)) == 0
+    assert "model.kv_heads is 4 there and 8 here" in message and main(offered(message)) == 0
     runs = numscope.open_sweep("out").runs.values()
     assert [(run.config["model.kv_heads"], run.config["model.mlp_ratio"]) for run in runs] == [(4, 3.375)] * 2
 

@@ -7,7 +7,7 @@ import numscope.testing
 from numscope.errors import UserError
 from numscope.experiment.config import flatten
 from numscope.experiment.config_files import ignored_keys, load_config
-from numscope.experiment.plan import Plan
+from numscope.experiment.model_state import Plan
 from numscope.experiment.traits import traits
 from numscope.models.architectures import size_error
 from numscope.models.config import ModelConfig

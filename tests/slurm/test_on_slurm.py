@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from numscope.experiment.environment import freeze
 from numscope.experiment.run import Run
 from numscope.slurm.cluster import EXAMPLE
-from numscope.sweeps.code_snapshot import freeze
-from numscope.sweeps.job_logs import START_MARK
+from numscope.sweeps.status import START_MARK
 from support.plugin_files import CONTROL, MIXER, sha256
 from support.private_slurm import private_slurm
 from support.stores import sample_texts, write_jsonl

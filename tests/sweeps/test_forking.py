@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from numscope.experiment.run import Run
-from numscope.sweeps.job_logs import read_ending
+from numscope.sweeps.status import read_ending
 from numscope.sweeps.worker import Worker
 from support.sweeps import TINY, wait_for, write_yaml
 

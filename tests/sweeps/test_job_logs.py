@@ -1,6 +1,6 @@
 import pytest
 
-from numscope.sweeps.job_logs import START_MARK, read_ending
+from numscope.sweeps.status import START_MARK, read_ending
 
 EXITED = "srun: error: n1: task 0: Exited with exit code 1"
 STOPPED = "numscope: Stopped by SIGTERM at step 5 of 9, and saved."

@@ -33,12 +33,12 @@ def test_a_local_sweep_goes_on_past_a_failure_and_ends_on_the_report(tmp_path):
     assert "stopped being finite" in notes
     assert "1 of 2 runs are unfinished" in notes
     assert table.rstrip().endswith("report.html")
-    assert states(tmp_path) == ["failed", "finished"]
+    assert states(tmp_path) == ["diverged", "finished"]
     arrays = [*(out / "runs" / f"{HOSTILE}_seed0").glob("*/step-*")]
     assert 0.5 * estimated < sum(file.stat().st_size for file in arrays) < estimated
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_ctrl_c_saves_the_running_starts_no_more_and_the_same_command_resumes(tmp_path):
     variants = {"long": {"train.steps": 400}, "short": {"train.steps": 1}}
     write_yaml(tmp_path / "sweep.yaml", set=TINY | UNPROBED, axes={"v": variants})

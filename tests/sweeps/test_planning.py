@@ -82,7 +82,7 @@ def test_only_takes_the_name_that_a_run_has_kept_and_answers_for_no_other_run(pl
 def test_a_changed_run_is_refused_by_name_unless_it_never_began(plan):
     begin(plan(axes={"v": {"a": {}, "b": {"model.depth": 3}}}), "stopped")
     assert len(plan(axes={"v": {"a": {}, "b": {"model.depth": 4}}}).todo) == 2
-    with pytest.raises(UserError, match=r"In a_seed0, optim\.lr was 0\.003 and is 0\.5"):
+    with pytest.raises(UserError, match=r"In a_seed0, optim\.lr is 0\.003 there and 0\.5 here"):
         plan(axes={"v": {"a": {"optim.lr": 0.5}, "b": {"model.depth": 3}}})
 
 
@@ -157,6 +157,21 @@ def test_status_shows_the_step_of_a_stopped_run_whose_rows_all_wait_for_a_probe(
     run.metrics_file.rename(run.pending_file)
     assert main(["status", "out", "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["runs"][0]["step"] == 100
+
+
+@pytest.mark.parametrize(
+    ("logged", "end", "state"),
+    [("Told to.", "", "stopped"), ("A later start failed.", "", "failed"), ("While it loaded.", "stopped", "stopped")],
+)
+def test_a_stop_is_told_from_a_failure_whatever_its_words(plan, capsys, logged, end, state):
+    begin(launch := plan(), "stopped")
+    RunWriter(Path("out/runs/seed0")).set_state(State.STOPPED, "Told to.")
+    job = launch.add_job("local", "code/abc", launch.todo)
+    Path("out", job.log(0)).write_text(f"numscope: {logged}\n")
+    Path("out", job.end(0)).write_text(end)
+    assert main(["status", "out", "--json"]) == 0
+    (run,) = json.loads(capsys.readouterr().out)["runs"]
+    assert (run["state"], run["cause"]) == (state, logged)
 
 
 def test_status_shows_kappa_at_the_base(plan, capsys):

@@ -6,7 +6,7 @@ import pytest
 
 from numscope.experiment.run import Run, State
 from numscope.experiment.sweep_folder import Sweep
-from numscope.sweeps import shared_runs
+from numscope.sweeps import planning
 from numscope.sweeps.planning import LaunchPlan, RunSize
 from numscope.sweeps.sweep import SweepSpec
 from support.planted_sweeps import planned, plant, saved
@@ -17,7 +17,7 @@ CONTROLS = {"axes": {"data.perturbation": ["none", "unigram"]}}
 
 @pytest.fixture(autouse=True)
 def _known_code(monkeypatch):
-    monkeypatch.setattr(shared_runs, "code_folder", lambda: "code/today")
+    monkeypatch.setattr(planning, "code_folder", lambda: "code/today")
 
 
 def begun(plan, code="code/today"):
@@ -73,6 +73,7 @@ def test_a_run_that_differs_or_is_repeated_on_purpose_is_trained(tmp_path, other
         ("code/today", lambda run: run.set_state(State.STOPPED)),
         ("code/today", lambda run: run.metrics_file.write_text("")),
         ("code/today", lambda run: run.info_file.write_text("{")),
+        ("code/today", lambda run: run.describe(run.nested_config, run.info | {"code": "begun by hand"})),
     ],
 )
 def test_a_run_of_other_code_or_an_unsound_one_is_not_taken(tmp_path, code, spoil):

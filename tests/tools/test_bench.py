@@ -8,7 +8,7 @@ import torch
 from numscope.__main__ import main
 from numscope.errors import NumscopeError
 from numscope.experiment.config_files import load_config
-from numscope.experiment.plan import count_parameters
+from numscope.experiment.model_state import count_parameters
 from numscope.tools import timing
 from numscope.tools.peers import GPU_PEERS, LIBRARIES, PEERS, is_installed
 from numscope.tools.timing import Timing, matmul_rate, peak_bytes, warmed_up

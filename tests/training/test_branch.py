@@ -12,7 +12,6 @@ from numscope.experiment.checkpoint import WITH_OPTIMIZER, Checkpoint
 from numscope.experiment.config import Config, OptimConfig, TrainConfig
 from numscope.experiment.run import Run, State, files_by_step
 from numscope.experiment.run_writer import RunWriter
-from numscope.training import branch
 from numscope.training.optimizers import lr_factor
 from support.training import assert_identical, command, figures, tiny_store, weights
 
@@ -96,7 +95,7 @@ def test_a_start_that_was_cut_short_is_made_again(parent, store, out, monkeypatc
         raise OSError("the disk is full")
 
     with monkeypatch.context() as patch:
-        patch.setattr(branch, "write_checkpoint", fail)
+        patch.setattr("numscope.training.run.write_checkpoint", fail)
         assert main(command(store, out, init__run=parent)) != 0
     assert main(command(store, out, init__run=parent)) == 0
     assert_identical(out, parent)
@@ -108,7 +107,7 @@ def test_a_parent_is_known_by_its_content_and_not_by_its_path(parent, store, tmp
     shutil.rmtree(tmp_path / "moved")
     assert main(command(store, tmp_path / "moved", seed=1)) == 0
     assert main(command(store, out, init__run=tmp_path / "moved")) == 2
-    assert "init.run is" in capsys.readouterr().err
+    assert "init.run holds another run" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

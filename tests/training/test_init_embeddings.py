@@ -109,7 +109,7 @@ def test_a_run_resumes_with_the_same_embeddings_at_any_path_and_with_no_others(t
     expected = figures(run := tmp_path / "run")
     np.save(given, -np.load(given))
     assert train(tmp_path, "run", init__embeddings=given) == 2
-    assert "began with other embeddings" in capsys.readouterr().err
+    assert "holds other embeddings" in capsys.readouterr().err
     stop_early(run)
     assert train(tmp_path, "run", init__embeddings=run / "embeddings/step-0.npy") == 0
     assert figures(run) == expected

@@ -13,7 +13,7 @@ import pytest
 from numscope.__main__ import main
 from numscope.errors import UserError
 from numscope.experiment.run import Run
-from numscope.sweeps.job_logs import read_ending
+from numscope.sweeps.status import read_ending
 from support import faults
 from support.plugin_files import MIXER
 from support.private_slurm import private_slurm

@@ -2,7 +2,7 @@ import pytest
 
 from numscope.errors import UserError
 from numscope.experiment.config_files import load_config
-from numscope.experiment.plan import Plan
+from numscope.experiment.model_state import Plan
 from numscope.experiment.run import Run
 from numscope.training.run import train
 

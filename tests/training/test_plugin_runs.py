@@ -98,14 +98,27 @@ def test_a_moved_plugin_resumes_the_run_exactly_and_without_a_warning(store, plu
     assert_identical(stopped, finished)
 
 
-def test_resuming_with_an_edited_plugin_warns_and_records_both_versions(store, finished, stopped, capsys):
-    (edited := stopped.with_name("mine.py")).write_text(source := MIXER + CONTROL.replace("[::-1]", ""))
-    assert main([*command(store, stopped, **KEYS), f"--plugin={edited}"]) == 0
-    assert "WARNING: The code of the control 'mirror' has changed" in capsys.readouterr().err
-    assert len({experiment_of(Run.read(run)) for run in (finished, stopped)}) == 2
-    info = RunWriter(stopped).info
-    hashes = [start["plugins"][0]["sha256"] for start in (info, *info["resumes"])]
-    assert hashes == [sha256(MIXER + CONTROL), sha256(source)]
+def test_an_edited_plugin_is_refused_and_the_way_on_is_a_branch(store, finished, stopped, tmp_path, capsys):
+    (edited := stopped.with_name("mine.py")).write_text(MIXER + CONTROL.replace("[::-1]", ""))
+    for run in (finished, stopped):
+        before = (run / "run.json").read_bytes()
+        assert main([*command(store, run, **KEYS), f"--plugin={edited}"]) == 2
+        message = capsys.readouterr().err
+        assert "plugin mirror has changed" in message and (run / "run.json").read_bytes() == before
+    flags, branch = message.partition("add ")[2].partition(", and")[0].split(), tmp_path / "branch"
+    assert main([*command(store, branch, **KEYS), f"--plugin={edited}", *flags]) == 0
+    assert "plugin mirror" in Run.read(branch).branch.changes
+    assert figures(branch)[-1]["train/loss"] != figures(finished)[-1]["train/loss"]
+
+
+def test_a_run_that_a_release_resumed_with_an_edited_plugin_goes_on_and_is_not_averaged(
+    store, plugin, finished, stopped
+):
+    run = RunWriter(stopped)
+    first = [record | {"sha256": "0" * 64} for record in run.info["plugins"]]
+    run.describe(run.nested_config, run.info | {"plugins": first, "resumes": [{"plugins": run.info["plugins"]}]})
+    assert main([*command(store, stopped, **KEYS), f"--plugin={plugin}"]) == 0
+    assert experiment_of(Run.read(finished)) != experiment_of(Run.read(stopped))
 
 
 def test_the_model_needs_its_mixer_and_then_gives_the_logged_loss(store, plugin, finished):

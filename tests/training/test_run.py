@@ -175,7 +175,7 @@ def test_another_config_or_other_data_cannot_take_a_runs_folder(store, copied, t
     assert main(command(store, copied, optim__lr=0.5)) == 2
     assert "optim.lr is 0.01 there and 0.5 here" in capsys.readouterr().err
     assert main(command(tiny_store(tmp_path / "other", seed=1), copied)) == 2
-    assert "other data" in capsys.readouterr().err
+    assert "other text" in capsys.readouterr().err
     assert contents(copied) == before
 
 

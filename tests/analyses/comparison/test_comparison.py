@@ -55,7 +55,7 @@ def test_an_unfinished_run_is_named_and_joins_no_mean(tmp_path, state, reached):
     write_run(tmp_path / "s2", {"seed": 2}, state=state, reached=reached)
     assert lines_of(tmp_path) == {"text, Transformer, Muon": ["s0", "s1"], "s2": ["s2"]}
     (warning,) = compare([tmp_path]).warnings
-    assert warning.startswith("s2 is unfinished")
+    assert warning.startswith("s2 is incomplete" if state == "finished" else "s2 is unfinished")
     assert f"step {reached} of 100" in warning
 
 
