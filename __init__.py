@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, Any
 
 from .core.plugins import analysis, control, load_plugin, mixer, require_plugins
 from .core.version import __version__
-from .errors import UserError
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -95,15 +94,12 @@ def probe(source: str | os.PathLike[str] | ArrayLike, analysis: str = "embedding
 
     Args:
         source: A model's name on the hub, a path, a `Run`, or an array or tensor whose row n is the number n.
-        analysis: `embeddings`, `layers`, `value`, `variability`, `ablation`, `manifold`, `helix`, `decode`, `digits`,
-            `list` (which `list="months"` implies), or a plugin's.
+        analysis: One of those that `numscope probe --help` lists, such as `layers`. `list="months"` implies `list`.
         options: The flags of `numscope probe` as keywords, such as `periods=[2, 5, 10]` or `max_numbers=500`.
     """
     from .analyses.catalogue import find_analysis
     from .analyses.running import Plan
 
-    if not isinstance(options.get("list") or "", str | os.PathLike) and analysis in ("embeddings", "list"):
-        raise UserError("`list` is a list's name or a path. Write your own items to a file, one on each line.")
     chosen = find_analysis(analysis, has_list=options.get("list") is not None)
     plan = Plan.from_flags(chosen, chosen.parse_keywords(options))
     return next(plan.run([os.fspath(source)])) if isinstance(source, str | os.PathLike) else plan.run_on_array(source)

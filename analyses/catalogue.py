@@ -114,14 +114,21 @@ class Analysis:
             hint = did_you_mean(name, known) or f" It has {', '.join(known)}."
             raise UserError(f"The analysis {self.name!r} has no option {name!r}.{hint}")
         given = parser.parse_args([word for name, value in keywords.items() for word in _as_flags(name, value)])
+        for name, value in keywords.items():
+            if _is_several(value) and not isinstance(getattr(given, name), list | None):  # only the last would count
+                raise UserError(f"The option {name!r} takes one value, and not a {type(value).__name__}.")
         return Namespace(**vars(given) | {name: False for name, value in keywords.items() if value is False})
+
+
+def _is_several(value: Any) -> bool:
+    return isinstance(value, Iterable) and not isinstance(value, str)
 
 
 def _as_flags(name: str, value: Any) -> Iterator[str]:
     if value is True:
         yield flag_of(name)
     elif value is not None and value is not False:
-        for item in value if isinstance(value, Iterable) and not isinstance(value, str) else [value]:
+        for item in value if _is_several(value) else [value]:
             yield f"{flag_of(name)}={os.fspath(item) if isinstance(item, os.PathLike) else item}"
 
 

@@ -121,6 +121,7 @@ def test_a_figure_shows_in_a_notebook_without_pyplot(monkeypatch):
         (planted(1), {"period": [5]}, "no option 'period'. Did you mean periods?"),
         (planted(1), {"out": "here"}, "no option 'out'"),
         (planted(1), {"periods": [2.5]}, "--periods"),
+        (planted(1), {"focus": [5, 10]}, "takes one value"),
         (planted(1), {"shuffles": 9}, "from 39"),
         (planted(1), {"step": 3}, "step would change nothing"),
         (planted(1), {"analysis": "layers"}, "needs a model"),

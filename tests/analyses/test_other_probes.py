@@ -175,7 +175,7 @@ def test_a_bad_combination_gets_its_cause_and_the_way_out(capsys, flags, message
 
 
 @pytest.mark.parametrize(
-    ("options", "message"), [({"analysis": "helix", "layers": 1}, "no hidden states"), ({"list": MONTHS}, "to a file")]
+    ("options", "message"), [({"analysis": "helix", "layers": 1}, "no hidden states"), ({"list": MONTHS}, "one value")]
 )
 def test_python_refuses_what_an_array_or_a_flag_cannot_hold(options, message):
     with pytest.raises(UserError, match=message):
