@@ -33,11 +33,10 @@ from ..reports.output import PAGE, Report, check_replaceable, may_replace
 from ..reports.page import Page, Section, latex_of, markdown_of
 from ..reports.sheets import to_csv
 from ..sources.files import is_safetensors, safetensors_metadata
-from ..sources.loading import Source, open_sources, open_subject
+from ..sources.loading import SUSPICIOUS_ROWS, Source, open_sources, open_subject
 from ..sources.locations import Location, locate
 from ..sources.options import SourceOptions
 from ..sources.subjects.subject import Subject
-from ..sources.weights import SUSPICIOUS_ROWS
 from .catalogue import Analysis, ModelOptions, Request
 from .embeddings.run_report import run_page
 from .result import Result, plot_frame

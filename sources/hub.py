@@ -1,4 +1,8 @@
-"""Reading a model on the Hugging Face hub. Only the bytes that are needed are fetched, and they are cached."""
+"""Reading a model on the Hugging Face hub. Only the bytes that are needed are fetched, and they are cached.
+
+HfFileSystem does not serve here. It sends every range through the hub, whose rate limit counts each, it keeps nothing
+for use offline, and it takes the whole file for the range if a mirror ignores ranges.
+"""
 
 import hashlib
 import json
@@ -6,20 +10,20 @@ import logging
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from http import HTTPStatus
 from pathlib import Path
 from typing import Self
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
-from huggingface_hub import constants, errors, hf_hub_download, hf_hub_url, try_to_load_from_cache
+from huggingface_hub import constants, errors, get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, http_backoff, http_stream_backoff
 
 from ..core import atomic
 from ..core.terminal import progress
 from ..data.hub import ask_api, describe_error, fetching, is_request_error, permanent_error
 from ..errors import UserError
-from .files import TOKENIZER_FILES, HubUnreachable, Span, read_spans
+from .files import HubUnreachable, Span, read_spans
 from .locations import Location
 
 THREADS = 8
@@ -66,6 +70,7 @@ class HubModel:
     """Why the hub cannot be reached; empty if it can."""
     scratch: Path | None = None
     """A folder for whole files of weights, if they are not to stay in the cache."""
+    _storage: dict[str, str | None] = field(default_factory=dict, compare=False)
 
     @classmethod
     def open(cls, location: Location) -> Self:
@@ -91,7 +96,7 @@ class HubModel:
     def _from_cache(cls, location: Location, listing: Path) -> Self | None:
         with suppress(OSError, ValueError):
             return cls(location.name, *json.loads(listing.read_bytes()))
-        for name in ("config.json", "adapter_config.json", *TOKENIZER_FILES):  # transformers may have left it there
+        for name in ("config.json", "adapter_config.json", "tokenizer.json"):  # transformers may have left it there
             if isinstance(file := try_to_load_from_cache(location.name, name, revision=location.revision), str):
                 snapshot = Path(file).parent
                 return cls(location.name, snapshot.name, [entry.name for entry in snapshot.iterdir()])
@@ -119,9 +124,11 @@ class HubModel:
         if saved.is_file() and saved.stat().st_size == length:
             return saved.read_bytes()
         self._require_network(name)
-        url = hf_hub_url(self.repo, name, revision=self.commit)
         with fetching(self.describe(name)):
-            content = _read_ranges(url, spans, self.describe(name)) if _serves_ranges(url) else None
+            if name not in self._storage:
+                self._storage[name] = _storage_url(hf_hub_url(self.repo, name, revision=self.commit))
+            url = self._storage[name]
+            content = _read_ranges(url, spans, self.describe(name)) if url else None
         if content is None:
             return read_spans(self.fetch(name), spans)
         save_to_cache(saved, content)
@@ -154,15 +161,23 @@ def branches_and_tags(repo: str) -> list[str]:
     return [ref["name"] for ref in refs["branches"] + refs["tags"]]
 
 
-def _range_headers(start: int, end: int) -> dict[str, str]:
-    return build_hf_headers() | {"Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "identity"}
+def _range_headers(url: str, start: int, end: int) -> dict[str, str]:
+    """Return the headers that ask for a range. The user's token is sent only to the hub itself."""
+    is_the_hub = urlsplit(url).netloc == urlsplit(constants.ENDPOINT).netloc
+    headers = build_hf_headers(token=None if is_the_hub else False)
+    return headers | {"Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "identity"}
 
 
-def _serves_ranges(url: str) -> bool:
-    """Ask for one byte, and leave the answer unread: a mirror that ignores ranges sends the whole file."""
-    with http_stream_backoff("GET", url, headers=_range_headers(0, 1), timeout=60) as response:
+def _storage_url(hub_url: str) -> str | None:
+    """Return the address to which the hub redirects for a file, or None if that serves no ranges.
+
+    The hub limits requests, so it is asked once for a file, and the hundreds of ranges go straight to its storage.
+    """
+    url = get_hf_file_metadata(hub_url, timeout=60, retry_on_errors=True).location
+    # The answer is left unread, since a mirror that ignores ranges sends the whole file.
+    with http_stream_backoff("GET", url, headers=_range_headers(url, 0, 1), timeout=60) as response:
         hf_raise_for_status(response)
-        return response.status_code == HTTPStatus.PARTIAL_CONTENT
+        return url if response.status_code == HTTPStatus.PARTIAL_CONTENT else None
 
 
 def _read_ranges(url: str, spans: Sequence[Span], what: str) -> bytes:
@@ -170,7 +185,7 @@ def _read_ranges(url: str, spans: Sequence[Span], what: str) -> bytes:
 
     def fetch_group(group: list[Span]) -> bytes:
         start, end = group[0][0], sum(group[-1])
-        response = http_backoff("GET", url, headers=_range_headers(start, end), timeout=60)
+        response = http_backoff("GET", url, headers=_range_headers(url, start, end), timeout=60)
         hf_raise_for_status(response)
         first = start if response.status_code == HTTPStatus.PARTIAL_CONTENT else 0
         return b"".join(response.content[offset - first : offset - first + length] for offset, length in group)

@@ -1,7 +1,11 @@
-"""Opening what `numscope probe` is given, a name or a path, as number embeddings with a few facts about them."""
+"""Opening a name or a path: as a `Source`, a table of number embeddings, or as a `Subject`, a model to run."""
 
 from __future__ import annotations
 
+import json
+import logging
+import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,8 +13,9 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from numpy.typing import NDArray
 
-from ..core.formatting import printable
-from ..errors import UserError, did_you_mean
+from ..core.formatting import listed, printable
+from ..data.vocabulary import USUAL_NUMBERS
+from ..errors import UserError
 from ..experiment.config import flatten
 from ..experiment.run import Run
 from ..experiment.traits import describe, distinct_names, traits
@@ -18,18 +23,41 @@ from ..probes.fourier import counterexample
 from ..probes.table import MIN_ROWS, Table
 from . import weights
 from .checkpoints import open_checkpoint, read_checkpoint
-from .files import is_npy, is_npz, is_safetensors, is_torch_file, npy_tensor, safetensors_metadata
+from .files import (
+    ARRAY,
+    LazyTensor,
+    ModelFolder,
+    has_named_tensors,
+    is_npy,
+    is_npz,
+    is_safetensors,
+    npy_tensor,
+    read_json,
+    safetensors_metadata,
+    tensors_in,
+)
 from .locations import Location, locate
 from .options import Embeddings, SourceOptions
 from .revisions import Revision, has_revisions, revisions_of
-from .saved_model import SavedModel
+from .saved_model import ADAPTER_FILES, SavedModel
 from .subjects.subject import BATCH, Precision, Subject
-from .text_tables import TextTable
-from .vectors import check_is_vectors, read_vectors
+from .vectors import is_table, read_table, read_vectors, unbroken_run
+from .vocabularies import NumberRows, has_tokenizer, named_tokenizer, tokenizer_of
+
+if TYPE_CHECKING:
+    from ..data.tasks import Task
+    from ..experiment.config import Config
+    from ..models.language_model import LanguageModel
 
 COUNTEREXAMPLE = "example:counterexample"
+# More rows than any tokenizer has numbers: this is probably a whole vocabulary.
+SUSPICIOUS_ROWS = 10_000
+# Such an array is probed whole only if it has at most this many values, or the user asks.
+MOST_VALUES = 1 << 23
 
 Kind = Literal["run", "checkpoint", "array", "model", "vectors", "example"]
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -79,6 +107,46 @@ def open_sources(names: Sequence[str], options: SourceOptions) -> list[Source]:
     ]
 
 
+def open_subject(
+    name: str | Path,
+    *,
+    device: str = "auto",
+    batch: int = BATCH,
+    untrained: bool = False,
+    step: int | None = None,
+    store: Path | None = None,
+    precision: Precision = "float32",
+) -> Subject:
+    """Open a run, a checkpoint, or a Hugging Face model by folder or by NAME[@REVISION].
+
+    `untrained` gives the same architecture and tokenizer with seeded fresh weights. `step` chooses among a run's
+    checkpoints, and `store` says where its text has moved. `precision` is that of a Hugging Face model.
+    """
+    location = locate(str(name))
+    if location.kind == "example":
+        raise UserError(f"{name} is a table of embeddings, and has no hidden states. Leave out --analysis.")
+
+    from .subjects import ours, pretrained
+    from .subjects.network import choose_device
+
+    if location.kind in ("run", "file"):
+        subject = ours.open_run(location.path, choose_device(device), untrained=untrained, step=step, store=store)
+    elif step is not None or store is not None:
+        raise UserError(f"--step and --store are for a run, and {name} is none. A hub model takes NAME@REVISION.")
+    else:
+        subject = pretrained.open_model(location, choose_device(device), untrained=untrained, precision=precision)
+    return replace(subject, batch=batch)
+
+
+def live_subject(
+    model: LanguageModel, config: Config, task: Task, *, name: str = "the model", batch: int = BATCH
+) -> Subject:
+    """Wrap a model in training. It runs in float32 with plain kernels, as its checkpoint would, and is not changed."""
+    from .subjects import ours
+
+    return replace(ours.subject_of(name, model, config, task), batch=batch)
+
+
 def run_source(run: Run, step: int | None = None) -> Source:
     saved, latest = run.embeddings(step), run.steps[-1]
     step = latest if step is None else step
@@ -111,22 +179,15 @@ def _kind(location: Location) -> Kind:
     if location.kind != "file":
         return "model" if location.kind == "hub" else location.kind
     path = location.path
-    if is_safetensors(path) and not is_npy(path):
-        return "checkpoint" if "numscope" in safetensors_metadata(path) else "array"
-    if is_npy(path) or _has_named_tensors(path) or TextTable.open(path):
-        return "array"
-    check_is_vectors(path)  # now, or a flag would be blamed for not fitting a file that cannot be read at all
-    return "vectors"
-
-
-def _has_named_tensors(path: Path) -> bool:
-    return is_safetensors(path) or is_torch_file(path) or is_npz(path)
+    if is_safetensors(path) and "numscope" in safetensors_metadata(path):
+        return "checkpoint"
+    return "array" if is_npy(path) or has_named_tensors(path) or is_table(path) else "vectors"
 
 
 def _refuse_unused_options(locations: list[Location], kinds: list[Kind], options: SourceOptions) -> None:
     """Refuse an option that applies to no source, since the user would think that it had been used."""
     foreign = [location for location, kind in zip(locations, kinds, strict=True) if kind in ("array", "model")]
-    has_names = any(location.kind != "file" or _has_named_tensors(location.path) for location in foreign)
+    has_names = any(location.kind != "file" or has_named_tensors(location.path) for location in foreign)
     uses = {
         "step": (not {"run", "checkpoint"}.isdisjoint(kinds), "a run"),
         "revision": (
@@ -171,8 +232,7 @@ def _open(location: Location, kind: Kind, name: str, options: SourceOptions) -> 
 def _read(location: Location, kind: Kind, options: SourceOptions) -> Embeddings:
     if kind == "example":
         if location.name != COUNTEREXAMPLE:
-            hint = did_you_mean(location.name, [COUNTEREXAMPLE]) or f" The only one is {COUNTEREXAMPLE}."
-            raise UserError(f"There is no {location.name}.{hint}")
+            raise UserError(f"There is no {location.name}. The only example is {COUNTEREXAMPLE}.")
         return Embeddings(counterexample(), "e(r + 10m) = r + m: a spike at period 10 with no separable classes")
     if kind == "model":
         return weights.read_model(SavedModel.open(location), options)
@@ -180,10 +240,86 @@ def _read(location: Location, kind: Kind, options: SourceOptions) -> Embeddings:
     if kind == "vectors":
         return read_vectors(path, options.limit)
     if is_npy(path):
-        return weights.read_table(npy_tensor(path), options, str(path))
-    if not _has_named_tensors(path) and (text := TextTable.open(path)):
-        return weights.read_text_table(text, options)
-    return weights.read_named_tensors(path, options)
+        return _read_lone_table(npy_tensor(path), options, str(path))
+    return _read_named_tensors(path, options) if has_named_tensors(path) else _read_text_table(path, options)
+
+
+def _read_lone_table(table: LazyTensor, options: SourceOptions, name: str) -> Embeddings:
+    """Read one table: as a whole vocabulary if there is a tokenizer, or else with the number n in row n."""
+    if options.embedding == "output":
+        raise UserError(f"{name} is one table, so it has no output embedding. Leave out --embedding.")
+    if options.tokenizer:
+        return weights.read_rows(table, NumberRows.of(named_tokenizer(options.tokenizer), options, name), options, name)
+    if options.tokens not in ("auto", "bare"):
+        raise UserError(f"{name} has rows, and no tokens to choose from. Leave out --tokens, or give --tokenizer.")
+    weights.check_is_matrix(table, name)
+    total = table.shape[0]
+    rows = min(total, options.max_numbers or total)
+    facts = {} if table.name == ARRAY else {"tokens": "row n is the number n", "tensor": str(table)}
+    if total > SUSPICIOUS_ROWS:  # a page outlives the warning
+        facts["tokens"] = f"row n of {total:,} is taken for the number n, without a tokenizer"
+    if total > SUSPICIOUS_ROWS and not options.max_numbers:
+        rows = total if math.prod(table.shape) <= MOST_VALUES else USUAL_NUMBERS
+        cut = "" if rows == total else f", and the first {rows} are probed (--max-numbers)"
+        advice = "For a whole vocabulary, give --tokenizer."
+        logger.warning("%s has %d rows. Row n is taken to be the number n%s. %s", name, total, cut, advice)
+    return Embeddings(table.rows(range(rows)), facts=facts)
+
+
+def _read_text_table(path: Path, options: SourceOptions) -> Embeddings:
+    """Read a CSV file or the like: as an array if its rows are just 0 to N - 1, and otherwise as word vectors."""
+    table = read_table(path)
+    if table.is_array:
+        found = _read_lone_table(LazyTensor.of_array(table.rows(len(table.values))), options, str(path))
+    elif options.tokenizer or options.tokens not in ("auto", "bare") or options.embedding == "output":
+        raise UserError(f"{path} names its rows, so the bare numbers are read. Leave out the flags that choose others.")
+    else:
+        count, tokens = unbroken_run(table.row_of, options.limit, f"{path} ({table.layout})")
+        found = Embeddings(table.rows(count), facts={"tokens": tokens})
+    return replace(found, facts=found.facts | {"layout": table.layout})
+
+
+def _read_named_tensors(path: Path, options: SourceOptions) -> Embeddings:
+    """Read a safetensors, PyTorch or .npz file, which holds a model's weights or a table of the numbers."""
+    folder, name = ModelFolder(path.parent), str(path)
+    tensors, metadata = tensors_in(folder, path.name), safetensors_metadata(path) if is_safetensors(path) else {}
+    is_a_model = any(map(weights.is_token_table, tensors))
+    _check_is_whole(path, options, is_a_model=is_a_model)
+    exported = {key: json.loads(metadata[key]) for key in weights.EXPORTED if key in metadata}
+    # A trainer's folder may hold any tokenizer. Only the files of save_pretrained are known to belong together.
+    is_pretrained = is_safetensors(path) or path.name.startswith("pytorch_model")
+    if exported or options.tokenizer or (is_a_model and is_pretrained and has_tokenizer(folder)):
+        config = exported or (read_json(folder, "config.json") if is_pretrained else {})
+        if options.tokenizer and not exported:
+            numbers = NumberRows.of(named_tokenizer(options.tokenizer), options, name)
+        else:
+            numbers, options = weights.number_rows(lambda: tokenizer_of(folder), config, options, name)
+        return weights.read_vocabulary(tensors, config, numbers, options, name)
+    # A model's table of tokens is taken for a table of numbers only at the user's word.
+    if options.tensor or (len(tensors) == 1 and not is_a_model):
+        table = weights.named_table(tensors, options.tensor or next(iter(tensors)), name)
+        if not is_npz(path):  # whose integers, like those of an .npy file, are no quantised weights
+            weights.check_is_floats(table, name)
+        return _read_lone_table(table, options, name)
+    if is_a_model:
+        raise UserError(
+            f"{name} is a model's weights, and no numscope checkpoint. Say which rows are numbers with --tokenizer; "
+            "if row n is the number n, name the table with --tensor."
+        )
+    raise UserError(f"{name} has {len(tensors)} tensors. Choose with --tensor: {listed(tensors) or 'none'}.")
+
+
+def _check_is_whole(path: Path, options: SourceOptions, *, is_a_model: bool) -> None:
+    """Refuse a file that is only a part of a model, if its table may not be the model's."""
+    if path.name.startswith("consolidated.0") and path.with_name("consolidated.01.pth").exists():
+        raise UserError(f"{path} is one GPU's slice of each table. Convert the model to transformers' format.")
+    if re.search(r"-\d+-of-\d+\.", path.name) and options.embedding == "output":
+        raise UserError(f"{path} is one shard, and the head may be in another. Give the model's folder.")
+    if path.name in ADAPTER_FILES:
+        if not (is_a_model or options.tensor):
+            raise UserError(f"{path} is an adapter, which needs its config and its base. Give its folder.")
+    elif is_a_model and any(path.with_name(name).exists() for name in ADAPTER_FILES):
+        logger.warning("%s is read without the adapter beside it. To apply that, give the folder.", path)
 
 
 def _source(name: str, path: Path | None, kind: Kind, found: Embeddings) -> Source:
@@ -215,49 +351,3 @@ def _checked(embeddings: NDArray[Any], name: str) -> NDArray[Any]:
         digits = " If each digit is a token, probe the model's hidden states with --analysis layers."
         raise UserError(f"{name}: {error}{digits * (len(embeddings) < MIN_ROWS)}") from None
     return embeddings
-
-
-if TYPE_CHECKING:
-    from ..data.tasks import Task
-    from ..experiment.config import Config
-    from ..models.language_model import LanguageModel
-
-
-def open_subject(
-    name: str | Path,
-    *,
-    device: str = "auto",
-    batch: int = BATCH,
-    untrained: bool = False,
-    step: int | None = None,
-    store: Path | None = None,
-    precision: Precision = "float32",
-) -> Subject:
-    """Open a run, a checkpoint, or a Hugging Face model by folder or by NAME[@REVISION].
-
-    `untrained` gives the same architecture and tokenizer with seeded fresh weights. `step` chooses among a run's
-    checkpoints, and `store` says where its text has moved. `precision` is that of a Hugging Face model.
-    """
-    location = locate(str(name))
-    if location.kind == "example":
-        raise UserError(f"{name} is a table of embeddings, and has no hidden states. Leave out --analysis.")
-
-    from .subjects import ours, pretrained
-    from .subjects.network import choose_device
-
-    if location.kind in ("run", "file"):
-        subject = ours.open_run(location.path, choose_device(device), untrained=untrained, step=step, store=store)
-    elif step is not None or store is not None:
-        raise UserError(f"--step and --store are for a run, and {name} is none. A hub model takes NAME@REVISION.")
-    else:
-        subject = pretrained.open_model(location, choose_device(device), untrained=untrained, precision=precision)
-    return replace(subject, batch=batch)
-
-
-def live_subject(
-    model: LanguageModel, config: Config, task: Task, *, name: str = "the model", batch: int = BATCH
-) -> Subject:
-    """Wrap a model in training. It runs in float32 with plain kernels, as its checkpoint would, and is not changed."""
-    from .subjects import ours
-
-    return replace(ours.subject_of(name, model, config, task), batch=batch)

@@ -58,8 +58,6 @@ def locate(name: str, revision: str | None = None, *, with_revisions: bool = Fal
         return Location("model", name)
     if path.exists():
         return Location(_folder_kind(path) if path.is_dir() else "file", name)
-    if path.is_symlink():
-        raise UserError(f"{path} is a link to {path.readlink()}, which is missing.")
     if name.startswith(EXAMPLE):
         return Location("example", name)
     parts = None if _FILE_ENDING.search(name) else _HUB_NAME.fullmatch(name)
@@ -81,18 +79,10 @@ def _folder_kind(folder: Path) -> Literal["run", "model"]:
         return "model"
     if any(folder.glob("*/run.json")) or (folder / "sweep.json").exists():
         raise UserError(f"{folder} holds runs, and is not one. Name a run, or compare them with `numscope report`.")
-    if any(folder.glob("*.distcp")):
-        raise UserError(
-            f"{folder} is a distributed checkpoint. Gather it into one file with "
-            "`python -m torch.distributed.checkpoint.format_utils dcp_to_torch FOLDER FILE`."
-        )
-    inside = [file.parent for name in ("config.json", "adapter_config.json") for file in folder.glob(f"*/{name}")]
-    inside += [file for ending in ("pt", "pth", "ckpt", "safetensors") for file in folder.glob(f"*.{ending}")]
-    example = f", such as {max(inside, key=lambda path: (len(path.name), path.name))}" if inside else ""
     every = " To probe the embeddings of every checkpoint, add --revisions all." if trainer_checkpoints(folder) else ""
     raise UserError(
         f"{folder} is not a run or a model: it has no run.json and no config.json. "
-        f"Give such a folder, or a file{example}.{every}"
+        f"Give such a folder, or a file.{every}"
     )
 
 

@@ -1,35 +1,30 @@
 """Loading a tokenizer from a file, a folder or the hub, to find which of a table's rows are numbers."""
 
+import json
 import logging
-import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from ..core.input_files import decoded
+from ..core.input_files import decoded, reading
 from ..data.tokenizer import LLAMA3, llama3_vocabulary
 from ..data.vocabulary import FEWEST_NUMBERS, IN_WORDS, NumberTokens, default_spelling, number_tokens
 from ..errors import UserError, in_a_line
-from .files import (
-    TOKENIZER_FILES,
-    VOCABULARIES,
-    HubUnreachable,
-    ModelFiles,
-    ModelFolder,
-    check_has_content,
-    optional_json,
-    read_json,
-    read_spans,
-)
+from .files import HubUnreachable, ModelFiles, ModelFolder, optional_json
 from .locations import locate
 from .options import SourceOptions
 
 if TYPE_CHECKING:
     from tokenizers import Tokenizer
 
+# What a tokenizer may be made of, where there is no tokenizer.json.
+VOCABULARIES = (
+    *("vocab.json", "vocab.txt", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model", "spm.model"),
+    *("tekken.json", "tiktoken.model"),
+)
+_SETTINGS = ("config.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "merges.txt")
 _ADD_ONE = "Save its tokenizer.json there, or for the embedding probe name one with --tokenizer."
 
 logger = logging.getLogger(__name__)
@@ -119,11 +114,7 @@ def named_tokenizer(name: str) -> "Tokenizer | Mapping[str, int]":
         return _read_file(ModelFolder(path.parent), path.name)
     if path.is_dir():
         return tokenizer_of(ModelFolder(path))
-    try:
-        location = locate(name)
-    except UserError:
-        location = None
-    if location is None or location.kind != "hub":
+    if (location := locate(name)).kind != "hub":
         raise UserError(f"There is no tokenizer at {name}. Give its file, or a model's folder or name.")
     from .hub import HubModel
 
@@ -145,7 +136,6 @@ def tokenizer_of(files: ModelFiles) -> "Tokenizer | Mapping[str, int]":
     elif listed := [name for name in ("vocab.json", "vocab.txt") if name in files.names]:
         tokenizer = _read_file(files, listed[0])
     else:
-        _check_sentencepiece(files)
         return converted_tokenizer(files).backend_tokenizer
     added = _added_tokens(files)
     if isinstance(tokenizer, Mapping):
@@ -161,7 +151,7 @@ def converted_tokenizer(files: ModelFiles, config: Any = None) -> Any:
     from transformers import AutoTokenizer
 
     fetched = []
-    for name in {*TOKENIZER_FILES, "config.json"}.intersection(files.names):
+    for name in {*VOCABULARIES, *_SETTINGS}.intersection(files.names):
         with suppress(HubUnreachable):  # no tokenizer needs them all
             fetched.append(files.fetch(name))
     try:
@@ -171,7 +161,7 @@ def converted_tokenizer(files: ModelFiles, config: Any = None) -> Any:
     except Exception as error:  # the library raises no narrower class
         raise UserError(
             f"{files.describe('')} has no tokenizer.json, and transformers could not make one ({in_a_line(error)}). "
-            f"{_ADD_ONE}"
+            f"A SentencePiece model needs `pip install sentencepiece`. {_ADD_ONE}"
         ) from None
     return tokenizer
 
@@ -185,40 +175,18 @@ def _added_tokens(files: ModelFiles) -> dict[str, int]:
     return {token: id_ for token, id_ in added.items() if isinstance(id_, int)}
 
 
-def _check_sentencepiece(files: ModelFiles) -> None:
-    """Name a missing package. transformers would go on to read the model as tiktoken's, and blame the file."""
-    name = next(name for name in VOCABULARIES if name in files.names)
-    opening = read_spans(files.fetch(name), [(0, 64)])
-    check_has_content(opening, files.describe(name))
-    if opening.startswith(b"\n") and not find_spec("sentencepiece"):  # the first byte of its protocol buffer
-        raise UserError(
-            f"{files.describe('')} has its tokenizer only as a SentencePiece model. Run `pip install sentencepiece`."
-        )
-
-
 def _read_file(files: ModelFiles, name: str) -> "Tokenizer | Mapping[str, int]":
     """Read a tokenizer.json, a JSON object of ids by token, or a file with a token on each line."""
     from tokenizers import Tokenizer, models
 
-    check_has_content(read_spans(files.fetch(name), [(0, 64)]), files.describe(name))
-    try:
-        with files.fetch(name).open("rb") as file:
-            text = decoded(file, "utf-8").read()
-    except UnicodeError:
-        text = None
-    if text is None or "\0" in text[:4096] or name.endswith(".model"):
-        raise UserError(f"{files.describe(name)} is no tokenizer.json or list of tokens. Give the model's folder.")
-    if not name.endswith(".json"):
-        return {token.rstrip(): id_ for id_, token in enumerate(text.removesuffix("\n").split("\n"))}
-    if not re.search(r'"model"\s*:\s*\{', text):
-        ids = read_json(files, name)
-        if not all(isinstance(id_, int) and id_ >= 0 for id_ in ids.values()):
-            raise UserError(f"{files.describe(name)} is no tokenizer.json, and does not map tokens to ids.")
-        return ids
-    try:
+    path = files.fetch(name)
+    with reading(files.describe(name)), path.open("rb") as file:
+        text = decoded(file).read()
+        if not name.endswith(".json"):
+            return {token.rstrip(): id_ for id_, token in enumerate(text.removesuffix("\n").split("\n"))}
+        if not isinstance((document := json.loads(text)).get("model"), dict):  # a vocabulary has the token "model"
+            return {token: int(id_) for token, id_ in document.items()}
         tokenizer = Tokenizer.from_str(text)
-    except Exception as error:  # the library raises no narrower class
-        raise UserError(f"{files.describe(name)} is not a Hugging Face tokenizer.json: {error}.") from None
     # The file keeps the settings of the training run that saved it.
     tokenizer.no_padding()
     tokenizer.no_truncation()

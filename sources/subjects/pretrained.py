@@ -18,22 +18,12 @@ from ...errors import UserError, in_a_line
 from ..files import optional_json
 from ..locations import Location
 from ..options import SourceOptions
-from ..saved_model import SavedModel
+from ..saved_model import EMBEDDINGS_ONLY, READABLE, SavedModel, is_encoder
 from ..vocabularies import converted_tokenizer
 from ..weights import BASE, CODED, read_model
 from .network import HookedModel
 from .prompt import Ids, Side, Token
 from .subject import Precision, Subject
-from .transformers_models import (
-    EMBEDDINGS_ONLY,
-    READABLE,
-    blocks_of,
-    context_of,
-    is_encoder,
-    load_causal_lm,
-    load_config,
-    load_encoder,
-)
 
 CACHE_NAMES = ("cache", "past_key_values")  # transformers is changing from the second to the first
 
@@ -41,8 +31,8 @@ CACHE_NAMES = ("cache", "past_key_values")  # transformers is changing from the 
 class HookedPretrainedModel(HookedModel):
     def __init__(self, model: Any, name: str) -> None:
         config = model.config.get_text_config()
-        blocks = blocks_of(model.get_decoder(), config, name)
-        super().__init__(model, blocks[0], blocks, context_of(config))
+        blocks = _blocks_of(model.get_decoder(), config, name)
+        super().__init__(model, blocks[0], blocks, _context_of(config))
         self.model = model
         takes = inspect.signature(model.forward).parameters
         self._cache_name = next((name for name in CACHE_NAMES if name in takes), None)
@@ -78,6 +68,37 @@ class HookedPretrainedModel(HookedModel):
     def _inputs(self, tokens: Tensor) -> dict[str, Any]:
         tokens = tokens.to(self.device)
         return {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}
+
+
+class HookedEncoder(HookedModel):
+    """A stack of blocks in which every token sees the whole prompt. It has no head."""
+
+    is_causal = False
+
+    def __init__(self, model: Any, name: str) -> None:
+        blocks = _blocks_of(model, model.config, name)
+        super().__init__(model, blocks[0], blocks, _context_of(model.config))
+        self.name = name
+
+    def table(self, side: Side) -> Tensor:
+        if side == "output":
+            raise UserError(f"{self.name} is read as an encoder, which has no head. Use its input embedding.")
+        return self.module.get_input_embeddings().weight  # type: ignore[operator]
+
+    def hidden(self, tokens: Tensor, segments: Tensor | None = None) -> Tensor:
+        return self._run(tokens).last_hidden_state
+
+    def check_states(self, tokens: Tensor, states: list[Tensor]) -> None:
+        """Refuse hooked states that are not the model's own, as in XLM, whose blocks are no single modules."""
+        with self.running():
+            reported = self._run(tokens, output_hidden_states=True).hidden_states
+        pairs = zip(states[:-1], reported[:-1], strict=True)  # the last is reported after any final norm
+        if len(states) != len(reported) or not all(torch.equal(ours, theirs) for ours, theirs in pairs):
+            raise UserError(f"{self.name} changes its states between the blocks that can be read. {EMBEDDINGS_ONLY}")
+
+    def _run(self, tokens: Tensor, **options: bool) -> Any:
+        tokens = tokens.to(self.device)
+        return self.module(input_ids=tokens, attention_mask=torch.ones_like(tokens), **options)
 
 
 class PretrainedTokenizer:
@@ -124,17 +145,16 @@ class PretrainedTokenizer:
 
 def open_model(location: Location, device: torch.device, *, untrained: bool, precision: Precision) -> Subject:
     saved = SavedModel.open(location)
-    name, config = saved.name, load_config(saved)
+    name, config = saved.name, saved.architecture
     if (base := saved.config.get(BASE, 10)) != 10:
         raise UserError(f"{name} was exported from a run in base {base}, and prompts here are decimal. Give the run.")
     tokenizer, stop_ids = _tokenizer_of(saved, config)
-    encoder = is_encoder(config)
-    model = (load_encoder if encoder else load_causal_lm)(saved, config, getattr(torch, precision), untrained=untrained)
+    model, encoder = saved.load(precision, untrained=untrained), is_encoder(config)
     try:
         subject = subject_of(name, model.to(device), tokenizer, stop_ids, untrained=untrained, encoder=encoder)
     except torch.OutOfMemoryError:
         raise UserError(f"{name} does not fit on {device}. Try --precision bfloat16, or --device cpu.") from None
-    if not untrained:
+    if not untrained and not saved.adapter:  # which that probe would load a second time
         _check_same_embeddings(saved, subject)
     adapter = f", with its adapter {saved.facts['adapter']}" if saved.adapter and not untrained else ""
     is_coded = bool(saved.config.get(CODED)) and not untrained
@@ -167,6 +187,19 @@ def subject_of(
         untrained=untrained,
         closing_ids=speller.closing_ids if encoder else (),
     )
+
+
+def _blocks_of(stack: nn.Module, config: Any, name: str) -> list[nn.Module]:
+    """Return the blocks of an encoder or a decoder: its first list with a module for each layer."""
+    for module in stack.modules():
+        if isinstance(module, nn.ModuleList) and len(module) == getattr(config, "num_hidden_layers", None):
+            return list(module)
+    raise UserError(f"{name} is no plain stack of blocks, so its layers cannot be read. Leave out --analysis.")
+
+
+def _context_of(config: Any) -> int | None:
+    context = getattr(config, "max_position_embeddings", None)
+    return context if context and context > 0 else None
 
 
 def _tokenizer_of(saved: SavedModel, config: Any) -> tuple[Tokenizer, list[int]]:
@@ -232,34 +265,3 @@ def _check_same_embeddings(saved: SavedModel, subject: Subject) -> None:
             f"{saved.name} loads with other number embeddings than those in {stored.facts['tensor']}, which the "
             "embedding probe reads. Load it with transformers, and save it again in a new folder."
         )
-
-
-class HookedEncoder(HookedModel):
-    """A stack of blocks in which every token sees the whole prompt. It has no head."""
-
-    is_causal = False
-
-    def __init__(self, model: Any, name: str) -> None:
-        blocks = blocks_of(model, model.config, name)
-        super().__init__(model, blocks[0], blocks, context_of(model.config))
-        self.name = name
-
-    def table(self, side: Side) -> Tensor:
-        if side == "output":
-            raise UserError(f"{self.name} is read as an encoder, which has no head. Use its input embedding.")
-        return self.module.get_input_embeddings().weight  # type: ignore[operator]
-
-    def hidden(self, tokens: Tensor, segments: Tensor | None = None) -> Tensor:
-        return self._run(tokens).last_hidden_state
-
-    def check_states(self, tokens: Tensor, states: list[Tensor]) -> None:
-        """Refuse hooked states that are not the model's own, as in XLM, whose blocks are no single modules."""
-        with self.running():
-            reported = self._run(tokens, output_hidden_states=True).hidden_states
-        pairs = zip(states[:-1], reported[:-1], strict=True)  # the last is reported after any final norm
-        if len(states) != len(reported) or not all(torch.equal(ours, theirs) for ours, theirs in pairs):
-            raise UserError(f"{self.name} changes its states between the blocks that can be read. {EMBEDDINGS_ONLY}")
-
-    def _run(self, tokens: Tensor, **options: bool) -> Any:
-        tokens = tokens.to(self.device)
-        return self.module(input_ids=tokens, attention_mask=torch.ones_like(tokens), **options)

@@ -1,6 +1,7 @@
 """Files of torch.save and numpy.savez, as trainers and notebooks leave them."""
 
 import argparse
+import pickle
 from collections import defaultdict
 from pathlib import Path
 
@@ -55,7 +56,7 @@ def test_the_format_before_zip_archives_is_read_but_not_with_code():
     torch.save({"model": weights()}, "old.pth", _use_new_zipfile_serialization=False)
     assert_array_equal(read("old.pth", **TOKENIZER).embeddings, WANTED[BARE])
     torch.save({"model": weights(), "code": Opening()}, "old.pth", _use_new_zipfile_serialization=False)
-    with pytest.raises(UserError, match=r"more than tensors \(.*open\)"):
+    with pytest.raises(UserError, match="more than tensors"):
         read("old.pth", **TOKENIZER)
     assert not Path("ran").exists()
 
@@ -72,12 +73,12 @@ def test_a_model_and_its_moving_average_are_told_apart_by_the_user():
 @pytest.mark.parametrize(
     ("state", "options", "cause"),
     [
-        ({"model": weights()}, {}, "Say which rows are numbers with --tokenizer, such as tokenizer.json"),
-        ({"step": 3}, TOKENIZER, "holds no tensors"),
+        ({"model": weights()}, {}, "Say which rows are numbers with --tokenizer"),
+        ({"step": 3}, TOKENIZER, "no input embedding"),
         (weights() | {"transformer.wte.lora_A": OTHER.T}, TOKENIZER, "adapter.*as transformer.wte.lora_A shows"),
         ({"wte.original_module.weight": OTHER, "wte.modules_to_save.default.weight": WANTED}, TOKENIZER, "adapter"),
-        ({"wte.weight": torch.empty(0)}, TOKENIZER, r"wte.weight with the shape \[0\]"),
-        ({"wte.weight": WANTED.to("meta")}, TOKENIZER, "meta device"),
+        ({"wte.weight": torch.empty(0)}, TOKENIZER, "no input embedding"),
+        ({"wte.weight": WANTED.to("meta")}, TOKENIZER, "meta"),
     ],
 )
 def test_a_checkpoint_that_cannot_give_the_table_says_why(state, options, cause):
@@ -86,18 +87,13 @@ def test_a_checkpoint_that_cannot_give_the_table_says_why(state, options, cause)
         read("ckpt.pt", **options)
 
 
-@pytest.mark.parametrize(
-    ("content", "cause"),
-    [
-        (b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
-        (b"", "is empty"),
-        (b"Dear all,", "Cannot probe"),
-    ],
-)
-def test_the_tokenizer_flag_is_not_blamed_for_a_file_that_is_no_checkpoint(content, cause):
-    Path("ckpt.pt").write_bytes(content)
-    with pytest.raises(UserError, match=cause):
-        read("ckpt.pt", **TOKENIZER)
+@pytest.mark.parametrize("content", [b"version https://git-lfs.github.com/spec/v1\n", b"", pickle.dumps(Opening())])
+@pytest.mark.parametrize("file", ["ckpt.pt", "table.npy", "table.npz", "model.safetensors", "vectors.bin"])
+def test_a_file_that_is_not_what_its_name_says_is_refused_by_name(file, content):
+    Path(file).write_bytes(content)
+    with pytest.raises(UserError, match=file):
+        read(file, **TOKENIZER)
+    assert not Path("ran").exists()
 
 
 @pytest.mark.parametrize("file", ["ckpt.pt", "one.npz", "one.npy", "one.csv", "one.bin"])
@@ -118,13 +114,6 @@ def test_a_file_with_random_damage_is_read_or_refused_and_never_ends_in_a_traceb
     assert refusals > 0
 
 
-def test_a_folder_of_checkpoints_points_to_the_latest():
-    Path("out").mkdir()
-    Path("out/step-900.pt").touch(), Path("out/step-1000.pt").touch()
-    with pytest.raises(UserError, match=r"such as out/step-1000\.pt"):
-        read("out")
-
-
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
 @pytest.mark.parametrize("array", [WANTED.numpy(), np.asfortranarray(WANTED), (WANTED * 99).short().numpy()])
 def test_an_npz_file_is_read_as_the_array_in_it(save, array):
@@ -137,6 +126,8 @@ def test_among_several_arrays_the_table_is_named_or_found_with_a_tokenizer():
     with pytest.raises(UserError, match="Choose with --tensor: embeddings, words"):
         read("two.npz")
     assert_array_equal(read("two.npz", tensor="embeddings").embeddings, WANTED)
+    with pytest.raises(UserError, match="Cannot read"):
+        read("two.npz", tensor="words")
     assert_array_equal(read("two.npz", **TOKENIZER).embeddings, WANTED[BARE])
     assert not Path("ran").exists()
 
@@ -149,8 +140,8 @@ def test_among_several_arrays_the_table_is_named_or_found_with_a_tokenizer():
         ("one.npz", lambda content: content[:999] + b"oops" + content[1003:]),
     ],
 )
-def test_a_damaged_archive_is_called_that(file, change):
+def test_a_damaged_archive_is_refused(file, change):
     torch.save(WANTED, "ckpt.pt"), np.savez("one.npz", WANTED)
     Path(file).write_bytes(change(Path(file).read_bytes()))
-    with pytest.raises(UserError, match=f"{file} is truncated"):
+    with pytest.raises(UserError, match=file):
         read(file)

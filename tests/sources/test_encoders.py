@@ -10,7 +10,6 @@ import numscope
 from numscope.analyses.layers import Options, analyse
 from numscope.errors import UserError
 from numscope.sources.loading import open_subject
-from support.pretrained import write_adapter
 
 WORDS = ["[CLS]", "[SEP]", "[UNK]", "a", "b", ".", "7.", *map(str, range(100))]
 SHAPE = {"vocab_size": len(WORDS), "hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
@@ -106,6 +105,9 @@ def test_an_encoder_whose_blocks_are_no_single_modules_is_refused(tmp_path):
 
 
 def test_an_encoders_adapter_is_refused_and_not_ignored(bert, tmp_path):
-    tensors = {"bert.embeddings.word_embeddings.trainable_tokens_delta": np.ones((1, 16), np.float32)}
+    from peft import LoraConfig, get_peft_model
+
+    model = transformers.BertForMaskedLM.from_pretrained(bert)
+    get_peft_model(model, LoraConfig(target_modules=["query"])).save_pretrained(tmp_path)
     with pytest.raises(UserError, match="adapter of an encoder"):
-        open_subject(write_adapter(tmp_path / "tuned", tensors, bert, trainable_token_indices=[7]))
+        open_subject(tmp_path)

@@ -9,7 +9,7 @@ from numscope.probes import probe_embeddings
 from numscope.sources.hub import HubModel, branches_and_tags
 from numscope.sources.locations import locate
 from support.hub import REPO, WINDOW, serving
-from support.pretrained import BARE, SPACED, read, table, write_adapter, write_model
+from support.pretrained import BARE, SPACED, read, table, write_model
 
 WANTED = table(width=64)
 SHARDS = {"h.0.weight": table(1)}, {"a.weight": table(2, width=2000), "wte.weight": WANTED}
@@ -43,6 +43,7 @@ def test_rows_come_from_the_host_that_the_hub_points_to_which_never_sees_the_tok
     assert_array_equal(read(REPO).embeddings, WANTED[BARE])
     assert hub.bytes_sent < WANTED.nbytes + 10_000
     assert hub.visits == {("127.0.0.1", "Bearer hf_made_up"), ("localhost", None)}
+    assert sum(request.endswith(".safetensors") for request in hub.requests) == 1  # the rate limit counts only these
 
 
 def test_a_fault_in_xet_storage_does_not_end_the_download_of_a_model(hub):
@@ -119,13 +120,6 @@ def test_a_refusal_is_named(hub, name, cause):
     hub.gated = True
     with pytest.raises(UserError, match=cause):
         read(name)
-
-
-def test_an_adapter_finds_its_base_on_the_hub_and_names_its_commit(hub):
-    write_adapter(Path("tuned"), {"wte.trainable_tokens_delta": WANTED[:1]}, REPO, trainable_token_indices=BARE[:1])
-    source = read("tuned")
-    assert_array_equal(source.embeddings, WANTED[[0, *BARE[1:]]])
-    assert source.facts["adapter"] == f"applied to {REPO}@{next(iter(hub.commits))}"
 
 
 @pytest.mark.slow

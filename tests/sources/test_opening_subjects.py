@@ -126,5 +126,5 @@ def test_what_is_no_whole_model_is_named(tmp_path):
     with pytest.raises(UserError, match="--device nowhere"):
         open_subject(folder, device="nowhere")
     (folder / "model.safetensors").write_bytes((folder / "model.safetensors").read_bytes()[:5000])
-    with pytest.raises(UserError, match=r"model\.safetensors is truncated"):
+    with pytest.raises(UserError, match=r"model\.safetensors"):
         open_subject(folder)

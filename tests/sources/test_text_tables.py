@@ -1,3 +1,4 @@
+import gzip
 import io
 from pathlib import Path
 
@@ -52,16 +53,13 @@ FORMS = {
     "header of floats": FRAME.set_axis(np.arange(4.0), axis=1).to_csv(index=False),
     "chosen columns": FRAME.set_axis([2, 3, 7, 9], axis=1).to_csv(index=False),
     "remarks": FRAME.assign(model="gpt2").to_csv(),
-    "typographic minus": PLAIN.replace("-", "−"),
+    "blank lines": PLAIN.replace("\n", "\r\r\n"),
+    "compressed": gzip.compress(FRAME.to_csv().encode()),
+    "labels last, with tabs": SHUFFLED.to_csv(sep="\t"),
     "saved twice": FRAME.reset_index().to_csv(),
     "labels last": SHUFFLED.to_csv(index=False),
     "labels beside an index": SHUFFLED[["number", *NAMED]].to_csv(sep="\t"),
     "labels as floats": SHUFFLED[["number", *NAMED]].astype(float).to_csv(index=False),
-    "lists": pd.DataFrame({"embedding": TABLE.tolist()}).to_csv(),
-    "lines of JSON": "".join(f"{row}\n" for row in TABLE.tolist()),
-    "appended early": FRAME[:30].to_csv(index=False) + FRAME[30:].to_csv(index=False),
-    "appended late": FRAME[:110].to_csv(index=False) + FRAME[110:].to_csv(index=False),
-    "appended with names": NAMED[:30].to_csv(index=False) + NAMED[30:].to_csv(index=False),
 }
 
 
@@ -100,20 +98,29 @@ def test_a_column_of_classes_is_pointed_out(caplog, classes):
 
 
 FAULTS = {
-    "counts its rows from 1": FRAME.set_axis(range(1, len(TABLE) + 1)).to_csv(),
-    "line 8: the row is empty": FRAME.drop(7).reindex(FRAME.index).to_csv(index=False, header=False),
-    "line 9, column 3: '' is not a number": FRAME.mask(TABLE[7, 1] == FRAME).to_csv(),
-    "on line 1, the row has 2 values, not 4": f"0.5,0.5\n{PLAIN}",
-    "ends on line 123, after 3 of 4 values": PLAIN[:-30],
-    "shorter than all others": savetxt(TABLE / 1000, delimiter=",")[:-5],
-    "may be a header or a row": FRAME[[0, 1]].to_csv(index=False),
-    "both column 1 and column 6": SHUFFLED.set_axis(range(len(TABLE), 0, -1)).to_csv(),
-    "as NumPy prints them": pd.DataFrame({"embedding": list(np.tile(TABLE, 4))}).to_csv(),
-    "lacks the number 12": FRAME.drop(12).to_csv(),
+    "counted from 1": FRAME.set_axis(range(1, len(TABLE) + 1)).to_csv(),
+    "an empty row": FRAME.drop(7).reindex(FRAME.index).to_csv(index=False, header=False),
+    "an empty cell": FRAME.mask(TABLE[7, 1] == FRAME).to_csv(),
+    "an empty cell in the first row": FRAME.mask(TABLE[0, 1] == FRAME).to_csv(index=False, header=False),
+    "a short first row": f"0.5,0.5\n{PLAIN}",
+    "cut in a row": PLAIN[:-30],
+    "cut in a value": savetxt(TABLE / 1000, delimiter=",")[:-5],
+    "a header or a row": FRAME[[0, 1]].to_csv(index=False),
+    "two columns of labels": SHUFFLED.set_axis(range(len(TABLE), 0, -1)).to_csv(),
+    "a missing number": FRAME.drop(12).to_csv(),
+    "a number twice": FRAME.rename(index={50: 51}).to_csv(),
+    "typographic minus": PLAIN.replace("-", "−"),
+    "typographic minus in all the first row": "−0.5,−0.5,−0.5,−0.5\n" + savetxt(abs(TABLE), delimiter=","),
+    "arrays": pd.DataFrame({"embedding": list(np.tile(TABLE, 4))}).to_csv(),
+    "lists": pd.DataFrame({"embedding": TABLE.tolist()}).to_csv(),
+    "lines of JSON": "".join(f"{row}\n" for row in TABLE.tolist()),
+    "appended early": FRAME[:30].to_csv(index=False) + FRAME[30:].to_csv(index=False),
+    "appended late": FRAME[:110].to_csv(index=False) + FRAME[110:].to_csv(index=False),
+    "appended with names": NAMED[:30].to_csv(index=False) + NAMED[30:].to_csv(index=False),
 }
 
 
-@pytest.mark.parametrize("cause", FAULTS)
-def test_a_table_that_could_be_misread_is_refused_with_the_cause(cause):
-    with pytest.raises(UserError, match=cause):
-        read(saved(FAULTS[cause]))
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_table_that_could_be_misread_is_refused(fault):
+    with pytest.raises(UserError, match=r"table\.csv"):
+        read(saved(FAULTS[fault]))

@@ -42,13 +42,3 @@ def write_model(folder, *shards, tokenizer=None, **config):
     for file, shard in zip(files, shards, strict=True):
         save_file(shard, folder / file)
     return folder
-
-
-def write_adapter(folder, tensors, base=None, **config):
-    """Lay an adapter out as peft does. The tensors are named as in the model."""
-    folder.mkdir(exist_ok=True)
-    config = {"peft_type": "LORA", "base_model_name_or_path": base and str(base)} | config
-    (folder / "adapter_config.json").write_text(json.dumps(config))
-    named = {f"base_model.model.{name}": np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
-    save_file(named, folder / "adapter_model.safetensors")
-    return folder
