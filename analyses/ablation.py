@@ -322,8 +322,8 @@ def _rows(subject: Subject, text: str, numbers: tuple[int, ...], rows: int, cont
     """Return at most `rows` evenly spread windows with a number to predict. Each has a prompt's leading tokens."""
     if context > (subject.network.context or context):
         raise UserError(f"--context is {context}, and {subject.name} takes {subject.network.context} tokens.")
-    lead = [id_ for id_, _, _ in subject.speller.encode("")]
-    ids = np.array([id_ for id_, _, _ in subject.speller.encode(text, strict=False)][len(lead) :], np.int64)
+    lead = [id_ for id_, _, _ in subject.tokenizer.encode("")]
+    ids = np.array([id_ for id_, _, _ in subject.tokenizer.encode(text, strict=False)][len(lead) :], np.int64)
     size = context - len(lead)
     # Nothing is predicted in what fills up the last window, or from it.
     ids = np.append(ids, np.full(-(len(ids) - 1) % size + size * (len(ids) < 2), IGNORE))

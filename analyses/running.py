@@ -32,7 +32,6 @@ from ..probes.table import Table
 from ..reports.output import PAGE, Report, check_replaceable, may_replace
 from ..reports.page import Page, Section, latex_of, markdown_of
 from ..reports.sheets import to_csv
-from ..sources.files import is_safetensors, safetensors_metadata
 from ..sources.loading import SUSPICIOUS_ROWS, Source, open_sources, open_subject
 from ..sources.locations import Location, locate
 from ..sources.options import SourceOptions
@@ -342,7 +341,7 @@ def _as_array(array: Any) -> Any:
 
 def _has_model(location: Location) -> bool:
     if location.kind == "file":
-        return is_safetensors(location.path) and "numscope" in safetensors_metadata(location.path)
+        return location.is_checkpoint
     return location.kind != "example"
 
 

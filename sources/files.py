@@ -170,14 +170,14 @@ def is_safetensors(path: Path) -> bool:
     return path.suffix.lower() == ".safetensors"
 
 
-def is_torch_file(path: Path) -> bool:
+def _is_torch_file(path: Path) -> bool:
     """Return True for a file of `torch.save`. Its name cannot tell, since word vectors also end in .bin."""
     opening = read_spans(path, [(0, 512)])
     return opening.startswith(_OLD_TORCH_MAGIC) or (opening.startswith(b"PK\3\4") and b"/data.pkl" in opening)
 
 
 def has_named_tensors(path: Path) -> bool:
-    return is_safetensors(path) or is_npz(path) or is_torch_file(path)
+    return is_safetensors(path) or is_npz(path) or _is_torch_file(path)
 
 
 def tensors_in(files: ModelFiles, name: str) -> Tensors:

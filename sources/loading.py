@@ -16,13 +16,13 @@ from numpy.typing import NDArray
 from ..core.formatting import listed, printable
 from ..data.vocabulary import USUAL_NUMBERS
 from ..errors import UserError
-from ..experiment.config import flatten
+from ..experiment.checkpoint import Checkpoint
+from ..experiment.config import base_of, flatten
 from ..experiment.run import Run
-from ..experiment.traits import describe, distinct_names, traits
+from ..experiment.traits import describe, distinct_names, has_number_code, traits
 from ..probes.fourier import counterexample
 from ..probes.table import MIN_ROWS, Table
 from . import weights
-from .checkpoints import open_checkpoint, read_checkpoint
 from .files import (
     ARRAY,
     LazyTensor,
@@ -36,7 +36,7 @@ from .files import (
     safetensors_metadata,
     tensors_in,
 )
-from .locations import Location, locate
+from .locations import Location, locate, open_checkpoint
 from .options import Embeddings, SourceOptions
 from .revisions import Revision, has_revisions, revisions_of
 from .saved_model import ADAPTER_FILES, SavedModel
@@ -123,14 +123,17 @@ def open_subject(
     checkpoints, and `store` says where its text has moved. `precision` is that of a Hugging Face model.
     """
     location = locate(str(name))
-    if location.kind == "example":
-        raise UserError(f"{name} is a table of embeddings, and has no hidden states. Leave out --analysis.")
+    if location.kind in ("example", "file") and not location.is_checkpoint:
+        raise UserError(
+            f"{name} has no architecture to run, and so no hidden states. Give a run or a model's folder, or leave "
+            "out --analysis to probe its embeddings."
+        )
 
     from .subjects import ours, pretrained
     from .subjects.network import choose_device
 
     if location.kind in ("run", "file"):
-        subject = ours.open_run(location.path, choose_device(device), untrained=untrained, step=step, store=store)
+        subject = ours.open_model(location.path, choose_device(device), untrained=untrained, step=step, store=store)
     elif step is not None or store is not None:
         raise UserError(f"--step and --store are for a run, and {name} is none. A hub model takes NAME@REVISION.")
     else:
@@ -170,17 +173,12 @@ def read_revision(source: Source, revision: Revision) -> Source:
     return found
 
 
-def read_array(path: Path) -> NDArray[Any]:
-    """Read a whole .npy file, and check that it can be probed."""
-    return _checked(npy_tensor(path).whole(), str(path))
-
-
 def _kind(location: Location) -> Kind:
     if location.kind != "file":
         return "model" if location.kind == "hub" else location.kind
-    path = location.path
-    if is_safetensors(path) and "numscope" in safetensors_metadata(path):
+    if location.is_checkpoint:
         return "checkpoint"
+    path = location.path
     return "array" if is_npy(path) or has_named_tensors(path) or is_table(path) else "vectors"
 
 
@@ -217,7 +215,7 @@ def _open(location: Location, kind: Kind, name: str, options: SourceOptions) -> 
         return run_source(Run.read(location.path, name), options.step)
     if kind in ("run", "checkpoint"):
         checkpoint = open_checkpoint(location.path, options.step)
-        source = _source(name, checkpoint.path, "checkpoint", read_checkpoint(checkpoint, options))
+        source = _source(name, checkpoint.path, "checkpoint", _read_checkpoint(checkpoint, options))
         config, counts = flatten(checkpoint.config), checkpoint.number_counts
         return replace(source, description=describe(traits(config)), counts=counts, step=checkpoint.step, config=config)
     path = location.path if location.is_local else None
@@ -227,6 +225,17 @@ def _open(location: Location, kind: Kind, name: str, options: SourceOptions) -> 
         facts = {**source.facts, "revision": printable(last.name)}
         return replace(source, name=name, path=path, step=last.step, facts=facts, revisions=revisions)
     return _source(name, path, kind, _read(location, kind, options))
+
+
+def _read_checkpoint(checkpoint: Checkpoint, options: SourceOptions) -> Embeddings:
+    is_code = has_number_code(flatten(checkpoint.config))
+    if options.embedding == "input":
+        rows, facts = checkpoint.number_embeddings(), {}
+    elif head := checkpoint.arrays("model/unembedding."):
+        rows, facts, is_code = head["weight"][checkpoint.number_ids], {"embedding": "output"}, False
+    else:
+        rows, facts = checkpoint.number_embeddings(), {"embedding": "output, tied to the input"}
+    return Embeddings(rows, facts=facts, base=base_of(checkpoint.config), is_number_code=is_code)
 
 
 def _read(location: Location, kind: Kind, options: SourceOptions) -> Embeddings:

@@ -7,6 +7,9 @@ from pathlib import Path
 from typing import Literal
 
 from ..errors import UserError, did_you_mean
+from ..experiment.checkpoint import Checkpoint
+from ..experiment.run import Run
+from .files import is_safetensors, safetensors_metadata
 
 EXAMPLE = "example:"
 MODEL_FILES = ("config.json", "adapter_config.json", "model*.safetensors*", "pytorch_model*.bin*")
@@ -38,6 +41,11 @@ class Location:
     def is_local(self) -> bool:
         return self.kind in ("run", "model", "file")
 
+    @property
+    def is_checkpoint(self) -> bool:
+        """Whether this is a checkpoint of one of our runs."""
+        return self.kind == "file" and is_safetensors(self.path) and "numscope" in safetensors_metadata(self.path)
+
     def __str__(self) -> str:
         return f"{self.prefix}{self.name}@{self.revision}" if self.revision else f"{self.prefix}{self.name}"
 
@@ -65,6 +73,14 @@ def locate(name: str, revision: str | None = None, *, with_revisions: bool = Fal
         return Location("hub", parts["repo"], parts["revision"] or revision)
     hub = f" For a model on the hub, write hf://{name}." if parts else ""
     raise UserError(f"There is no run, checkpoint or array at {path}.{_suggestion(path)}{hub}")
+
+
+def open_checkpoint(path: Path, step: int | None = None) -> Checkpoint:
+    """Open the checkpoint at `path`. If that is a run's folder, open the one of `step`, or the latest."""
+    checkpoint = Run(path).checkpoint(step) if path.is_dir() else Checkpoint.open(path)
+    if step not in (None, checkpoint.step):
+        raise UserError(f"{path} is of step {checkpoint.step}. Leave out --step, or give the run's folder.")
+    return checkpoint
 
 
 def trainer_checkpoints(folder: Path) -> list[str]:

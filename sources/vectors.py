@@ -8,13 +8,16 @@ import csv
 import io
 import logging
 import re
+import shutil
 import struct
 from collections import Counter, deque
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, islice, pairwise
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,6 +27,7 @@ from ..core.input_files import decoded, decompressed, reading
 from ..core.terminal import progress
 from ..data.vocabulary import FEWEST_NUMBERS, cut_to_tens
 from ..errors import UserError
+from .files import read_spans
 from .options import Embeddings
 
 if TYPE_CHECKING:
@@ -41,6 +45,7 @@ Cells = Sequence[str]
 _PLAIN_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|nan|-?inf", re.IGNORECASE)
 # A row with numbers in any spelling is never skipped as a title, since that would shift the others.
 _NUMBER = re.compile(r"[-+−]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[-+]?[0-9]+)?|nan|-?inf", re.IGNORECASE)
+_COMMENT = re.compile("#( |$)")  # and not a spreadsheet's #N/A
 _WORD2VEC_HEADER = re.compile(r"\s*([0-9]+)[ \t]+([0-9]+)\s*")
 _WORD_VECTOR = re.compile(r'\s*([^\s.,;|"]+)([ \t]+[-+]?[0-9]*\.[0-9]+([eE][-+]?[0-9]+)?)+\s*')
 # Not str.split, which also cuts at the no-break spaces that tokens hold.
@@ -97,11 +102,14 @@ def _binary_vectors(path: Path, wanted: Collection[str], kind: str) -> dict[str,
     from gensim.models.fasttext import load_facebook_vectors
 
     logger.info("Loading all of %s.", path)
-    file = str(path.absolute())  # gensim would take some relative names for web addresses
-    with reading(path):
-        vectors = (
-            load_facebook_vectors(file) if kind == FASTTEXT else KeyedVectors.load_word2vec_format(file, binary=True)
-        )
+    with _content(path) as content, TemporaryDirectory(prefix="numscope-") as scratch:
+        file = path.absolute()  # gensim would take some relative names for web addresses
+        if not content.peek(4).startswith(read_spans(path, [(0, 4)])):
+            # gensim reads a compressed fastText file as garbage, without an error.
+            with (file := Path(scratch, "vectors.bin")).open("wb") as unpacked:
+                shutil.copyfileobj(content, unpacked)
+        load = load_facebook_vectors if kind == FASTTEXT else partial(KeyedVectors.load_word2vec_format, binary=True)
+        vectors = load(str(file))
     if None in vectors.index_to_key:  # gensim takes `7 Up` for a second 7, whose vector begins with "Up"
         raise UserError(f"{path} has a token twice, or a token with a space in it. Save the vectors as text.")
     # fastText would make up any other token from its n-grams, and that would measure its spelling alone.
@@ -216,7 +224,6 @@ def _read_csv(path: Path) -> tuple["DataFrame", int, bool]:
             decimal="," if has_commas else ".",
             header=None,
             skipinitialspace=True,
-            float_precision="round_trip",
             encoding_errors="replace",
             low_memory=False,
         )
@@ -233,7 +240,7 @@ def _cells(line: str, delimiter: str) -> list[str]:
 
 def _first_row(rows: Sequence[Cells], path: Path) -> int:
     """Return the index of the first row of values. It lies below rows without numbers, and a header like `0,1,2`."""
-    numeric = [(at, row) for at, row in enumerate(rows) if _numbers_in(row) and not row[0].startswith("#")]
+    numeric = [(at, row) for at, row in enumerate(rows) if _numbers_in(row) and not _COMMENT.match(row[0])]
     if len(numeric) <= max(1, len(rows) / 2):
         raise UserError(
             f"Cannot probe {path}: its lines are no rows of numbers. Give a run, a Hugging Face model, a PyTorch, "
@@ -300,7 +307,7 @@ def _dimensions(frame: "DataFrame", path: Path) -> NDArray[np.float64]:
             cell = "an empty cell" if column.isna()[row] else repr(str(column[row])[:20])
             raise UserError(f"{path}, row {row + 1} of values, column {at + 1}: {cell} is not a number. Mend it.")
     values = frame.to_numpy(np.float64)
-    is_whole = ((values % 1 == 0) & (values >= 0)).all(axis=0)
+    is_whole = ((values == values.round()) & (values >= 0)).all(axis=0)
     if not is_whole.all() and len(classes := frame.columns[is_whole & (values != values[0]).any(axis=0)]):
         advice = "It is probed as a dimension: remove it if it is none."
         logger.warning("Column %d of %s has only whole numbers. %s", classes[0] + 1, path, advice)

@@ -26,8 +26,8 @@ from ..experiment.config import Config, base_of, flatten
 from ..experiment.config_files import load_config
 from ..experiment.traits import has_number_code
 from ..models.config import NORM_EPSILON, ModelConfig
-from ..sources.checkpoints import open_checkpoint, task_of
-from ..sources.locations import locate
+from ..sources.locations import locate, open_checkpoint
+from ..sources.subjects.ours import task_of
 from ..sources.weights import BASE, CODED, NUMBER_IDS
 
 # Converting our Transformer to transformers' Llama. They are the same model, so only names change.

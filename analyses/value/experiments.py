@@ -138,7 +138,7 @@ class ProblemSet:
         subject, prompts = self.subject, [problem.prompt for problem in problems]
         if not prompts:
             return np.zeros(0)
-        stops = subject.speller.stop_ids
+        stops = subject.tokenizer.stop_ids
         if isinstance(task := subject.task, AdditionTask):
             found = subject.complete(prompts, edits, max_tokens=task.config.answer_digits + 1)
             return np.array([task.read_answer(ids) if ids[-1] in stops else None for ids in found], dtype=np.float64)

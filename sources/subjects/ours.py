@@ -9,16 +9,17 @@ import torch
 from torch import Tensor
 
 from ...data.modular import PAIR
-from ...data.tasks import Task
+from ...data.tasks import Task, is_sampled, open_task
 from ...errors import UserError
+from ...experiment.checkpoint import Checkpoint
 from ...experiment.config import Config, flatten
 from ...experiment.config_files import load_config
 from ...experiment.model_state import initial_model, load_model
+from ...experiment.run import Run
 from ...experiment.traits import describe, name_of, traits
 from ...models import kernels
 from ...models.language_model import LanguageModel
-from ..checkpoints import open_checkpoint, task_of
-from ..files import is_safetensors, safetensors_metadata
+from ..locations import open_checkpoint
 from .network import Hook, HookedModel, unchanged
 from .prompt import Side, tokenizer_for
 from .subject import Subject
@@ -61,13 +62,7 @@ def subject_of(name: str, model: LanguageModel, config: Config, task: Task) -> S
     )
 
 
-def open_run(path: Path, device: torch.device, *, untrained: bool, step: int | None, store: Path | None) -> Subject:
-    if path.is_file() and not (is_safetensors(path) and "numscope" in safetensors_metadata(path)):
-        in_a_model = path.with_name("config.json").exists()
-        raise UserError(
-            f"{path} is no numscope checkpoint, so it has no architecture to run and no hidden states. "
-            + (f"Give its folder, {path.parent}." if in_a_model else "Leave out --analysis to probe its embeddings.")
-        )
+def open_model(path: Path, device: torch.device, *, untrained: bool, step: int | None, store: Path | None) -> Subject:
     checkpoint = open_checkpoint(path, step)
     config = load_config([], checkpoint.config)
     model = load_model(checkpoint.path)
@@ -78,3 +73,25 @@ def open_run(path: Path, device: torch.device, *, untrained: bool, step: int | N
             model = initial_model(config, task.vocabulary)
     subject = subject_of(name_of(path), model.to(device), config, task)
     return replace(subject, untrained=untrained, step=0 if untrained else checkpoint.step)
+
+
+def task_of(config: Config, checkpoint: Checkpoint, tokens: int, store: Path | None = None) -> Task:
+    """Open the task that a model with `tokens` tokens was trained on. `store` says where its text has moved."""
+    data = config.data
+    if store is not None:
+        if data.store is None:
+            raise UserError(f"--store is for a run on text, and this one's task is {data.task}. Leave it out.")
+        data = replace(data, store=str(store))
+    elif data.store is not None and not Path(data.store).exists():
+        raise UserError(
+            f"The run's store, which holds its vocabulary, is no longer at {data.store}. "
+            "Say where it is with --store, or prepare it again."
+        )
+    task = open_task(data, rows=config.train.batch, seed=config.seed)
+    counts = checkpoint.number_counts if is_sampled(task) else task.number_counts  # a sampled run saves what it read
+    found = len(task.vocabulary), list(task.vocabulary.number_ids), counts
+    run = Run(checkpoint.path.parent.parent)
+    same_text = data.store is None or not run.exists() or run.info.get("fingerprint") == task.fingerprint
+    if found != (tokens, checkpoint.number_ids, checkpoint.number_counts) or not same_text:
+        raise UserError(f"{data.store} is not the store that this run trained on. Name that one with --store.")
+    return task

@@ -176,16 +176,16 @@ def subject_of(
     chosen, spaced = (
         tuple(takewhile(lambda id_: id_ < rows, run.ids)) for run in (default_spelling(runs), runs["space"])
     )
-    speller = PretrainedTokenizer(tokenizer, frozenset(stop_ids), rows, name)
+    prompt_tokenizer = PretrainedTokenizer(tokenizer, frozenset(stop_ids), rows, name)
     return Subject(
         name,
         network,
-        speller,
+        prompt_tokenizer,
         number_ids=chosen or spaced,
         spaced_ids=spaced if chosen and spaced != chosen else (),
         description=f"{model.config.model_type}{' encoder' * encoder}, {count(model.num_parameters())} parameters",
         untrained=untrained,
-        closing_ids=speller.closing_ids if encoder else (),
+        closing_ids=prompt_tokenizer.closing_ids if encoder else (),
     )
 
 

@@ -34,7 +34,7 @@ Precision = Literal["float32", "bfloat16"]
 class Subject:
     name: str
     network: HookedModel
-    speller: PromptTokenizer
+    tokenizer: PromptTokenizer
     number_ids: Ids = ()
     """The id of 0, of 1, and so on, as far as each is one token."""
     spaced_ids: Ids = ()
@@ -103,7 +103,7 @@ class Subject:
         return tuple(period for period in range(2, base + 1) if base % period == 0)
 
     def encode(self, text: str) -> Prompt:
-        if not (tokens := self.speller.encode(text)):
+        if not (tokens := self.tokenizer.encode(text)):
             raise UserError(f"The prompt {text!r} has no tokens. Give some text.")
         return Prompt(text, (*tokens, *((id_, 0, 0) for id_ in self.closing_ids)))
 
@@ -119,7 +119,7 @@ class Subject:
         return True
 
     def decode(self, ids: Sequence[int]) -> str:
-        return self.speller.decode([id_ for id_ in ids if id_ not in self.speller.stop_ids])
+        return self.tokenizer.decode([id_ for id_ in ids if id_ not in self.tokenizer.stop_ids])
 
     def states(self, prompts: Sequence[Prompt], places: ArrayLike = -1, edits: Sequence[Edit] = ()) -> Floats:
         """Return the hidden states, [prompts, places, depth + 1, width].
@@ -150,7 +150,7 @@ class Subject:
         """Return each prompt's greedy continuation, through a stop token or until `until(its text)` is true."""
 
         def is_finished(answer: list[int]) -> bool:
-            return answer[-1] in self.speller.stop_ids or (until is not None and until(self.decode(answer)))
+            return answer[-1] in self.tokenizer.stop_ids or (until is not None and until(self.decode(answer)))
 
         self.check_is_causal("Completing a prompt")
         edits = self._broadcast(prompts, edits)

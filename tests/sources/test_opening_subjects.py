@@ -54,14 +54,14 @@ def test_a_prompt_is_spelt_as_its_store_was_and_an_unknown_piece_is_named(tmp_pa
     texts, tokenizer = sample_texts(30), str(small_tokenizer(tmp_path / "tokenizer.json"))
     recipe = Recipe([str(write_jsonl(tmp_path / "texts.jsonl", texts))], tokenizer=tokenizer, vocab=160)
     store = prepare(recipe, tmp_path / "store", workers=1)
-    speller, separator = StoreTokenizer(store), store.vocabulary.separator_id
+    prompt_tokenizer, separator = StoreTokenizer(store), store.vocabulary.separator_id
     text = "the price rose by 1234"
-    prompt = Prompt(text, tuple(speller.encode(text)))
-    assert prompt.ids[0] == separator and speller.decode(prompt.ids[1:]) == text
+    prompt = Prompt(text, tuple(prompt_tokenizer.encode(text)))
+    assert prompt.ids[0] == separator and prompt_tokenizer.decode(prompt.ids[1:]) == text
     assert prompt.ids[prompt.last_token(18, 22)] in store.vocabulary.number_ids
     with pytest.raises(UserError, match="cannot spell 'Z'"):
-        speller.encode("the Z")
-    assert speller.encode("the Z", strict=False)[-1] == (store.manifest["unknown_id"], 4, 5)
+        prompt_tokenizer.encode("the Z")
+    assert prompt_tokenizer.encode("the Z", strict=False)[-1] == (store.manifest["unknown_id"], 4, 5)
 
 
 def test_llama_s_tokens_are_located_though_they_split_a_character():

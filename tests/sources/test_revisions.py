@@ -216,7 +216,7 @@ def test_a_hub_that_lists_no_branches_says_to_name_them(hub):
         (REPO, {"revisions": "tokens*"}, "finds no revision"),
         (REPO, {"revisions": "step0,"}, "empty name"),
         (REPO, {"revisions": "all", "revision": "step0"}, "Give one of them"),
-        (REPO, {"revisions": "all", "analysis": "manifold"}, "for the embedding probe"),
+        (REPO, {"revisions": "all", "analysis": "manifold"}, "--revisions"),
         (f"{REPO}@step0", {"revisions": "all"}, "without an @"),
         ("out", {}, "add --revisions all"),
         ("out", {"revisions": "checkpoint-100"}, "Did you mean checkpoint-1005"),

@@ -102,6 +102,7 @@ FAULTS = {
     "an empty row": FRAME.drop(7).reindex(FRAME.index).to_csv(index=False, header=False),
     "an empty cell": FRAME.mask(TABLE[7, 1] == FRAME).to_csv(),
     "an empty cell in the first row": FRAME.mask(TABLE[0, 1] == FRAME).to_csv(index=False, header=False),
+    "a spreadsheet's error in the first cell": f"#N/A,0.5,0.5,0.5\n{PLAIN}",
     "a short first row": f"0.5,0.5\n{PLAIN}",
     "cut in a row": PLAIN[:-30],
     "cut in a value": savetxt(TABLE / 1000, delimiter=",")[:-5],

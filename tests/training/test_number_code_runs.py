@@ -10,7 +10,7 @@ from numscope.data.tasks import open_task
 from numscope.experiment.config_files import load_config
 from numscope.experiment.run import State
 from numscope.experiment.run_writer import RunWriter
-from numscope.sources.subjects.ours import open_run
+from numscope.sources.subjects.ours import open_model
 from numscope.training.optimizers import lr_factor
 from numscope.training.set_up import as_tensors
 from support.training import NUMBERS, assert_identical, command, weights
@@ -26,7 +26,7 @@ def test_a_fixed_code_stays_in_a_tied_table_that_decays_and_every_reader_sees_it
     assert main(command(store, out, model__arch=arch, model__number_embedding=code, **SHORT)) == 0
     run = numscope.open_run(out)
     first, last = (run.model(step).embedding.weight.detach().numpy() for step in (0, 4))
-    untrained = open_run(out, torch.device("cpu"), untrained=True, step=None, store=None)
+    untrained = open_model(out, torch.device("cpu"), untrained=True, step=None, store=None)
     for table in (run.embeddings(0), run.embeddings(4), last[:NUMBERS], untrained.number_embeddings):
         assert np.array_equal(table, first[:NUMBERS])
     assert (first != last)[NUMBERS:].all()
