@@ -30,7 +30,7 @@ from ..probes.table import Table
 from ..reports.page import Section
 from ..reports.sheets import Column, Row, Sheet, decimals
 from ..reports.style import CYCLIC_COLOURS, FONT_SIZE, RULE, panel_grid, style_axes, wrapped
-from ..sources.files import is_npy, is_npz, is_safetensors, is_torch_file, npy_tensor
+from ..sources.files import has_named_tensors, is_npy, npy_tensor
 from ..sources.subjects.prompt import Floats
 from ..sources.subjects.subject import Subject
 from ..sources.vectors import find_vectors
@@ -112,7 +112,7 @@ def read_rows(path: Path, options: Options) -> NDArray[Any]:
     """Return the items' rows from an array or from word vectors."""
     if is_npy(path):
         return npy_tensor(path).whole()
-    if is_safetensors(path) or is_torch_file(path) or is_npz(path):
+    if has_named_tensors(path):
         raise UserError(f"{path} does not say which rows are words. Give the model's folder, or an .npy of the items.")
     return vectors_of(path, options.words())
 
