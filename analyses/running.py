@@ -31,7 +31,7 @@ from ..experiment.run import NO_EVIDENCE, Run, divergence_of
 from ..probes.table import Table
 from ..reports.output import PAGE, Report, check_replaceable, may_replace
 from ..reports.page import Page, Section, latex_of, markdown_of
-from ..reports.sheets import to_csv
+from ..reports.sheets import to_csv, with_notes
 from ..sources.loading import SUSPICIOUS_ROWS, Source, open_sources, open_subject
 from ..sources.locations import Location, locate
 from ..sources.options import SourceOptions
@@ -114,11 +114,17 @@ class ProbeResult:
         source = self.facts["source"]  # two runs can have one name
         sections = self._sections(**{"source": source} if source != self.name else {})
         file = saved_analyses.save(out / saved_analyses.GATHERED, stem, self.to_dict(), sections)
-        tables = self.result.tables
-        texts = {".csv": to_csv(self.result.tidy_rows()), ".md": markdown_of(tables), ".tex": latex_of(tables)}
-        for suffix, text in texts.items():
+        for suffix, text in self._exports().items():
             atomic.write_text(file.with_suffix(suffix), text)
         return file
+
+    def _exports(self) -> dict[str, str]:
+        """Return the CSV, Markdown and LaTeX by suffix. Each names its model, since a table gets pasted elsewhere."""
+        origin = {key: self.facts[key] for key in ("source", "step", "untrained")}
+        note = "; ".join([self.caption, *(f"{name}: {fact}" for name, fact in self._unusual_facts().items())])
+        tables = [replace(each, sheet=each.sheet and with_notes(each.sheet, [note])) for each in self.result.tables]
+        rows = ({**origin, **row} for row in self.result.tidy_rows())
+        return {".csv": to_csv(rows), ".md": markdown_of(tables), ".tex": latex_of(tables)}
 
     def _unusual_facts(self) -> dict[str, str]:
         """Return the facts and options that tell this result from others of the same model."""
@@ -151,12 +157,10 @@ def analyse_subject(request: Request, subject: Subject, source: str, precision: 
     return ProbeResult(request, result, subject.name, facts | (NUMBER_CODE if is_coded else {}))
 
 
-def analyse_latest_checkpoint(run: Run, name: str, keep: bool = True) -> dict[str, Any]:
-    """Run an analysis with its default options, and return its `figures`. With `keep`, save it in the run if it can."""
+def analyse_latest_checkpoint(run: Run, name: str) -> dict[str, Any]:
+    """Run an analysis with its default options, and return its `figures`. Nothing is saved."""
     plan = Plan(Request.parse(f"{name} --no-pictures"), ModelOptions(step=Run.read(run).step))
     (found,) = plan.run([str(run.path)])
-    if keep and saved_analyses.can_write(run.path):
-        found.save_in_run(run)
     return found.to_dict()["figures"]
 
 

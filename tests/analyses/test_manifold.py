@@ -87,4 +87,4 @@ def test_a_report_analyses_a_run_that_saved_nothing_and_agrees_with_its_log(tmp_
     (family,) = compare_families(find_runs([tmp_path])).families
     figures, logged = family.trained[0].figures, Run(tmp_path).rows[-1]
     assert figures["accuracy"] == pytest.approx({key: logged[f"{key}/exact_match"] for key in ("train", "held_out")})
-    assert saved_analyses.load(Run(tmp_path), "manifold", 60) == figures
+    assert saved_analyses.load(Run(tmp_path), "manifold", 60) is None  # comparing runs writes into none

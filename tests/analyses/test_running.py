@@ -133,8 +133,9 @@ def test_out_has_the_rows_as_csv_and_the_tables_as_markdown_and_latex(run, capsy
     document = probed(capsys, "run", *VARIABILITY, "--out", "out")
     file, alpha = Path(document["file"]), document["figures"]["layers"][-1]["scaling"]["eucl"]["alpha"]["value"]
     *_, last = csv.DictReader(file.with_suffix(".csv").read_text(encoding="utf-8").splitlines())
-    assert float(last["alpha_eucl"]) == alpha
-    assert all(f"{abs(alpha):.3f}" in file.with_suffix(suffix).read_text("utf-8") for suffix in (".md", ".tex"))
+    assert (float(last["alpha_eucl"]), last["step"]) == (alpha, "4")
+    for text in (file.with_suffix(suffix).read_text("utf-8") for suffix in (".md", ".tex")):
+        assert f"{abs(alpha):.3f}" in text and "run, step 4" in text
 
 
 @pytest.mark.slow
