@@ -1,1 +1,1 @@
-"""Where embeddings come from: runs, Hugging Face models, and files of vectors."""
+"""Turning a name or a path into a table of number embeddings, or a model to run. Start with loading.py."""

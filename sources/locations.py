@@ -1,4 +1,4 @@
-"""Deciding whether a name means a run, a model, a file, the hub or an example, without using the network."""
+"""Deciding whether a name means a run, a checkpoint, a model, a file, the hub or an example, without the network."""
 
 import difflib
 import re

@@ -190,6 +190,8 @@ def _input_table(tensors: Tensors, ids: Sequence[int], tokens: int, name: str) -
         return _single_table(usual, ids, name)
     if misfits := _tables(tensors, _is_called(INPUT), tokens=0):
         return misfits[0]  # whose misfit the caller explains
+    if flat := [tensor for tensor in filter(_is_called(INPUT), tensors) if is_token_table(tensor)]:
+        raise UserError(f"{name} has {tensors[flat[0]]}, which is no table. If it is a shard, gather the weights.")
     others = _tables(tensors, lambda other: not _OTHER.search(other) and not _is_called(OUTPUT)(other), tokens)
     if len(others) == 1 and len(tensors) == 1:
         return others[0]

@@ -77,7 +77,7 @@ def test_a_model_and_its_moving_average_are_told_apart_by_the_user():
         ({"step": 3}, TOKENIZER, "no input embedding"),
         (weights() | {"transformer.wte.lora_A": OTHER.T}, TOKENIZER, "adapter.*as transformer.wte.lora_A shows"),
         ({"wte.original_module.weight": OTHER, "wte.modules_to_save.default.weight": WANTED}, TOKENIZER, "adapter"),
-        ({"wte.weight": torch.empty(0)}, TOKENIZER, "no input embedding"),
+        ({"wte.weight": torch.empty(0), "other.weight": OTHER}, TOKENIZER, "no table"),
         ({"wte.weight": WANTED.to("meta")}, TOKENIZER, "meta"),
     ],
 )
