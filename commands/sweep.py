@@ -42,10 +42,12 @@ def _sweep(options: argparse.Namespace, overrides: dict[str, str], out: Path) ->
     from ..sweeps.local import run_locally
     from ..sweeps.status import latest_scores, wandb_note
     from ..sweeps.sweep import SweepSpec
-    from ..training.wandb_log import sync_command, wandb_state
+    from ..training.wandb_log import hand_on_local_settings, sync_command, wandb_state
 
     status_command = f"`numscope status {shlex.quote(str(out))}`"
     sweep = replace(SweepSpec.read(options.sweep, out, overrides), only=options.only or ())
+    if not options.dry_run:
+        hand_on_local_settings()
     if options.dry_run:
         cluster = Cluster.find(options.cluster)
         is_local = not (options.slurm or cluster)

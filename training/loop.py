@@ -78,7 +78,7 @@ class Loop:
                 metrics, stop_signal = self.update(step, speed.wait_for(batches.__next__))
                 probe = due(step, config.log.probe_every_steps) or self.analyses_are_due(step)
                 if probe or due(step, config.log.every_steps):
-                    self.record(step, metrics | speed.metrics(), probe)
+                    self.record(step, metrics | speed.metrics(self.ranks), probe)
                     speed.restart()
                 if due(step, config.checkpoint.every_steps) or step in config.checkpoint.keep_steps or stop_signal:
                     self.save(step)
@@ -208,9 +208,9 @@ class Speedometer:
         self.steps, self.waited = self.steps + 1, self.waited + time.perf_counter() - began
         return batch
 
-    def metrics(self) -> Row:
+    def metrics(self, ranks: Ranks) -> Row:
         seconds = time.perf_counter() - self.began
         return {
             "speed/tokens_per_second": self.steps * self.tokens_per_step / seconds,
-            "speed/data_wait": self.waited / seconds,
+            "speed/data_wait": float(ranks.gather([self.waited / seconds]).max()),
         }

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import json
 import logging
 import os
+import pickle
 import sys
 import threading
 import traceback
@@ -21,7 +21,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self, TypeVar
+from typing import TYPE_CHECKING, Literal, NoReturn, Self, TypeVar
 
 import numpy as np
 import torch
@@ -149,20 +149,22 @@ class Ranks:
         if not self.is_first:
             os._exit(0)
         if not done.is_set():
-            cause, status = json.loads(store.get(FAILURE))
-            on_failure(NumscopeError(cause))
-            print(f"\nnumscope: {cause}", file=sys.stderr, flush=True)
-            store.set(ENDED, "")
-            os._exit(status)
+            error = pickle.loads(store.get(FAILURE))
+            try:
+                print(f"\nnumscope: {error}", file=sys.stderr, flush=True)
+                on_failure(error)
+                store.set(ENDED, "")
+            finally:
+                os._exit(error.exit_status)
 
     def _hand_over(self, error: BaseException) -> NoReturn:
         """Tell the first rank why this one failed, and exit once it has ended."""
-        cause, status = (str(error), error.exit_status) if isinstance(error, NumscopeError) else (in_a_line(error), 1)
+        kind, cause = (type(error), error) if isinstance(error, NumscopeError) else (NumscopeError, in_a_line(error))
         with contextlib.suppress(dist.DistError):
             store = _store()
             if not (store.check([ENDED]) or isinstance(error, NumscopeError | KeyboardInterrupt)):
                 traceback.print_exception(error)
-            store.compare_set(FAILURE, "", json.dumps([f"Rank {self.rank} failed: {cause}", status]))
+            store.compare_set(FAILURE, "", pickle.dumps(kind(f"Rank {self.rank} failed: {cause}")))  # type: ignore[arg-type]
             store.wait([ENDED], COLLECTIVE_TIMEOUT)
         os._exit(0)  # at a normal exit, NCCL would wait for the other ranks
 
@@ -211,8 +213,10 @@ class Ranks:
         """Return the sum over the ranks of an array on the host."""
         return self._summed(torch.tensor(own, device=self.device)).cpu().numpy() if self.fabric else own
 
-    def _summed(self, tensor: Tensor) -> Any:
-        return self.fabric.all_reduce(tensor, reduce_op="sum") if self.fabric else tensor
+    def _summed(self, tensor: Tensor) -> Tensor:
+        if self.fabric:
+            dist.all_reduce(tensor)  # Fabric's own would make the host wait at a barrier first
+        return tensor
 
     def broadcast(self, value: T) -> T:
         """Return the first rank's value."""
@@ -223,10 +227,11 @@ class Ranks:
             self.fabric.barrier()
 
     def wait_for_first(self) -> None:
-        """Wait for the first rank, for longer than a barrier would."""
-        if self.fabric:
+        """Wait for the first rank, for longer than a barrier would, unless it has failed."""
+        if self.fabric and dist.is_initialized():
             key = f"wait {next(_waits)}"
-            _store().set(key, "") if self.is_first else _store().wait([key], FIRST_RANK_TIMEOUT)
+            with contextlib.suppress(dist.DistNetworkError):  # it has exited already
+                _store().set(key, "") if self.is_first else _store().wait([key], FIRST_RANK_TIMEOUT)
 
 
 class _Loss(nn.Module):

@@ -73,6 +73,13 @@ class Recorder:
         self._raise_failure()
         self.folder.sync_metrics(self._pending.copy())
 
+    def abandon(self, error: NumscopeError) -> None:
+        """Finish the files that are being written and record the failure, for a process that is about to exit."""
+        self._stopping.set()
+        self._saver.shutdown()
+        self._logger.shutdown()
+        _record_failure(self.folder, error)
+
     def count(self, numbers: Ints) -> None:
         """Add a batch's count of each number to those that have been read."""
         self._counts = (numbers + (self._counts or 0)).tolist()
@@ -179,11 +186,15 @@ def recording(folder: RunWriter, config: Config, task: Task, resume: Checkpoint 
             with Recorder(folder, config, task, resume) as recorder:
                 yield recorder
         except BaseException as error:
-            folder.set_ended_by(error)
-            if isinstance(error, DamagedStore):  # only a checkpoint vouches for the rows and embeddings before it
-                folder.rewind(max(files_by_step(folder.checkpoints, WITH_OPTIMIZER), default=-1))
+            _record_failure(folder, error)
             raise
         folder.set_state(State.FINISHED)
+
+
+def _record_failure(folder: RunWriter, error: BaseException) -> None:
+    folder.set_ended_by(error)
+    if isinstance(error, DamagedStore):  # only a checkpoint vouches for the rows and embeddings before it
+        folder.rewind(max(files_by_step(folder.checkpoints, WITH_OPTIMIZER), default=-1))
 
 
 def _require_finite(step: int, values: Arrays | Row) -> None:

@@ -70,7 +70,8 @@ def train(config: Config, out: str | Path) -> None:
             return
         parent = _parent_of(config, task, folder)
 
-        with ranks.launched(on_failure=lambda error: recorder and folder.set_ended_by(error)), explained_failures():
+        with ranks.launched(on_failure=lambda error: recorder and recorder.abandon(error)), explained_failures():
+            resources.callback(ranks.wait_for_first)  # if a signal ended another rank, srun would kill the first
             _require_same_run(identity, ranks)
             if isinstance(task, TextTask):
                 task.store.guard.start()

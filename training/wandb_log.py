@@ -14,6 +14,7 @@ import secrets
 import shlex
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
@@ -104,6 +105,15 @@ def wandb_state(folder: Run) -> WandbState:
 def sync_command(path: Path) -> str:
     """Return the shell command that sends W&B what it lacks of a run or a sweep."""
     return f"numscope sync {shlex.quote(str(path.absolute()))}"
+
+
+def hand_on_local_settings() -> None:
+    """Put what `wandb offline` and its like have set in this folder into the environment, for runs in other folders."""
+    import wandb
+
+    settings = wandb.Settings(settings_system=None).read_system_settings().all()
+    for name in settings.keys() & {"mode", "project", "entity", "base_url"}:
+        os.environ.setdefault(f"WANDB_{name.upper()}", settings[name])
 
 
 @contextmanager
@@ -233,24 +243,27 @@ class _Copy:
         self.send(rows := self.folder.rows)
         if has_finished := self._state is State.FINISHED:
             _call(self._run.summary.update, self._headline(rows[-1], "final"))
-        _call(self._run.finish, 0 if has_finished else 1)
+        _call(self._run.finish, exit_code := 0 if has_finished else 1)
         # `wandb sync` would put the rows of an earlier start over these, or stop at a folder that a kill cut short.
         for file in self.folder.path.glob("wandb/offline-run-*/*.wandb") if self.is_live else ():
             if not file.parent.samefile(self._run.settings.sync_dir):
                 file.with_suffix(".wandb.synced").touch()
         if self.target.mode == "online":
-            if has_finished:
-                _call(self._require_last, rows[-1])
+            if rows:
+                _call(self._require_last, rows[-1], exit_code)
             replace(Receipt.read(self.folder), sent=_checksum(self._state, rows)).write(self.folder)
 
-    def _require_last(self, row: Row) -> None:
+    def _require_last(self, row: Row, exit_code: int) -> None:
         """Raise unless the server has this last row. Once it refuses a row, wandb drops the rest without raising."""
         self.is_live = False
-        run = self._init(resume="allow")
-        has_row = all(run.summary.get(key) == value for key, value in row.items())
-        run.finish()
-        if not has_row:
-            raise NumscopeError("W&B did not take the rows that it was sent.")
+        for pause in (0, 2, 8):  # the server's summary may lag
+            time.sleep(pause)
+            run = self._init(resume="allow")
+            has_row = all(run.summary.get(key) == value for key, value in row.items())
+            run.finish(exit_code)
+            if has_row:
+                return
+        raise NumscopeError("W&B did not take the rows that it was sent.")
 
     def _init(self, resume: Any = None) -> Any:
         import wandb
@@ -348,8 +361,9 @@ def _has_key(settings: Any) -> bool:
     """Return True if W&B can log in without a prompt."""
     if settings.api_key or settings.identity_token_file:
         return True
+    file = os.environ.get("NETRC") or Path.home() / ".netrc"  # unnamed, it would be refused unless it is private
     try:
-        return netrc.netrc(os.environ.get("NETRC")).authenticators(urlsplit(settings.base_url).netloc) is not None
+        return netrc.netrc(file).authenticators(urlsplit(settings.base_url).netloc) is not None
     except (OSError, netrc.NetrcParseError):
         return False
 

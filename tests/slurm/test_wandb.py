@@ -90,3 +90,16 @@ def test_a_pack_on_offline_nodes_is_synced_while_it_runs_and_after_a_requeue(ser
         wandb_server.assert_same_rows(wandb_offline.history(run), run)
         assert server.run(run).exit_codes[-1] == 0
     assert not list(tmp_path.rglob("pwned"))
+
+
+@pytest.mark.parametrize(("mode", "state"), [("offline", "offline"), ("disabled", "none")])
+def test_a_sweep_obeys_what_wandb_was_told_in_the_folder_where_it_is_started(
+    server, out, tmp_path, monkeypatch, mode, state
+):
+    monkeypatch.delenv("WANDB_MODE")
+    environment = {name: value for name, value in server.environment.items() if name != "WANDB_MODE"}
+    (tmp_path / "wandb").mkdir(exist_ok=True)
+    (tmp_path / "wandb" / "settings").write_text(f"[default]\nmode = {mode}\n")
+    write_yaml(tmp_path / "grid.yaml", set=TINY | ADDITION | {"train.steps": 2, "wandb.mode": "auto"})
+    numscope("sweep", "grid.yaml", "--out", out, cwd=tmp_path, **environment)
+    assert server.requests == 0 and states(out) == [state]

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from numscope.__main__ import main
-from numscope.errors import UserError
+from numscope.data.store import DamagedStore
 from numscope.experiment.run import Run
 from numscope.sweeps.status import read_ending
 from support import faults
@@ -135,9 +135,10 @@ def test_a_failed_rank_ends_every_process_and_the_run_records_its_cause(store, o
 
 
 def test_the_first_rank_exits_as_the_one_that_failed_would(store, out, tmp_path):
-    failing = partial(faults.fail_at, 2, UserError("Its text is damaged."))
+    failing = partial(faults.fail_at, 6, DamagedStore("Its text is damaged."))
     ranks = start_ranks(command(store, out, train__devices=2), log := tmp_path / "log", [None, failing])
     assert [exit_status(rank) for rank in ranks] == [2, 0]
+    assert max(row["step"] for row in figures(out)) <= 4  # what the last checkpoint vouches for
     assert "numscope: Rank 1 failed: Its text is damaged." in log.read_text() and "Traceback" not in log.read_text()
 
 

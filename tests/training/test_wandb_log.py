@@ -9,14 +9,16 @@ import subprocess
 import sys
 from functools import partial
 from io import BytesIO
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from numscope.__main__ import main
+from numscope.errors import NumscopeError
 from numscope.experiment.run import Run
-from numscope.training.wandb_log import spectrum_picture, wandb_state
+from numscope.training.wandb_log import _has_key, spectrum_picture, wandb_state
 from support import faults, wandb_faults, wandb_offline, wandb_server
 from support.sweeps import run_printed_sync, wait_for
 from support.training import command, exit_status, start, tiny_store, wait_for_step
@@ -234,3 +236,23 @@ def test_the_pictures_tallest_bar_stands_over_the_planted_frequency():
     bars = (picture[25:235] == 0).sum(axis=0)
     left, right = np.flatnonzero(picture[234] == 0)[[0, -1]]  # the frequencies 1/1000 and 1/2
     assert (bars.argmax() - left + 1) / (right - left + 1) / 2 == 1 / 5
+
+
+@slow
+def test_a_failed_run_whose_rows_are_refused_does_not_count_as_sent(begin, sync, server, out):
+    server.refused = "file_stream"
+    assert exit_status(begin("online", partial(faults.fail_at, 5, NumscopeError("It broke.")))) == 1
+    assert wandb_state(Run(out)) == "incomplete"
+    server.refused = None
+    sync()
+    server.assert_has_every_row(out)
+
+
+def test_a_key_is_found_in_a_netrc_that_others_may_read(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.delenv("NETRC", raising=False)
+    settings = SimpleNamespace(api_key=None, identity_token_file=None, base_url="http://127.0.0.1:1")
+    assert not _has_key(settings)
+    (tmp_path / ".netrc").write_text("machine 127.0.0.1:1 login user password 0000")
+    (tmp_path / ".netrc").chmod(0o644)
+    assert _has_key(settings)
