@@ -25,18 +25,21 @@ def main(arguments: list[str]) -> None:
 
     from ..analyses.comparison.rates import search_rates, with_best_rates
     from ..experiment.discovery import find_runs
-    from ..reports.output import publish
+    from ..experiment.saved_analyses import check_is_no_run
+    from ..reports.output import PAGE, publish
 
-    found = find_runs(given.folders)
     out = given.out or (given.folders[0] / "report" if len(given.folders) == 1 else Path("numscope-report"))
+    check_is_no_run(out)
+    found = find_runs(given.folders)
     if found.runs and all(run.config.get("data.task") == "modular" for run in found.runs):
         from ..analyses.families.analysis import compare_families
-        from ..analyses.families.report import families_report
+        from ..analyses.families.report import families_result
 
-        report = families_report(compare_families(found), out, optional=not given.out)
+        result = families_result(compare_families(found))
     else:
         from ..analyses.comparison.analysis import compare_runs
-        from ..analyses.comparison.report import comparison_report
+        from ..analyses.comparison.report import comparison_result
 
-        report = comparison_report(compare_runs(found), out, optional=not given.out)
-    publish([with_best_rates(report, search_rates(found))], as_json=given.json)
+        result = comparison_result(compare_runs(found))
+    result = with_best_rates(result, search_rates(found))
+    publish([result.to_report("comparison", out / PAGE, optional=not given.out)], as_json=given.json)

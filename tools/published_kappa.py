@@ -11,11 +11,10 @@ from argparse import ArgumentParser, RawDescriptionHelpFormatter
 from collections.abc import Iterator, Sequence
 
 from ..analyses.comparison.published import PUBLISHED_PERIODS, published_kappas
-from ..analyses.embeddings.analysis import ProbedSource
-from ..analyses.embeddings.options import Options
-from ..analyses.embeddings.report import probe_sources
+from ..analyses.embeddings import Options
+from ..analyses.embeddings.measuring import ProbedSource, probe_sources
 from ..analyses.embeddings.tables import interval
-from ..core.formatting import fixed
+from ..core.formatting import MISSING, fixed
 from ..core.terminal import show_notes
 from ..data.vocabulary import USUAL_NUMBERS
 from ..errors import NumscopeError, UserError
@@ -48,9 +47,9 @@ def _parsed(pair: str) -> tuple[str, Rows]:
 
 
 def _lines(probed: ProbedSource, published: Rows) -> Iterator[Line]:
-    ours = [probed.result.periods[period] for period in PUBLISHED_PERIODS]
-    yield Line([probed.source.name, *(fixed(at.kappa) for at in ours)])
-    yield Line(["95% interval", *map(interval, ours)], aside=True)
+    ours = [probed.latest.row(period) for period in PUBLISHED_PERIODS]
+    yield Line([probed.source.name, *(fixed(row["kappa"]) for row in ours)])
+    yield Line(["95% interval", *(interval(row) or MISSING for row in ours)], aside=True)
     for traits, cells in published.items():
         yield Line([f"published: {', '.join(traits)}", *cells], aside=True)
 

@@ -1,32 +1,51 @@
-"""Comparing runs. Finished runs that differ in nothing but their seed form one condition, and share a mean."""
+"""Comparing runs. Finished runs that differ in nothing but their seed form one condition, and share a mean.
+
+A comparison has a tidy row for each run and one for each condition. The CSV files are those rows, and the tables and
+the JSON are made of the same values.
+
+Texts that group their digits differently (`numscope prepare --digits`) need more. left-2 has tokens for 100 numbers,
+and a probe with a tenth of the examples scores lower, so beside it the other runs are probed on those 100 too. Single
+digits leave no table to probe, so the hidden states are read instead. None of these metrics is named `probe/...`, where
+a figure or a ranking would take it for the embeddings' κ.
+"""
 
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
-import numpy as np
-
-from ...core.formatting import listed, printable
+from ...core.formatting import listed
 from ...core.terminal import progress
-from ...data.vocabulary import OWN, SINGLE
+from ...data.vocabulary import SINGLE
 from ...errors import NumscopeError, UserError
 from ...experiment import saved_analyses
 from ...experiment.discovery import FoundRuns, absence_warnings
-from ...experiment.emergence import emergence, is_still_learning, is_undecided, survival, tokens_to_accuracies
+from ...experiment.emergence import emergence, is_still_learning, survival, tokens_to_accuracies
 from ...experiment.run import Run, State
 from ...probes import probe_embeddings
-from ...probes.results import metric_key
 from ..cache import cached
 from ..catalogue import Request
-from ..embeddings.run_report import FinalMetrics
+from ..embeddings.measuring import FinalMetrics
 from ..embeddings.verdicts import ExplainedVerdict, SeedsVerdict
 from ..running import analyse_latest_checkpoint
-from .conditions import Difference, experiment_of, in_plain_words, labels, swept_keys, unplanned_differences
-from .published import PUBLISHED_PERIODS, Published, published_for
+from .conditions import (
+    Difference,
+    Label,
+    experiment_of,
+    is_on_text,
+    labels,
+    swept_keys,
+    swept_values,
+    unplanned_differences,
+)
+from .published import Published, RankCorrelation, published_for, rank_correlations
 
 FORMAT = 1
+PAIRS, NUMBERS_OF_PAIRS = "left-2", 100
+FIRST_100, HIDDEN, SPELLING = "first_100", "hidden", "spelling"
+# The number alone: every vocabulary can spell that, and it fits a row of four tokens.
+LAYERS = "layers --template {n}"
 
 
 @dataclass(frozen=True)
@@ -40,29 +59,51 @@ class SeedMean:
 
 @dataclass(frozen=True)
 class Condition:
-    """A row of the table: the seeds of one config, or one run that cannot share a mean."""
+    """A line of the table: the seeds of one config, or one run that cannot share a mean."""
 
-    label: str
+    name: Label
     finals: Sequence[FinalMetrics]
+
+    @property
+    def runs(self) -> list[Run]:
+        return [final.run for final in self.finals]
 
     @property
     def first(self) -> Run:
         return self.finals[0].run
 
     @property
-    def published(self) -> Published | None:
-        return published_for(self.first) if self.first.state is State.FINISHED else None
+    def period(self) -> int:
+        return self.first.period
+
+    @property
+    def is_finished(self) -> bool:
+        """False for a run that is unfinished, diverged or incomplete, and so is in no mean."""
+        return self.first.state is State.FINISHED
+
+    @property
+    def is_probed(self) -> bool:
+        """False if too few of its numbers are single tokens to probe their embeddings."""
+        return any(key.startswith("probe/") for key in self.finals[0].metrics)
+
+    @property
+    def label(self) -> str:
+        return self.name.text
+
+    @property
+    def mark(self) -> str:
+        """What follows the label of a run that is in no mean, such as " (unfinished)"."""
+        return "" if self.is_finished else f" ({self.first.state.in_report})"
 
     @property
     def caption(self) -> str:
         """The label in plain words, for a figure, which has no notes to say that left-2 has fewer numbers."""
         numbers = f", {NUMBERS_OF_PAIRS} numbers" if self.first.digits == PAIRS else ""
-        return in_plain_words(self.label) + numbers + self.mark
+        return self.name.caption + numbers + self.mark
 
-    @property
-    def mark(self) -> str:
-        """What follows the label of a run that is in no mean, such as " (unfinished)"."""
-        return "" if self.first.state is State.FINISHED else f" ({self.first.state.in_report})"
+    @cached_property
+    def published(self) -> Published | None:
+        return published_for(self.first) if self.is_finished else None
 
     @cached_property
     def means(self) -> dict[str, SeedMean]:
@@ -74,10 +115,26 @@ class Condition:
             for key, seen in values.items()
         }
 
+    @cached_property
+    def courses(self) -> list[dict[str, Any]]:
+        """For each seed, what its log shows: when κ emerged, when the sums came right, and how long a branch kept κ."""
+        return [
+            {"emerges": emergence(run), "still_learning": is_still_learning(run)}
+            | tokens_to_accuracies(run)
+            | survival(run)
+            for run in self.runs
+        ]
+
     def verdict(self, period: int) -> SeedsVerdict | None:
         """Return the seeds' verdict, or "mixed" where they disagree: a mean could hide one seed that failed."""
         verdicts = {final.verdict(period) for final in self.finals}
         return verdicts.pop() if len(verdicts) == 1 else "mixed"
+
+    @property
+    def is_undecided(self) -> bool:
+        """Whether no seed is geometric at the base, and some seed might yet become so."""
+        none_is_geometric = all(final.verdict(self.period) in ("neither", "spectral") for final in self.finals)
+        return none_is_geometric and any(final.shown[self.period].undecided for final in self.finals)
 
     @property
     def shown_verdict(self) -> ExplainedVerdict:
@@ -87,27 +144,23 @@ class Condition:
             return first
         return ExplainedVerdict(self.verdict(self.period), undecided=self.is_undecided)
 
-    @property
-    def period(self) -> int:
-        return self.first.period
-
-    @property
-    def is_probed(self) -> bool:
-        """False if too few of its numbers are single tokens to probe their embeddings."""
-        return any(key.startswith("probe/") for key in self.finals[0].metrics)
-
-    @cached_property
-    def is_undecided(self) -> bool:
-        """Whether no seed is geometric at the base, and some seed might yet become so."""
-        verdicts = [final.verdict(self.period) for final in self.finals]
-        can_move = any(is_undecided(final.run, verdict) for final, verdict in zip(self.finals, verdicts, strict=True))
-        return set(verdicts) <= {"neither", "spectral"} and can_move
-
-    @cached_property
-    def emergences(self) -> list[int]:
-        """The steps at which κ emerged, in the seeds in which it did."""
-        steps = (emergence(final.run) for final in self.finals)
-        return [step for step in steps if step is not None]
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "label": self.label,
+            "traits": self.first.traits,
+            "finished": self.first.finished,
+            "state": self.first.state_in_words,
+            "metrics": {key: asdict(mean) for key, mean in self.means.items()},
+            "verdicts": {str(period): self.verdict(period) for period in self.first.periods},
+            "undecided": self.is_undecided,
+            "by_construction": self.first.has_number_code,
+            "published": self.published and asdict(self.published),
+            "runs": [
+                {"name": run.name, "path": str(run.path), "seed": run.seed, "step": run.step}
+                | {"metrics": final.metrics, "notes": final.notes, **course}
+                for run, final, course in zip(self.runs, self.finals, self.courses, strict=True)
+            ],
+        }
 
 
 @dataclass(frozen=True)
@@ -121,8 +174,12 @@ class Comparison:
     swept_keys: Sequence[str] = ()
 
     @cached_property
+    def runs(self) -> list[Run]:
+        return [run for condition in self.conditions for run in condition.runs]
+
+    @property
     def has_seeds(self) -> bool:
-        return any(len(condition.finals) > 1 for condition in self.conditions)
+        return len(self.runs) > len(self.conditions)
 
     @cached_property
     def periods(self) -> list[int]:
@@ -135,46 +192,81 @@ class Comparison:
         bases = {condition.period for condition in self.conditions}
         return f"T = {bases.pop()}" if len(bases) == 1 else "each line's base"
 
+    @cached_property
+    def rank_correlations(self) -> list[RankCorrelation]:
+        finished = (condition for condition in self.conditions if condition.is_finished)
+        return rank_correlations([(c.first, {key: each.mean for key, each in c.means.items()}) for c in finished])
+
     @property
     def warnings(self) -> list[str]:
         """Every reason why the comparison may be incomplete or unfair."""
-        apart = [c.first for c in self.conditions if c.first.state is not State.FINISHED]
-        return [
-            *absence_warnings(self.absent),
-            *(
-                f"{run.name} is {run.state_in_words}. It is in no mean{', and has no verdict' * run.state.is_faulty}."
-                for run in apart
-            ),
-            *(
-                f"{name} repeats the config and seed of {first}, and is left out."
-                for name, first in self.repeats.items()
-            ),
-            *(f"Unplanned difference in {difference}." for difference in self.differences),
+        warnings = absence_warnings(self.absent)
+        for run in (condition.first for condition in self.conditions if not condition.is_finished):
+            no_verdict = ", and has no verdict" if run.state.is_faulty else ""
+            warnings.append(f"{run.name} is {run.state_in_words}. It is in no mean{no_verdict}.")
+        for name, first in self.repeats.items():
+            warnings.append(f"{name} repeats the config and seed of {first}, and is left out.")
+        return warnings + [str(difference) for difference in self.differences]
+
+    def condition_rows(self) -> list[dict[str, Any]]:
+        """Return the rows of table.csv."""
+        rows = []
+        for condition in self.conditions:
+            run, published = condition.first, condition.published
+            row = {
+                "label": condition.label,
+                **run.traits,
+                **swept_values(condition.runs, self.swept_keys),
+                "seeds": len(condition.finals),
+                "finished": run.finished,
+                "state": run.state.in_report,
+                **{f"verdict/T{period}": condition.verdict(period) for period in (10, condition.period)},
+                "undecided": condition.is_undecided,
+                "by_construction": run.has_number_code,
+                **{f"published/kappa/mod{t}": published and published.kappa.get(t) for t in self.periods},
+                "published/same_scale": published and published.same_scale,
+            }
+            for key, value in condition.means.items():
+                row |= {key: value.mean, f"{key}/sd": value.sd}
+            rows.append(row)
+        return rows
+
+    def run_rows(self) -> list[dict[str, Any]]:
+        """Return the rows of runs.csv."""
+        rows = [
+            {"run": run.name, "state": run.state_in_words, "label": condition.label, **run.traits}
+            | swept_values([run], self.swept_keys)
+            | {"seed": run.seed, "step": run.step, "tokens": run.logged.get("tokens"), **course, **final.metrics}
+            for condition in self.conditions
+            for run, final, course in zip(condition.runs, condition.finals, condition.courses, strict=True)
         ]
+        return rows + [{"run": run.name, "state": run.state_in_words} for run in self.absent]
 
     def to_dict(self) -> dict[str, Any]:
         """Return the JSON document that docs/formats.md describes."""
         return {
             "format": FORMAT,
-            "conditions": [_condition_document(condition) for condition in self.conditions],
-            "absent": [{"name": absence.name, "state": absence.state_in_words} for absence in self.absent],
+            "conditions": [condition.to_dict() for condition in self.conditions],
+            "absent": [{"name": run.name, "state": run.state_in_words} for run in self.absent],
             "repeats": self.repeats,
-            "differences": [asdict(difference) for difference in self.differences],
+            "differences": [*map(asdict, self.differences)],
             "warnings": self.warnings,
+            "rank_correlations": [*map(asdict, self.rank_correlations)],
         }
 
 
 def compare_runs(found: FoundRuns) -> Comparison:
     finals, absent = [], [*found.absent]
+    has_pairs = any(run.digits == PAIRS for run in found.runs)
     with progress("Reading embeddings", len(found.runs)) as advance:
         for run in found.runs:
             try:
                 if run.step is None:
                     absent.append(run)
                 elif not run.periods:
-                    absent.append(run.with_state(State.LEFT_OUT, "report on modular addition by itself"))
+                    absent.append(run.with_state(State.LEFT_OUT, "report on runs of modular addition by themselves"))
                 else:
-                    finals.append(with_further_kappas(FinalMetrics.of(run), found.runs))
+                    finals.append(_with_further_kappas(FinalMetrics.of(run), beside_pairs=has_pairs))
             except Exception as error:  # whatever is wrong with one run, the others are reported
                 absent.append(run.unreadable(error))
             advance(1, run.name)
@@ -183,30 +275,11 @@ def compare_runs(found: FoundRuns) -> Comparison:
         raise UserError(f"No run has a probe to report yet: {states or 'none is planned'}.")
 
     groups, repeats = _group(finals)
+    firsts = [group[0].run for group in groups]
     by_name = not found.sweeps and all(len(group) == 1 for group in groups)
-    names = [group[0].run.name for group in groups] if by_name else labels([g[0].run for g in groups])
-    return Comparison(
-        title=found.title,
-        conditions=[Condition(label, group) for label, group in zip(names, groups, strict=True)],
-        absent=absent,
-        repeats=repeats,
-        differences=unplanned_differences([final.run for final in finals], found.axes),
-        swept_keys=swept_keys(found),
-    )
-
-
-def final_figures(run: Run, line: str) -> dict[str, Any]:
-    """Return the `figures` of an analysis at a run's last step. `line` is the analysis's name, and then its flags.
-
-    They are the run's own if it has them. Otherwise they are computed, and kept in the user's cache: a report never
-    writes into a run.
-    """
-    if saved := saved_analyses.load(run, Request.parse(line).stem, run.step):
-        return saved
-    # Training again into this folder would write the checkpoints anew.
-    checkpoints = sorted((file.name, file.stat().st_mtime_ns) for file in run.checkpoints.glob("*"))
-    key = line, run.path.resolve(), run.step, checkpoints
-    return cached(key, lambda: analyse_latest_checkpoint(run, line))
+    names = [Label((run.name,)) for run in firsts] if by_name else labels(firsts)
+    differences = unplanned_differences([final.run for final in finals], found.axes)
+    return Comparison(found.title, [*map(Condition, names, groups)], absent, repeats, differences, swept_keys(found))
 
 
 def _group(finals: Sequence[FinalMetrics]) -> tuple[list[list[FinalMetrics]], dict[str, str]]:
@@ -226,192 +299,36 @@ def _group(finals: Sequence[FinalMetrics]) -> tuple[list[list[FinalMetrics]], di
     return list(groups.values()), repeats
 
 
-def _condition_document(condition: Condition) -> dict[str, Any]:
-    published = condition.published
-    return {
-        "label": condition.label,
-        "traits": condition.first.traits,
-        "finished": condition.first.finished,
-        "state": condition.first.state_in_words,
-        "metrics": {key: asdict(mean) for key, mean in condition.means.items()},
-        "verdicts": {str(period): condition.verdict(period) for period in condition.first.periods},
-        "undecided": condition.is_undecided,
-        "by_construction": condition.first.has_number_code,
-        "published": asdict(published) if published else None,
-        "runs": [
-            {
-                "name": final.run.name,
-                "path": str(final.run.path),
-                "seed": final.run.config.get("seed"),
-                "step": final.run.step,
-                "metrics": final.metrics,
-                "notes": final.notes,
-                "emerges": emergence(final.run),
-                "still_learning": is_still_learning(final.run),
-                **tokens_to_accuracies(final.run),
-                **survival(final.run),
-            }
-            for final in condition.finals
-        ],
-    }
-
-
-PAIRS, NUMBERS_OF_PAIRS = "left-2", 100
-FIRST_100, HIDDEN, SPELLING = "first_100", "hidden", "spelling"
-FURTHER_KAPPAS = {FIRST_100: "0 to 99", HIDDEN: "hidden states", SPELLING: "spelling alone"}
-"""The name of each further line of the table, by the prefix of its metrics."""
-# The number alone: every vocabulary can spell that, and it fits a row of four tokens.
-LAYERS = "layers --template {n}"
-
-FEWER_NUMBERS = (
-    "left-2 has only the numbers 0 to 99, and the same structure gives a lower and noisier κ on 100 numbers than on "
-    '1,000. Compare it only with κ on the same numbers, as on a line "0 to 99". Its other measures depend on how '
-    "many numbers there are too."
-)
-BY_SPELLING = (
-    "Single digits leave too few embeddings to probe. The hidden states are the last layer's, at the last token of "
-    "each number from 0 to 999. That token is the last digit, so spelling alone gives κ 100, with no model. "
-    "Their κ is therefore no sign of learning, has no verdict, and does not compare with the embeddings'."
-)
-OTHER_TOKENS = (
-    "The groupings cut one text into different tokens, so a budget or a row of tokens covers less text where groups "
-    "are shorter. A loss is per token, and is left out here since it does not compare."
-)
-OTHER_ROWS = (
-    "Balanced sampling shares the rows among a grouping's own number tokens, so the groupings train on different "
-    "places in the text. Each of left-2's gets ten times the rows, and single digits balance only 0 to 9."
-)
-
-
-def kappa_key(prefix: str, period: int) -> str:
+def kappa_key(prefix: str, period: int | str) -> str:
     return f"{prefix}/kappa/mod{period}"
 
 
-def with_further_kappas(final: FinalMetrics, runs: Sequence[Run]) -> FinalMetrics:
-    """Return a run's metrics, with the κ that it needs to stand in one table with all the `runs`."""
+def _with_further_kappas(final: FinalMetrics, *, beside_pairs: bool) -> FinalMetrics:
+    """Return a run's metrics, with the κ that it needs to stand in one table with other groupings of digits."""
     run = final.run
+    further: dict[str, Mapping[Any, float | None]] = {}
     if run.digits == SINGLE and run.state is State.FINISHED:
         try:
-            return _with_hidden_states(final)
+            figures = final_figures(run, LAYERS)
         except NumscopeError as error:  # its store or its checkpoint is gone
-            return replace(final, notes=(f"Its hidden states could not be read. {printable(str(error))}",))
-    if final.n > NUMBERS_OF_PAIRS and _is_on_text(run) and any(other.digits == PAIRS for other in runs):
+            return replace(final, notes=(f"Its hidden states could not be read. {error}",))
+        further[HIDDEN] = {period: at["kappa"] for period, at in figures["layers"][-1]["periods"].items()}
+        further[SPELLING] = figures["baselines"]["last_token"]
+    elif beside_pairs and final.n > NUMBERS_OF_PAIRS and is_on_text(run):
         probe = probe_embeddings(run.embeddings()[:NUMBERS_OF_PAIRS], periods=run.headline_periods)
-        return _with_kappas(final, FIRST_100, {period: at.kappa for period, at in probe.periods.items()})
-    return final
+        further[FIRST_100] = {period: at.kappa for period, at in probe.periods.items()}
+    kappas = {kappa_key(prefix, period): kappa for prefix, own in further.items() for period, kappa in own.items()}
+    return replace(final, metrics=final.metrics | {key: kappa for key, kappa in kappas.items() if kappa is not None})
 
 
-def groupings_differ(runs: Sequence[Run]) -> bool:
-    """Return True if the models on text among these runs do not all group their digits alike."""
-    return len({run.digits or OWN for run in _models_on_text(runs)}) > 1
+def final_figures(run: Run, line: str) -> dict[str, Any]:
+    """Return the `figures` of an analysis at a run's last step. `line` is the analysis's name, and then its flags.
 
-
-def grouping_notes(finals: Sequence[FinalMetrics]) -> Iterator[str]:
-    """Yield the table's notes on what the groupings among these runs do to its figures."""
-    runs = [final.run for final in finals]
-    if any(run.digits == PAIRS for run in runs):
-        yield FEWER_NUMBERS
-    if any(kappa_key(HIDDEN, final.run.period) in final.metrics for final in finals):
-        yield BY_SPELLING
-    if groupings_differ(runs):
-        yield OTHER_TOKENS
-        if any(run.config.get("data.sampling") == "balanced" for run in runs):
-            yield OTHER_ROWS
-        yield from _row_lengths(_models_on_text(runs))
-
-
-def _row_lengths(runs: Sequence[Run]) -> Iterator[str]:
-    """Yield a note if the length of a row goes with the grouping, since the labels then do not show it."""
-    pairs = dict.fromkeys((run.digits or OWN, run.config.get("data.context")) for run in runs)
-    groupings, lengths = map(set, zip(*pairs, strict=True))
-    if len(pairs) == len(groupings) and len(lengths) > 1:
-        yield f"Tokens in a row: {listed(f'{length} for {digits}' for digits, length in pairs)}."
-
-
-def _with_hidden_states(final: FinalMetrics) -> FinalMetrics:
-    """Add κ of the last layer and of the spelling."""
-    figures = final_figures(final.run, LAYERS)
-    last_layer, spelling = figures["layers"][-1]["periods"], figures["baselines"]["last_token"]
-    final = _with_kappas(final, HIDDEN, {int(period): at["kappa"] for period, at in last_layer.items()})
-    return _with_kappas(final, SPELLING, {int(period): kappa for period, kappa in spelling.items()})
-
-
-def _with_kappas(final: FinalMetrics, prefix: str, kappas: Mapping[int, float | None]) -> FinalMetrics:
-    further = {kappa_key(prefix, period): kappa for period, kappa in kappas.items() if kappa is not None}
-    return replace(final, metrics=final.metrics | further)
-
-
-def _models_on_text(runs: Sequence[Run]) -> list[Run]:
-    return [run for run in runs if _is_on_text(run) and not run.is_baseline]
-
-
-def _is_on_text(run: Run) -> bool:
-    return run.config.get("data.task", "text") == "text"
-
-
-CONTROLLED = {"task": "text", "model": "Transformer", "optimizer": "Muon"}  # what the paper runs under each control
-FEWEST_LINES = 3
-ORDERS = 40_320  # all those of 8 lines; of more lines, so many at random
-
-
-@dataclass(frozen=True)
-class RankCorrelation:
-    of: Literal["lines", "controls"]
-    """All lines that have a published κ, or only the paper's table of controls, with the original text."""
-    period: int
-    n: int
-    rho: float
-    """Spearman's ρ."""
-    p: float
-    """The share of the orders of our lines that agree at least as well."""
-
-
-def rank_correlations(comparison: Comparison) -> list[RankCorrelation]:
-    """Return the correlation at each period, over all lines and over the controls alone.
-
-    There is none if a published figure stands beside several lines, as in a sweep over rates or sizes.
+    They are the run's own if it has them. Otherwise they are computed, and kept in the user's cache: a report never
+    writes into a run.
     """
-    lines = [c for c in comparison.conditions if c.published and c.published.kappa]
-    if len({tuple(c.first.traits.values()) for c in lines}) < len(lines):
-        return []
-    controls = [c for c in lines if CONTROLLED.items() <= c.first.traits.items()]
-    if len(controls) == len(lines):
-        return list(_correlations("controls", controls))
-    return [*_correlations("lines", lines), *_correlations("controls", controls)]
-
-
-def in_words(correlations: Sequence[RankCorrelation]) -> Iterator[str]:
-    """Yield a table's note for each set of lines."""
-    for of, n in dict.fromkeys((found.of, found.n) for found in correlations):
-        each = (f"{c.rho:.2f} mod {c.period} ({_p(c.p)})" for c in correlations if (c.of, c.n) == (of, n))
-        lines = "lines that have one" if of == "lines" else "lines of the Transformer with Muon"
-        yield f"Rank correlation with the published κ, over the {n} {lines}: {', '.join(each)}."
-
-
-def spearman(ours: Sequence[float], theirs: Sequence[float]) -> tuple[float, float]:
-    """Return Spearman's ρ, and its one-sided p by permutation. Neither column may be constant."""
-    from scipy import stats
-
-    x, y = (stats.zscore(stats.rankdata(column)) for column in (ours, theirs))
-    test = stats.permutation_test(
-        (x,),
-        lambda order, axis: np.round(order @ y / len(y), 9),  # so that equally good orders tie
-        permutation_type="pairings",
-        alternative="greater",
-        n_resamples=ORDERS,
-        random_state=0,
-    )
-    return float(test.statistic), float(test.pvalue)
-
-
-def _correlations(of: Literal["lines", "controls"], lines: Sequence[Condition]) -> Iterator[RankCorrelation]:
-    for period in PUBLISHED_PERIODS:
-        key = metric_key("kappa", period)
-        pairs = [(c.means[key].mean, c.published.kappa[period]) for c in lines if c.published and key in c.means]
-        ours, theirs = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
-        if len(pairs) >= FEWEST_LINES and len(set(ours)) > 1 and len(set(theirs)) > 1:
-            yield RankCorrelation(of, period, len(pairs), *spearman(ours, theirs))
-
-
-def _p(p: float) -> str:
-    return "p < 0.001" if p < 0.001 else f"p = {p:.2g}"
+    if saved := saved_analyses.load(run, Request.parse(line).stem, run.step):
+        return saved
+    # Training again into this folder would write the checkpoints anew.
+    checkpoints = [(step, file.stat().st_mtime_ns) for step, file in run.checkpoint_files.items()]
+    return cached((line, run.path.resolve(), run.step, checkpoints), lambda: analyse_latest_checkpoint(run, line))

@@ -1,4 +1,7 @@
-"""Which runs are seeds of one experiment, and what to call each experiment in tables and figures."""
+"""Which runs are seeds of one experiment, what to call each experiment, and how else the runs differ.
+
+A difference that nobody planned could be the real cause of a difference in κ, so a report names it.
+"""
 
 import json
 import re
@@ -28,7 +31,6 @@ TRAIT_KEYS = {
     "optim.name",
     "baseline.method",
 }
-SETTING = re.compile(r"\b((?:model|data|optim|train|init|baseline|prepare)\.[\w.]+|store)=")
 # Any other key is called by its last part, such as "weight decay".
 KEY_NAMES = {
     "optim.lr": "learning rate",
@@ -43,6 +45,33 @@ KEY_NAMES = {
     "init.embeddings": "embeddings from",
     "init.run": "branch of",
 }
+# Matched models have non-embedding parameters within this share of each other.
+MATCHED_WITHIN = 0.02
+
+SIZE_KEYS = ("model.width", "model.depth", "model.mlp_ratio")
+
+
+@dataclass(frozen=True)
+class Label:
+    """What an experiment is called: some words, and then the settings that tell it from the others."""
+
+    words: tuple[str, ...]
+    settings: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def text(self) -> str:
+        """The label in a table, such as "Muon, optim.lr=0.01"."""
+        return ", ".join([*self.words, *(f"{key}={value}" for key, value in self.settings)])
+
+    @property
+    def caption(self) -> str:
+        """The label in a figure, such as "Muon, learning rate 0.01"."""
+        names = {key: KEY_NAMES.get(key, key.rpartition(".")[2].replace("_", " ")) for key, _ in self.settings}
+        return ", ".join([*self.words, *(f"{names[key]} {value}" for key, value in self.settings)])
+
+
+def is_on_text(run: Run) -> bool:
+    return run.config.get("data.task", "text") == "text"
 
 
 def experiment_of(run: Run) -> object:
@@ -54,7 +83,7 @@ def _identity(run: Run) -> dict[str, str]:
     return {"store" if key == STORE else key: in_words(value) for key, value in condition_of(run).items()}
 
 
-def labels(runs: Sequence[Run]) -> list[str]:
+def labels(runs: Sequence[Run]) -> list[Label]:
     """Return a distinct label for each run: the traits that vary, plus settings if needed, or else the run's name."""
     varying = [trait for trait in runs[0].traits if len({run.traits[trait] for run in runs} - {""}) > 1]
 
@@ -63,7 +92,8 @@ def labels(runs: Sequence[Run]) -> list[str]:
         return *(run.traits[trait] for trait in varying if run.traits[trait]), *start
 
     identities = list(map(_identity, runs))
-    names, stores = _names_of_embeddings(runs) | _names_of_parents(runs), _names_of_stores(runs)
+    names = _names_of_embeddings(runs) | _names_of_parents(runs)
+    recipes = {run.info.get("fingerprint"): run.prepared for run in runs if run.prepared}
     values: dict[object, set[str]] = defaultdict(set)  # of each setting, among the runs that have the same traits
     for run, identity in zip(runs, identities, strict=True):
         for key, value in identity.items():
@@ -71,16 +101,18 @@ def labels(runs: Sequence[Run]) -> list[str]:
 
     found = []
     for run, identity in zip(runs, identities, strict=True):
-        differing = (key for key in identity if not _is_trait(key) and len(values[shown(run), key]) > 1)
-        details = [f"{printable(key)}={names.get(identity[key], identity[key])}" for key in differing]
-        details = [stores.get(detail, detail) for detail in details]
-        if len(details) > MOST_DETAILS and (variant := re.fullmatch(r"(.+)_seed\d+", run.name)):
-            found.append(variant[1])  # the sweep's name for this variant
+        differing = [key for key in identity if not _is_trait(key) and len(values[shown(run), key]) > 1]
+        details = {key: names.get(identity[key], identity[key]) for key in differing}
+        if recipe := recipes.get(details.get("store")):  # a sweep's axis prepared the store, and names it better
+            del details["store"]
+            details |= {key: in_words(value) for key, value in recipe.items()}
+        if len(differing) > MOST_DETAILS and (variant := re.fullmatch(r"(.+)_seed\d+", run.name)):
+            found.append(Label((variant[1],)))  # the sweep's name for this variant
         else:
-            found.append(", ".join([*shown(run), *details]) or describe(run.traits))
-    uses = Counter(label for run, label in zip(runs, found, strict=True) if run.state is State.FINISHED)
+            found.append(Label(shown(run) if shown(run) or details else (describe(run.traits),), (*details.items(),)))
+    uses = Counter(label.text for run, label in zip(runs, found, strict=True) if run.state is State.FINISHED)
     return [
-        label if run.state is State.FINISHED and uses[label] == 1 else run.name
+        label if run.state is State.FINISHED and uses[label.text] == 1 else Label((run.name,))
         for run, label in zip(runs, found, strict=True)
     ]
 
@@ -110,21 +142,6 @@ def without_seed(path: str) -> str:
     return re.sub(r"_?seed\d+$", "", path)
 
 
-def _names_of_stores(runs: Sequence[Run]) -> dict[str, str]:
-    """Return words such as "prepare.vocab=2048" for each "store=FINGERPRINT" that a sweep's axis prepared."""
-    names = {}
-    for run in runs:
-        if run.prepared:
-            words = (f"{printable(key)}={in_words(value)}" for key, value in run.prepared.items())
-            names[f"store={printable(run.info.get('fingerprint'))}"] = ", ".join(words)
-    return names
-
-
-def in_plain_words(label: str) -> str:
-    """Return a label without config keys: "optim.lr=0.01" becomes "learning rate 0.01"."""
-    return SETTING.sub(lambda key: KEY_NAMES.get(key[1], key[1].rpartition(".")[2].replace("_", " ")) + " ", label)
-
-
 def swept_keys(found: FoundRuns) -> list[str]:
     """Return the keys, other than the seed, that a sweep among these runs varies."""
     keys = dict.fromkeys(
@@ -144,12 +161,6 @@ def _is_trait(key: str) -> bool:
     return key in TRAIT_KEYS or (key.startswith("data.addition.") and key != "data.addition.vocabulary")
 
 
-# Matched models have non-embedding parameters within this share of each other.
-MATCHED_WITHIN = 0.02
-
-SIZE_KEYS = ("model.width", "model.depth", "model.mlp_ratio")
-
-
 @dataclass(frozen=True)
 class Difference:
     """One thing in which the runs differ."""
@@ -165,7 +176,7 @@ class Difference:
         *few, (usual, majority) = sorted(self.runs.items(), key=lambda item: len(item[1]))
         values = [f"{value} ({listed(names, most=2)})" for value, names in few]
         values.append(f"{usual} ({listed(majority) if len(majority) <= 2 else f'{len(majority)} other runs'})")
-        return f"{self.what}: {'; '.join(values)}"
+        return f"Unplanned difference in {self.what}: {'; '.join(values)}."
 
 
 def settings(run: Run) -> dict[str, str]:
@@ -196,8 +207,7 @@ def _recorded_differences(runs: Sequence[Run], axes: Collection[str]) -> Iterato
         return not any(is_planned(key, axes) for key in keys)
 
     if unplanned("data.store"):
-        on_text = [run for run in runs if run.config.get("data.task", "text") == "text"]
-        yield _grouped("store", on_text, lambda run: run.info.get("fingerprint"))
+        yield _grouped("store", [*filter(is_on_text, runs)], lambda run: run.info.get("fingerprint"))
 
     models = [run for run in runs if not run.is_baseline]
     if unplanned(*BUDGET_KEYS):

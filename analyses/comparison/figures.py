@@ -1,8 +1,8 @@
-"""κ against the tokens and the parameters of training, beside the paper's."""
+"""The figures of a comparison of runs: its spectra and curves, κ against scale, and an overview of many lines."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -14,15 +14,75 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator, PercentFor
 from numpy.typing import NDArray
 
 from ...core import formatting
-from ...experiment.run import State
 from ...experiment.traits import describe
 from ...probes.results import GEOMETRIC_KAPPA, metric_key
 from ...reports import style
-from ...reports.curves import Curve
+from ...reports.curves import Curve, Panel, curves_figure
+from ..embeddings.figures import PlotData, over_median, structure_figure
 from .analysis import Comparison, Condition
 from .published import PARAMETERS, PUBLISHED_PERIODS, published_tokens
 
 MARKERS = "osD^v<>PXph*dH8."
+# In inches. The layout is by hand, since fitting hundreds of labels takes matplotlib longer than drawing them.
+ROW, TOP, BOTTOM, GAP, WIDEST_LABEL = 0.125, 0.62, 0.38, 0.22, 3.4
+COLUMNS = 100  # of the picture of training
+
+
+def plot_data(condition: Condition, line: style.LineStyle) -> PlotData:
+    means = condition.means
+    kappas = {t: means[key] for t in condition.first.periods if (key := metric_key("kappa", t)) in means}
+    return PlotData(
+        label=condition.caption,
+        n=max(final.n for final in condition.finals),
+        spectrum=_mean([over_median(final.spectrum).tolist() for final in condition.finals if final.spectrum]),
+        kappas={period: kappa.mean for period, kappa in kappas.items()},
+        kappa_intervals={t: (k.mean - k.sd, k.mean + k.sd) for t, k in kappas.items() if k.sd is not None},
+        period=condition.period,
+        colour=line.colour,
+    )
+
+
+def mean_structure_figure(comparison: Comparison, plots: Sequence[PlotData]) -> Figure:
+    """Draw each condition's spectrum, κ and Fisher eigenvalues. Only this figure needs the last to be computed."""
+    return structure_figure(list(map(_with_fisher, plots, comparison.conditions)))
+
+
+def _with_fisher(plot: PlotData, condition: Condition) -> PlotData:
+    eigenvalues, ratios = zip(*(final.fisher() for final in condition.finals), strict=True)
+    shuffled = _mean([[ratio] for ratio in ratios if ratio is not None])
+    return replace(plot, eigenvalues=_mean(eigenvalues), shuffled=shuffled[0] if shuffled else None)
+
+
+def _mean(by_seed: Sequence[Sequence[float]]) -> list[float]:
+    """Return the mean of each value over the seeds that have any, or [] if they have different numbers of them."""
+    by_seed = [values for values in by_seed if values]
+    return np.mean(by_seed, axis=0).tolist() if len({len(values) for values in by_seed}) == 1 else []
+
+
+def curve_figures(comparison: Comparison, styles: Sequence[style.LineStyle]) -> dict[str, Figure]:
+    def curves(key: str) -> list[Curve]:
+        return [
+            Curve(condition.caption, line, key, [run.rows for run in condition.runs], condition.first.fork)
+            for condition, line in zip(comparison.conditions, styles, strict=True)
+            if not condition.first.is_baseline
+        ]
+
+    panels = {
+        "course": [
+            *(Panel(f"Φ at T = {t}", curves(metric_key("phi", t)), log=True) for t in comparison.periods),
+            *(Panel(f"κ mod {t}, %", curves(metric_key("kappa", t)), percent_of=100) for t in comparison.periods),
+        ],
+        "accuracy": [
+            Panel("Exact match in training, %", curves("train/exact_match"), percent_of=1),
+            Panel("Exact match held out, %", curves("held_out/exact_match"), percent_of=1),
+        ],
+        "loss": [
+            Panel("Training loss", curves("train/loss"), log=True),
+            Panel("Held-out loss", curves("held_out/loss"), log=True),
+            Panel("Held-out loss on numbers", curves("held_out/loss_numbers"), log=True),
+        ],
+    }
+    return {name: figure for name, own in panels.items() if (figure := curves_figure(own))}
 
 
 class Scale(NamedTuple):
@@ -78,7 +138,7 @@ def _by_traits(conditions: Sequence[Condition]) -> list[list[Condition]]:
     for condition in conditions:
         run = condition.first
         has_kappa = metric_key("kappa", condition.period) in condition.means
-        if run.state is State.FINISHED and has_kappa and not (run.is_baseline or run.branch) and all(_scale(condition)):
+        if condition.is_finished and has_kappa and not (run.is_baseline or run.branch) and all(_scale(condition)):
             groups[tuple(run.traits.values())].append(condition)
     return [sorted(group, key=_scale) for group in groups.values()]
 
@@ -138,11 +198,6 @@ def _style_panel(axes: Axes, measure: str, period: int) -> None:
     style.style_axes(axes, f"κ mod {period}, %", measure)
 
 
-# In inches. The layout is by hand, since fitting hundreds of labels takes matplotlib longer than drawing them.
-ROW, TOP, BOTTOM, GAP, WIDEST_LABEL = 0.125, 0.62, 0.38, 0.22, 3.4
-COLUMNS = 100  # of the picture of training
-
-
 def overview_figure(comparison: Comparison, styles: Sequence[style.LineStyle]) -> Figure:
     """Draw a row for each condition: κ at its base over training, and at the end in each seed."""
     conditions = comparison.conditions
@@ -189,7 +244,7 @@ def overview_figure(comparison: Comparison, styles: Sequence[style.LineStyle]) -
 def _kappa_over_training(condition: Condition) -> NDArray[np.float64]:
     """Return the seeds' mean κ at the probe nearest to each of COLUMNS moments. It is NaN where the log has ended."""
     key = metric_key("kappa", condition.period)
-    tokens, by_seed = Curve("", style.LineStyle(), key, [final.run.rows for final in condition.finals]).points()
+    tokens, by_seed = Curve("", style.LineStyle(), key, [run.rows for run in condition.runs]).points()
     budget = condition.first.info.get("tokens") or max(tokens, default=0)
     if len(tokens) < 2 or not budget:
         return np.full(COLUMNS, np.nan)

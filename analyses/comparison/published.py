@@ -1,20 +1,26 @@
-"""The paper's results, which tables show beside ours."""
+"""The paper's results, which tables show beside ours, and whether our lines stand in the same order."""
 
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
+import numpy as np
 import yaml
 
 from ...data.vocabulary import OWN
 from ...experiment.run import Run
+from ...probes.results import metric_key
 
 PUBLISHED_PERIODS = (2, 5, 10)
 PARAMETERS = 300_000_000
 TEXT_TOKENS = 10_000_000_000
 # The paper says "about 300M", and gives the shape of one model only.
 SCALE_TOLERANCE = 0.25
+CONTROLLED = {"task": "text", "model": "Transformer", "optimizer": "Muon"}  # what the paper runs under each control
+FEWEST_LINES = 3
+ORDERS = 40_320  # all those of 8 lines; of more lines, so many at random
 
 
 @dataclass(frozen=True)
@@ -25,6 +31,12 @@ class Published:
     scatter: tuple[float, float, float] | None
     """At T = 10: the Fisher ratio, Φ and cond(S_W)."""
     same_scale: bool
+
+    def kappa_text(self, period: int) -> str:
+        """Return κ at a period as the paper prints it, or "" if it has none."""
+        if self.kappa_range and period in PUBLISHED_PERIODS:
+            return "{} to {}".format(*self.kappa_range)
+        return str(self.kappa.get(period, ""))
 
 
 def published_for(run: Run) -> Published | None:
@@ -67,3 +79,56 @@ def _is_near(ours: int | None, theirs: int) -> bool:
 def _entries() -> dict[tuple[str, ...], dict[str, Any]]:
     entries = yaml.safe_load(Path(__file__).with_suffix(".yaml").read_text(encoding="utf-8"))
     return {tuple(entry["when"]): entry for entry in entries}
+
+
+@dataclass(frozen=True)
+class RankCorrelation:
+    of: Literal["lines", "controls"]
+    """All lines that have a published κ, or only the paper's table of controls, with the original text."""
+    period: int
+    n: int
+    rho: float
+    """Spearman's ρ."""
+    p: float
+    """The share of the orders of our lines that agree at least as well."""
+
+
+def rank_correlations(lines: Sequence[tuple[Run, Mapping[str, float]]]) -> list[RankCorrelation]:
+    """Return the correlation at each period, over all lines and over the controls alone.
+
+    A line is one of its runs, and its mean metrics. There is no correlation if a published figure stands beside several
+    lines, as in a sweep over rates or sizes.
+    """
+    known = [(run, ours, theirs.kappa) for run, ours in lines if (theirs := published_for(run)) and theirs.kappa]
+    if len({tuple(run.traits.values()) for run, _, _ in known}) < len(known):
+        return []
+    controls = [(ours, theirs) for run, ours, theirs in known if CONTROLLED.items() <= run.traits.items()]
+    every = [(ours, theirs) for _, ours, theirs in known] if len(known) > len(controls) else []
+    return [*_correlations("lines", every), *_correlations("controls", controls)]
+
+
+def _correlations(
+    of: Literal["lines", "controls"], lines: Sequence[tuple[Mapping[str, float], Mapping[int, float]]]
+) -> Iterator[RankCorrelation]:
+    for period in PUBLISHED_PERIODS:
+        key = metric_key("kappa", period)
+        ours = [metrics[key] for metrics, _ in lines if key in metrics]
+        theirs = [kappas[period] for metrics, kappas in lines if key in metrics]
+        if len(ours) >= FEWEST_LINES and len(set(ours)) > 1 and len(set(theirs)) > 1:
+            yield RankCorrelation(of, period, len(ours), *spearman(ours, theirs))
+
+
+def spearman(ours: Sequence[float], theirs: Sequence[float]) -> tuple[float, float]:
+    """Return Spearman's ρ, and its one-sided p by permutation. Neither column may be constant."""
+    from scipy import stats
+
+    x, y = (stats.zscore(stats.rankdata(column)) for column in (ours, theirs))
+    test = stats.permutation_test(
+        (x,),
+        lambda order, axis: np.round(order @ y / len(y), 9),  # so that equally good orders tie
+        permutation_type="pairings",
+        alternative="greater",
+        n_resamples=ORDERS,
+        random_state=0,
+    )
+    return float(test.statistic), float(test.pvalue)

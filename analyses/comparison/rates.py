@@ -10,20 +10,24 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from ...core.formatting import MISSING, fixed, listed, printable, significant
+from ...core.formatting import listed, printable, significant
 from ...experiment.config import BUDGET_KEYS, DEFAULTS, flatten, is_operational
 from ...experiment.discovery import FoundRuns
 from ...experiment.identity import MUON_KEYS, PARENT
 from ...experiment.rates import RATE_KEYS, RATES_FILE, RatesEntry, in_words, to_yaml
 from ...experiment.run import Run, State
-from ...reports.output import Report
 from ...reports.page import Page, Section
-from ...reports.sheets import Line, Sheet, to_markdown, with_notes
+from ...reports.sheets import Column, Sheet, decimals, to_markdown, with_notes
+from ..result import Result
 from .conditions import without_seed
 
 LOSS = "held_out/loss"
 # A rate that was found for one of these says nothing about another, so they name a combination even if they never vary.
 ALWAYS_NAMED = ("data.task", "model.arch", "optim.name")
+RULE = (
+    "The lowest held-out loss at the last step wins, as a mean over seeds. Rates with a diverged, incomplete or "
+    "unfinished run cannot win. The lead is over the second best, in nats."
+)
 
 
 @dataclass
@@ -99,6 +103,10 @@ class Combination:
     def entry(self) -> RatesEntry | None:
         return RatesEntry(self.when, self.best.rates, self.warnings) if self.best else None
 
+    def to_dict(self) -> dict[str, Any]:
+        ranking = [{"rates": trial.rates, "loss": loss} for loss, trial in self.ranking]
+        return {"when": self.when, "best": self.best and self.best.rates, "edges": self.edges, "ranking": ranking}
+
     def _doubts(self) -> Iterator[str]:
         awaited = listed(name for trial in self.trials if trial.is_open for name in trial.awaited)
         if not self.best:
@@ -159,56 +167,42 @@ def _label(when: Mapping[str, Any], is_one_task: bool) -> str:
     return printable(", ".join(value if key in ALWAYS_NAMED else f"{key}={value}" for key, value in shown.items()))
 
 
-RULE = (
-    "The lowest held-out loss at the last step wins, as a mean over seeds. Rates with a diverged, incomplete or "
-    "unfinished run cannot win. The lead is over the second best, in nats."
-)
-
-
-def with_best_rates(report: Report, combinations: Sequence[Combination]) -> Report:
-    """Return the report with the result of its rate search, if it has one."""
+def with_best_rates(result: Result, combinations: Sequence[Combination]) -> Result:
+    """Return a comparison's result with the winners of its rate search, if it has one."""
     if not combinations:
-        return report
+        return result
     warnings = [warning for combination in combinations for warning in combination.warnings]
     sheet = _sheet(combinations)
     files = {"rates.md": to_markdown(with_notes(sheet, warnings))}
     if entries := [entry for combination in combinations if (entry := combination.entry)]:
         files[RATES_FILE] = to_yaml(entries)
         sheet = with_notes(sheet, [f"Another sweep takes these with --rates and this report's {RATES_FILE}."])
-    section = Section("The best learning rates", sheet=sheet)
+    section, warnings = Section("The best learning rates", sheet=sheet), [*result.warnings, *warnings]
 
     def page() -> Page:
-        plain = report.page()
-        sections, every_warning = [section, *plain.sections], [*plain.warnings, *warnings]
-        return replace(plain, warnings=every_warning, sections=sections, files={**plain.files, **files})
+        assert result.page is not None
+        plain = result.page()
+        return replace(plain, warnings=warnings, sections=[section, *plain.sections], files={**plain.files, **files})
 
-    added = {"rates": list(map(_document, combinations)), "warnings": [*report.document["warnings"], *warnings]}
-    return replace(
-        report,
-        document={**report.document, **added},
-        summary=[*report.summary, section],
-        page=page,
-        warnings=[*report.warnings, *warnings],
-    )
+    document = {**result.figures, "rates": [each.to_dict() for each in combinations], "warnings": warnings}
+    return replace(result, figures=document, tables=[*result.tables, section], warnings=warnings, page=page)
 
 
 def _sheet(combinations: Sequence[Combination]) -> Sheet:
     keys = [key for key in RATE_KEYS if any(trial.rates.get(key) for c in combinations for trial in c.trials)]
-    lines = []
+    rows = []
     for combination in combinations:
         best, losses = combination.best, [loss for loss, _ in combination.ranking]
-        rates = [f"{best.rate(key):g}" if best and key in best.rates else MISSING for key in keys]
-        scores = [fixed(losses[0] if losses else None, 3), significant(losses[1] - losses[0] if losses[1:] else None)]
-        edge = ", ".join(dict.fromkeys(combination.edges.values()))
-        lines.append(Line([combination.label, *rates, *scores, f"{len(losses)} of {len(combination.trials)}", edge]))
-    header = ["", *(key.removeprefix("optim.") for key in keys), "loss", "lead", "ranked", "edge"]
-    return Sheet(header, lines, [RULE], wordy=frozenset({"edge"}))
-
-
-def _document(combination: Combination) -> dict[str, Any]:
-    return {
-        "when": combination.when,
-        "best": combination.best and combination.best.rates,
-        "edges": combination.edges,
-        "ranking": [{"rates": trial.rates, "loss": loss} for loss, trial in combination.ranking],
-    }
+        rows.append(
+            {
+                "label": combination.label,
+                **{key: best.rate(key) if best and key in best.rates else None for key in keys},
+                "loss": losses[0] if losses else None,
+                "lead": losses[1] - losses[0] if len(losses) > 1 else None,
+                "ranked": f"{len(losses)} of {len(combination.trials)}",
+                "edge": ", ".join(dict.fromkeys(combination.edges.values())),
+            }
+        )
+    columns = [Column("", "label"), *(Column(key.removeprefix("optim."), key, "{:g}".format) for key in keys)]
+    columns += [Column("loss", "loss", decimals(3)), Column("lead", "lead", significant), Column("ranked", "ranked")]
+    return Sheet.of(rows, [*columns, Column("edge", "edge", wordy=True)], [RULE])

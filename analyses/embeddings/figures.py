@@ -1,7 +1,11 @@
-"""Figures of the embeddings at one step: the spectrum, κ by period, the Fisher eigenvalues and the residue classes."""
+"""The figures of the embedding probe.
+
+At one step, they show the spectrum, κ by period, the Fisher eigenvalues and the residue classes. Against training, they
+show the measures over a run's saved steps or a model's revisions.
+"""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from itertools import pairwise
@@ -12,7 +16,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, FuncFormatter, MaxNLocator, NullLocator
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from ...core.formatting import count, fixed
 from ...probes import EmbeddingProbe
@@ -35,7 +39,7 @@ from ...reports.style import (
     text_width,
     wrapped,
 )
-from .analysis import ProbedSource
+from .measuring import ProbedSource
 
 MOST_TICKS = 10
 TREND_FREQUENCY = 0.025
@@ -47,6 +51,22 @@ MOST_LABELS = 24
 MOST_IN_A_LABEL = 4
 # As a share of the plane's extent: classes that lie nearer would hide each other's labels.
 LABEL_ROOM = 0.09
+
+MEASURES = {
+    "kappa": "κ of n mod T, %",
+    "kappa_blocks": "κ with blocks held out, %",
+    "kappa_mlp": "κ of the MLP, %",
+    "spike": "Spike",
+    "prominence": "Prominence",
+    "phi": "Fourier power Φ",
+    "fisher_max": "Fisher ratio",
+    "cond_sw": "cond(S_W)",
+}
+COMPARED = ("kappa", "spike", "prominence")
+TOKENS, STEPS, ORDER = "tokens", "step", "revision, in the order given"
+# If the last point lies this many times as far as the first, a linear axis would hide the early ones.
+WIDEST_LINEAR = 100
+MOST_STEP_TICKS = 4
 
 
 @dataclass(frozen=True)
@@ -86,7 +106,7 @@ class PlotData:
         return cls(
             label,
             result.n,
-            over_median(np.array(result.spectrum)).tolist(),
+            over_median(result.spectrum).tolist(),
             kappas={t: at.kappa for t, at in periods if at.kappa is not None},
             kappa_intervals={
                 t: (at.kappa_low, at.kappa_high)
@@ -101,8 +121,8 @@ class PlotData:
         )
 
 
-def over_median(spectrum: Floats) -> Floats:
-    return spectrum / (max(np.median(spectrum), spectrum.max() / DYNAMIC_RANGE) or 1)
+def over_median(spectrum: ArrayLike) -> Floats:
+    return np.asarray(spectrum) / (max(np.median(spectrum), np.max(spectrum) / DYNAMIC_RANGE) or 1)
 
 
 def structure_figure(plots: Sequence[PlotData]) -> Figure:
@@ -285,28 +305,13 @@ def _label_groups(points: Floats, residues: NDArray[np.intp], period: int) -> li
     return [group for group in groups if len(group) <= MOST_IN_A_LABEL]
 
 
-TITLES = {
-    "kappa": "κ of n mod T, %",
-    "kappa_blocks": "κ with blocks held out, %",
-    "kappa_mlp": "κ of the MLP, %",
-    "spike": "Spike",
-    "prominence": "Prominence",
-    "phi": "Fourier power Φ",
-    "fisher_max": "Fisher ratio",
-}
-COMPARED = ("kappa", "spike", "prominence")
-TOKENS, STEPS, ORDER = "tokens", "step", "revision, in the order given"
-# If the last point lies this many times as far as the first, a linear axis would hide the early ones.
-WIDEST_LINEAR = 100
-MOST_STEP_TICKS = 4
-
-
 def steps_figure(probed: ProbedSource) -> Figure | None:
     """Draw each measure against training, with a curve for each headline period."""
     axis = next((axis for axis in (TOKENS, STEPS) if rises(probed, axis)), ORDER)
     log = _log(probed, axis)
-    periods = list(reversed(probed.headlines))
-    figure = _figure(list(TITLES), lambda name: curves_of(log, {f"{name}/{t}": f"T = {t}" for t in periods}))
+    labels = {period: f"T = {period}" for period in reversed(probed.headlines)}
+    curves = {name: curves_of(log, {f"{name}/{t}": label for t, label in labels.items()}) for name in MEASURES}
+    figure = curves_figure([measure_panel(name, own) for name, own in curves.items()])
     return figure and _with_axis(figure, axis, log)
 
 
@@ -320,7 +325,7 @@ def sources_figure(probed: Sequence[ProbedSource], styles: Sequence[LineStyle], 
             for one, style, log in zip(probed, styles, logs, strict=True)
         ]
 
-    figure = _figure(COMPARED, curves)
+    figure = curves_figure([measure_panel(name, curves(name)) for name in COMPARED])
     return figure and _with_axis(figure, axis, [row for log in logs for row in log])
 
 
@@ -336,16 +341,15 @@ def _log(probed: ProbedSource, axis: str) -> list[dict[str, Any]]:
     """Return the states as the rows of a run's log, in which `tokens` is the place on the horizontal axis."""
     return [
         {"step": index, "tokens": place}
-        | {f"{name}/{t}": getattr(at, name) for name in TITLES for t, at in state.result.periods.items()}
+        | {f"{name}/{t}": getattr(at, name) for name in MEASURES for t, at in state.result.periods.items()}
         for index, state in enumerate(probed.steps, start=1)
         if (place := index if axis == ORDER else getattr(state, axis)) is not None
     ]
 
 
-def _figure(measures: Sequence[str], curves: Callable[[str], list[Curve]]) -> Figure | None:
-    return curves_figure(
-        [Panel(TITLES[name], curves(name), log=True, percent_of=100 if "kappa" in name else None) for name in measures]
-    )
+def measure_panel(measure: str, curves: Sequence[Curve]) -> Panel:
+    """Return the panel of one of `MEASURES` against training."""
+    return Panel(MEASURES[measure], curves, log=True, percent_of=100 if measure.startswith("kappa") else None)
 
 
 def _with_axis(figure: Figure, axis: str, log: Sequence[dict[str, Any]]) -> Figure:

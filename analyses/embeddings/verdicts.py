@@ -57,8 +57,7 @@ class ExplainedVerdict:
     @classmethod
     def from_metrics(cls, metrics: Mapping[str, float], period: int, embeddings: Table | None = None) -> Self:
         """Read a row of metrics.jsonl. Only the embeddings can tell which of a period's harmonics peak."""
-        names = ("prominence", "kappa", "prominence_p", "kappa_p")
-        plain = verdict(*(metrics.get(metric_key(name, period)) for name in names))
+        plain = plain_verdict(metrics, period)
         kappas = {d: metrics.get(metric_key("kappa", d)) for d in range(2, period + 1) if period % d == 0}
         of_kappa = notes.kappa_divisors(period, kappas) if plain in ("geometric", "both") else ()
         if embeddings is None or plain not in ("spectral", "both"):
@@ -90,6 +89,12 @@ class ExplainedVerdict:
         if not self.undecided:
             return cell
         return f"{cell}, undecided" if self.verdict == "spectral" else "undecided"  # a peak that has shown stays
+
+
+def plain_verdict(metrics: Mapping[str, float], period: int) -> Verdict | None:
+    """Return the verdict of a row of metrics.jsonl."""
+    names = ("prominence", "kappa", "prominence_p", "kappa_p")
+    return verdict(*(metrics.get(metric_key(name, period)) for name in names))
 
 
 def verdict_notes(verdicts: Iterable[ExplainedVerdict]) -> list[str]:

@@ -1,11 +1,16 @@
-"""The saved manifolds of networks that were trained on modular addition, grouped into families of seeds."""
+"""Do different networks learn the same shape? Runs of modular addition, compared family by family.
+
+A family is the seeds of one config. Each pair of families is tested for a difference, by the persistence diagrams and
+the phases of their first layers.
+"""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from enum import StrEnum
 from functools import cached_property
 from itertools import combinations
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -27,10 +32,24 @@ from ...probes.two_sample import (
     squared_mmds,
 )
 from ..comparison.analysis import final_figures
-from ..comparison.conditions import Difference, experiment_of, labels, settings, swept_keys, unplanned_differences
+from ..comparison.conditions import (
+    Difference,
+    Label,
+    experiment_of,
+    labels,
+    settings,
+    swept_keys,
+    swept_values,
+    unplanned_differences,
+)
 
+FORMAT = 1
+CONTROL = "concatenating MLP"
 GENERALISES = 0.99
 LOGITS = "logits"
+FEWEST_PERMUTATIONS = 1999
+# So that the correction for many tests leaves room to reject.
+PERMUTATIONS_A_TEST = 100
 
 # Moisescu-Pareja and others, arXiv 2512.25060: the first layer's CKA with the ideals, and its shape.
 PAPER_CONFIG = {"data.modular.n": 59, "model.width": 128, "model.depth": 1}
@@ -114,9 +133,13 @@ class FamilyLayer:
 class Family:
     """The seeds of one config."""
 
-    label: str
+    name: Label
     trained: Sequence[TrainedNetwork]
     unfinished: int
+
+    @property
+    def label(self) -> str:
+        return self.name.text
 
     @cached_property
     def networks(self) -> list[TrainedNetwork]:
@@ -162,11 +185,11 @@ class Family:
         }
 
 
-FEWEST_PERMUTATIONS = 1999
-# So that the correction for many tests leaves room to reject.
-PERMUTATIONS_A_TEST = 100
-
-ContrastVerdict = Literal["differ", "not shown to differ", "too few networks", "nothing to compare"]
+class ContrastVerdict(StrEnum):
+    DIFFER = "differ"
+    NOT_SHOWN = "not shown to differ"
+    TOO_FEW = "too few networks"
+    NOTHING = "nothing to compare"
 
 
 @dataclass(frozen=True, eq=False)
@@ -249,11 +272,12 @@ class Contrast:
     @property
     def verdict(self) -> ContrastVerdict:
         if any(test.corrected <= LEVEL for test in self.tests.values()):
-            return "differ"
+            return ContrastVerdict.DIFFER
         if self.could_reject:
-            return "not shown to differ"
+            return ContrastVerdict.NOT_SHOWN
         has_enough = min(len(self.first.networks), len(self.second.networks)) >= FEWEST_NETWORKS
-        return "nothing to compare" if has_enough and not (self.diagrams or self.phases) else "too few networks"
+        has_nothing = has_enough and not (self.diagrams or self.phases)
+        return ContrastVerdict.NOTHING if has_nothing else ContrastVerdict.TOO_FEW
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -262,7 +286,7 @@ class Contrast:
             "bottleneck": self.diagrams and asdict(self.diagrams),
             "mmd2": self.phases and {"networks": self.phases.networks, **asdict(self.phases.excess)},
             "tests": {name: asdict(test) for name, test in self.tests.items()},
-            "verdict": self.verdict,
+            "verdict": self.verdict.value,
         }
 
 
@@ -296,10 +320,6 @@ def contrast_all(families: Sequence[Family], diagrams: Distances, phases: Distan
     return contrasts
 
 
-FORMAT = 1
-CONTROL = "concatenating MLP"
-
-
 @dataclass(frozen=True, eq=False)
 class FamilyComparison:
     title: str
@@ -312,21 +332,39 @@ class FamilyComparison:
     swept_keys: Sequence[str] = ()
 
     @property
-    def control(self) -> str:
-        """A sentence on whether the tests find the one difference that is known to be there."""
-        verdicts = [c.verdict for c in self.contrasts if (c.first.kind == CONTROL) != (c.second.kind == CONTROL)]
-        found, missed = verdicts.count("differ"), verdicts.count("not shown to differ")
-        if not found + missed:
-            return f"No {CONTROL} could be tested, so nothing shows that the tests can find a difference."
-        return f"As a control, the tests tell the {CONTROL} apart in {found} of {found + missed} pairs tested."
+    def controls(self) -> list[Contrast]:
+        """The pairs with the one difference that is known to be there, as far as a test could have found it."""
+        tested = (c for c in self.contrasts if c.verdict in (ContrastVerdict.DIFFER, ContrastVerdict.NOT_SHOWN))
+        return [c for c in tested if (c.first.kind == CONTROL) != (c.second.kind == CONTROL)]
 
     @property
     def warnings(self) -> list[str]:
         return [
             *absence_warnings(self.absent),
             *(warning for family in self.families for warning in _warnings_of(family)),
-            *(f"Unplanned difference in {difference}." for difference in self.differences),
+            *map(str, self.differences),
         ]
+
+    def family_rows(self) -> list[dict[str, Any]]:
+        """Return a row for each layer of each family, and one for a family of which no network generalised."""
+        rows = []
+        for family in self.families:
+            document = family.to_dict()
+            head = {key: document[key] for key in ("label", "trained", "generalised", "unfinished")}
+            head |= swept_values([network.run for network in family.trained], self.swept_keys)
+            rows += [{**head, "layer": layer.pop("name", None), **layer} for layer in document["places"] or [{}]]
+        return rows
+
+    def network_rows(self) -> list[dict[str, Any]]:
+        """Return a row for each layer of each network, also of those that did not generalise."""
+        rows = []
+        for family in self.families:
+            for network in family.trained:
+                head = {"label": family.label, **swept_values([network.run], self.swept_keys), **network.to_dict()}
+                for layer, (own, clouds) in network.layers.items():
+                    largest = {key: clouds[0][key] for key in ("shape", "doubt", "rank", "betti")} if clouds else {}
+                    rows.append({**head, "layer": layer, **own, "largest": largest})
+        return rows
 
     def to_dict(self) -> dict[str, Any]:
         """Return the JSON document that docs/formats.md describes."""

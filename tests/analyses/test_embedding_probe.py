@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from numscope.__main__ import main
-from numscope.analyses.embeddings.analysis import probe_source
+from numscope.analyses.embeddings import Options
 from numscope.analyses.embeddings.figures import plane_figure
-from numscope.analyses.embeddings.options import Options
+from numscope.analyses.embeddings.measuring import probe_source
 from numscope.analyses.embeddings.report import warnings_about
 from numscope.analyses.embeddings.run_report import FinalMetrics
 from numscope.analyses.embeddings.tables import side_by_side_sheet, verdict_sheet

@@ -8,8 +8,8 @@ import pytest
 from numscope.__main__ import main
 from numscope.analyses.comparison.analysis import compare_runs
 from numscope.analyses.comparison.tables import kappa_sheet
-from numscope.analyses.embeddings.analysis import probe_source
-from numscope.analyses.embeddings.options import Options
+from numscope.analyses.embeddings import Options
+from numscope.analyses.embeddings.measuring import probe_source
 from numscope.analyses.embeddings.run_report import print_final_result
 from numscope.analyses.embeddings.tables import side_by_side_sheet, verdict_sheet
 from numscope.analyses.embeddings.verdicts import ExplainedVerdict

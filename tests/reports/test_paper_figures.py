@@ -5,7 +5,7 @@ import pytest
 import numscope
 from numscope.analyses.comparison.analysis import compare_runs
 from numscope.analyses.comparison.report import comparison_report
-from numscope.analyses.embeddings.options import Options
+from numscope.analyses.embeddings import Options
 from numscope.analyses.embeddings.report import embeddings_result, probe_sources
 from numscope.experiment.discovery import find_runs
 from numscope.models.config import FAMILIES, family

@@ -12,8 +12,8 @@ import torch
 
 import numscope
 from numscope.__main__ import main
+from numscope.analyses.embeddings import Options
 from numscope.analyses.embeddings import analysis as probe_cache
-from numscope.analyses.embeddings.options import Options
 from numscope.analyses.embeddings.report import probe_sources, same_axes_sections
 from numscope.errors import NumscopeError, UserError
 from numscope.probes import probe_embeddings

@@ -57,7 +57,7 @@ def test_the_report_reuses_the_last_probe_and_is_the_one_that_the_files_give(tmp
     monkeypatch.setattr("numscope.reports.style.to_bytes", to_bytes)  # this test looks at the pictures
     arguments = command(tiny_store(tmp_path / "store", numbers=40), out, train__steps=1)
     with monkeypatch.context() as patch:
-        patch.delattr("numscope.analyses.embeddings.analysis.probe_embeddings")
+        patch.delattr("numscope.analyses.embeddings.measuring.probe_embeddings")
         assert main(arguments) == 0
     page = without_svg_ids(out / "report.html")
     (out / "report.html").unlink()
