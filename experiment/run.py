@@ -258,7 +258,7 @@ class Run:
         """Return the plugins that the run's latest start used. A folder without a run has none."""
         try:
             latest = self.starts[-1] if self.exists() else {}
-            return [from_known_keys(PluginRecord, record) for record in latest.get("plugins", ())]
+            return [from_known_keys(PluginRecord, record) for record in latest.get("plugins") or ()]
         except (TypeError, LookupError, AttributeError):
             raise UserError(f"{self.info_file} is damaged: its starts and plugins cannot be read. {RESTORE}") from None
 

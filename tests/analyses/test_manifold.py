@@ -5,15 +5,10 @@ import pytest
 import torch
 
 import numscope
-from numscope.__main__ import main
 from numscope.analyses import manifold
-from numscope.analyses.families.analysis import compare_families
 from numscope.data.tasks import open_task
 from numscope.errors import UserError
-from numscope.experiment import saved_analyses
 from numscope.experiment.config_files import load_config
-from numscope.experiment.discovery import find_runs
-from numscope.experiment.run import Run
 from numscope.models.language_model import LanguageModel
 from numscope.probes.manifolds import wave
 from numscope.sources.loading import live_subject
@@ -78,13 +73,3 @@ def test_a_missing_extra_gets_its_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "ripser", None)
     with pytest.raises(UserError, match="pip install ripser"):
         manifold.check_ready()
-
-
-@pytest.mark.slow
-def test_a_report_analyses_a_run_that_saved_nothing_and_agrees_with_its_log(tmp_path):
-    settings = ["--model.arch=mlp-add", "--model.width=32", "--data.modular.n=11", "--train.steps=60"]
-    assert main(["train", "laptop/modular-addition", *settings, "--wandb.mode=disabled", "--out", str(tmp_path)]) == 0
-    (family,) = compare_families(find_runs([tmp_path])).families
-    figures, logged = family.trained[0].figures, Run(tmp_path).rows[-1]
-    assert figures["accuracy"] == pytest.approx({key: logged[f"{key}/exact_match"] for key in ("train", "held_out")})
-    assert saved_analyses.load(Run(tmp_path), "manifold", 60) is None  # comparing runs writes into none

@@ -1,13 +1,18 @@
 import csv
 import json
+import shutil
 from pathlib import Path
 
 import pytest
 
 from numscope.__main__ import main
 from numscope.core.terminal import stdout
+from numscope.experiment.run import Run
 from numscope.reports.sheets import Line, Sheet, print_sheet
+from support.figures import skip_rendering
 from support.planted_runs import write_run
+
+FINISHED = Path(__file__).parents[1] / "formats/second-release/finished"
 
 
 @pytest.fixture
@@ -59,14 +64,12 @@ def test_a_second_report_replaces_the_first_and_lists_its_files_in_json(demo, ca
 
 
 @pytest.mark.parametrize("out", ["paper", "demo/addition-9digit"])
-def test_a_users_file_or_a_run_is_never_written_over_and_the_table_still_prints(demo, capsys, out):
+def test_a_users_file_or_a_run_is_never_written_over(demo, capsys, out):
     Path("paper").mkdir()
     Path("paper/table.tex").write_text("mine")
     before = sorted(Path(out).iterdir())
     assert main(["report", "demo", "--out", out]) == 2
-    printed = capsys.readouterr()
-    assert "κ mod" in printed.out
-    assert "Choose another --out" in printed.err
+    assert "Choose another --out" in capsys.readouterr().err
     assert (sorted(Path(out).iterdir()), Path("paper/table.tex").read_text()) == (before, "mine")
 
 
@@ -74,12 +77,53 @@ def test_many_conditions_share_one_overview_of_what_the_runs_logged(tmp_path, mo
     for index in range(17):
         write_run(tmp_path / f"lr{index}", {"optim.lr": (index + 1) / 100})
     for measure in ("probe_embeddings", "significance", "fisher"):
-        monkeypatch.delattr(f"numscope.analyses.embeddings.run_report.{measure}")
+        monkeypatch.delattr(f"numscope.analyses.embeddings.measuring.{measure}")
     assert main(["report", str(tmp_path), "--json"]) == 0
     files = [Path(file) for file in json.loads(capsys.readouterr().out)["files"]]
     assert [file.name for file in files if file.suffix == ".pdf"] == ["overview.pdf"]
     for name in ("overview.svg", "table.md", "report.html"):
         assert all(f"lr{index}" in (tmp_path / "report" / name).read_text(encoding="utf-8") for index in range(17))
+
+
+def content(folder):
+    return {path: (path.stat().st_mtime_ns, path.is_file() and path.read_bytes()) for path in folder.glob("**/*")}
+
+
+def report_as_json(folder, out, capsys):
+    """Return the JSON of a report that must leave the folder as it is."""
+    before, _ = (content(folder), folder.stat().st_mtime_ns), capsys.readouterr()
+    assert main(["report", str(folder), "--out", str(out), "--json"]) == 0
+    assert (content(folder), folder.stat().st_mtime_ns) == before
+    return json.loads(capsys.readouterr().out)
+
+
+def test_a_report_reads_damaged_embeddings_from_the_checkpoint_and_changes_no_file(tmp_path, capsys, monkeypatch):
+    skip_rendering(monkeypatch)
+    run = shutil.copytree(FINISHED, tmp_path / "run")
+    whole = report_as_json(run, tmp_path / "out", capsys)
+    (run / "embeddings/step-8.npy").write_bytes(b"cut")
+    assert report_as_json(run, tmp_path / "out", capsys) == whole
+
+
+@pytest.mark.slow
+def test_a_network_is_analysed_once_outside_its_run_and_again_if_it_was_trained_anew(tmp_path, capsys, monkeypatch):
+    def train_and_report(seed):
+        shutil.rmtree(run, ignore_errors=True)
+        sizes = ["--model.arch=mlp-add", "--model.width=32", "--data.modular.n=11", "--train.steps=60"]
+        flags = [*sizes, f"--seed={seed}", "--wandb.mode=disabled", "--out", str(run)]
+        assert main(["train", "laptop/modular-addition", *flags]) == 0
+        document, logged = report_as_json(run, tmp_path / "out", capsys), Run(run).rows[-1]
+        (network,) = document["families"][0]["runs"]
+        assert network["accuracy"] == pytest.approx({key: logged[f"{key}/exact_match"] for key in network["accuracy"]})
+        return document, (tmp_path / "out/runs.csv").read_text().splitlines()[1].split(",")[4:]
+
+    skip_rendering(monkeypatch)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    run = tmp_path / "run"
+    (_, first_figures), (document, figures) = train_and_report(0), train_and_report(1)
+    assert figures != first_figures
+    monkeypatch.delattr("numscope.analyses.comparison.analysis.analyse_latest_checkpoint")
+    assert report_as_json(run, tmp_path / "out", capsys) == document
 
 
 def test_a_value_in_a_label_is_never_broken_across_lines(capsys, monkeypatch):

@@ -4,9 +4,10 @@ import pytest
 
 import numscope
 from numscope.analyses.comparison.analysis import compare_runs
-from numscope.analyses.comparison.report import comparison_report
+from numscope.analyses.comparison.report import comparison_result
 from numscope.analyses.embeddings import Options
-from numscope.analyses.embeddings.report import embeddings_result, probe_sources
+from numscope.analyses.embeddings.measuring import probe_sources
+from numscope.analyses.embeddings.report import embeddings_result
 from numscope.experiment.discovery import find_runs
 from numscope.models.config import FAMILIES, family
 from numscope.reports.style import ARCHITECTURE_COLOURS, line_styles, to_bytes
@@ -34,7 +35,7 @@ def sweep(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def comparison_figures(sweep):
-    files = comparison_report(compare_runs(find_runs([sweep])), sweep / "report").page().files
+    files = comparison_result(compare_runs(find_runs([sweep]))).page().files
     return {name: file for name, file in files.items() if not isinstance(file, str)}
 
 

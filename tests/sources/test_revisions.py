@@ -12,9 +12,8 @@ import torch
 
 import numscope
 from numscope.__main__ import main
-from numscope.analyses.embeddings import Options
-from numscope.analyses.embeddings import analysis as probe_cache
-from numscope.analyses.embeddings.report import probe_sources, same_axes_sections
+from numscope.analyses.embeddings import Options, measuring
+from numscope.analyses.embeddings.report import same_axes_sections
 from numscope.errors import NumscopeError, UserError
 from numscope.probes import probe_embeddings
 from numscope.sources.loading import open_sources
@@ -104,7 +103,7 @@ def test_a_command_that_failed_downloads_and_probes_only_what_is_left(hub, monke
     hub.requests.clear()
     probed = []
     monkeypatch.setattr(
-        probe_cache, "probe_embeddings", lambda rows, **more: probed.append(rows) or probe_embeddings(rows, **more)
+        measuring, "probe_embeddings", lambda rows, **more: probed.append(rows) or probe_embeddings(rows, **more)
     )
     resumed = numscope.probe(REPO, revisions="all", **QUICK).to_dict()
     assert {request.split("/")[-2] for request in hub.requests if "table.bin" in request} == {hub.branches["step20"]}
@@ -124,7 +123,7 @@ def test_the_cache_answers_for_no_other_commit_rows_or_settings(hub):
 
 def test_a_cached_probe_equals_a_fresh_one():
     rows, settings = TABLES[1000][BARE], {"periods": [2, 5], "shuffles": 39, "blocks": True}
-    first, again = (probe_cache.cached_probe(rows, settings) for _ in range(2))
+    first, again = (measuring.cached_probe(rows, settings) for _ in range(2))
     assert again is not first
     assert again == probe_embeddings(rows, **settings)
 
@@ -144,7 +143,7 @@ def test_a_trainers_checkpoints_are_drawn_against_their_steps_if_it_counted_no_t
 
 def on_the_same_axes(*names, **options):
     sources = open_sources(names, SourceOptions(revisions=("all",), **options))
-    probed = probe_sources(sources, Options(periods=(5,), shuffles=39))
+    probed = measuring.probe_sources(sources, Options(periods=(5,), shuffles=39))
     (section,) = same_axes_sections(probed)
     return probed, section.text, section.picture.axes[0]
 

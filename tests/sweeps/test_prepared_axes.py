@@ -7,7 +7,6 @@ import pytest
 import numscope
 from numscope.__main__ import main
 from numscope.analyses.comparison.analysis import compare_runs
-from numscope.analyses.comparison.tables import condition_records
 from numscope.data.prepare import Recipe
 from numscope.experiment.config import flatten
 from numscope.experiment.discovery import find_runs
@@ -78,7 +77,7 @@ def test_the_report_calls_a_line_by_the_key_and_takes_the_other_store_for_planne
         facts = {"fingerprint": run.config.data.store[-4:]}
         write_run(plan.folder.run(run.entry).path, flatten(run.entry.config), info=facts)
     comparison = compare_runs(find_runs([tmp_path / "out"]))
-    lines = [(line["label"], line["prepare.vocab"], line["seeds"]) for line in condition_records(comparison)]
+    lines = [(line["label"], line["prepare.vocab"], line["seeds"]) for line in comparison.condition_rows()]
     assert lines == [("prepare.vocab=2048", 2048, 2), ("prepare.vocab=4096", 4096, 2)]
     assert comparison.conditions[0].caption == "vocab 2048" and not comparison.warnings
     assert numscope.open_sweep(tmp_path / "out").metrics()["prepare.vocab"].tolist() == [2048] * 6 + [4096] * 6

@@ -98,8 +98,8 @@ def test_seeds_are_one_condition_just_if_their_embeddings_had_the_same_content(t
     assert recorded == hashlib.sha256(np.load(given).tobytes()).hexdigest()
     assert (experiments(tmp_path, "a", "copy"), experiments(tmp_path, "a", "changed")) == (1, 2)
     runs = [Run.read(tmp_path / name) for name in ("a", "copy", "changed")]
-    assert labels([runs[0], runs[2]])[1] == f"init.embeddings={given} (table {recorded[:8]})"
-    assert labels(runs[1:])[1] == f"init.embeddings={given}"
+    assert labels([runs[0], runs[2]])[1].text == f"init.embeddings={given} (table {recorded[:8]})"
+    assert labels(runs[1:])[1].text == f"init.embeddings={given}"
     as_the_release_wrote_it(tmp_path / "a")
     assert (experiments(tmp_path, "a", "copy"), experiments(tmp_path, "a", "changed")) == (1, 2)
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from numscope.analyses.comparison.analysis import compare_runs
-from numscope.analyses.comparison.tables import condition_records, kappa_sheet, run_records
+from numscope.analyses.comparison.tables import kappa_sheet
 from numscope.errors import UserError
 from numscope.experiment.discovery import find_runs
 from numscope.probes import probe_embeddings
@@ -131,7 +131,7 @@ def test_a_sweeps_csv_has_a_column_for_each_swept_key_even_of_a_named_variant(tm
     write_sweep(tmp_path, ["variant", "seed"], planned)
     runs = [write_run(tmp_path / "runs" / name, values) for name, values in planned.items()]
     comparison, usual = compare([tmp_path]), runs[0].nested_config["model"]["depth"]
-    for records in (condition_records(comparison), run_records(comparison)):
+    for records in (comparison.condition_rows(), comparison.run_rows()):
         assert [(row["optim.lr"], row["model.depth"]) for row in records] == [(0.001, usual), (0.1, 7)]
         assert "model.width" not in records[0]
 

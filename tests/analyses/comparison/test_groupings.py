@@ -3,8 +3,15 @@ import shutil
 import pytest
 
 import numscope
-from numscope.analyses.comparison.analysis import BY_SPELLING, FEWER_NUMBERS, OTHER_ROWS, OTHER_TOKENS, compare_runs
-from numscope.analyses.comparison.tables import emergence_sheet, kappa_sheet
+from numscope.analyses.comparison.analysis import compare_runs
+from numscope.analyses.comparison.tables import (
+    BY_SPELLING,
+    FEWER_NUMBERS,
+    OTHER_ROWS,
+    OTHER_TOKENS,
+    emergence_sheet,
+    kappa_sheet,
+)
 from numscope.data.prepare import Recipe, prepare
 from numscope.experiment.discovery import find_runs
 from numscope.probes import probe_embeddings
@@ -62,8 +69,8 @@ def test_the_report_says_how_the_groupings_rows_differ(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.thorough
-def test_single_digits_are_read_from_hidden_states_beside_what_spelling_gives(tmp_path):
+def test_single_digits_are_read_from_hidden_states_beside_what_spelling_gives(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     texts = write_jsonl(tmp_path / "texts.jsonl", sample_texts(100))
     store = prepare(Recipe([str(texts)], vocab=2000, digits="single"), tmp_path / "store")
     settings = TINY | {"data.store": str(store.path), "data.context": 4, "model.width": 16, "train.steps": 2}
@@ -72,6 +79,7 @@ def test_single_digits_are_read_from_hidden_states_beside_what_spelling_gives(tm
     lost = shutil.copytree(run, tmp_path / "lost")
 
     comparison = compare(run, write_grouped(tmp_path, "right-3"))
+    assert not (run / "analyses").exists()
     sheet, single = kappa_sheet(comparison), comparison.conditions[0]
     kappas = kappas_by_line(sheet)
     # Two steps teach nothing, and yet the states give the last digit away.

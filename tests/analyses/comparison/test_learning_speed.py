@@ -1,5 +1,5 @@
 from numscope.analyses.comparison.analysis import compare_runs
-from numscope.analyses.comparison.tables import emergence_sheet, kappa_sheet, learning_speed_sheet, run_records
+from numscope.analyses.comparison.tables import emergence_sheet, kappa_sheet, learning_speed_sheet
 from numscope.experiment.discovery import find_runs
 from support.planted_runs import edit_metrics, write_run
 
@@ -24,7 +24,7 @@ def test_codes_are_compared_by_their_tokens_to_an_accuracy_and_their_kappa_is_no
         ["Transformer", "410k", "–", "–", "410k"],
         ["3 seeds", "410k to never", "", "", ""],
     ]
-    assert [record["tokens_to_exact/99"] for record in run_records(comparison)] == [409_600, *[None] * 5]
+    assert [record["tokens_to_exact/99"] for record in comparison.run_rows()] == [409_600, *[None] * 5]
 
     assert [
         (line.cells[0], line.cells[-1]) for line in kappa_sheet(comparison).lines if "seeds" not in line.cells[0]

@@ -9,11 +9,12 @@ from xml.etree import ElementTree
 import pytest
 from markdown_it import MarkdownIt
 
+from numscope.__main__ import main
 from numscope.analyses.comparison.analysis import compare_runs
-from numscope.analyses.comparison.report import comparison_report
+from numscope.analyses.comparison.report import comparison_result
 from numscope.experiment.discovery import find_runs
 from numscope.experiment.traits import distinct_names
-from numscope.reports.output import print_summary, write_report
+from numscope.reports.output import print_summary
 from support.planted_runs import ODD_NAMES, write_run
 
 NAMES = sorted(ODD_NAMES)
@@ -29,7 +30,8 @@ def runs(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def report(runs):
-    return write_report(comparison_report(compare_runs(find_runs([runs])), runs / "report"))[0].parent
+    assert main(["report", str(runs)]) == 0
+    return runs / "report"
 
 
 @pytest.fixture
@@ -51,7 +53,7 @@ def browser(tmp_path):
 
 
 def test_in_the_terminal(runs, capsys):
-    print_summary(comparison_report(compare_runs(find_runs([runs])), runs / "report"))
+    print_summary(comparison_result(compare_runs(find_runs([runs]))).to_report("comparison", runs / "report.html"))
     lines = capsys.readouterr().out.splitlines()
     assert all(any(line.startswith(f"{name}  ") for line in lines) for name in NAMES)
 

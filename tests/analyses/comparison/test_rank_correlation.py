@@ -3,8 +3,9 @@ import itertools
 import pytest
 from scipy.stats import spearmanr
 
-from numscope.analyses.comparison.analysis import compare_runs, rank_correlations, spearman
-from numscope.analyses.comparison.report import comparison_report
+from numscope.analyses.comparison.analysis import compare_runs
+from numscope.analyses.comparison.published import spearman
+from numscope.analyses.comparison.report import comparison_result
 from numscope.experiment.discovery import find_runs
 from support.planted_runs import edit_metrics, write_run
 
@@ -17,7 +18,7 @@ def write_line(path, kappa, settings, **keys):
 
 
 def correlations_in(folder):
-    return [(c.of, c.n, c.rho, c.p) for c in rank_correlations(compare_runs(find_runs([folder]))) if c.period == 10]
+    return [(c.of, c.n, c.rho, c.p) for c in compare_runs(find_runs([folder])).rank_correlations if c.period == 10]
 
 
 def test_p_is_the_share_of_orders_that_agree_as_well_also_with_ties():
@@ -37,9 +38,9 @@ def test_the_table_gives_the_rank_correlation_over_all_sound_lines_and_over_the_
         ("lines", 5, pytest.approx(0.9), pytest.approx(5 / 120)),
         ("controls", 4, pytest.approx(0.8), pytest.approx(4 / 24)),
     ]
-    report = comparison_report(compare_runs(find_runs([tmp_path])), tmp_path / "report")
-    assert "over the 5 lines that have one: 0.90 mod 10 (p = 0.042)." in " ".join(report.summary[0].sheet.notes)
-    assert [found["n"] for found in report.document["rank_correlations"]] == [5, 4]
+    result = comparison_result(compare_runs(find_runs([tmp_path])))
+    assert "over the 5 lines that have one: 0.90 mod 10 (p = 0.042)." in " ".join(result.tables[0].sheet.notes)
+    assert [found["n"] for found in result.figures["rank_correlations"]] == [5, 4]
 
     write_line(tmp_path / "wider", 50, {"model.width": 256})
     assert correlations_in(tmp_path) == []

@@ -6,7 +6,7 @@ import pytest
 
 from numscope.analyses.comparison.analysis import compare_runs
 from numscope.analyses.comparison.figures import scaling_figure
-from numscope.analyses.comparison.report import comparison_report
+from numscope.analyses.comparison.report import comparison_result
 from numscope.experiment.discovery import find_runs
 from support.figures import assert_ready_for_a_paper
 from support.planted_runs import planted, write_baseline, write_run
@@ -53,7 +53,7 @@ def test_a_ladder_is_drawn_in_order_beside_the_published_point(tmp_path):
 def test_the_report_has_the_figure_ready_for_a_paper(tmp_path):
     for name, tokens in (("short", 10**7), ("long", 3 * 10**7)):
         write_sized(tmp_path, name, tokens, 10**6, strength=0)
-    page = comparison_report(compared(tmp_path), tmp_path / "report").page()
+    page = comparison_result(compared(tmp_path)).page()
     assert page.files["scaling"] in [section.picture for section in page.sections]
     assert_ready_for_a_paper(page.files["scaling"])
 

@@ -4,7 +4,7 @@ import json
 import pytest
 
 from numscope.analyses.families.analysis import compare_families
-from numscope.analyses.families.report import families_report, sheets
+from numscope.analyses.families.report import families_result
 from numscope.core.formatting import strict_json
 from numscope.errors import UserError
 from numscope.experiment.discovery import find_runs
@@ -42,7 +42,7 @@ def test_the_tori_are_told_apart_and_the_discs_are_not_called_the_same(compariso
         assert control.verdict == "differ"
         assert all(test.p < test.corrected <= 0.05 for test in control.tests.values())
         assert control.diagrams.excess.low > 0.1
-    assert "in 2 of 2 pairs" in comparison.control
+    assert comparison.controls == controls
 
 
 def test_no_network_is_dropped_silently(comparison):
@@ -56,19 +56,20 @@ def test_no_network_is_dropped_silently(comparison):
 
 @pytest.mark.slow
 def test_the_report_has_its_tables_and_figures(comparison, tmp_path, capsys):
-    files = write_report(families_report(comparison, tmp_path))
+    report = families_result(comparison).to_report("comparison", tmp_path / "report.html")
+    files = write_report(report)
     assert {"report.html", "table.tex", "distances.pdf", "phases.svg"} <= {file.name for file in files}
     assert "| *published* | *MLP 1* |  | *0.707* | *0.994* |" in (tmp_path / "table.md").read_text(encoding="utf-8")
     with (tmp_path / "pairs.csv").open() as opened:
         pairs = list(csv.DictReader(opened))
     assert float(pairs[1]["bottleneck.excess.value"]) == comparison.contrasts[1].diagrams.excess.value
     assert json.loads(strict_json(comparison.to_dict()))["contrasts"][1]["verdict"] == "differ"
-    print_summary(families_report(comparison, tmp_path))
+    print_summary(report)
     assert "not shown to differ" in capsys.readouterr().out
 
 
-def test_the_figures_are_ready_for_a_paper(comparison, tmp_path):
-    assert_pictures_ready_for_a_paper(families_report(comparison, tmp_path).page().sections, 4)
+def test_the_figures_are_ready_for_a_paper(comparison):
+    assert_pictures_ready_for_a_paper(families_result(comparison).page().sections, 4)
 
 
 def test_a_sweeps_csv_has_a_column_for_each_swept_key(tmp_path):
@@ -76,7 +77,7 @@ def test_a_sweeps_csv_has_a_column_for_each_swept_key(tmp_path):
     write_sweep(tmp_path, ["model.width"], runs)
     for name, values in runs.items():
         write_network(tmp_path / "runs" / name, "disc", 0, values)
-    files = families_report(compared(tmp_path), tmp_path / "report").page().files
+    files = families_result(compared(tmp_path)).page().files
     for name in ("table.csv", "runs.csv"):
         assert {row["model.width"] for row in csv.DictReader(files[name].splitlines())} == {"8", "16"}
 
@@ -88,7 +89,7 @@ def test_three_seeds_get_intervals_and_no_verdict_and_many_pairs_are_cut_short(t
     comparison = compared(tmp_path)
     assert {(contrast.verdict, len(contrast.tests)) for contrast in comparison.contrasts} == {("too few networks", 0)}
     assert comparison.contrasts[0].diagrams.excess.low > 0
-    assert (len(comparison.contrasts), len(sheets(comparison)["Do the families differ?"].lines)) == (28, 7)
+    assert (len(comparison.contrasts), len(families_result(comparison).tables[-1].sheet.lines)) == (28, 7)
     assert not any(family.published for family in comparison.families)
 
 
@@ -111,9 +112,7 @@ def test_a_family_without_key_frequencies_is_reported_as_such(tmp_path):
     assert (layer.networks, layer.shapes["none"], layer.means["unclear"].value) == (0, 3, 1)
     assert [c.verdict for c in comparison.contrasts] == ["too few networks", "too few networks", "nothing to compare"]
     assert any("3 of 3 have no group" in warning for warning in comparison.warnings)
-    assert "nothing shows that the tests can find a difference" in write_report(families_report(comparison, tmp_path))[
-        0
-    ].read_text("utf-8")
+    assert not comparison.controls and families_result(comparison).page().files["table.md"]
 
 
 def test_without_a_finished_network_there_is_nothing_to_report(tmp_path):

@@ -10,9 +10,7 @@ import pytest
 from numscope.__main__ import main
 from numscope.analyses.embeddings import Options
 from numscope.analyses.embeddings.figures import plane_figure
-from numscope.analyses.embeddings.measuring import probe_source
-from numscope.analyses.embeddings.report import warnings_about
-from numscope.analyses.embeddings.run_report import FinalMetrics
+from numscope.analyses.embeddings.measuring import FinalMetrics, probe_source
 from numscope.analyses.embeddings.tables import side_by_side_sheet, verdict_sheet
 from numscope.experiment.run import Run
 from numscope.probes.projections import ClassPlane, best_plane
@@ -157,6 +155,6 @@ def test_the_notes_say_how_small_a_p_can_be_and_what_it_is_corrected_for():
 
 def test_a_run_whose_loss_still_fell_is_undecided_unless_it_is_geometric():
     runs = (Run.read(write_run(Path(name), strength=strength)) for name, strength in (("flat", 0), ("learnt", 3)))
-    (warning,), none = (warnings_about(probe_source(run_source(run), Options(periods=(10,)))) for run in runs)
+    (warning,), none = (probe_source(run_source(run), Options(periods=(10,))).warnings for run in runs)
     assert "flat was still learning when it ended, so n mod 10 is undecided" in warning
     assert none == []
