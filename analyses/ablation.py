@@ -343,7 +343,7 @@ def _result(figures: Row, options: Options) -> Result:
 
     scores = list(figures["intact"])
     rows = [removal | {score: with_mean(removal[score]) for score in scores} for removal in figures["removals"]]
-    tables, keys = [], {}
+    tables, keys = [], dict[str, Any]()
     for score in scores:
         sheet = Sheet.of(rows, _columns(score), _notes(figures, options) if score == scores[-1] else ())
         tables.append(Section(f"Ablation: the change in {TITLES[score]}", _setting(figures, score), sheet))

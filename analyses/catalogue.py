@@ -242,7 +242,7 @@ class Request:
     @property
     def has_layers(self) -> bool:
         """Whether --layers asks for hidden states in place of the embeddings."""
-        return bool(self.analysis.analyse_embeddings and getattr(self.options, "layers", ()))
+        return self.analysis.analyse_embeddings is not None and bool(getattr(self.options, "layers", ()))
 
     @property
     def settings(self) -> dict[str, Any]:

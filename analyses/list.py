@@ -163,7 +163,7 @@ def _notes(rows: Sequence[Row]) -> Iterator[str]:
         yield "neither, with a small p: the order shows, but most of the distances have other causes."
 
 
-def _figure(words: Sequence[str], rows: Sequence[Row], vectors: Sequence[Floats]) -> Figure:
+def _figure(words: Sequence[str], rows: Sequence[Row], vectors: Sequence[np.ndarray]) -> Figure:
     figure, grid = panel_grid(len(rows), most_columns=4, row_height=2.4 if len(rows) == 1 else 1.7)
     colours = CYCLIC_COLOURS(np.arange(len(words)) / len(words))
     for axes, row, own in zip(grid, rows, vectors, strict=True):

@@ -164,7 +164,7 @@ def analyse_embeddings(embeddings: ArrayLike, options: Options) -> Result:
             "cloud": plane.shape.to_dict(),
             "shuffled": control.shape.to_dict(),
         },
-        tables=[Section(f"The plane of period {options.period}", sheet=_plane_sheet(*rows, len(table)))],
+        tables=[Section(f"The plane of period {options.period}", sheet=_plane_sheet(rows[0], rows[1], len(table)))],
         draw=lambda: _plane_pictures(plane, control),
         metrics={name: rows[0][name] for name in ("cka_circle", "periodic")},
         rows=rows,

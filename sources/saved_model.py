@@ -197,7 +197,7 @@ class SavedModel:
         folder, head = self.adapter.fetch(_adapter_file(self.adapter)).parent, model.get_output_embeddings()
         remedy = f"Check the base model that {ADAPTER_CONFIG} names, or merge the two and save that model."
         with _loading(f"the adapter of {self.name}", remedy), warnings.catch_warnings(action="ignore"):
-            adapted = PeftModel(model, PeftConfig.from_pretrained(folder))
+            adapted = PeftModel(model, PeftConfig.from_pretrained(str(folder)))
             renamed = getattr(model, "_checkpoint_conversion_mapping", None)
             findings = adapted.load_adapter(folder, "default", torch_device="cpu", key_mapping=renamed)
             # peft only warns of a part that it leaves out, and its strict mode also refuses its own copies.

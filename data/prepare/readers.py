@@ -215,7 +215,9 @@ def _csv_rows(stream: TextIO, finder: TextFinder, delimiters: str) -> Records:
 def _csv_header(line: str, finder: TextFinder, delimiters: str) -> tuple[list[str], dict[str, Any]]:
     """Return the header's cells and the options for `csv.reader`. Of equally good delimiters, the first counts."""
     # csv.Sniffer fails on a file of one column.
-    dialects = [{"delimiter": delimiter, "skipinitialspace": f"{delimiter} " in line} for delimiter in delimiters]
+    dialects: list[dict[str, Any]] = [
+        {"delimiter": each, "skipinitialspace": f"{each} " in line} for each in delimiters
+    ]
     readings = [(next(csv.reader([line], **dialect)), dialect) for dialect in dialects]
     readings.sort(key=lambda reading: -len(reading[0]))
     for cells, dialect in readings:

@@ -52,7 +52,7 @@ SIGNATURES = {
         "name, *, device='auto', batch=64, untrained=False, step=None, store=None, precision='float32'"
     ),
     "callback:NumberProbes": "embedding, number_ids=None, *, tokenizer=None, every_n_steps=1000, periods=...",
-    "cli:main": "arguments=None",
+    "__main__:main": "arguments=None",
     "data.randomness:below": "bound, *keys",
     "data.store:Store.open": "path",
     "data.store:Store.verify": "self",
