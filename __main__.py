@@ -10,9 +10,10 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-if not __package__:
+__package__ = "numscope"
+if "numscope" not in sys.modules:
     # Run as a file, as train.py and probe.py do, this is the checkout that it stands in, whatever is installed.
-    spec = importlib.util.spec_from_file_location(__package__ := "numscope", Path(__file__).with_name("__init__.py"))
+    spec = importlib.util.spec_from_file_location("numscope", Path(__file__).with_name("__init__.py"))
     assert spec and spec.loader
     sys.modules["numscope"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules["numscope"])
