@@ -31,7 +31,7 @@ RECORDED = (
     "fla-core",
     "mamba-ssm",
 )
-TRAINING_CODE = ("models/*.py", "data/*.py", "training/*.py", "experiment/model_state.py")
+TRAINING_CODE = ("models/[!.]*.py", "data/[!.]*.py", "training/[!.]*.py", "experiment/model_state.py")
 # A checkout is also a working folder, and a corpus may have been put down in data/.
 LARGEST_ASSET = 1 << 20
 

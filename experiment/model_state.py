@@ -1,9 +1,8 @@
 """A config's model: counting its parameters, making it, and converting it to a checkpoint's arrays and back."""
 
-import contextlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -135,7 +134,7 @@ class Plan:
         own = self.config.model
         counts = {HYBRID: self.parameters} if own.arch == HYBRID else {}
         for arch in (*ARCHITECTURES, *PAIR_NETWORKS):
-            with contextlib.suppress(UserError):
+            with suppress(UserError):
                 model = own if arch == own.arch else replace(own, attention_rate=1.0, window=None).of_only(arch)
                 counts[arch] = count_parameters(replace(self.config, model=model), len(self.vocabulary))
         return counts

@@ -470,7 +470,7 @@ class Run:
         return f"{word}: {self.state}, {self._progress()}" + (f" ({cause})" if cause else "")
 
     def _progress(self) -> str:
-        if self.step is None:
+        if not self.exists() or self.step is None:
             return "never probed"
         return f"last probed at step {self.step:,}" + (f" of {steps:,}" if (steps := self.info.get("steps")) else "")
 

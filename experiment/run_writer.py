@@ -160,44 +160,6 @@ class RunWriter(Run):
             path.unlink()
 
 
-def last_before_decay(config: Config) -> int:
-    """Return the step of the last checkpoint that is due before the learning rate begins to fall."""
-    named = [step for step in (*config.checkpoint.keep_steps, config.steps) if step <= config.decay_start]
-    return max([config.decay_start - config.decay_start % config.checkpoint.every_steps, *named])
-
-
-def _keep_weights(full: Checkpoint, path: Path) -> None:
-    """Write a copy of the checkpoint without its optimizer state."""
-    write_checkpoint(
-        path,
-        {f"model/{name}": array for name, array in full.arrays("model/").items()},
-        step=full.step,
-        tokens=full.tokens,
-        config=full.config,
-        number_ids=full.number_ids,
-        number_counts=full.number_counts,
-        plugins=full.plugins,
-    )
-
-
-def _saved_rows(run: Run) -> tuple[list[Row], list[Row]]:
-    """Return a run's logged rows and its pending ones. Raise if a line is damaged, since writing them would lose it."""
-
-    def whole(file: Path) -> list[Row]:
-        rows, damaged = parse_rows(file)
-        if damaged:
-            raise UserError(f"{file}, line {damaged[0]}, is not JSON with a step and numbers. Mend or remove it.")
-        return rows
-
-    pending, logged = whole(run.pending_file), whole(run.metrics_file)  # in this order, a live run loses no row
-    last = max((row["step"] for row in logged), default=-1)
-    return logged, [row for row in pending if row["step"] > last]
-
-
-def _write_rows(file: Path, rows: Sequence[Row]) -> None:
-    atomic.write_text(file, "".join(json.dumps(row) + "\n" for row in rows))
-
-
 def check_resumable(run: Run, config: Mapping[str, Any], wanted: Identity) -> None:
     """Raise unless the folder is unused, or holds the run of this config and identity."""
     if not run.exists():
@@ -246,3 +208,41 @@ def _check_unused(run: Run, config: Mapping[str, Any]) -> None:
         return
     if others:
         raise UserError(f"{run.path} is not a run, and holds {others[0].name}. Give --out a new or empty folder.")
+
+
+def last_before_decay(config: Config) -> int:
+    """Return the step of the last checkpoint that is due before the learning rate begins to fall."""
+    named = [step for step in (*config.checkpoint.keep_steps, config.steps) if step <= config.decay_start]
+    return max([config.decay_start - config.decay_start % config.checkpoint.every_steps, *named])
+
+
+def _keep_weights(full: Checkpoint, path: Path) -> None:
+    """Write a copy of the checkpoint without its optimizer state."""
+    write_checkpoint(
+        path,
+        {f"model/{name}": array for name, array in full.arrays("model/").items()},
+        step=full.step,
+        tokens=full.tokens,
+        config=full.config,
+        number_ids=full.number_ids,
+        number_counts=full.number_counts,
+        plugins=full.plugins,
+    )
+
+
+def _saved_rows(run: Run) -> tuple[list[Row], list[Row]]:
+    """Return a run's logged rows and its pending ones. Raise if a line is damaged, since writing them would lose it."""
+
+    def whole(file: Path) -> list[Row]:
+        rows, damaged = parse_rows(file)
+        if damaged:
+            raise UserError(f"{file}, line {damaged[0]}, is not JSON with a step and numbers. Mend or remove it.")
+        return rows
+
+    pending, logged = whole(run.pending_file), whole(run.metrics_file)  # in this order, a live run loses no row
+    last = max((row["step"] for row in logged), default=-1)
+    return logged, [row for row in pending if row["step"] > last]
+
+
+def _write_rows(file: Path, rows: Sequence[Row]) -> None:
+    atomic.write_text(file, "".join(json.dumps(row) + "\n" for row in rows))

@@ -119,7 +119,8 @@ class LaunchPlan:
             config = run.settings()
             # A new axis renames every run, and those that have begun are still the same runs.
             alike = by_key[Identity.planned(config).key] if dropped and run.name not in started else []
-            if old := next((e for e in alike if e.name in dropped and _is_renamed(run, e, changes(run, e))), None):
+            alike = [e for e in alike if e.name in dropped and _has_same_trunk(run, e)]
+            if old := next((e for e in alike if not changes(run, e)), None):
                 del dropped[old.name]
             name, run_folder = (old.name, old.folder) if old else (run.name, run.folder)
             entries.append(entry := RunEntry(name, run_folder, run.values, config, run.config.steps))
@@ -266,8 +267,8 @@ def _with_its_start(run: Launch, folder: Sweep, known: Mapping[str, Run]) -> Lau
     init, own = run.config.init, folder.run(run.entry)
     assert init.run is not None
     with suppress(UserError):  # a damaged run will report it
-        if has_begun(own):
-            return replace(run, trunk=None, first_step=own.info["branch"]["step"])
+        if has_begun(own) and own.branch:
+            return replace(run, trunk=None, first_step=own.branch.step)
     if run.trunk and init.step is not None:
         trunk = known.get(run.trunk) or Run.read_any(init.run)
         may_yet_save_it = trunk.state.is_active or trunk.steps_trained <= init.step
@@ -291,11 +292,9 @@ def _matching(names: list[str], patterns: Sequence[str]) -> set[str]:
     return found
 
 
-def _is_renamed(run: PlannedRun, entry: RunEntry, changes: Sequence[Change]) -> bool:
-    """Return True if a planned run is the one that began as `entry`. Branches of two trunks differ in nothing else."""
-    return not changes and (
-        not run.trunk or Path(run.config.init.run or "").name == Path(flatten(entry.config)[PARENT] or "").name
-    )
+def _has_same_trunk(run: PlannedRun, entry: RunEntry) -> bool:
+    """Return False if a branch has another trunk than the recorded run. `_changes` leaves trunks out."""
+    return not run.trunk or Path(run.config.init.run or "").name == Path(flatten(entry.config).get(PARENT) or "").name
 
 
 def _refuse_changes(found: Mapping[str, list[Change]], folder: Sweep) -> None:
