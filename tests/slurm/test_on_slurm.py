@@ -122,7 +122,7 @@ def test_a_signalled_run_is_requeued_while_a_cancelled_and_a_failed_one_wait_for
     write_yaml(tmp_path / "cluster.yaml", **SMALL_JOBS, pack=5)
     assert "to train 2 run(s)" in slurm.run(*sweep_command(out), cwd=tmp_path)
     pack = json.loads((out / "sweep.json").read_text())["jobs"][2]
-    wait_for(runs["failed"].status)
+    wait_for(runs["failed"].status_file.exists)
     slurm.run("scancel", "--signal=USR1", f"{pack['slurm_id']}_0")
     slurm.drain()
     logs = {log.stem: log.read_text().count(START_MARK) for log in (out / pack["folder"]).glob("*.log")}

@@ -218,7 +218,7 @@ def test_a_run_without_a_sound_checkpoint_is_not_started_over(store, copied, cap
 def test_a_loss_that_stops_being_finite_ends_the_run_and_keeps_the_last_good_checkpoint(store, out, capsys):
     assert main(command(store, out, optim__lr=1e9, checkpoint__every_steps=1, checkpoint__keep=1)) == 1
     assert "stopped being finite" in capsys.readouterr().err
-    assert Run(out).recorded_state == "failed"
+    assert Run(out).recorded_state == "diverged"
     assert all(np.isfinite(array).all() for array in weights(out).values())
     assert all(math.isfinite(value) for row in figures(out) for value in row.values())
 
