@@ -57,7 +57,7 @@ def test_a_stopped_run_ends_the_probes_process_and_probes_when_resumed(store, un
     processes, popen, retried = [], subprocess.Popen, threading.Event()
 
     def endless_probe(command, **options):
-        if probe_worker.__name__ not in command:
+        if probe_worker.__name__ not in str(command):
             return popen(command, **options)
         processes.append(process := popen(["sleep", "90"], **options))
         if len(processes) == 1:  # SLURM signals each of a job's processes, and a step may end long after
