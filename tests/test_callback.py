@@ -130,7 +130,6 @@ def test_a_mistake_is_named_before_the_first_step(arguments, cause):
 
 
 @pytest.mark.slow
-@pytest.mark.thorough
 def test_of_two_processes_only_rank_zero_probes_and_it_sees_the_whole_of_a_sharded_table(tmp_path):
     subprocess.run([sys.executable, __file__], cwd=tmp_path, check=True, timeout=300)
     assert [(tmp_path / f"rank{rank}").read_text() for rank in (0, 1)] == ["True", "None"]

@@ -39,7 +39,6 @@ def elsewhere(site, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.thorough
 def test_the_wheel_holds_one_whole_package_that_trains_outside_the_checkout(site, elsewhere, tmp_path):
     assert {path.name for path in site.iterdir() if path.suffix != ".dist-info"} == {"numscope", "bin"}
     for folder in (path.parent for path in ROOT.glob("*/__init__.py")):

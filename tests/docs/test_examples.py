@@ -2,7 +2,9 @@
 
 import json
 import os
+import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -13,8 +15,9 @@ from nbclient import NotebookClient
 
 import numscope
 from numscope.__main__ import main
-from support.manual import NOTEBOOK, code_blocks
+from support.manual import NOTEBOOK, ROOT, code_blocks
 from support.plugin_files import unload_plugin_files
+from support.training import command, tiny_store
 
 
 @pytest.fixture(autouse=True)
@@ -69,3 +72,19 @@ def test_the_notebook_runs_and_shows_its_figures():
     trained, shuffled = (data["text/plain"] for data in shown if "verdict" in data.get("text/plain", ""))
     assert "both" in trained and "neither" in shuffled
     assert [run.finished for run in numscope.open_sweep("runs/grid").runs.values()] == [True, True]
+
+
+@pytest.mark.slow
+def test_a_control_and_an_analysis_are_added_as_the_page_on_architecture_says(tmp_path):
+    checkout = tmp_path / "checkout"
+    shutil.copytree(ROOT, checkout, ignore=shutil.ignore_patterns(".*", "runs", "stores", "build", "tests", "docs"))
+    control, analysis = code_blocks("architecture.md", "python")
+    with (checkout / "data" / "controls.py").open("a") as file:
+        file.write(control)
+    (checkout / "analyses" / "lengths.py").write_text(analysis)
+
+    _, *arguments = command(tiny_store(tmp_path / "store", numbers=20), "run", data__perturbation="mirror-numbers")
+    run(sys.executable, checkout / "train.py", *arguments)
+    printed = run(sys.executable, checkout / "probe.py", "run", "--analysis", "lengths", "--order", "1")
+    (shown,) = re.findall(r"^\s*(\d+\.\d+)\s*$", printed, re.MULTILINE)
+    assert float(shown) == pytest.approx(abs(numscope.open_run("run").embeddings()).sum(1).mean())

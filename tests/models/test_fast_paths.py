@@ -49,7 +49,7 @@ def test_all_blocks_share_two_unbroken_graphs_however_the_segments_vary(arch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("arch", ["transformer", "mamba2"])
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_the_real_compiler_leaves_the_loss_and_the_gradients_as_they_are(arch):
     compiling_changes_nothing(arch, "inductor", [random_segments(2, 96)])
 

@@ -114,7 +114,6 @@ def test_flex_attention_is_compiled_once_for_the_check_the_training_and_the_scor
 
 
 @by_architecture("gdn")
-@pytest.mark.thorough
 def test_triton_tunes_on_the_rows_that_train_even_after_a_halving(store, arch, monkeypatch):
     bench, tuned_on = Autotuner._bench, {}
 
@@ -146,7 +145,6 @@ def test_the_doctor_checks_the_kernels_on_whole_rows_and_on_segments(arch):
 
 
 @pytest.mark.xdist_group("lstm")
-@pytest.mark.thorough
 def test_the_doctor_reports_the_card_and_a_models_speed(tmp_path, capsys):
     assert main(["doctor", "--only", "speed/lstm", "--json", "--out", str(tmp_path / "d.json")]) == 0
     report = json.loads(capsys.readouterr().out)

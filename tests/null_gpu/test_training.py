@@ -85,7 +85,6 @@ def test_a_run_goes_from_its_checks_through_a_signal_and_a_resume_to_its_report(
 
 
 @pytest.mark.xdist_group("gdn")
-@pytest.mark.thorough
 def test_a_hybrid_with_a_window_uses_both_kernels_and_compiles_nothing_in_its_updates(small_store, out, updates):
     keys = {"data__store": small_store, "model__layers": "gdn,transformer", "model__window": 200, "train__batch": 8}
     assert train(out, train__steps=2, **keys) == 0

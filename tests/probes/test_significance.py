@@ -94,7 +94,6 @@ def test_the_logistic_probe_is_shuffled_on_request():
 
 
 @pytest.mark.slow
-@pytest.mark.thorough
 def test_of_100_noise_matrices_at_most_5_get_a_verdict_though_most_reach_a_threshold():
     results = [
         probe_embeddings(noise(np.random.default_rng(seed), 40), periods=[2, 5, 7, 10]).periods.values()

@@ -134,7 +134,6 @@ def test_a_signalled_run_is_requeued_while_a_cancelled_and_a_failed_one_wait_for
     assert "Nothing to submit" in slurm.run(*sweep_command(out), cwd=tmp_path)
 
 
-@pytest.mark.thorough
 def test_frozen_plugins_reach_every_job_rank_and_pack_and_survive_a_requeue(slurm, tmp_path):
     out, steps = tmp_path / "out", 300
     (mixer := tmp_path / "my $(touch pwned) mixer.py").write_text(MIXER)

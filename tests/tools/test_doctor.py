@@ -16,7 +16,6 @@ def file(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.thorough
 def test_without_a_gpu_it_checks_the_cpu_path_and_says_so(file, capsys):
     assert main(["doctor", "--only", "kernels", "speed/lstm", "--json"]) == 0
     report = json.loads(capsys.readouterr().out)

@@ -139,7 +139,6 @@ def test_a_cut_vocabulary_gives_the_stores_ids_but_for_words_of_several_tokens(c
 
 
 @pytest.mark.slow
-@pytest.mark.thorough
 @pytest.mark.parametrize(("digits", "vocab"), [("right-3", None), ("left-2", 2000), ("single", 2000)])
 def test_the_tokenizer_of_regrouped_digits_gives_the_stores_ids(digits, vocab):
     store = save_on_text(digits=digits, vocab=vocab)

@@ -17,9 +17,9 @@ def kappa(store, control, out, *flags):
 @pytest.mark.parametrize(
     ("channel", "keeps", "removes", "steps"),
     [
-        pytest.param("number", "swap-numbers", "isolate-1", 150, marks=pytest.mark.thorough),
+        ("number", "swap-numbers", "isolate-1", 150),
         ("word", "isolate-1", "swap-numbers", 100),
-        pytest.param("far", "isolate-1", "context-8", 300, marks=pytest.mark.thorough),
+        ("far", "isolate-1", "context-8", 300),
     ],
 )
 def test_a_model_learns_a_channel_unless_the_control_removes_it(tmp_path, channel, keeps, removes, steps):

@@ -29,10 +29,8 @@ def log(tmp_path):
     return tmp_path / "stderr"
 
 
-@pytest.mark.parametrize("optimizer", [pytest.param("adamw", marks=pytest.mark.thorough), "muon"])
-@pytest.mark.parametrize(
-    "arch", [pytest.param(a, marks=[] if a == "transformer" else pytest.mark.thorough) for a in ARCHITECTURES]
-)
+@pytest.mark.parametrize("optimizer", ["adamw", "muon"])
+@pytest.mark.parametrize("arch", ARCHITECTURES)
 def test_a_run_killed_four_times_ends_bit_for_bit_as_an_unbroken_one(out, tmp_path, log, arch, optimizer):
     store = tiny_store(tmp_path / "store", numbers=20)
     keys = {"model__arch": arch, "optim__name": optimizer, "data__perturbation": "isolate-2", "train__steps": 60}
@@ -113,7 +111,6 @@ def test_a_resumed_run_is_one_wandb_run(store, out, log):
     assert [row["step"] for row in wandb_offline.read(files[-1])[1]] == list(range(13))
 
 
-@pytest.mark.thorough
 def test_a_wandb_server_that_is_down_does_not_stop_training(store, unbroken, out, log, tmp_path):
     with socket.socket() as down:
         down.bind(("127.0.0.1", 0))  # ours, and never listening

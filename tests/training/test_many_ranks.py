@@ -59,10 +59,7 @@ def start_each(commands, log, befores):
     "launcher",
     [
         [],
-        pytest.param(
-            ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", "--master-port=29617"],
-            marks=pytest.mark.thorough,
-        ),
+        ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", "--master-port=29617"],
     ],
     ids=["with a stray LOCAL_RANK", "torchrun"],
 )
@@ -77,7 +74,6 @@ def test_two_ranks_match_one(store, one_rank, out, launcher):
     assert_matches_to_rounding(out, one_rank)
 
 
-@pytest.mark.thorough
 def test_the_ranks_that_lightning_starts_load_the_plugin_and_only_the_first_prints(store, out, tmp_path):
     (plugin := tmp_path / "mine.py").write_text(MIXER)
     arguments = [*command(store, out, train__devices=2, model__arch="pooling"), "--plugin", plugin]
@@ -193,7 +189,6 @@ def test_the_other_ranks_wait_for_a_long_analysis_and_frozen_embeddings_stay(sto
     assert np.array_equal(weights(out)["embedding.weight"][:NUMBERS], given)
 
 
-@pytest.mark.thorough
 @pytest.mark.parametrize("code", ["fourier", "scalar"])
 def test_two_ranks_keep_a_number_code_as_one_does(store, out, tmp_path, code):
     keys = {"model__number_embedding": code, "model__tie_embeddings": code == "fourier", **KEYS}

@@ -9,7 +9,7 @@ from numscope.training.run import train
 
 @pytest.mark.slow
 @pytest.mark.parametrize("arch", ["pair-attention", "mlp-concat"])
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_the_laptop_recipe_generalises_even_in_half_its_steps(tmp_path, arch):
     settings = {"model.arch": arch, "train.steps": 500, "train.threads": None, "wandb.mode": "disabled", "seed": 100}
     train(load_config(["laptop/modular-addition"], settings), tmp_path)

@@ -246,7 +246,6 @@ def test_a_run_that_cannot_start_says_why_and_writes_nothing(store, out, capsys,
 
 
 @pytest.mark.slow
-@pytest.mark.thorough
 def test_a_compiled_run_matches_an_eager_one(store, finished, out):
     torch.compiler.reset()
     assert main(command(store, out, train__compile=True)) == 0

@@ -95,7 +95,7 @@ def test_wandb_sync_gives_a_stopped_and_resumed_run_one_whole_curve(begin, serve
     assert_whole(server, out)
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_a_folder_that_a_kill_cut_short_does_not_keep_wandb_sync_from_the_next(begin, server, out):
     process = begin("offline", partial(faults.hold_at, 7))
     wait_for_step(out, 7, process)
