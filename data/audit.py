@@ -1,6 +1,6 @@
 """Measuring what a control kept and removed, on the rows that training reads. See docs/data.md."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, astuple, dataclass
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ FORMAT = 1
 TOKENS = 4_000_000
 WORD_OFFSETS = (-8, -2, -1, 1, 2, 8)
 SHUFFLES = 4
+REPEATED, ANCHOR, OTHER = range(3)
 
 
 @dataclass(frozen=True)
@@ -68,11 +69,11 @@ class Audit:
 def audit(task: TextTask, tokens: int = TOKENS) -> Audit:
     """Compare the first `tokens` of training with and without the control.
 
-    A pair that comes round again would pass for information. So at most one epoch is read, and where rows overlap, a
-    number's pairs count only the first time.
+    A pair that comes round again would pass for information, so at most one epoch is read.
     """
     rows = min(max(tokens // task.context, 1), task.windows)
-    before, after = (task.read(0, rows, control) for control in (Perturbation(), task.perturbation))
+    controls = Perturbation(), Perturbation(task.perturbation.replacement), task.perturbation
+    before, uncut, after = (task.read(0, rows, control) for control in controls)
     is_number = task.vocabulary.is_digits[before.tokens]
     numbers = int(np.count_nonzero(is_number))
     if not numbers:
@@ -82,14 +83,15 @@ def audit(task: TextTask, tokens: int = TOKENS) -> Audit:
         )
     changed = before.tokens != after.tokens
     number_labels = task.vocabulary.is_digits[before.labels]
-    counts, is_new = task.expected_counts(), _is_new(task, rows)
+    counts, roles = task.expected_counts(), _roles(task, rows)
+    samples = [_numbers_read(task, batch) for batch in (before, uncut)]
     totals = np.cumsum(counts)
-    fresh = np.searchsorted(totals, below(totals[-1], "audit", task.seed, np.arange(numbers)), side="right")
+    fresh = np.searchsorted(totals, below(totals[-1], "audit", task.seed, np.arange(len(samples[0]))), side="right")
 
     measures = []
     with progress("Auditing", 2) as advance:
-        for batch in (before, after):
-            measures.append(_measure(batch, task.vocabulary.is_digits, counts, number_labels, is_new))
+        for batch, sample in zip((before, after), samples, strict=True):
+            measures.append(_measure(batch, task.vocabulary.is_digits, _distance(sample, counts), number_labels, roles))
             advance()
     return Audit(
         perturbation=str(task.perturbation),
@@ -103,25 +105,36 @@ def audit(task: TextTask, tokens: int = TOKENS) -> Audit:
     )
 
 
-def _is_new(task: TextTask, rows: int) -> Ints:
-    """Return [rows, context + 1] flags of the tokens that no earlier row has shown."""
+def _numbers_read(task: TextTask, uncut: Batch) -> Ints:
+    """Return the rows' number tokens. A sequential row's last label is left to the row that begins with it."""
+    tokens = uncut.tokens if task.sampling == "sequential" else uncut.flatten()[0]
+    return tokens[task.vocabulary.is_digits[tokens]]
+
+
+def _roles(task: TextTask, rows: int) -> Ints:
+    """Return [rows, context + 1]: each token is ANCHOR or OTHER, or REPEATED if an earlier row had it in that role.
+
+    Anchors have other frequencies than the rest of a row's numbers, and other words beside them. Taken together, the
+    two would show information even in text that has none. So each role is measured apart.
+    """
     if task.sampling == "sequential":
-        return np.ones((rows, task.context + 1), dtype=np.int64)
+        return np.full((rows, task.context + 1), OTHER)
     positions = task.offsets(np.arange(rows))[:, None] + np.arange(task.context + 1)
-    is_new = np.zeros_like(positions)
-    is_new.flat[np.unique(positions, return_index=True)[1]] = 1
-    return is_new
+    is_anchor = task.is_anchor(np.arange(rows))
+    is_new = np.zeros_like(is_anchor)
+    is_new.flat[np.unique(2 * positions + is_anchor, return_index=True)[1]] = True
+    return np.where(is_new, np.where(is_anchor, ANCHOR, OTHER), REPEATED)
 
 
-def _measure(batch: Batch, is_digits: np.ndarray, counts: Ints, number_labels: np.ndarray, new: Ints) -> Measures:
+def _measure(batch: Batch, is_digits: np.ndarray, distance: float, number_labels: np.ndarray, roles: Ints) -> Measures:
     tokens, segments = batch.flatten()
-    is_new, _ = Batch(new[:, :-1], np.where(batch.labels == IGNORE, IGNORE, new[:, 1:]), batch.segments).flatten()
+    role, _ = Batch(roles[:, :-1], np.where(batch.labels == IGNORE, IGNORE, roles[:, 1:]), batch.segments).flatten()
     is_number = is_digits[tokens]
     positions = np.flatnonzero(is_number)
 
     def paired(numbers: Ints, others: Ints) -> Information:
-        together = (segments[numbers] == segments[others]) & (is_new[numbers] == 1)
-        return information(tokens[numbers[together]], tokens[others[together]])
+        groups = [(segments[numbers] == segments[others]) & (role[numbers] == each) for each in (ANCHOR, OTHER)]
+        return _mean([information(tokens[numbers[group]], tokens[others[group]]) for group in groups])
 
     def with_word(offset: int) -> Information:
         inside = positions[(positions + offset >= 0) & (positions + offset < len(tokens))]
@@ -130,7 +143,7 @@ def _measure(batch: Batch, is_digits: np.ndarray, counts: Ints, number_labels: n
 
     numbers_in_segment = np.bincount(segments[positions], minlength=segments[-1] + 1)
     return Measures(
-        frequency_distance=_distance(batch.tokens[is_digits[batch.tokens]], counts),
+        frequency_distance=distance,
         words={offset: with_word(offset) for offset in WORD_OFFSETS},
         next_number=paired(positions[:-1], positions[1:]),
         mean_numbers_in_segment=float(numbers_in_segment.mean()),
@@ -153,6 +166,14 @@ def information(x: Ints, y: Ints) -> Information:
     shifts = len(y) * np.arange(SHUFFLES + 1) // (SHUFFLES + 1)
     bits, *shuffled = (max(marginals - _entropy(x * base + np.roll(y, shift)), 0.0) for shift in shifts)
     return Information(len(x), bits, float(np.mean(shuffled)))
+
+
+def _mean(groups: list[Information]) -> Information:
+    """Return the information given the group that a pair is in."""
+    if not (pairs := sum(group.pairs for group in groups)):
+        return Information(0, None, None)
+    bits, shuffled = np.sum([np.multiply(astuple(g)[1:], g.pairs / pairs) for g in groups if g.pairs], axis=0).tolist()
+    return Information(pairs, bits, shuffled)
 
 
 def _entropy(sample: Ints) -> float:

@@ -63,7 +63,7 @@ class Rows:
     split: Split
     seed: int | str
     pool: NumberPool | None
-    """The numbers of other rows, if `data.sampling` places rows around numbers."""
+    """The split's numbers at the sampled frequencies, if `data.sampling` places rows around numbers."""
     tokens: Ints
     """[rows, context + 1]"""
     is_number: NDArray[np.bool_]
@@ -104,9 +104,9 @@ def unigram(rows: Rows) -> Ints:
 def swap_numbers(rows: Rows) -> Tokens | Ints:
     """Give each row a run of consecutive number tokens from elsewhere in the split."""
     split, lengths = rows.split, rows.lengths
-    total, keys = len(split.numbers), ("swap", rows.seed, rows.indices)
     if rows.pool:
-        return rows.pool.of_other_rows(lengths, *keys)
+        return rows.pool.runs(lengths, rows.indices)
+    total, keys = len(split.numbers), ("swap", rows.seed, rows.indices)
     if split.is_small:
         own = np.searchsorted(split.number_offsets, rows.offsets)
         before, after = np.maximum(own - lengths + 1, 0), np.maximum(total - own - 2 * lengths + 1, 0)

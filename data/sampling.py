@@ -10,10 +10,10 @@ and its index is mapped from the user's cache, since a store may be read-only. S
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,15 +24,15 @@ from ..core.terminal import progress
 from ..errors import UserError
 from .batch import Ints, indices_within
 from .randomness import Key, below, hashed, permuted
-from .store import Split, Store, prefetch
-from .vocabulary import Vocabulary
+from .store import Split, Store, Tokens, prefetch
 
 Sampling = Literal["sequential", "numbers", "balanced"]
 
 CHUNK_TOKENS = 2**22
 
 POOL_TOKENS = 2**23
-FEWEST_DONORS = 16
+DONOR_NUMBERS = 2**21
+FITTING_ROUNDS = 30
 
 
 @dataclass(frozen=True)
@@ -68,6 +68,11 @@ class AroundNumbers:
         return int(self.split.number_counts.sum())
 
     def offsets(self, indices: Ints, seed: Key) -> Ints:
+        starts = self.anchors(indices, seed) - below(self.context + 1, "place", seed, indices)
+        return np.clip(starts, 0, len(self.split.tokens) - self.context - 1)
+
+    def anchors(self, indices: Ints, seed: Key) -> Ints:
+        """Return where in the text these rows' anchors are."""
         counts = self.split.number_counts
         ends = np.cumsum(counts)
         if self.balanced:
@@ -78,14 +83,13 @@ class AroundNumbers:
         else:
             picks = _shuffled(indices, self.epoch_rows, "anchor", seed)
             numbers = np.searchsorted(ends, picks, side="right")
-        starts = self._anchors(picks, numbers) - below(self.context + 1, "place", seed, indices)
-        return np.clip(starts, 0, len(self.split.tokens) - self.context - 1)
+        return self._look_up(picks, numbers)
 
     def fixed_offsets(self, rows: int) -> Ints:
         """Return the starts of this many rows for evaluation, which are the same for every seed."""
         return self.offsets(np.arange(rows), "held out")
 
-    def _anchors(self, picks: Ints, numbers: Ints) -> Ints:
+    def _look_up(self, picks: Ints, numbers: Ints) -> Ints:
         """Look up these entries of the index, and check that the text has these numbers there."""
         tokens, anchors = self.split.tokens, np.asarray(self._positions[picks])
         expected = np.array(self.split.vocabulary.number_ids)[numbers]
@@ -172,31 +176,47 @@ def _fill(positions: Ints, split: Split, advance: Callable[[int], None]) -> Ints
 
 @dataclass(frozen=True)
 class NumberPool:
-    """The numbers of many sampled rows.
+    """A split's numbers, at the frequencies that sampled rows have.
 
     Rows that are placed around numbers hold other frequencies than the store does. A control must keep those of the
-    rows, or it would change two things at once. So under such sampling it draws from this pool, and not from the store.
+    rows, or it would change two things at once.
     """
 
-    numbers: Ints
-    """The rows' number tokens, end to end."""
-    lengths: Ints
-    """How many each row has, in rising order."""
-    starts: Ints
+    split: Split
+    seed: int | str
     counts: Ints
-    """How often each id occurs in `numbers`."""
+    """How often each number token occurs in many sampled rows, by id."""
+    _donors: dict[int, tuple[Tokens, Ints]] = field(default_factory=dict, repr=False)
 
-    @classmethod
-    def of(cls, windows: np.ndarray, vocabulary: Vocabulary) -> Self:
-        is_number = vocabulary.is_digits[windows]
-        lengths = np.count_nonzero(is_number, axis=1)
-        order = np.argsort(lengths, kind="stable")
-        numbers, lengths = windows[order][is_number[order]].astype(np.int64), lengths[order]
-        return cls(numbers, lengths, np.cumsum(lengths) - lengths, np.bincount(numbers, minlength=len(vocabulary)))
+    def runs(self, lengths: Ints, keys: Ints) -> Ints:
+        """Return, end to end, a run of the split's consecutive numbers for each of these lengths and keys."""
+        widths = 1 << np.frexp(np.maximum(lengths - 1, 0))[1]  # a power of two, so that few sets of donors are fitted
+        numbers = np.empty(lengths.sum(), np.int64)
+        for width in np.unique(widths).tolist():
+            if width not in self._donors:
+                self._donors[width] = self._fit_donors(width)
+            (donors, totals), own = self._donors[width], widths == width
+            picks = np.searchsorted(totals, below(totals[-1], "swap", self.seed, keys[own]), side="right")
+            numbers[np.repeat(own, lengths)] = donors[picks][np.arange(width) < lengths[own, None]]
+        return numbers
 
-    def of_other_rows(self, lengths: Ints, *keys: Key) -> Ints:
-        """Return, end to end, the numbers of a row with each of these lengths, or a near one if few rows have it."""
-        first = np.minimum(np.searchsorted(self.lengths, lengths), max(len(self.lengths) - FEWEST_DONORS, 0))
-        choices = np.maximum(np.searchsorted(self.lengths, lengths, side="right") - first, FEWEST_DONORS)
-        starts = self.starts[(first + below(choices, *keys)) % len(self.starts)]
-        return self.numbers[(np.repeat(starts, lengths) + indices_within(lengths)) % len(self.numbers)]
+    def _fit_donors(self, width: int) -> tuple[Tokens, Ints]:
+        """Return runs [donors, width] from all over the split, and the running total of their weights.
+
+        The words of a row say how many numbers it has, and which comes first. A replacement would tell of those words
+        if its frequencies depended on either. So the weights are fitted, by expectation maximisation, to give every
+        place in a run the frequencies of `counts`.
+        """
+        numbers, is_digits = self.split.numbers, self.split.vocabulary.is_digits
+        size = min(max(DONOR_NUMBERS // width, 1), len(numbers))
+        starts = _shuffled(np.arange(size), len(numbers), "donor", self.seed)
+        prefetch(numbers, starts, width)
+        donors = numbers[(starts[:, None] + np.arange(width)) % len(numbers)]
+
+        # A cell is one number at one place. Each shares out its count among the donors that have it.
+        cells = (np.cumsum(is_digits) - 1)[donors.T] * width + np.arange(width)[:, None]
+        wanted, weights = np.repeat(self.counts[is_digits], width), np.ones(size)
+        for _ in range(FITTING_ROUNDS):
+            found = np.bincount(cells.ravel(), np.tile(weights, width), len(wanted))
+            weights *= (wanted / np.maximum(found, 1e-9))[cells].mean(axis=0)
+        return donors, np.cumsum(np.ceil(weights * 2**24).astype(np.int64))

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..errors import UserError
 from .batch import ALL_ROWS, Batch, Ints
 from .controls import Perturbation, Rows, run_control
 from .randomness import hashed
-from .sampling import FEWEST_DONORS, POOL_TOKENS, NumberPool, Sampler, Sampling, Sequential, sampler_for
+from .sampling import POOL_TOKENS, NumberPool, Sampler, Sampling, Sequential, sampler_for
 from .store import Store, Tokens, prefetch
 
 CHECKED_ROWS = 64
@@ -77,6 +78,11 @@ class TextTask:
         """Return where the rows with these indices start in the training text."""
         return self._train.sampler.offsets(indices, self.seed)
 
+    def is_anchor(self, indices: Ints) -> NDArray[np.bool_]:
+        """Return [rows, context + 1] flags of the token that each of these rows was placed around, if any."""
+        positions, sampler = self.offsets(indices)[:, None] + np.arange(self.context + 1), self._train.sampler
+        return positions == (-1 if isinstance(sampler, Sequential) else sampler.anchors(indices, self.seed)[:, None])
+
     def expected_counts(self) -> Ints:
         """Return how often each digit token is read, by id, up to a common factor."""
         pool = self.store.guard.read(lambda: self._train.pool)
@@ -132,12 +138,13 @@ class _Reader:
 
     @cached_property
     def pool(self) -> NumberPool | None:
-        """The numbers of other rows, if rows are placed around numbers."""
+        """The numbers that replacements are drawn from, if rows are placed around numbers."""
         if isinstance(self.sampler, Sequential):
             return None
-        indices = np.arange(max(POOL_TOKENS // self.sampler.context, FEWEST_DONORS))
+        split, indices = self.sampler.split, np.arange(max(POOL_TOKENS // self.sampler.context, 16))
         windows = self._windows(self.sampler.offsets(indices, hashed("pool", self.seed)))
-        return NumberPool.of(windows, self.sampler.split.vocabulary)
+        counts = np.bincount(windows[split.vocabulary.is_digits[windows]], minlength=len(split.vocabulary))
+        return NumberPool(split, self.seed, counts)
 
     def read(self, offsets: Ints, indices: Ints, perturbation: Perturbation) -> Batch:
         """Return the rows that start here. Replacements are keyed by `indices`, so they differ in each epoch."""

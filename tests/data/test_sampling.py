@@ -4,6 +4,7 @@ from collections import Counter
 import numpy as np
 import pytest
 from scipy import stats
+from sklearn.metrics import mutual_info_score
 
 from numscope.data import baselines, store, text
 from numscope.data.audit import audit
@@ -85,13 +86,52 @@ def test_a_replacement_keeps_the_flat_frequencies_of_balanced_rows(lone, control
 
 
 def test_swapped_numbers_keep_their_order_in_short_rows(tmp_path):
-    """The text has only runs n, n + 1, n + 2, which a run of numbers that crossed two rows would break."""
+    """The text's numbers count round and round, which a run of numbers from two places would break."""
     tokens = np.full((900, 12), WORD)
-    tokens[:, :3] = np.random.default_rng(0).integers(NUMBERS - 2, size=(900, 1)) + np.arange(3)
+    tokens[:, :3] = np.arange(2700).reshape(900, 3) % NUMBERS
     task = task_of(store_of(tmp_path / "s", VOCABULARY, tokens.ravel()), "swap-numbers", context=4, sampling="numbers")
     swapped, original = (task.read(0, 500, control) for control in (task.perturbation, type(task.perturbation)()))
-    assert all((np.diff(row[row < NUMBERS]) == 1).all() for row in windows_of(swapped))
+    assert all((np.diff(row[row < NUMBERS]) % NUMBERS == 1).all() for row in windows_of(swapped))
     assert (swapped.tokens != original.tokens).any(axis=1).mean() > 0.7
+
+
+def phrases(path, permuted=False):
+    """Text like `a 15 a a` and `b 1 2 b`: a number has words of its kind, and the commonest ones come in pairs."""
+    random = np.random.default_rng(0)
+    is_pair = random.random(40_000) < 0.5
+    tokens = np.repeat(WORD + is_pair[:, None], 4, axis=1)
+    tokens[:, 1] = np.where(is_pair, random.integers(2, size=len(is_pair)), random.integers(NUMBERS, size=len(is_pair)))
+    tokens[is_pair, 2] = random.integers(2, 4, size=is_pair.sum())
+    if permuted:
+        tokens[tokens < NUMBERS] = random.permutation(tokens[tokens < NUMBERS])
+    return store_of(path, VOCABULARY, tokens.ravel())
+
+
+@ANCHORED
+@pytest.mark.parametrize("context", [2, 8])
+def test_swapped_numbers_tell_nothing_of_their_words_and_keep_the_sampled_frequencies(tmp_path, sampling, context):
+    task = task_of(phrases(tmp_path / "s"), "swap-numbers", rows=30_000, context=context, sampling=sampling)
+    before, after = windows_of(task.original(0)), windows_of(task.batch(0))
+    for number, word in ((np.s_[:, 1:], np.s_[:, :-1]), (np.s_[:, :-1], np.s_[:, 1:])):
+        beside = (before[number] < NUMBERS) & (before[word] >= WORD)
+        had, left = (mutual_info_score(rows[number][beside], rows[word][beside]) for rows in (before, after))
+        assert left < 0.02 * had
+    shares = [np.bincount(rows[rows < NUMBERS]) / (rows < NUMBERS).sum() for rows in (before, after)]
+    assert np.abs(np.subtract(*shares)).sum() / 2 < 0.03
+
+
+@ANCHORED
+def test_the_audit_finds_text_with_permuted_numbers_at_its_chance_level(tmp_path, sampling):
+    found = audit(task_of(phrases(tmp_path / "s", permuted=True), context=2, sampling=sampling)).before
+    for measure in (found.words[-1], found.words[1], found.words[2], found.next_number):
+        assert measure.bits == pytest.approx(measure.shuffled, abs=0.003)
+
+
+@ANCHORED
+@pytest.mark.parametrize("control", ["none", "isolate-1"])
+def test_the_audit_finds_unchanged_frequencies_at_their_chance_level(tmp_path, sampling, control):
+    found = audit(task_of(phrases(tmp_path / "s"), control, context=2, sampling=sampling))
+    assert max(found.before.frequency_distance, found.after.frequency_distance) < 2 * found.frequency_noise
 
 
 def test_the_audit_counts_a_repeated_occurrence_once(lone):
