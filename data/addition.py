@@ -185,8 +185,12 @@ class Notation:
         return replace(whole, number_ids=tuple(ids[number.zfill(size)] for number in numbers))
 
 
-def is_held_out(a: Ints, b: Ints) -> NDArray[np.bool_]:
-    """Return True for a fixed tenth of the pairs, whatever the seed. Order is ignored, since a+b gives b+a away."""
+def is_held_out(a: Ints, b: Ints, operation: str = "addition") -> NDArray[np.bool_]:
+    """Return True for a fixed tenth of the problems, whatever the seed.
+
+    a+b=c, b+a=c, c-a=b and c-b=a give one another away, so they are held out together.
+    """
+    a = a - b if operation == "subtraction" else a
     return below(10, "held-out pair", np.minimum(a, b), np.maximum(a, b)) == 0
 
 
@@ -206,7 +210,7 @@ def draw_operands(config: AdditionConfig, count: int, held_out: bool, *keys: Key
     for attempt in range(MOST_ATTEMPTS):
         a, b = pairs[:, wanted] = draw(attempt) if config.carries else _without_carries(config, partial(draw, attempt))
         unfit = is_bounded & _overflows(config, a, b, config.base**config.digits)
-        if not len(wanted := wanted[unfit | (is_held_out(a, b) != held_out)]):
+        if not len(wanted := wanted[unfit | (is_held_out(a, b, config.operation) != held_out)]):
             return pairs
     raise _too_few(config)
 

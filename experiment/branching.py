@@ -15,6 +15,7 @@ from ..errors import UserError
 from .checkpoint import WEIGHTS_ONLY, WITH_OPTIMIZER, Checkpoint
 from .config import DEFAULTS, Config, is_operational
 from .config_files import load_config
+from .fixes import require_fixes
 from .identity import EMBEDDINGS, PARENT, Identity, short_checksums
 from .run import Run, files_by_step
 
@@ -81,6 +82,7 @@ class Parent:
 
     def check(self, config: Config, fingerprint: str | None) -> None:
         """Raise unless a run of this config can go on from here. Its data's `fingerprint` is None if not yet known."""
+        require_fixes(self.run)
         config.check_starts_before_its_end(self.checkpoint.step)
         check_same_shape(own := self.config, config)
         if own.data.task == config.data.task == "modular" and config.data.modular.held_out > own.data.modular.held_out:

@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 from ..core.formatting import printable
 from ..core.plugins import PluginRecord
 from .config import DEFAULTS, flatten, is_operational
+from .fixes import fixes_for, missing_fixes
 from .run import BAD_ARRAY, Run
 
 STORE, EMBEDDINGS, PARENT, STEPS = "data.store", "init.embeddings", "init.run", "train.steps"
@@ -132,6 +133,8 @@ def short_checksums(run: Run) -> dict[str, str]:
         found[EMBEDDINGS] = f"table {checksum[:8]}"
     if run.branch:
         found[PARENT] = f"parent {run.branch.lineage}"
+    for name in fixes_for(run.config):  # these stand for the code
+        found[f"{name} fix"] = "missing" if name in missing_fixes(run) else "applied"
     return found
 
 

@@ -14,6 +14,7 @@ from ..errors import UserError
 from ..experiment.config import Config, WandbConfig
 from ..experiment.config_files import CONFIG_TYPES, ConfigLayer, build_config, merge, parse_layer, read_layer
 from ..experiment.environment import describe_environment
+from ..experiment.fixes import fixes_for
 from ..experiment.identity import Identity
 from ..experiment.parsing import key_types
 from ..experiment.run import Row, Run, State
@@ -104,6 +105,7 @@ def _write(
     """Compute the baseline's embeddings, and write the run's files."""
     info = {
         "kind": "baseline",
+        "fixes": fixes_for(settings),
         "method": baseline.method,
         "fingerprint": task.fingerprint,
         "steps": STEP,

@@ -20,6 +20,7 @@ from ..experiment.checkpoint import Arrays, Checkpoint, DamagedCheckpoint, write
 from ..experiment.config import Config, base_of
 from ..experiment.config_files import warn_of_ignored_keys
 from ..experiment.environment import describe_environment
+from ..experiment.fixes import fixes_for, require_fixes
 from ..experiment.identity import EMBEDDINGS, Identity, embeddings_checksum
 from ..experiment.model_state import count_parameters, torch_defaults
 from ..experiment.run import Branch, State, divergence
@@ -68,6 +69,7 @@ def train(config: Config, out: str | Path) -> None:
             ):
                 _report(folder)
             return
+        require_fixes(folder)
         parent = _parent_of(config, task, folder)
 
         with ranks.launched(on_failure=lambda error: recorder and recorder.abandon(error)), explained_failures():
@@ -143,6 +145,7 @@ def _record_start(
     else:
         info = start | {
             "kind": "model",
+            "fixes": fixes_for(config.to_dict()),
             "fingerprint": task.fingerprint,
             "inputs": {EMBEDDINGS: embeddings} if embeddings else {},
             "parameters": asdict(parameters),

@@ -363,7 +363,8 @@ def _changed_pairs(problem_set: ProblemSet, digits: int, trials: int) -> list[tu
     pairs = []
     for clean in (problem for problem in problems if _layout(problem) == usual):
         same_b = np.full_like(a, clean.b)
-        others = rng.permutation(a[(a != clean.a) & is_held_out(a, same_b) & problem_set.fits(a, same_b)]).tolist()
+        usable = is_held_out(a, same_b, problem_set.arithmetic.operation) & problem_set.fits(a, same_b)
+        others = rng.permutation(a[(a != clean.a) & usable]).tolist()
         candidates = (problem_set.ask(other, clean.b) for other in others)
         if changed := next((problem for problem in candidates if _layout(problem) == usual), None):
             pairs.append((clean, changed))

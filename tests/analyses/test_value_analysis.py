@@ -164,7 +164,7 @@ def test_no_pair_is_in_two_splits_in_either_order_and_only_held_out_pairs_are_te
     a, b, length, split = problem_set.split_pairs([2, 10], 1000)
     assert len({frozenset(pair) for pair in zip(a, b, strict=True)}) == len(a) == 2000
     assert np.bincount(split).tolist() == [1600, 200, 200]
-    assert (is_held_out(a, b) == (split > 0)).all()
+    assert (is_held_out(a, b, operation) == (split > 0)).all()
     assert all(len(str(x)) == len(str(y)) == size for x, y, size in zip(a, b, length, strict=True))
     assert problem_set.result(a, b).min() > 0
 
