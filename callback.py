@@ -32,7 +32,7 @@ class NumberProbes(Callback, LegacyCallback):
             such as "model.wte", or a function that takes the LightningModule.
         number_ids: The token ids of 0, 1, 2, and so on.
         tokenizer: In place of `number_ids`: a Hugging Face tokenizer, or a mapping from tokens to ids.
-        every_n_steps: The interval between probes, in optimizer steps.
+        every_n_steps: The interval between probes, in the steps at which the Trainer logs the loss.
         periods: The periods T at which to look for a Fourier peak and to probe for n mod T.
 
     Attributes:
@@ -59,36 +59,33 @@ class NumberProbes(Callback, LegacyCallback):
         if len(self.number_ids) < MIN_ROWS or len(set(self.number_ids)) < len(self.number_ids):
             raise UserError(f"number_ids must be at least {MIN_ROWS} different ids: that of 0, of 1, and so on.")
         self.latest: EmbeddingProbe | None = None
-        self._last_probe_step = 0
+        self._last_probe_step: int | None = None
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._last_probe_step = trainer.global_step
-        if trainer.global_step == 0:
-            self._probe(trainer, pl_module)
-        else:  # when resuming, check the arguments now rather than at the next probe
-            self._number_rows(pl_module)
+        self._last_probe_step = None
+        self._number_rows(pl_module)  # so that wrong arguments show now, also when resuming
 
-    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
-        # global_step repeats while gradients accumulate, and skips values with several optimizers.
-        if trainer.global_step // self.every_n_steps > self._last_probe_step // self.every_n_steps:
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
+        if _logged_step(trainer) % self.every_n_steps == 0:
             self._probe(trainer, pl_module)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if trainer.global_step != self._last_probe_step:
-            self._probe(trainer, pl_module)
+        self._probe(trainer, pl_module)
 
     def _probe(self, trainer: Trainer, module: LightningModule) -> None:
-        self._last_probe_step = trainer.global_step
+        if (step := _logged_step(trainer)) == self._last_probe_step:  # a step repeats while gradients accumulate
+            return
+        self._last_probe_step = step
         rows = self._number_rows(module)  # on every rank, since gathering a sharded weight is a collective
         if not trainer.is_global_zero:
             return
         try:
             self.latest = probe_embeddings(rows.numpy(), periods=self.periods)
         except UserError as error:  # such as NaN embeddings: a failed probe must not stop training
-            logger.warning("Step %d was not probed. %s", trainer.global_step, error)
+            logger.warning("Step %d was not probed. %s", step, error)
             return
         for destination in trainer.loggers:
-            destination.log_metrics(self.latest.metrics(), step=trainer.global_step)
+            destination.log_metrics(self.latest.metrics(), step=step)
 
     @torch.no_grad()
     def _number_rows(self, module: LightningModule) -> Tensor:
@@ -108,6 +105,11 @@ class NumberProbes(Callback, LegacyCallback):
             )
         rows = (table.full_tensor() if isinstance(table, DTensor) else table)[self.number_ids].cpu()
         return rows.float() if rows.dtype == torch.bfloat16 else rows  # numpy has no bfloat16
+
+
+def _logged_step(trainer: Trainer) -> int:
+    """Return the step at which Lightning logs the loss. `global_step` would count the step of each optimizer."""
+    return trainer.fit_loop.epoch_loop._batches_that_stepped
 
 
 def _number_ids_from(tokenizer: Any) -> list[int]:

@@ -2,7 +2,11 @@
 
 import difflib
 import errno
+import math
 from collections.abc import Iterable
+from decimal import Decimal
+from functools import cache
+from typing import Any
 
 NO_ROOM = {
     errno.ENOSPC: "the disk is full",
@@ -37,8 +41,31 @@ def check_range(name: str, value: int | None, least: int, most: int | None = Non
 def check_limit(name: str, value: float | None, most: float) -> None:
     """Raise a UserError if a flag, a key or a product of keys is past the limit that is stated for it."""
     if value is not None and value > most:
-        given, limit = (f"{n:,}" if isinstance(n, int) and n < 10**13 else f"{n:.6g}" for n in (value, most))
-        raise UserError(f"{name} is {given}, and the limit is {limit}. Lower it.")
+        raise UserError(f"{name} is {_in_short(value)}, and the limit is {_in_short(most)}. Lower it.")
+
+
+def _in_short(number: float) -> str:
+    if isinstance(number, int) and number < 10**13:
+        return f"{number:,}"
+    return f"{Decimal(number) if 1e308 < number < math.inf else number:.6g}"  # an int can be too large for a float
+
+
+def check_type(name: str, value: Any, hint: Any) -> None:
+    """Raise a UserError unless the value is of the type `hint`, and within the limits that it declares."""
+    from pydantic import ValidationError  # here and not above, since --help should not wait for it
+
+    try:
+        validator(hint).validate_python(value)
+    except ValidationError as error:
+        raise UserError(f"{name} cannot be {value!r}. {error.errors()[0]['msg']}.") from None
+
+
+@cache
+def validator(hint: Any) -> Any:
+    """Return pydantic's adapter for a type."""
+    from pydantic import ConfigDict, TypeAdapter
+
+    return TypeAdapter(hint, config=ConfigDict(allow_inf_nan=False))
 
 
 def did_you_mean(word: str, choices: Iterable[str], prefix: str = "") -> str:

@@ -81,7 +81,7 @@ class Analysis:
     options: type[Any]
     description: str
     analyse_embeddings: Callable[..., Any] | None = None
-    """The same from an array of embeddings, if the analysis needs no model."""
+    """The same from an array of embeddings, the options and the numbers' base, if the analysis needs no model."""
     check_ready: Callable[[], None] | None = None
     """Raises if a library that the analysis needs is missing."""
     read_rows: Callable[..., Any] | None = None

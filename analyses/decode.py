@@ -15,7 +15,7 @@ NOTES = ["Chance is 1 in as many as there are numbers. More numbers are also mor
 PROBE = NumberProbe[Decoded](
     "Decoding the value",
     "Exact accuracy on held-out numbers",
-    lambda table, options: decode(table, options.seed),
+    lambda table, options, _: decode(table, options.seed),
     columns=vars,
     notes=lambda _: NOTES,
 )

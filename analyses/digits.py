@@ -20,10 +20,10 @@ class Options(NumberOptions):
     """The digits.
 
     Args:
-        base: The base in which they are read.
+        base: The base in which they are read. By default 10, or a run's own.
     """
 
-    base: int = 10
+    base: int | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -51,7 +51,7 @@ def _notes(every: Sequence[DigitCircles]) -> list[str]:
 PROBE = NumberProbe[DigitCircles](
     "Digit circles",
     "Accuracy on held-out numbers",
-    lambda table, options: digit_circles(table, options.base, options.seed),
+    lambda table, options, base: digit_circles(table, options.base or base, options.seed),
     _columns,
     _notes,
 )

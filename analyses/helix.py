@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from ..core.plugins import analysis
 from ..errors import check_limit
 from ..probes.embeddings import checked_periods
-from ..probes.readouts import PERIODS, HelixFit, fit_helix
-from ..sources.subjects.subject import Subject
+from ..probes.readouts import HelixFit, fit_helix
+from ..sources.subjects.subject import Subject, last_digit_periods
 from .readouts import NumberOptions, NumberProbe
 from .result import Result
 
@@ -26,23 +26,28 @@ class Options(NumberOptions):
     """The helix.
 
     Args:
-        periods: The periods of its circles.
+        periods: The periods of its circles. By default 2, 5, 10 and 100, or the divisors and the square of a run's
+            own base.
     """
 
-    periods: tuple[int, ...] = PERIODS
+    periods: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_limit("The number of --periods", len(checked_periods(self.periods)), MOST_PERIODS)
+        if self.periods:
+            check_limit("The number of --periods", len(checked_periods(self.periods)), MOST_PERIODS)
+
+    def periods_in(self, base: int) -> list[int]:
+        return checked_periods(self.periods or (*last_digit_periods(base), base**2))
 
 
 PROBE = NumberProbe[HelixFit](
     "Helix fit",
     "R² of held-out numbers",
-    lambda table, options: fit_helix(table, checked_periods(options.periods), options.seed),
-    columns=vars,
-    notes=lambda _: NOTES,
-    usual_count=100,
+    lambda table, options, base: fit_helix(table, options.periods_in(base), options.seed),
+    columns=lambda found: {name: score for name, score in vars(found).items() if name != "periods"},
+    notes=lambda every: [f"The circles have the periods {', '.join(map(str, every[0].periods))}.", *NOTES],
+    usual_count=lambda base: max(base, 10) ** 2,
 )
 analyse_embeddings = PROBE.on_embeddings
 

@@ -89,6 +89,7 @@ class Options:
         check_limit("--count", self.count, 100_000)
         if not self.stride:
             raise UserError("--stride 0 would give one number over and over. Give another.")
+        check_limit("The size of --start or --stride", max(abs(self.start), abs(self.stride)), 10**200)
         check_range("--decimals", self.decimals, 0, 100)
         check_range("--seed", self.seed, 0, 2**32 - 1)
         if self.notation == "words" and (self.decimals or self.script != "latin"):
@@ -194,7 +195,7 @@ def _numbers(subject: Subject, options: Options) -> range:
     count, data = options.count or COUNT, subject.config and subject.config.data
     if options.count is None and data and data.task != "text":
         limit = data.addition.base**data.addition.digits if data.task == "addition" else len(subject.number_ids)
-        count = min(count, len(range(options.start, limit if options.stride > 0 else -1, options.stride)))
+        count = len(range(options.start, limit if options.stride > 0 else -1, options.stride)[:count])
     elif options.count is None and subject.store and "tokenizer" not in subject.store.manifest:
         count = min(count, len(subject.number_ids))
     if count < MIN_ROWS:

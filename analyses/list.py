@@ -75,9 +75,11 @@ class Options(LayerChoice):
 
     Args:
         list: months, weekdays, letters (A to Z), years (1950 to 2019), or a file with one item on each line.
+        heading: Whether the file's first line is a heading, and no item. A CSV file needs this or --no-heading.
     """
 
     list: str | None = None
+    heading: bool | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -89,7 +91,7 @@ class Options(LayerChoice):
     def words(self) -> Sequence[str]:
         if self.list is None:
             raise UserError(f"Say which list to measure: --list {'|'.join(LISTS)}|FILE.")
-        return read_list(self.list)
+        return read_list(self.list, self.heading)
 
 
 @analysis("list")
@@ -117,7 +119,7 @@ def read_rows(path: Path, options: Options) -> NDArray[Any]:
     return vectors_of(path, options.words())
 
 
-def analyse_embeddings(embeddings: ArrayLike, options: Options) -> Result:
+def analyse_embeddings(embeddings: ArrayLike, options: Options, base: int = 10) -> Result:
     """Measure an array with a row for each item, in order. Without a list, the items are the rows' numbers."""
     rows = Table.of(embeddings, fewest_rows=1).rows
     words = options.words() if options.list else [str(row) for row in range(len(rows))]
@@ -142,8 +144,6 @@ def _measure(
         for layer, own in zip(tables, vectors, strict=True):
             rows.append({"layer": layer, **asdict(list_shape(own, options.seed))})
             advance()
-    if isinstance(options.list, Path):
-        notes = [*notes, f"The file's first item is {words[0]!r}. If that is a heading, remove it."]
     text = f'{len(words)} items from "{words[0]}" to "{words[-1]}"{where}.'
     return Result(
         figures={"items": list(words), "layers": rows},
@@ -180,7 +180,7 @@ def _figure(words: Sequence[str], rows: Sequence[Row], vectors: Sequence[np.ndar
     return figure
 
 
-def read_list(name: str | Path) -> list[str]:
+def read_list(name: str | Path, heading: bool | None = None) -> list[str]:
     """Return the items of one of our lists, or of a file that has one on each line."""
     if isinstance(name, str):
         return LISTS[name].split()
@@ -190,14 +190,14 @@ def read_list(name: str | Path) -> list[str]:
     text = read_text(name, MOST_CHARACTERS)
     if len(text) == MOST_CHARACTERS:
         raise UserError(f"{name} is too long for a list. Give at most {MOST_ITEMS} items, one on each line.")
-    words = _items(NO_ITEM.sub("", unicodedata.normalize("NFC", text)), name)
+    words = _items(NO_ITEM.sub("", unicodedata.normalize("NFC", text)), name, heading)
     check_length(len(words), f"{name}, with one item on each line,")
     if repeated := [word for word, count in Counter(words).items() if count > 1]:
         raise UserError(f"{name} has {_quoted(repeated)} more than once. List each item once, also in a cycle.")
     return words
 
 
-def _items(text: str, path: Path) -> list[str]:
+def _items(text: str, path: Path, heading: bool | None) -> list[str]:
     """Return the cells of the one column, or the one row, of a text that a spreadsheet may have saved."""
     separator = next((each for each in "\t;" if each in text), ",")
     reader = csv.reader(map(str.strip, text.split("\n")), delimiter=separator, skipinitialspace=True, strict=True)
@@ -211,7 +211,10 @@ def _items(text: str, path: Path) -> list[str]:
             f"{path}, line {wide[0]}, has several columns: {_quoted(rows[wide[0]])}. "
             f"Keep only the items' column, and quote an item that has {separator!r} in it."
         )
-    return [cell for cells in rows.values() for cell in cells]
+    items = [cell for cells in rows.values() for cell in cells]
+    if heading is None and len(rows) > 1 and path.suffix.lower() in (".csv", ".tsv"):  # a wrong guess turns the verdict
+        raise UserError(f"Is {items[0]!r} the heading of {path}, or its first item? Give --heading or --no-heading.")
+    return items[1:] if heading else items
 
 
 def check_length(items: int, name: str) -> None:

@@ -19,6 +19,7 @@ from ..core.plugins import analysis
 from ..core.terminal import progress
 from ..data.modular import ModularTask
 from ..errors import UserError, check_range
+from ..probes.embeddings import LONGEST_PERIOD
 from ..probes.manifolds import (
     BETTI,
     DEAD,
@@ -90,15 +91,16 @@ class Options:
     """Which period is measured, and how finely.
 
     Args:
-        period: The period in whose plane number embeddings are measured. Modular addition finds its own frequencies.
+        period: The period in whose plane number embeddings are measured. By default 10, or a run's own base. Modular
+            addition finds its own frequencies.
         landmarks: The points of a cloud on which homology is computed. The time grows with about their cube.
     """
 
-    period: int = 10
+    period: int | None = None
     landmarks: int = LANDMARKS
 
     def __post_init__(self) -> None:
-        check_range("--period", self.period, 2)
+        check_range("--period", self.period, 2, LONGEST_PERIOD)
         if not LANDMARKS <= self.landmarks <= MOST_LANDMARKS:
             raise UserError(
                 f"--landmarks must be from {LANDMARKS} to {MOST_LANDMARKS}, not {self.landmarks}. "
@@ -114,9 +116,9 @@ def check_ready() -> None:
 @analysis("manifold")
 def analyse(subject: Subject, options: Options) -> Result:
     if not isinstance(subject.task, ModularTask):
-        return analyse_embeddings(subject.number_embeddings, options)
+        return analyse_embeddings(subject.number_embeddings, options, subject.base)
     check_ready()
-    if options.period != Options.period:
+    if options.period:
         raise UserError("--period is for number embeddings. In modular addition every key frequency is measured.")
     if subject.task.config.n > LARGEST_MODULUS:
         raise UserError(f"--analysis manifold holds all n³ logits in memory, so n must be at most {LARGEST_MODULUS}.")
@@ -148,23 +150,23 @@ def analyse(subject: Subject, options: Options) -> Result:
     )
 
 
-def analyse_embeddings(embeddings: ArrayLike, options: Options) -> Result:
+def analyse_embeddings(embeddings: ArrayLike, options: Options, base: int = 10) -> Result:
     """Measure the shape of [N, d] embeddings, whose row n is the number n, in the plane of one period."""
     check_ready()
-    table = Table.of(embeddings)
-    plane = period_plane(table, options.period, options.landmarks)
+    table, period = Table.of(embeddings), options.period or base
+    plane = period_plane(table, period, options.landmarks)
     shuffled = Table(np.random.default_rng(0).permutation(table.rows), table.rounding)
-    control = period_plane(shuffled, options.period, options.landmarks)
+    control = period_plane(shuffled, period, options.landmarks)
     rows = [{"cloud": "numbers", **_shape_row(plane.shape)}, {"cloud": "shuffled", **_shape_row(control.shape)}]
     return Result(
         figures={
-            "period": options.period,
+            "period": period,
             "n": len(plane.points),
             "outliers": np.flatnonzero(plane.is_outlier).tolist(),
             "cloud": plane.shape.to_dict(),
             "shuffled": control.shape.to_dict(),
         },
-        tables=[Section(f"The plane of period {options.period}", sheet=_plane_sheet(rows[0], rows[1], len(table)))],
+        tables=[Section(f"The plane of period {period}", sheet=_plane_sheet(rows[0], rows[1], len(table)))],
         draw=lambda: _plane_pictures(plane, control),
         metrics={name: rows[0][name] for name in ("cka_circle", "periodic")},
         rows=rows,

@@ -60,7 +60,7 @@ class LayerChoice:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if self._words not in ([], ["all"]) and not all(word.isdecimal() for word in self._words):
+        if self._words not in ([], ["all"]) and not all(word.isdecimal() and len(word) < 10 for word in self._words):
             raise UserError(f"--layers takes all, or numbers such as 0,6,12, and not {','.join(self.layers)!r}.")
         if [*map(Template, self.template)] and not self.layers:
             raise UserError("--template is for hidden states. Add --layers all, or leave it out.")
@@ -82,7 +82,8 @@ class NumberOptions(LayerChoice):
     """Which numbers are probed.
 
     Args:
-        count: Probe the numbers below this one. By default at most 1000, or for the helix 100.
+        count: Probe the numbers below this one. By default at most 1000. For the helix it is 100, or the square of a
+            base above 10.
     """
 
     count: int | None = None
@@ -99,42 +100,46 @@ class NumberProbe(Generic[Scores]):
 
     title: str
     unit: str
-    measure: Callable[[Table, Any], Scores]
-    """Takes the table and the options, and returns a dataclass."""
+    measure: Callable[[Table, Any, int], Scores]
+    """Takes the table, the options and the numbers' base, and returns a dataclass."""
     columns: Callable[[Scores], Columns]
     """The scores to show, the main one first. Each is a share, and is printed in percent."""
     notes: Callable[[Sequence[Scores]], list[str]]
-    usual_count: int = COUNT
+    usual_count: Callable[[int], int] = lambda _: COUNT
+    """Takes the base."""
 
-    def on_embeddings(self, embeddings: ArrayLike, options: NumberOptions) -> Result:
+    def on_embeddings(self, embeddings: ArrayLike, options: NumberOptions, base: int = 10) -> Result:
         """Probe [N, d] embeddings, whose row n is the number n."""
-        rows = np.asarray(embeddings)[: options.count or self.usual_count]
+        rows = np.asarray(embeddings)[: options.count or self.usual_count(base)]
         if len(rows) < (wanted := options.count or MIN_ROWS):
             lower = "Lower --count, or read" if len(rows) >= MIN_ROWS else "Read"
             raise UserError(
                 f"Only {len(rows)} numbers have an embedding, and {wanted} are needed. "
                 f"{lower} a model's hidden states with --layers all."
             )
-        return self._result({EMBEDDING: Table.of(rows)}, options, "", [])
+        return self._result({EMBEDDING: Table.of(rows)}, options, base, "", [])
 
     def on_subject(self, subject: Subject, options: NumberOptions) -> Result:
         if not options.layers:
-            return self.on_embeddings(subject.number_embeddings, options)
+            return self.on_embeddings(subject.number_embeddings, options, subject.base)
         layers = options.layers_of(subject)
-        read = number_states(subject, LayersOptions(count=options.count, template=options.template), self.usual_count)
+        numbers = LayersOptions(count=options.count, template=options.template)
+        read = number_states(subject, numbers, self.usual_count(subject.base))
         tables: dict[Layer, Table] = {at: Table.of(read.states[:, at, : subject.widths[at]]) for at in layers}
         notes = ["Layer 0 is what the first block reads. Compare with --untrained.", *read.notes]
         if (spelling := spelling_table(read.spellings)).size:
             tables[TOKENS] = Table.of(spelling)
             notes.append(f"Numbers share tokens. `{TOKENS}` is what their ids give away, with no model.")
         sentences = listed(f'"{template}"' for template in read.templates)
-        return self._result(tables, options, f" in {sentences}, read at their last token", notes)
+        return self._result(tables, options, subject.base, f" in {sentences}, read at their last token", notes)
 
-    def _result(self, tables: Mapping[Layer, Table], options: NumberOptions, where: str, notes: list[str]) -> Result:
+    def _result(
+        self, tables: Mapping[Layer, Table], options: NumberOptions, base: int, where: str, notes: list[str]
+    ) -> Result:
         scores: dict[Layer, Any] = {}
         with one_blas_thread(), progress(self.title, len(tables)) as advance:
             for layer, table in tables.items():
-                scores[layer] = self.measure(table, options)
+                scores[layer] = self.measure(table, options, base)
                 advance()
         estimates = {layer: self.columns(found) for layer, found in scores.items()}
         rows, names = [_row(layer, own) for layer, own in estimates.items()], list(estimates[layer])

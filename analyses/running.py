@@ -250,7 +250,7 @@ class Plan:
         facts = {"source": location, "description": source.description, "step": source.step, "untrained": False}
         facts |= non_defaults(replace(self.source_options, step=None)) | {**source.facts}
         facts |= NUMBER_CODE if source.is_number_code else {}
-        result = analyse_embeddings(source.embeddings, self.request.options)
+        result = analyse_embeddings(source.embeddings, self.request.options, source.base)
         return ProbeResult(self.request, result, source.name, facts)
 
     def _is_read_as_a_table(self, location: Location) -> bool:

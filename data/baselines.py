@@ -136,11 +136,11 @@ def _commonest(task: TextTask, others: int) -> NDArray[np.intp]:
 
 
 def _check_memory(method: str, size: int, rows: int) -> None:
-    needed, memory = BYTES_PER_PAIR * size * rows, host.memory()
+    needed, memory = BYTES_PER_PAIR * size * rows, host.memory_per_process()
     if needed > memory:
         raise UserError(
             f"{'PPMI' if method == 'ppmi' else 'Counting'} over {size:,} tokens needs {needed / 1e9:.0f} GB, "
-            f"and this machine has {memory / 1e9:.0f}. Lower baseline.vocabulary."
+            f"and this process may use {memory / 1e9:.0f}. Lower baseline.vocabulary."
         )
 
 

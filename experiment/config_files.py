@@ -16,12 +16,13 @@ from ..data.config import AdditionConfig
 from ..data.controls import Perturbation
 from ..errors import UserError, did_you_mean
 from ..models.config import HYBRID, ModelConfig, architecture, check_pattern, names_in
-from .config import BUDGET_KEYS, DEFAULTS, Config, flatten, is_operational
+from .config import BUDGET_KEYS, DEFAULTS, Config, base_of, flatten, is_operational
 from .parsing import absolute_path, dotted, is_file, key_types, parsed_keys, read_yaml
 
 BUNDLED = Path(__file__).parent.parent / "configs"
 CONFIG_TYPES = {key: hint for key, hint in key_types(Config).items() if key in DEFAULTS}
 PATH_KEYS = ("data.store", "init.embeddings", "init.run")
+CODE, PERIODS = "model.number_embedding", "model.number_periods"
 # A plugin's mixer is not listed, since it may read any key.
 UNUSED_BY_ARCHITECTURE = {
     "transformer": "state",
@@ -72,10 +73,14 @@ def merge(layers: Iterable[ConfigLayer]) -> dict[str, Any]:
     """Return the last value that the layers give for each key.
 
     Where two keys say the same thing, the later one wins too: train.steps and train.tokens, or model.arch and
-    model.layers. Another init.run drops the init.step that was meant for the first.
+    model.layers. Another init.run drops the init.step that was meant for the first. The periods of a Fourier code
+    follow the base, unless a layer chooses them.
     """
     merged: dict[str, Any] = {}
+    has_periods = False
     for layer in layers:
+        if PERIODS in layer:  # the saved config of a run without that code lists the default, and chooses nothing
+            has_periods = layer.get(CODE, "fourier") == "fourier" or layer[PERIODS] != DEFAULTS[PERIODS]
         if any(layer.get(key) is not None for key in BUDGET_KEYS):
             merged |= dict.fromkeys(BUDGET_KEYS)
         if layer.get("model.arch", HYBRID) != HYBRID:
@@ -85,6 +90,8 @@ def merge(layers: Iterable[ConfigLayer]) -> dict[str, Any]:
         merged |= layer
     if merged.get("model.layers"):
         merged["model.arch"] = architecture(merged)
+    if merged.get(CODE) == "fourier" and not has_periods and (base := base_of(merged)) != 10:
+        merged[PERIODS] = [base, base**2, base**3]
     return merged
 
 

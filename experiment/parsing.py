@@ -12,14 +12,13 @@ from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from dataclasses import is_dataclass
 from decimal import Decimal
-from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, get_type_hints
 
 import yaml
 
 from ..core.formatting import printable
-from ..errors import UserError, did_you_mean
+from ..errors import UserError, did_you_mean, validator
 
 T = TypeVar("T")
 
@@ -44,7 +43,7 @@ def parsed(key: str, value: Any, hint: Any, where: str = "") -> Any:
     """Convert a value to the type `hint`, within its limits. An error names `key`, and then `where`."""
     from pydantic import ValidationError  # here and not above, since --help should not wait for it
 
-    adapter = _adapter(hint)
+    adapter = validator(hint)
     try:
         return adapter.validate_python(_spelt_out(value, adapter.core_schema))
     except ValueError as error:
@@ -138,13 +137,6 @@ def _load_yaml(text: bytes | str, name: str) -> Any:
         raise UserError(printable(f"{name}{line}: {error.problem}.")) from None
     except (yaml.YAMLError, ValueError, TypeError, OverflowError, RecursionError) as error:
         raise UserError(printable(f"{name} is not valid YAML in UTF-8: {' '.join(str(error).split())}.")) from None
-
-
-@cache
-def _adapter(hint: Any) -> Any:
-    from pydantic import ConfigDict, TypeAdapter
-
-    return TypeAdapter(hint, config=ConfigDict(allow_inf_nan=False))
 
 
 def _spelt_out(value: Any, schema: Mapping[str, Any]) -> Any:

@@ -1,13 +1,13 @@
 """A model's shape."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import MISSING, dataclass, field, fields, replace
 from itertools import groupby
 from typing import Annotated, Any, Literal, Self
 
 from annotated_types import Interval, MinLen
 
-from ..errors import UserError, check_limit
+from ..errors import UserError, check_limit, check_type
 
 NORM_EPSILON = 1e-5
 MOST_PARAMETERS = 10**11  # outside the embeddings; the paper's models have 2 × 10⁸
@@ -87,7 +87,8 @@ class ModelConfig:
         attention_rate: The dial of pair-attention, from uniform attention at 0 to learned attention at 1.
         number_embedding: learned, or a built-in code for the numbers. fourier is fixed sines and cosines, scalar is
             one learned direction times the value, and random is fixed noise. scalar needs an untied head.
-        number_periods: The periods of the fourier code.
+        number_periods: The periods of the fourier code. For addition in another base, the default is the first three
+            powers of that base.
         layers: A pattern of mixers in place of model.arch, such as [gdn, gdn, gdn, transformer]. It repeats from the
             first layer on, so model.depth must be a multiple of its length. model.arch then reads hybrid.
         window: How many positions attention sees, its own included; null is the whole segment.
@@ -111,6 +112,10 @@ class ModelConfig:
     window: Annotated[int, Interval(ge=1, le=2**24)] | None = None
 
     def __post_init__(self) -> None:
+        for each in fields(self):  # a plugin's test builds this class directly, so no parser has seen its values
+            default = each.default if each.default_factory is MISSING else each.default_factory()
+            if (value := getattr(self, each.name)) != default:
+                check_type(f"model.{each.name}", value, each.type)
         if self.layers:
             self._take_arch_from_layers()
         size = self.depth * self.width * (4 * self.width + 3 * self.mlp_width)

@@ -21,6 +21,7 @@ from .significance import Significance, logistic_p_values, significance
 from .table import Floats, Indices, Table
 
 PERIODS = range(2, 11)
+LONGEST_PERIOD = 10**6  # no table has more numbers
 # The smallest p-value is 1 / (1 + shuffles). With fewer, nothing could be significant.
 MIN_SHUFFLES = round(1 / SIGNIFICANT_P) - 1
 MAX_SHUFFLES = 100_000
@@ -233,10 +234,10 @@ def _blas_libraries() -> Any:
 
 
 def checked_periods(periods: Iterable[int]) -> list[int]:
-    """Return the periods sorted and without duplicates. Raise UserError unless all are integers of at least 2."""
+    """Return the periods sorted and without duplicates. Raise UserError unless all are integers within range."""
     wanted = list(periods)
-    if not wanted or not all(isinstance(period, Integral) and period >= 2 for period in wanted):
-        raise UserError(f"The periods are {wanted}. Give whole numbers of at least 2.")
+    if not wanted or not all(isinstance(period, Integral) and 2 <= period <= LONGEST_PERIOD for period in wanted):
+        raise UserError(f"The periods are {wanted}. Give whole numbers of at least 2, and at most {LONGEST_PERIOD:,}.")
     return sorted({int(period) for period in wanted})
 
 

@@ -81,6 +81,7 @@ COMPONENTS = 100
 class HelixFit:
     """The held-out R² of the helix and of its controls. All are None if the states do not vary."""
 
+    periods: tuple[int, ...]
     helix: Estimate | None = None
     circles: Estimate | None = None
     """The helix without n."""
@@ -96,7 +97,7 @@ class HelixFit:
 
 def fit_helix(table: Table, periods: Sequence[int] = PERIODS, seed: int = 0) -> HelixFit:
     if not table.standardised().any():
-        return HelixFit()
+        return HelixFit(tuple(periods))
     split, terms = Split.of(table, seed), 2 * len(periods) + 1
     angles = 2 * np.pi * (np.arange(len(table))[:, None] % periods) / periods
     circles = np.hstack([np.cos(angles), np.sin(angles)])
@@ -121,7 +122,8 @@ def fit_helix(table: Table, periods: Sequence[int] = PERIODS, seed: int = 0) -> 
 
     draws = resamples(len(table), seed)
     total = errors.pop("mean")[draws].sum(axis=1)
-    return HelixFit(**{name: _r_squared(own[draws].sum(axis=1), total) for name, own in errors.items()})
+    scores = {name: _r_squared(own[draws].sum(axis=1), total) for name, own in errors.items()}
+    return HelixFit(tuple(periods), **scores)
 
 
 def _r_squared(errors: Floats, total: Floats) -> Estimate | None:

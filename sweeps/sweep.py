@@ -17,7 +17,7 @@ from ..errors import UserError
 from ..experiment.config import DEFAULTS, Config, WandbConfig, flatten, is_operational
 from ..experiment.config_files import build_config, find_config, parse_layer, warn_of_ignored_keys
 from ..experiment.identity import PARENT
-from ..experiment.rates import RatesEntry, used_rates
+from ..experiment.rates import RatesEntry, RatesFile, used_rates
 from ..experiment.sweep_folder import RunEntry, Sweep, SweepRecord
 from ..training.baseline_run import BASELINE_TYPES, baseline_settings, build_baseline
 from .grid import keys_of
@@ -129,7 +129,7 @@ class SweepSpec:
         ]
         folders = {run.name: folder.path / run.folder for run in runs}
         runs = [run.branching_from(folders[run.trunk]) if run.trunk else run for run in runs]
-        _check_distinct(runs)
+        _check_distinct(runs, file.rates)
         if "wandb.name" in file.set | file.flags:
             logger.warning("wandb.name is ignored, since a sweep gives each run its own name.")
         warn_of_ignored_keys([model.config for model in models])
@@ -212,7 +212,7 @@ def _tag(text: str) -> str:
     return text if len(text) <= LONGEST_TAG else f"{text[:half]}…{text[-half:]}"
 
 
-def _check_distinct(runs: Sequence[PlannedRun]) -> None:
+def _check_distinct(runs: Sequence[PlannedRun], rates: RatesFile | None) -> None:
     """Raise if two runs have the same folder or the same config. A duplicate would count as a second seed."""
     by_config: dict[str, PlannedRun] = {}
     by_folder: dict[str, PlannedRun] = {}
@@ -220,6 +220,7 @@ def _check_distinct(runs: Sequence[PlannedRun]) -> None:
         settings = repr((replace(run.config, wandb=WandbConfig()), run.baseline))
         if (twin := by_config.setdefault(settings, run)) is not run:
             which = f"{run.name} is given twice" if twin.name == run.name else f"{twin.name} and {run.name} are one run"
-            raise UserError(f"{which}. Remove one from the sweep.")
+            with_rates = f" with the rates of {rates.path}" if rates and twin.name != run.name else ""
+            raise UserError(f"{which}{with_rates}. Remove one from the sweep.")
         if by_folder.setdefault(run.folder.casefold(), run) is not run:
             raise UserError(f"Two runs would be named {run.name}. Give that axis named variants.")

@@ -145,15 +145,24 @@ class SweepFile:
         return trunks + branches
 
     def baselines(self, models: Sequence[Combination]) -> Iterator[Combination]:
-        """Yield each item of `baselines` for each store, kind of rows and width that the models have."""
+        """Yield each item of `baselines` for each store, kind of rows and width that the models have.
+
+        Its control is that of a flag, or else the item's own, or else the one that all models share, or else none.
+        """
         given = self.baseline_items
         items = [name.strip() for name in given.split(",")] if isinstance(given, str) else as_list(given)
         if items in ([], ["none"]):
             return
         if not (on_text := [model for model in models if model.config.data.task == "text"]):
             raise UserError("A baseline is made from a store of text, and no run of this sweep reads one.")
-        for item in items:
-            yield from _baselines_of(_baseline_layer(item), on_text)
+        controls = {model.config.data.perturbation for model in on_text}
+        usual = {CONTROL: controls.pop() if len(controls) == 1 else "none"}
+        layers = [usual | _baseline_layer(item) for item in items]
+        if CONTROL in self.flags:  # items that differed only in their control are now one
+            flagged = (layer | {CONTROL: self.flags[CONTROL]} for layer in layers)
+            layers = [*{frozenset(layer.items()): layer for layer in flagged}.values()]
+        for layer in layers:
+            yield from _baselines_of(layer, on_text)
 
     def _layers(self, cell: Cell, flags: ConfigLayer, named: Cell) -> list[ConfigLayer]:
         """Return all the layers of a cell's config. A store goes only to the runs that read text.
@@ -271,11 +280,11 @@ def _without(layer: Mapping[str, Any], keys: set[str]) -> dict[str, Any]:
     return {key: value for key, value in layer.items() if key not in keys}
 
 
-def _baseline_layer(item: Any) -> ConfigLayer:
+def _baseline_layer(item: Any) -> dict[str, Any]:
     """Convert an item of `baselines`: a method's name, or a mapping of a baseline's own keys and its control."""
     given = dotted(item, " in baselines") if isinstance(item, Mapping) else {"method": item}
     flat = {key if key == CONTROL else f"baseline.{key.removeprefix('baseline.')}": given[key] for key in given}
-    layer = {CONTROL: "none"} | parse_layer(flat, BASELINE_TYPES, " in baselines")
+    layer = parse_layer(flat, BASELINE_TYPES, " in baselines")
     warn_of_ignored_fields(build_baseline([layer])[1])
     return layer
 

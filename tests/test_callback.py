@@ -67,6 +67,26 @@ def test_it_logs_the_probes_of_the_number_rows_at_the_start_every_so_often_and_a
     assert probes.latest.periods[2].verdict == "both"
 
 
+def test_with_two_optimizers_it_logs_at_the_steps_of_the_loss(tmp_path):
+    class TwoOptimizers(Parity):
+        def configure_optimizers(self):
+            return [torch.optim.Adam(self.net[part].parameters()) for part in (0, 2)]
+
+        def training_step(self, *_):
+            self.manual_backward(loss := super().training_step())
+            for optimizer in self.optimizers():
+                optimizer.step()
+                optimizer.zero_grad()
+            self.log("loss", loss)
+
+    model, probes = TwoOptimizers(), NumberProbes("net.0", IDS, every_n_steps=2, periods=[2])
+    model.automatic_optimization = False
+    fit(model, probes, folder=tmp_path, max_epochs=1, limit_train_batches=5, log_every_n_steps=1)
+    rows = list(csv.DictReader((tmp_path / "metrics.csv").read_text().splitlines()))
+    assert [int(row["step"]) for row in rows if row["loss"]] == [0, 1, 2, 3, 4]
+    assert [int(row["step"]) for row in rows if not row["loss"]] == [0, 2, 4, 5]
+
+
 def test_it_works_under_lightnings_other_name_too():
     class Old(pytorch_lightning.LightningModule):
         training_step, configure_optimizers = Parity.training_step, Parity.configure_optimizers

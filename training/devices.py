@@ -73,16 +73,16 @@ def compute_dtype(device: torch.device, precision: str = "auto") -> torch.dtype:
 def require_memory(device: torch.device, parameters: int, ranks_per_node: int) -> None:
     """Raise if the weights, the gradients and the optimizer state exceed the device's memory."""
     on_gpu = device.type == "cuda"
-    memory = torch.cuda.get_device_properties(device).total_memory if on_gpu else host.memory()
+    memory = torch.cuda.get_device_properties(device).total_memory if on_gpu else host.memory_per_process()
     if (needed := parameters * host.BYTES_A_PARAMETER) > memory:
         raise UserError(
             f"{parameters:,} parameters take {needed / 1e9:,.0f} GB to train, and {device} has "
-            f"{memory / 1e9:.0f} GB. Lower model.width or model.depth."
+            f"{memory / 1e9:.0f} GB for this process. Lower model.width or model.depth."
         )
-    if not on_gpu and (total := ranks_per_node * (needed + BYTES_PER_RANK)) > memory:
+    if not on_gpu and (total := ranks_per_node * (needed + BYTES_PER_RANK)) > host.memory():
         raise UserError(
-            f"{ranks_per_node} processes take over {total / 1e9:,.0f} GB, and this machine has "
-            f"{memory / 1e9:.0f} GB. Lower train.devices."
+            f"{ranks_per_node} processes take over {total / 1e9:,.0f} GB, and this machine or job has "
+            f"{host.memory() / 1e9:.0f} GB. Lower train.devices."
         )
 
 

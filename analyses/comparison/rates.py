@@ -101,7 +101,11 @@ class Combination:
 
     @property
     def entry(self) -> RatesEntry | None:
-        return RatesEntry(self.when, self.best.rates, self.warnings) if self.best else None
+        """What another sweep takes: the best value of each rate that was varied. It keeps its other rates."""
+        if not self.best:
+            return None
+        rates = {key: self.best.rates[key] for key in self.searched_keys or ["optim.lr"]}
+        return RatesEntry(self.when, rates, self.warnings)
 
     def to_dict(self) -> dict[str, Any]:
         ranking = [{"rates": trial.rates, "loss": loss} for loss, trial in self.ranking]

@@ -6,7 +6,6 @@ a GPU for a Hugging Face model: --pairs, --trials and --stride make them smaller
 """
 
 import logging
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -77,8 +76,9 @@ class Options:
             check_limit(f"--{name}", getattr(self, name), 1_000_000)
         check_range("--seed", self.seed, 0, 2**32 - 1)
         for name in ("ridge", "delta"):
-            if not 0 < (value := getattr(self, name)) < math.inf:
+            if not (value := getattr(self, name)) > 0:
                 raise UserError(f"--{name} must be above 0, not {value}.")
+            check_limit(f"--{name}", value, 10**12)  # a longer step would overflow the states' norm
         for length in self.lengths_named:
             check_range("--digits and --causal-digits", length, 1, MOST_DIGITS)
 

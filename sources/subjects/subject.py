@@ -95,12 +95,14 @@ class Subject:
         return self.task.number_counts if self.task else None
 
     @property
+    def base(self) -> int:
+        """The base in which the model's numbers are written."""
+        return self.config.data.addition.base if self.config and self.config.data.task == "addition" else 10
+
+    @property
     def periods(self) -> tuple[int, ...]:
         """The periods that a number's last digit decides: 2, 5 and 10, or the divisors of a run's own base."""
-        if self.config and self.config.data.task == "modular":
-            return ()
-        base = self.config.data.addition.base if self.config and self.config.data.task == "addition" else 10
-        return tuple(period for period in range(2, base + 1) if base % period == 0)
+        return () if self.config and self.config.data.task == "modular" else last_digit_periods(self.base)
 
     def encode(self, text: str) -> Prompt:
         if not (tokens := self.tokenizer.encode(text)):
@@ -205,6 +207,11 @@ class Subject:
             )
             for edit in edits
         ]
+
+
+def last_digit_periods(base: int) -> tuple[int, ...]:
+    """Return the periods T for which the last digit decides n mod T: the divisors of the base."""
+    return tuple(period for period in range(2, base + 1) if base % period == 0)
 
 
 def _positions(prompts: Sequence[Prompt], places: ArrayLike) -> NDArray[np.int64]:

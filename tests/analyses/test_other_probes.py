@@ -142,7 +142,18 @@ def test_a_list_is_read_alike_however_it_was_saved(between, item, encoding):
     words = ["février", "mars", "Côte d'Or", *MONTHS[:4]]
     text = "# Mine, in order\n" + between.join(map(item.format, words))
     Path("mine.csv").write_bytes(unicodedata.normalize("NFD", text).encode(encoding))
-    assert read_list(Path("mine.csv")) == words
+    assert read_list(Path("mine.csv"), heading=False) == words
+
+
+def test_the_heading_of_a_csv_file_is_never_taken_for_an_item(capsys):
+    lines = (" ".join([word, *map(str, row)]) for word, row in zip([*MONTHS, "Month"], [*RING, WAVES[0]], strict=True))
+    Path("glove.txt").write_text("\n".join(lines) + "\n")
+    Path("months.csv").write_text("\n".join(["Month", *MONTHS]))
+    assert main(["probe", "glove.txt", "--list", "months.csv"]) == 2
+    assert "Is 'Month' the heading" in capsys.readouterr().err
+    found = probed(capsys, "glove.txt", "--list", "months.csv", "--heading")["figures"]
+    assert (found["items"], found["layers"][0]["verdict"]) == (MONTHS, "circle")
+    assert len(numscope.probe("glove.txt", list="months.csv", heading=False).to_dict()["figures"]["items"]) == 13
 
 
 @pytest.mark.parametrize(
@@ -151,6 +162,13 @@ def test_a_list_is_read_alike_however_it_was_saved(between, item, encoding):
         ("table.npy --analysis helix --layers all", "Leave out --layers"),
         ("table.npy --analysis helix --layers last", "--layers takes all, or numbers"),
         ("table.npy --analysis helix --template {n}", "Add --layers all"),
+        (f"table.npy --analysis helix --periods {10**20}", "at most 1,000,000"),
+        (f"table.npy --periods {10**20}", "at most 1,000,000"),
+        (f"table.npy --analysis manifold --period {10**20}", "--period must be from 2"),
+        pytest.param(f"table.npy --analysis decode --count {10**400}", "--count is 1.00000e+400", id="huge count"),
+        pytest.param(f"table.npy --analysis layers --stride {10**400}", "--start or --stride", id="huge stride"),
+        pytest.param(f"table.npy --analysis digits --layers {'9' * 5000}", "--layers takes all", id="huge layer"),
+        ("table.npy --analysis value --delta 1e308", "--delta is 1e+308"),
         ("table.npy --analysis decode --count 61", "Lower --count"),
         ("ring.npy --analysis digits", "hidden states"),
         ("table.npy --analysis digits --list months", "--list is an analysis of its own"),

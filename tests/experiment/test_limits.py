@@ -80,3 +80,11 @@ def test_the_size_of_a_deep_model_follows_from_two_layers(arch):
             )  # the last norm
 
     assert size_error(ModelConfig(arch, depth=5)) == built(arch) / built("transformer") - 1
+
+
+@pytest.mark.parametrize(
+    "field", [{"width": 0}, {"heads": 0}, {"window": -1}, {"init_std": float("nan")}, {"positions": "sinusoidal"}]
+)
+def test_a_model_config_that_is_built_directly_has_the_same_limits(field):
+    with pytest.raises(UserError, match=f"model.{next(iter(field))} cannot be"):
+        ModelConfig(**field)

@@ -8,6 +8,7 @@ from numscope.errors import UserError
 from numscope.experiment.config_files import load_config
 from numscope.experiment.model_state import initial_model
 from numscope.probes import probe_embeddings
+from support.sweeps import write_yaml
 
 
 def start(code, vocabulary=None, **keys):
@@ -29,6 +30,20 @@ def test_the_fourier_code_of_every_spelling_is_that_of_its_value_and_no_two_toke
     np.testing.assert_allclose(rows[:, 0:4:2] + 1j * rows[:, 1:4:2], expected, atol=1e-7)
     assert not weights["embedding.weight"][list(vocabulary.number_ids), 4:].any()
     assert len(np.unique(rows.round(5), axis=0)) == len(rows)
+
+
+def test_the_periods_follow_the_base_unless_they_were_chosen_or_a_run_used_them(tmp_path):
+    def periods(*files, **keys):
+        return load_config(["laptop/addition-9digit", *files], keys).model.number_periods
+
+    base, code = {"data.addition.base": 12}, {"model.number_embedding": "fourier"}
+    rows = start("fourier", **base)[0]["embedding.weight"][:240]
+    assert probe_embeddings(rows, periods=[12]).periods[12].kappa > 90
+    assert periods(**base, **code) == [12, 144, 1728]
+    assert periods(**code) == periods(**base, **code, **{"model.number_periods": "10,100,1000"}) == [10, 100, 1000]
+    for saved, expected in (("fourier", [10, 100, 1000]), ("learned", [12, 144, 1728])):
+        model = {"number_embedding": saved, "number_periods": [10, 100, 1000]}
+        assert periods(write_yaml(tmp_path / "config.yaml", model=model, **base), **code) == expected
 
 
 def test_a_number_after_a_space_has_the_code_and_a_larger_number_is_left_to_learn():

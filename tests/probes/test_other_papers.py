@@ -15,7 +15,7 @@ WIDE_NOISE = Table.of(np.random.default_rng(0).normal(size=(60, 120)))
 
 
 def values(scores):
-    return {name: estimate.value for name, estimate in vars(scores).items()}
+    return {name: estimate.value for name, estimate in vars(scores).items() if name != "periods"}
 
 
 def test_a_planted_helix_beats_its_parts_and_the_polynomial():
@@ -101,5 +101,5 @@ def test_noise_that_is_written_twice_gives_no_digit_away():
 
 def test_a_table_that_does_not_vary_has_no_helix_and_is_decoded_at_chance():
     table = Table.of(np.ones((30, 4)))
-    assert fit_helix(table) == HelixFit()
+    assert fit_helix(table, [10]) == HelixFit((10,))
     assert decode(table).sinusoidal.value <= 1 / 30

@@ -13,6 +13,8 @@ from support.planted_sweeps import planned, plant
 from support.stores import sample_texts, write_jsonl
 from support.sweeps import NUMSCOPE, TINY, finish, start, write_yaml
 
+UNIGRAM = {"data.perturbation": "unigram"}
+
 
 def baselines_of(plan):
     return {run.entry.name: run.entry.config for run in plan.todo if run.entry.is_baseline}
@@ -29,6 +31,19 @@ def test_a_baseline_is_made_once_for_the_models_that_it_cannot_tell_apart(tmp_pa
         "word2vec_width8_unigram_seed7": (8, "unigram"),
     }
     assert {(config["seed"], config["data"]["context"]) for config in found.values()} == {(7, 24)}
+
+
+@pytest.mark.parametrize(
+    ("flags", "keys", "expected"),
+    [
+        (UNIGRAM, {"axes": {"data.perturbation": ["none", "unigram"]}}, {"ppmi_unigram_seed0": "unigram"}),
+        ({}, {"set": UNIGRAM}, {"ppmi_unigram_seed0": "unigram", "ppmi_swap-numbers_seed0": "swap-numbers"}),
+    ],
+)
+def test_a_control_that_holds_for_every_model_holds_for_the_baselines(tmp_path, flags, keys, expected):
+    items = ["ppmi", {"method": "ppmi", "data.perturbation": "swap-numbers"}]
+    found = baselines_of(planned(tmp_path / "out", flags, baselines=items, **keys))
+    assert {name: config["data"]["perturbation"] for name, config in found.items()} == expected
 
 
 def test_baselines_can_join_a_finished_sweep_and_one_that_has_begun_cannot_change(tmp_path):

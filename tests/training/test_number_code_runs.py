@@ -65,6 +65,23 @@ def test_the_scalar_code_trains_as_a_direction_of_its_own_would_and_resumes_exac
     assert_identical(resumed, out)
 
 
+def test_the_code_and_every_analysis_follow_the_base_of_the_run(out):
+    keys = ["--model.number_embedding=fourier", "--data.addition.base=12", "--data.addition.token_digits=2"]
+    keys += ["--model.width=8", "--model.heads=2", "--model.positions=rope"]
+    keys += ["--train.steps=1", "--log.held_out_rows=2", "--wandb.mode=disabled"]
+    assert main(["train", "laptop/addition-9digit", *keys, "--out", str(out)]) == 0
+
+    def figures(analysis, **options):
+        return numscope.probe(out, analysis, **options).to_dict()["figures"]
+
+    for where in ({}, {"layers": 0}):
+        (digits,), (helix,) = (figures(analysis, **where)["layers"] for analysis in ("digits", "helix"))
+        assert digits["base"] == 12 and digits["bases"]["12"]["places"][0]["value"] > 0.95
+        assert helix["periods"] == [2, 3, 4, 6, 12, 144] and helix["helix"]["value"] > 0.99
+    assert figures("digits", base=10)["layers"][0]["base"] == 10
+    assert figures("manifold")["period"] == figures("manifold", untrained=True)["period"] == 12
+
+
 def test_a_built_in_kappa_is_labelled_wherever_it_is_read_but_not_that_of_an_untied_head(out, tmp_path, capsys):
     keys = ["--model.number_embedding=fourier", "--model.number_periods=10", "--model.tie_embeddings=false"]
     keys += ["--data.addition.token_digits=2", "--model.width=8", "--model.heads=2", "--model.positions=rope"]

@@ -56,10 +56,20 @@ def test_the_report_writes_a_file_that_another_sweep_takes(tmp_path, capsys):
     base = write_yaml(tmp_path / "base.yaml", optim={"muon_lr": 0.5})
     keys = {"base": str(base), "set": {"model.arch": "gdn"}, "axes": {"data.perturbation": ["none", "unigram"]}}
     plan = planned(tmp_path / "table", rates="search/report/rates.yaml", **keys)
-    assert [(run.config.optim.lr, run.config.optim.muon_lr) for run in plan.todo] == [(0.1, None)] * 2
+    assert [(run.config.optim.lr, run.config.optim.muon_lr) for run in plan.todo] == [(0.1, 0.5)] * 2
     assert capsys.readouterr().err.count("grid's edge") == 1
     with pytest.raises(UserError, match=r"no rates for data.task text, model.arch gdn, optim.name adamw"):
         planned(tmp_path / "table", {"rates": report / "rates.yaml", "optim.name": "adamw"}, **keys)
+
+
+def test_a_variant_keeps_a_rate_that_the_search_did_not_vary_and_none_becomes_a_copy_of_another(tmp_path):
+    plant(planned(tmp_path / "search", axes={"optim.lr": RATES}), parabola)
+    (tmp_path / "rates.yaml").write_text(to_yaml([found.entry for found in searched(tmp_path).values()]))
+    variants = {"usual": {}, "fast-embeddings": {"optim.embedding_lr": 0.3}}
+    plan = planned(tmp_path / "table", rates="rates.yaml", axes={"recipe": variants})
+    assert [(run.config.optim.lr, run.config.optim.embedding_lr) for run in plan.todo] == [(0.01, None), (0.01, 0.3)]
+    with pytest.raises(UserError, match="usual_seed0 and fast_seed0 are one run with the rates of"):
+        planned(tmp_path / "table", rates="rates.yaml", axes={"recipe": {"usual": {}, "fast": {"optim.lr": 0.3}}})
 
 
 def test_each_hybrid_has_rates_of_its_own_and_never_takes_the_transformers(tmp_path):
