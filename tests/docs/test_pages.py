@@ -65,7 +65,7 @@ def test_the_config_reference_is_current():
 def test_every_config_key_in_the_manual_exists():
     sections = {key.rpartition(".")[0] for key in DEFAULTS}
     keys = set(re.findall(r"(?:--|`)((?:model|init|data|optim|train|log|checkpoint|wandb)\.[\w.]+)", MANUAL))
-    assert keys - DEFAULTS.keys() - sections == {"train.numbers", "train.counts"}  # these are files
+    assert keys - DEFAULTS.keys() - sections == {"train.numbers", "train.counts", "train.py"}  # these are files
 
 
 @pytest.mark.parametrize("command", COMMANDS)
