@@ -249,7 +249,7 @@ class Plan:
         assert analyse_embeddings is not None
         facts = {"source": location, "description": source.description, "step": source.step, "untrained": False}
         facts |= non_defaults(replace(self.source_options, step=None)) | {**source.facts}
-        facts |= NUMBER_CODE if source.is_number_code else {}
+        facts |= NUMBER_CODE if source.by_construction else {}
         result = analyse_embeddings(source.embeddings, self.request.options, source.base)
         return ProbeResult(self.request, result, source.name, facts)
 

@@ -4,17 +4,18 @@ A plugin is loaded only if the user names its file or has installed it. A run re
 an error can name a missing one, but nothing in a run's files ever causes code to be loaded.
 """
 
+import dis
 import hashlib
 import inspect
 import logging
 import re
 import sys
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeVar
 
 from ..errors import UserError, in_a_line
@@ -41,8 +42,9 @@ class PluginRecord:
     kind: str
     name: str
     file: str | None
-    """The file's name without its folder. None for code typed into a notebook, which has no `sha256` either."""
+    """The file's name without its folder. None for code typed into a notebook."""
     sha256: str | None
+    """Of the file, or of a notebook's function and all that it uses there. Earlier releases had none for a notebook."""
     module: str | None
     """None for a file given to `--plugin` or `load_plugin`."""
 
@@ -58,7 +60,7 @@ class PluginRecord:
             )
         if self.module == "__main__":
             where = f"the script {self.file!r}" if self.file else "a notebook"
-            return f"that {where} defined. Run that code first, or put it in a file and give --plugin FILE."
+            return f"that {where} defined. Run that code first."
         return f"from the module {self.module!r}. Install its package, or in Python import it first."
 
 
@@ -70,6 +72,8 @@ class Registry(dict[str, Callable[..., Any]]):
         self.kind = kind
         self.modules: dict[str, str] = {}
         """The module that registered each name, which need not be the one that defines the function."""
+        self.files: dict[str, PluginFile | None] = {}
+        """That module's file as it was then, so that a later edit does not change the record of what is running."""
 
     def register(self, name: str) -> Callable[[F], F]:
         """Return a decorator. A module may register its own name again, as when a notebook's cell is run twice."""
@@ -77,13 +81,16 @@ class Registry(dict[str, Callable[..., Any]]):
             raise UserError(
                 f'Name the {self.kind} in lower-case letters, digits, - and _, as in @numscope.{self.kind}("my-name").'
             )
-        module = inspect.currentframe().f_back.f_globals["__name__"]  # type: ignore[union-attr]
+        namespace = inspect.currentframe().f_back.f_globals  # type: ignore[union-attr]
+        module = namespace["__name__"]
 
         def decorate(function: F) -> F:
             if name in self and (other := self.modules.get(name, module)) != module:
                 both = f"{_file_or_module(other)} and {_file_or_module(module)}"
                 raise UserError(f"Both {both} register the {self.kind} {name!r}. Give one another name.")
             self[name], self.modules[name] = function, module
+            if module.partition(".")[0] != "numscope":
+                self.files[name] = LOADED.get(module) or _read(Path(namespace.get("__file__", "")))
             return function
 
         return decorate
@@ -96,11 +103,11 @@ class Registry(dict[str, Callable[..., Any]]):
 
     def record(self, name: str) -> PluginRecord | None:
         """Return which plugin supplies this name, or None if it is built in or unknown."""
-        module = self.modules.get(name) if self.find(name) else None
-        if module is None or module.partition(".")[0] == "numscope":
+        if not (self.find(name) and name in self.files):
             return None
-        file = LOADED.get(module) or _file_of(module)
-        file_name, sha256 = (file.path.name, hashlib.sha256(file.source).hexdigest()) if file else (None, None)
+        module, file = self.modules[name], self.files[name]
+        code = file.source if file else repr(_content(self[name], module, [])).encode()
+        file_name, sha256 = file.path.name if file else None, hashlib.sha256(code).hexdigest()
         return PluginRecord(self.kind, name, file_name, sha256, None if module in LOADED else module)
 
 
@@ -140,6 +147,7 @@ def unload(module: str) -> None:
     for registry in REGISTRIES.values():
         for name in [name for name, owner in registry.modules.items() if owner == module]:
             registry.pop(name, None)
+            registry.files.pop(name, None)
             del registry.modules[name]
 
 
@@ -168,17 +176,59 @@ def require_plugins(records: Iterable[PluginRecord], needed_by: Path) -> None:
 
 
 def warn_of_changed_plugins(records: Iterable[PluginRecord], needed_by: Path) -> None:
-    """Warn of each recorded name that is now supplied by a file with other content."""
+    """Warn of each recorded name that is now supplied by other code."""
     for then in records:
-        if (now := REGISTRIES[then.kind].record(then.name)) and now.sha256 != then.sha256:
-            old, new = (f"{r.file!r} (sha256 {r.sha256[:12]})" if r.sha256 else "a notebook" for r in (then, now))
+        if (now := REGISTRIES[then.kind].record(then.name)) and then.sha256 not in (None, now.sha256):
+            old, new = (f"{repr(r.file) if r.file else 'a notebook'} (sha256 {r.sha256:.12})" for r in (then, now))
             logger.warning(f"The code of {then} has changed: {needed_by} was made with {old}, and now it is {new}.")
 
 
-@cache  # so that editing the file during a run does not change the record of what is running
-def _file_of(module: str) -> PluginFile | None:
-    path = getattr(sys.modules.get(module), "__file__", None)
-    return PluginFile(Path(path), Path(path).read_bytes()) if path and Path(path).is_file() else None
+def _read(path: Path) -> PluginFile | None:
+    return PluginFile(path, path.read_bytes()) if path.is_file() else None
+
+
+def _content(value: Any, notebook: str, seen: list[int]) -> Any:
+    """Return what a value does, as plain data, with all the functions, classes and values of the notebook that it uses.
+
+    A notebook has no file to hash, and its cells move. So this takes the bytecode, which has no lines or comments.
+    """
+    if isinstance(value, CodeType):
+        parts = [value.co_code, value.co_names, *value.co_consts]
+    elif isinstance(value, dict | list | tuple):
+        parts = [*(value.items() if isinstance(value, dict) else value)]
+    elif isinstance(value, set | frozenset):
+        parts = sorted(value, key=repr)
+    elif isinstance(value, partial):
+        parts = [value.func, value.args, value.keywords]
+    elif isinstance(value, property):
+        parts = [value.fget]
+    elif hasattr(type(value), "__func__"):  # a method
+        parts = [value.__func__, getattr(value, "__self__", None)]
+    elif getattr(value, "__module__", None) != notebook:
+        if hasattr(type(value), "tolist"):  # a long array is printed only in part
+            return value.tolist()
+        return getattr(value, "__name__", None) or re.sub(r" at 0x\w+", "", repr(value))
+    elif id(value) in seen:
+        return seen.index(id(value))
+    else:
+        seen.append(id(value))
+        if isinstance(value, FunctionType):
+            used = [value.__globals__.get(name) for name in _global_names(value.__code__)]
+            enclosed = [cell.cell_contents for cell in value.__closure__ or ()]
+            parts = [value.__code__, value.__defaults__, value.__kwdefaults__, used, enclosed]
+        else:
+            members = getattr(value, "__dict__", {}).items()
+            own = {name: each for name, each in members if callable(each) or not name.startswith("__")}
+            parts = [getattr(value, "__bases__", type(value)), own]
+    return [_content(part, notebook, seen) for part in parts]
+
+
+def _global_names(code: CodeType) -> Iterator[str]:
+    for instruction in dis.get_instructions(code):
+        if instruction.opname == "LOAD_GLOBAL":
+            yield instruction.argval
+        elif isinstance(instruction.argval, CodeType):
+            yield from _global_names(instruction.argval)
 
 
 def _file_or_module(module: str) -> str:

@@ -4,7 +4,6 @@ from collections import deque
 from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TypeGuard
 
 from ..errors import UserError
 from .addition import AdditionTask
@@ -29,11 +28,6 @@ def open_task(config: DataConfig, *, rows: int, seed: int) -> Task:
     return TextTask(
         store, rows=rows, context=config.context, seed=seed, perturbation=perturbation, sampling=config.sampling
     )
-
-
-def is_sampled(task: Task) -> TypeGuard[TextTask]:
-    """Return True if the task's rows are placed around numbers, so that it reads other counts than its store has."""
-    return isinstance(task, TextTask) and task.sampling != "sequential"
 
 
 def read_ahead(read: Callable[[int], Batch], steps: range, workers: int) -> Generator[Batch, None, None]:

@@ -10,13 +10,15 @@ from pathlib import Path
 from typing import Any, Self
 
 from ..core.formatting import listed, printable
+from ..data.overlap import leaked_share
+from ..data.store import Store
 from ..data.tasks import open_task
 from ..errors import UserError
 from .checkpoint import WEIGHTS_ONLY, WITH_OPTIMIZER, Checkpoint
-from .config import DEFAULTS, Config, is_operational
+from .config import Config, flatten
 from .config_files import load_config
-from .fixes import require_fixes
-from .identity import EMBEDDINGS, PARENT, Identity, short_checksums
+from .fixes import FIXES, require_fixes
+from .identity import EMBEDDINGS, PARENT, STORE, Identity, condition_of
 from .run import Run, files_by_step
 
 # What a branch takes over from its parent, and the keys that must therefore stay. A final dot stands for a section.
@@ -25,6 +27,9 @@ TAKEN_OVER = {
     "optimizer state": ("optim.name",),
     "place in the data": ("train.batch", "data.context"),
 }
+# The keys that decide what a run holds out.
+SPLIT_KEYS = ("data.task", STORE, "data.addition.operation", "data.modular.held_out")
+MOST_LEAKED = 0.01  # of the held-out text: any two corpora have some headings and notices in common
 
 
 @dataclass(frozen=True)
@@ -67,13 +72,20 @@ class Parent:
 
     @property
     def lineage(self) -> str:
-        """A short checksum that is equal for parents which differ in nothing but their seed.
+        """A short checksum that is equal for parents which differ in nothing but their seed."""
+        return _digest(condition_of(self.run))[:8]
 
-        Branches store it, so a change to this formula would keep old and new ones from being averaged.
-        """
-        changed = {key: value for key, value in self.run.config.items() if value != DEFAULTS.get(key)}
-        settings = {key: value for key, value in changed.items() if key != "seed" and not is_operational(key)}
-        return _digest([settings | short_checksums(self.run), self.run.info.get("fingerprint")])[:8]
+    @property
+    def trained_on(self) -> list[Mapping[str, Any]]:
+        """The data that has gone into the checkpoint, as `data_of` gives it: the parent's own, then its ancestors'."""
+        own, branch = data_of(self.config, self.run.info.get("fingerprint")), self.run.branch
+        if not self.checkpoint.step:
+            return []
+        if not branch or branch.root_seed is not None:
+            return [own, *(branch.trained_on if branch else ())]
+        # An earlier release recorded only how a branch differs from its parent.
+        former = {key: old for key, (old, _) in branch.changes.items() if key in SPLIT_KEYS}
+        return [own, own | former | {"fingerprint": None}] if former else [own]
 
     def changes(self, branch: Identity) -> dict[str, tuple[Any, Any]]:
         """Return the parent's and the branch's value of each thing that differs, other than where they began."""
@@ -85,19 +97,44 @@ class Parent:
         require_fixes(self.run)
         config.check_starts_before_its_end(self.checkpoint.step)
         check_same_shape(own := self.config, config)
-        if own.data.task == config.data.task == "modular" and config.data.modular.held_out > own.data.modular.held_out:
+        if fingerprint is not None and (config.data.task != "text" or fingerprint != self.run.info.get("fingerprint")):
+            if own.data.task == "text":
+                _store_of(data_of(own, self.run.info.get("fingerprint")))  # to say why it is needed
+            check_same_vocabulary(own, config)
+        trained_on, ours = self.trained_on, data_of(config, fingerprint)
+        if not (trained_on[:1] == [ours] and self.run.branch and self.run.branch.trained_on):  # else it was checked
+            check_held_out(trained_on, ours)
+
+
+def data_of(config: Config, fingerprint: str | None) -> dict[str, Any]:
+    """Return what decides which data a run trains on, and which it holds out."""
+    settings = flatten(config.to_dict())
+    return {key: settings[key] for key in SPLIT_KEYS} | {"fingerprint": fingerprint}
+
+
+def check_held_out(trained_on: Sequence[Mapping[str, Any]], ours: Mapping[str, Any]) -> None:
+    """Raise if a branch would be scored on data that an ancestor has trained on. Each is given by `data_of`."""
+    for theirs in (each for each in trained_on if each["data.task"] == ours["data.task"]):
+        if ours["data.task"] == "modular" and ours["data.modular.held_out"] > theirs["data.modular.held_out"]:
             raise UserError(
                 "The branch would hold out pairs that its parent has trained on. "
-                f"Keep data.modular.held_out at {own.data.modular.held_out} or below."
+                f"Keep data.modular.held_out at {theirs['data.modular.held_out']} or below."
             )
-        if fingerprint is None or (config.data.task == "text" and fingerprint == self.run.info.get("fingerprint")):
-            return
-        if own.data.task == "text" and not _reads(own, self.run.info.get("fingerprint")):
+        is_subtraction = ours["data.task"] == "addition" and theirs["data.addition.operation"] == "subtraction"
+        if is_subtraction and theirs["fingerprint"] is None:  # only an earlier release's ancestor has none
             raise UserError(
-                f"The parent's store is no longer at {printable(own.data.store)}, and a branch on other data needs it, "
-                "to compare their vocabularies. Put it back there."
+                f"An ancestor of this branch was trained by an earlier release, where {FIXES['subtraction'].fault}. "
+                "Train it afresh."
             )
-        check_same_vocabulary(own, config)
+        if ours["data.task"] == "text" and ours["fingerprint"] not in (None, theirs["fingerprint"]):
+            scored, trained = _store_of(ours), _store_of(theirs)
+            # A planted document is a fresh draw, and so short that it may equal another by chance.
+            if "planted" not in scored.manifest and (share := leaked_share(scored, trained)) > MOST_LEAKED:
+                raise UserError(
+                    f"{share:.0%} of the text that {printable(scored.path)} holds out is training text of "
+                    f"{printable(trained.path)}, on which an ancestor of this branch trained. Keep that store, or "
+                    "prepare the new one with a --held-out no larger than it had, or without the text that they share."
+                )
 
 
 def has_begun(run: Run) -> bool:
@@ -170,12 +207,15 @@ def _config_of(run: Run) -> Config:
     return load_config([], run.config | {"data.perturbation": "none"})
 
 
-def _reads(config: Config, fingerprint: str | None) -> bool:
-    """Return True if the config's data can be opened, and has this fingerprint."""
-    try:
-        return open_task(config.data, rows=1, seed=0).fingerprint == fingerprint
-    except UserError:
-        return False
+def _store_of(data: Mapping[str, Any]) -> Store:
+    """Open the store that `data_of` names. Raise if it is gone, or holds other text now."""
+    with suppress(UserError):
+        if data["fingerprint"] in (None, (store := Store.open(data[STORE])).fingerprint):
+            return store
+    raise UserError(
+        f"An ancestor's store is no longer at {printable(data[STORE])}, and a branch on other data needs it, "
+        "to compare their vocabularies and their held-out text. Put it back there."
+    )
 
 
 def _digest(value: Mapping[str, Any] | list[Any]) -> str:

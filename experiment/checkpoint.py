@@ -20,8 +20,8 @@ from .config import Config
 from .config_files import load_config
 
 FORMAT = 1
-# Keys of the file's metadata. The plugins have their own, since earlier releases refuse a header with a new field.
-HEADER, PLUGINS = "numscope", "numscope_plugins"
+# Keys of the file's metadata. The last two are apart, since earlier releases refuse a header with a new field.
+HEADER, PLUGINS, FINGERPRINT = "numscope", "numscope_plugins", "numscope_fingerprint"
 WITH_OPTIMIZER, WEIGHTS_ONLY = ".safetensors", ".weights.safetensors"  # the ends of the two kinds of file name
 
 Arrays = Mapping[str, NDArray[Any]]
@@ -46,6 +46,8 @@ class Checkpoint:
     number_counts: list[int] | None
     checksums: dict[str, int]
     plugins: Sequence[PluginRecord] = ()
+    fingerprint: str | None = None
+    """That of its data. Earlier releases wrote none, and for sequential rows gave the store's `number_counts`."""
 
     @classmethod
     def open(cls, path: Path) -> Self:
@@ -63,7 +65,7 @@ class Checkpoint:
             raise UserError(f"{path} has checkpoint format {version}. Upgrade numscope to read it.")
         if checksum != zlib.crc32(json.dumps(fields).encode()):
             raise DamagedCheckpoint(path, "its header fails its checksum")
-        return cls(path, **fields, plugins=plugins)
+        return cls(path, **fields, plugins=plugins, fingerprint=metadata.get(FINGERPRINT))
 
     def load_config(self) -> Config:
         """Return the run's `Config`. If a plugin supplies its control and is not loaded, raise and name it."""
@@ -96,6 +98,7 @@ def write_checkpoint(
     number_ids: list[int],
     number_counts: list[int] | None,
     plugins: Sequence[PluginRecord] = (),
+    fingerprint: str | None = None,
 ) -> None:
     """Write a checkpoint atomically. The names of `arrays` begin with `model/` or `optimizer/`."""
     fields = {
@@ -110,6 +113,8 @@ def write_checkpoint(
     metadata = {HEADER: json.dumps(header)}
     if plugins:
         metadata[PLUGINS] = json.dumps([asdict(record) for record in plugins])
+    if fingerprint:
+        metadata[FINGERPRINT] = fingerprint
     path.parent.mkdir(exist_ok=True)
     with atomic.replacing(path) as partial:
         save_arrays(partial, arrays, metadata)

@@ -16,7 +16,7 @@ UNDECIDED = (
 
 def emergence(run: Run) -> int | None:
     """Return the first probed step from which κ stays at GEOMETRIC_KAPPA or more, or None if there is none."""
-    if run.is_baseline or run.state.is_faulty or run.has_number_code:
+    if run.is_baseline or run.state.is_faulty or run.by_construction:
         return None
     step = None
     for at, kappa in _curve(run, metric_key("kappa", run.period)).items():
@@ -35,7 +35,7 @@ def survival(run: Run) -> dict[str, float | None]:
 
     The steps are None if κ never fell so far, or had not emerged when the branch began.
     """
-    if not run.branch or run.state.is_faulty or run.has_number_code or (kappa := run.branch.kappa) is None:
+    if not run.branch or run.state.is_faulty or run.by_construction or (kappa := run.branch.kappa) is None:
         return {}
     levels = {"branch/steps_to_half": kappa / 2, "branch/steps_to_lose": GEOMETRIC_KAPPA}
     steps = {key: steps_to_fall(run, level) if kappa >= GEOMETRIC_KAPPA else None for key, level in levels.items()}
@@ -78,7 +78,7 @@ def is_still_learning(run: Run) -> bool:
 
 def is_undecided(run: Run, verdict_at_base: Verdict | None) -> bool:
     """Return True if the run is not geometric at its base, and might yet become so."""
-    can_move = bool(run.periods) and not run.config.get("init.frozen") and not run.has_number_code
+    can_move = bool(run.periods) and not run.by_construction
     return verdict_at_base in ("spectral", "neither") and can_move and is_still_learning(run)
 
 

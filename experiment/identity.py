@@ -13,13 +13,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..core.formatting import printable
+from ..core.formatting import listed, printable
 from ..core.plugins import PluginRecord
 from .config import DEFAULTS, flatten, is_operational
 from .fixes import fixes_for, missing_fixes
 from .run import BAD_ARRAY, Run
 
 STORE, EMBEDDINGS, PARENT, STEPS = "data.store", "init.embeddings", "init.run", "train.steps"
+CODE = "code"
 PLUGIN = "plugin "  # and its name make the key of a plugin's content
 # The keys that name a file or a folder, and what it holds.
 HOLDS = {STORE: "other text", EMBEDDINGS: "other embeddings", PARENT: "another run"}
@@ -41,7 +42,7 @@ class Change:
             return printable(f"{self.key} is {self.old} there and {self.new} here")
         if self.key in HOLDS:
             return f"{self.key} holds {HOLDS[self.key]}"
-        return printable(f"the file of the {self.key} has changed (sha256 {self.old} there and {self.new} here)")
+        return printable(f"the code of the {self.key} has changed (sha256 {self.old} there and {self.new} here)")
 
 
 @dataclass(frozen=True)
@@ -122,13 +123,14 @@ def condition_of(run: Run) -> dict[str, Any]:
 
 
 def short_checksums(run: Run) -> dict[str, str]:
-    """Return short checksums of a run's init.embeddings, parent and plugin files, as if they were its settings."""
+    """Return short checksums of a run's first code, plugins, init.embeddings and parent, as if they were settings."""
     versions: dict[str, dict[str, None]] = defaultdict(dict)  # an earlier release resumed with an edited plugin
     for start in run.starts:
         for plugin in start.get("plugins") or ():
             if plugin["sha256"]:
                 versions[PLUGIN + plugin["name"]][plugin["sha256"][:8]] = None
     found = {name: "+".join(checksums) for name, checksums in versions.items()}
+    found[CODE] = run.codes[0]
     if run.config.get(EMBEDDINGS) and (checksum := initial_embeddings(run)):
         found[EMBEDDINGS] = f"table {checksum[:8]}"
     if run.branch:
@@ -136,6 +138,15 @@ def short_checksums(run: Run) -> dict[str, str]:
     for name in fixes_for(run.config):  # these stand for the code
         found[f"{name} fix"] = "missing" if name in missing_fixes(run) else "applied"
     return found
+
+
+def other_code_warnings(runs: Iterable[Run]) -> list[str]:
+    """Name each run that was resumed under other code than it began with."""
+    return [
+        printable(f"{run.name} began under the code {run.codes[0]}, and went on under {listed(run.codes[1:])}.")
+        for run in runs
+        if len(run.codes) > 1
+    ]
 
 
 def embeddings_checksum(rows: ArrayLike) -> str:

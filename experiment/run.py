@@ -32,7 +32,7 @@ from ..probes.results import metric_key
 from ..probes.table import MIN_ROWS, Indices, Table
 from .checkpoint import WEIGHTS_ONLY, WITH_OPTIMIZER, Checkpoint
 from .config import DEFAULTS, base_of, flatten
-from .traits import PLANTED, addition_of, has_number_code, headline_periods, name_of, numbers_in_addition, traits
+from .traits import PLANTED, addition_of, by_construction, headline_periods, name_of, numbers_in_addition, traits
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -113,6 +113,10 @@ class Branch:
     """The parent's value and the branch's, for each key in which they differ."""
     kappa: float | None
     """At that step, for the base of the numbers."""
+    root_seed: int | None = None
+    """The seed of the first ancestor, which began with random weights."""
+    trained_on: Sequence[Mapping[str, Any]] = ()
+    """`Parent.trained_on`: the data of each ancestor. Earlier releases recorded neither of these two."""
 
     @property
     def changes_in_words(self) -> str:
@@ -254,6 +258,12 @@ class Run:
         """What run.json records of the first start and of each later one: the code, the plugins and the machine."""
         return [info := self.info, *(info.get("resumes") or ())]
 
+    @property
+    def codes(self) -> list[str]:
+        """The versions of the code that trained the run, in order: checksums, or an earlier release's commits."""
+        commits = (re.sub(r"^(\w{10})\w+", r"\1", start.get("commit") or "unknown") for start in self.starts)
+        return [*dict.fromkeys(start.get("code") or commit for start, commit in zip(self.starts, commits, strict=True))]
+
     def plugins(self) -> list[PluginRecord]:
         """Return the plugins that the run's latest start used. A folder without a run has none."""
         try:
@@ -279,8 +289,8 @@ class Run:
         return self.info.get("kind") == "baseline"
 
     @property
-    def has_number_code(self) -> bool:
-        return has_number_code(self.config)
+    def by_construction(self) -> bool:
+        return by_construction(self.config)
 
     @property
     def parameters(self) -> dict[str, int]:
@@ -289,6 +299,13 @@ class Run:
     @property
     def seed(self) -> int | None:
         return self.config.get("seed")
+
+    @property
+    def root_seed(self) -> int | None:
+        """The seed that drew the run's first weights. Runs that share it are not independent, whatever their own."""
+        if not (branch := self.branch):
+            return self.seed
+        return branch.changes.get("seed", [self.seed])[0] if branch.root_seed is None else branch.root_seed
 
     @property
     def digits(self) -> str | None:
@@ -316,7 +333,7 @@ class Run:
         return headline_periods(self.period)
 
     def trained_numbers(self, n: int) -> Indices | None:
-        """Return which of the numbers below `n` occur in the run's data, or None if nearly all do."""
+        """Return which of the numbers below `n` the run has read, or None if nearly all do."""
         if self.config.get("data.task") == "addition":
             return numbers_in_addition(self.config, n)
         counts = self.info.get("number_counts") or ()
@@ -395,12 +412,18 @@ class Run:
         if checkpoint and not self._is_intact(saved, wanted):
             with suppress(UserError):  # then the file is all that there is
                 original = Checkpoint.open(checkpoint).number_embeddings()
-                if saved is None or not np.array_equal(saved, original):
+                if wanted not in self._warned_of and (saved is None or not np.array_equal(saved, original)):
+                    self._warned_of.add(wanted)
                     logger.warning("%s is lost or damaged, so %s is read in its place.", file, checkpoint.name)
                 return original
         if not isinstance(saved, np.ndarray):
             raise UserError(f"{file} is damaged, and no checkpoint of its step can replace it. Restore it from a copy.")
         return saved
+
+    @_from_files
+    def _warned_of(self) -> set[int]:
+        """The steps whose damaged embeddings this snapshot has warned of."""
+        return set()
 
     def _is_intact(self, embeddings: Any, step: int) -> bool:
         """Return True if these can be the embeddings that were probed at this step."""
@@ -664,7 +687,8 @@ def _check_types(run: Run) -> None:
         raise UserError(f"{run.config_file} does not describe a task: {error}") from None
     try:
         _ = (
-            run.branch,
+            run.root_seed,
+            run.codes,
             [from_known_keys(PluginRecord, each) for start in run.starts for each in start.get("plugins") or ()],
         )
     except (TypeError, LookupError, AttributeError):

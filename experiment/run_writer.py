@@ -227,6 +227,7 @@ def _keep_weights(full: Checkpoint, path: Path) -> None:
         number_ids=full.number_ids,
         number_counts=full.number_counts,
         plugins=full.plugins,
+        fingerprint=full.fingerprint,
     )
 
 

@@ -24,9 +24,9 @@ OTHER_NAMES = {
 }
 
 
-def has_number_code(config: Mapping[str, Any]) -> bool:
-    """Return True if a config with dotted keys builds the number embeddings in, so that their κ is no result."""
-    return config.get("model.number_embedding") in CODES
+def by_construction(config: Mapping[str, Any]) -> bool:
+    """Return True if the number embeddings are a built-in code, or were given and frozen, so their κ is no result."""
+    return config.get("model.number_embedding") in CODES or bool(config.get("init.frozen"))
 
 
 def headline_periods(base: int) -> tuple[int, ...]:

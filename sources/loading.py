@@ -19,7 +19,7 @@ from ..errors import UserError
 from ..experiment.checkpoint import Checkpoint
 from ..experiment.config import base_of, flatten
 from ..experiment.run import Run
-from ..experiment.traits import describe, distinct_names, has_number_code, traits
+from ..experiment.traits import by_construction, describe, distinct_names, traits
 from ..probes.fourier import counterexample
 from ..probes.table import MIN_ROWS, Table
 from . import weights
@@ -78,8 +78,8 @@ class Source:
     """The base in which the numbers are written."""
     config: Mapping[str, Any] = field(default_factory=dict)
     """For a run or a checkpoint, its settings by dotted key."""
-    is_number_code: bool = False
-    """Whether the embeddings are a built-in code, and were not learned."""
+    by_construction: bool = False
+    """Whether the embeddings are a built-in code, or were given and frozen."""
     revisions: Sequence[Revision] = ()
     """With `--revisions`, the model's states in order. The embeddings are the last one's."""
     cut_from: Run | None = None
@@ -155,7 +155,7 @@ def run_source(run: Run, step: int | None = None) -> Source:
     step = latest if step is None else step
     embeddings, counts = _checked(saved, str(run.embeddings_at(step))), run.info.get("number_counts")
     source = Source(run.name, run.path, "run", embeddings, describe(run.traits), counts, step, run)
-    source = replace(source, base=run.period, config=run.config, is_number_code=run.has_number_code)
+    source = replace(source, base=run.period, config=run.config, by_construction=run.by_construction)
     return source if step == latest else _without_run(source)
 
 
@@ -228,14 +228,14 @@ def _open(location: Location, kind: Kind, name: str, options: SourceOptions) -> 
 
 
 def _read_checkpoint(checkpoint: Checkpoint, options: SourceOptions) -> Embeddings:
-    is_code = has_number_code(flatten(checkpoint.config))
+    is_code = by_construction(flatten(checkpoint.config))
     if options.embedding == "input":
         rows, facts = checkpoint.number_embeddings(), {}
     elif head := checkpoint.arrays("model/unembedding."):
         rows, facts, is_code = head["weight"][checkpoint.number_ids], {"embedding": "output"}, False
     else:
         rows, facts = checkpoint.number_embeddings(), {"embedding": "output, tied to the input"}
-    return Embeddings(rows, facts=facts, base=base_of(checkpoint.config), is_number_code=is_code)
+    return Embeddings(rows, facts=facts, base=base_of(checkpoint.config), by_construction=is_code)
 
 
 def _read(location: Location, kind: Kind, options: SourceOptions) -> Embeddings:
@@ -335,7 +335,7 @@ def _source(name: str, path: Path | None, kind: Kind, found: Embeddings) -> Sour
     facts = {fact: printable(words) for fact, words in found.facts.items()}
     rows = _checked(found.rows, str(path or name))
     source = Source(name, path, kind, rows, printable(found.description), facts=facts, base=found.base)
-    return replace(source, is_number_code=found.is_number_code)
+    return replace(source, by_construction=found.by_construction)
 
 
 def _truncate(source: Source, numbers: int | None) -> Source:

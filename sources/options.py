@@ -70,5 +70,5 @@ class Embeddings:
     """Which tokens and which tensor were read."""
     base: int = 10
     """The base in which the numbers are written."""
-    is_number_code: bool = False
+    by_construction: bool = False
     """Whether the rows are a built-in code, and were not learned."""

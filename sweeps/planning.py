@@ -23,7 +23,15 @@ from ..core.formatting import listed, printable
 from ..core.terminal import progress
 from ..data.store import MANIFEST
 from ..errors import NumscopeError, UserError
-from ..experiment.branching import Parent, check_same_shape, check_same_vocabulary, has_begun, parent_checksum
+from ..experiment.branching import (
+    Parent,
+    check_held_out,
+    check_same_shape,
+    check_same_vocabulary,
+    data_of,
+    has_begun,
+    parent_checksum,
+)
 from ..experiment.config import DEFAULTS, Config, flatten
 from ..experiment.environment import code_folder, freeze, training_code
 from ..experiment.identity import PARENT, STEPS, STORE, Change, Identity, embeddings_checksum
@@ -244,6 +252,8 @@ def measure_runs(sweep: SweepSpec, dry: bool) -> dict[str, RunSize]:
         pair = (configs[trunk].data, branch.config.data)
         if sizes[trunk].fingerprint and sizes[branch.name].fingerprint and pair not in same_tokens:
             check_same_vocabulary(configs[trunk], branch.config)
+            trained, scored = (data_of(configs[name], sizes[name].fingerprint) for name in (trunk, branch.name))
+            check_held_out([trained], scored)
             same_tokens.add(pair)
 
     with progress("Checking the runs", len(sweep.runs)) as advance:

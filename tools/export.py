@@ -24,7 +24,7 @@ from ..errors import NumscopeError, UserError
 from ..experiment.checkpoint import Arrays, Checkpoint, save_arrays
 from ..experiment.config import Config, base_of, flatten
 from ..experiment.config_files import load_config
-from ..experiment.traits import has_number_code
+from ..experiment.traits import by_construction
 from ..models.config import NORM_EPSILON, ModelConfig
 from ..sources.locations import locate, open_checkpoint
 from ..sources.subjects.ours import task_of
@@ -337,7 +337,7 @@ def _transformers_writers(checkpoint: Checkpoint, store: Path | None) -> tuple[W
 def _metadata(checkpoint: Checkpoint) -> dict[str, Any]:
     """Return the step, base and number ids. From a tokenizer alone, the 10 of base 12 would be probed as ten."""
     found = {"numscope_step": checkpoint.step, BASE: base_of(checkpoint.config), NUMBER_IDS: checkpoint.number_ids}
-    return found | ({CODED: True} if has_number_code(flatten(checkpoint.config)) else {})
+    return found | ({CODED: True} if by_construction(flatten(checkpoint.config)) else {})
 
 
 def _write(folder: Path, writers: Writers) -> list[Path]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..core.plugins import PluginRecord
 from ..data.baselines import METHODS, BaselineConfig, count_numbers, embed
-from ..data.tasks import is_sampled, open_task
+from ..data.tasks import open_task
 from ..data.text import TextTask
 from ..errors import UserError
 from ..experiment.config import Config, WandbConfig
@@ -112,10 +112,8 @@ def _write(
         "tokens": baseline.tokens,
         "planted": task.planted,
         "digits": task.store_digits,
-        "number_counts": task.number_counts,
+        "number_counts": count_numbers(task, baseline.tokens).tolist() if baseline.tokens else task.number_counts,
     }
-    if is_sampled(task) and baseline.tokens:
-        info["number_counts"] = count_numbers(task, baseline.tokens).tolist()
     task.store.guard.start()
     folder.describe(settings, describe_environment(plugins) | info)
     folder.rewind(STEP - 1)

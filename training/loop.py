@@ -19,7 +19,7 @@ from ..analyses.catalogue import Request
 from ..core.signals import Stopped, StopRequest
 from ..core.terminal import progress
 from ..data.batch import Batch
-from ..data.tasks import Task, is_sampled, read_ahead
+from ..data.tasks import Task, read_ahead
 from ..data.text import TextTask
 from ..errors import Diverged
 from ..experiment.checkpoint import Checkpoint
@@ -111,12 +111,12 @@ class Loop:
         return metrics, int(signals.max())
 
     def count(self, batch: Batch) -> int:
-        """Return the number of labels in all ranks' rows. If rows are placed around numbers, record those too."""
-        if is_sampled(self.task):
-            numbers = self.ranks.total(self.task.count_numbers(batch))
-            if self.recorder:
-                self.recorder.count(numbers)
-        return int(self.ranks.total(np.array(batch.label_count)))
+        """Record how often all ranks' rows of text have each number, and return their number of labels."""
+        numbers = self.task.count_numbers(batch) if isinstance(self.task, TextTask) else np.zeros(0, np.int64)
+        totals = self.ranks.total(np.append(numbers, batch.label_count))  # in one exchange
+        if self.recorder and len(numbers):
+            self.recorder.count(totals[:-1])
+        return int(totals[-1])
 
     def gradient(self, batch: Batch, labels: int, rows: int) -> Tensor:
         """Compute the gradient of the mean loss over all ranks' labels, and return this rank's part of that loss."""

@@ -3,7 +3,8 @@
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from threading import Event
 from typing import Any, Self
 
@@ -11,13 +12,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..core.signals import Stopped
+from ..data.baselines import count_numbers
 from ..data.batch import Ints
 from ..data.store import DamagedStore
-from ..data.tasks import Task, is_sampled
-from ..errors import NumscopeError, explain_os_error
+from ..data.tasks import Task, open_task
+from ..data.text import TextTask
+from ..errors import NumscopeError, UserError, explain_os_error
 from ..experiment.checkpoint import WITH_OPTIMIZER, Arrays, Checkpoint, write_checkpoint
 from ..experiment.config import Config, base_of
-from ..experiment.run import Row, State, files_by_step
+from ..experiment.run import Row, Run, State, files_by_step
 from ..experiment.run_writer import NotFinite, RunWriter
 from ..probes.fourier import key_frequency_metrics
 from ..probes.results import EmbeddingProbe, metric_key
@@ -44,10 +47,9 @@ class Recorder:
         self.last_probe: EmbeddingProbe | None = None
         """The probe of the last step, with its token-frequency control, so that the report need not repeat it."""
         self._plugins = config.plugins()
-        self._counts = task.number_counts
-        """How often each number has been read. Sequential rows are taken to hold the store's counts."""
-        if is_sampled(task):
-            self._counts = resume.number_counts if resume else None
+        self._counts = numbers_read(folder, resume, task) if resume else None
+        """How often each number has been read. It is None before the first step, and where that is not known."""
+        self._is_counting = self._counts is not None or not (resume and resume.step)
         self._saver = ThreadPoolExecutor(1, thread_name_prefix="saver")
         self._logger = ThreadPoolExecutor(1, thread_name_prefix="logger")
         self._failures: dict[ThreadPoolExecutor, Exception] = {}
@@ -82,7 +84,8 @@ class Recorder:
 
     def count(self, numbers: Ints) -> None:
         """Add a batch's count of each number to those that have been read."""
-        self._counts = (numbers + (self._counts or 0)).tolist()
+        if self._is_counting:
+            self._counts = (numbers + (self._counts or 0)).tolist()
 
     def record(
         self, step: int, metrics: Row, embeddings: Embeddings | None, analysed: Sequence[SaveAnalysis] = ()
@@ -162,7 +165,7 @@ class Recorder:
     def _write_checkpoint(self, step: int, arrays: Arrays, counts: list[int] | None) -> None:
         _require_finite(step, arrays)
         self.folder.sync_metrics(self._pending.copy())
-        if is_sampled(self.task):
+        if counts != self.folder.info.get("number_counts"):
             self.folder.describe(self.config.to_dict(), self.folder.info | {"number_counts": counts})
         write_checkpoint(
             self.folder.checkpoint_at(step),
@@ -173,8 +176,29 @@ class Recorder:
             number_ids=list(self.task.vocabulary.number_ids),
             number_counts=counts,
             plugins=self._plugins,
+            fingerprint=self.task.fingerprint,
         )
         self.folder.prune_checkpoints(self.config)
+
+
+def numbers_read(run: Run, checkpoint: Checkpoint, task: Task) -> list[int] | None:
+    """Return how often a run had read each number by a checkpoint, for `task` to count on from. None is unknown.
+
+    An earlier release did not count sequential rows, so those are read again, unless some were a parent's other ones.
+    """
+    if not (isinstance(task, TextTask) and checkpoint.step and checkpoint.number_counts):
+        return None
+    if checkpoint.fingerprint or run.config.get("data.sampling", "sequential") != "sequential":
+        return checkpoint.number_counts
+    if run.branch and any(key.startswith(("seed", "data.")) for key in run.branch.changes):
+        return None
+    with suppress(UserError):  # a parent's control may be that of a plugin that is not loaded
+        data = checkpoint.load_config().data
+        if run.info.get("fingerprint") == task.fingerprint:  # the store may have moved
+            data = replace(data, store=str(task.store.path))
+        if isinstance(own := open_task(data, rows=1, seed=run.config["seed"]), TextTask):
+            return count_numbers(own, checkpoint.tokens).tolist()
+    return None
 
 
 @contextmanager

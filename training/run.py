@@ -12,7 +12,7 @@ from ..analyses.catalogue import Request
 from ..core.formatting import printable
 from ..core.plugins import require_plugins
 from ..core.signals import catching_signals
-from ..data.tasks import Task, is_sampled, open_task
+from ..data.tasks import Task, open_task
 from ..data.text import TextTask
 from ..errors import UserError
 from ..experiment.branching import Parent, has_begun, parent_checksum
@@ -37,7 +37,7 @@ from .loop import Loop
 from .number_embeddings import given_embeddings, load_number_embeddings
 from .optimizers import lr_factor
 from .ranks import Ranks
-from .recorder import recording
+from .recorder import numbers_read, recording
 from .set_up import explained_failures, set_up
 
 logger = logging.getLogger(__name__)
@@ -155,7 +155,7 @@ def _record_start(
             "resumes": [],
             "planted": task.planted,
             "digits": task.store_digits,
-            "number_counts": None if is_sampled(task) else task.number_counts,
+            "number_counts": None,
         }
     folder.describe(config.to_dict(), info)
     folder.rewind(resume.step if resume else -1)
@@ -204,10 +204,9 @@ def _start_branch(folder: RunWriter, config: Config, task: Task, parent: Parent,
     That is written last, so a start that is killed halfway is simply made again.
     """
     step, arrays = parent.checkpoint.step, parent.checkpoint.arrays("")
-    branch = Branch(step, parent.checksum, parent.lineage, parent.changes(identity), _kappa(arrays, config, task))
-    counts = task.number_counts
-    if is_sampled(task):  # it counts the numbers that have been read, as only a sampled parent has done
-        counts = None if parent.config.data.sampling == "sequential" else parent.checkpoint.number_counts
+    changes, kappa = parent.changes(identity), _kappa(arrays, config, task)
+    branch = Branch(step, parent.checksum, parent.lineage, changes, kappa, parent.run.root_seed, parent.trained_on)
+    counts = numbers_read(parent.run, parent.checkpoint, task)
     inherited = {"inputs": parent.run.info.get("inputs", {}), "number_counts": counts}
     folder.describe(config.to_dict(), folder.info | inherited | {"branch": asdict(branch)})
     folder.copy_past_of(parent.run, step)
@@ -220,6 +219,7 @@ def _start_branch(folder: RunWriter, config: Config, task: Task, parent: Parent,
         number_ids=list(task.vocabulary.number_ids),
         number_counts=counts,
         plugins=config.plugins(),
+        fingerprint=task.fingerprint,
     )
     _log_branch(branch, config, parent)
     return Checkpoint.open(path)

@@ -9,6 +9,7 @@ digits leave no table to probe, so the hidden states are read instead. None of t
 a figure or a ranking would take it for the embeddings' κ.
 """
 
+import math
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -22,7 +23,8 @@ from ...errors import NumscopeError, UserError
 from ...experiment import saved_analyses
 from ...experiment.discovery import FoundRuns, absence_warnings
 from ...experiment.emergence import emergence, is_still_learning, survival, tokens_to_accuracies
-from ...experiment.run import Run, State
+from ...experiment.identity import PARENT, other_code_warnings
+from ...experiment.run import Row, Run, State
 from ...probes import probe_embeddings
 from ..cache import cached
 from ..catalogue import Request
@@ -68,6 +70,18 @@ class Condition:
     def runs(self) -> list[Run]:
         return [final.run for final in self.finals]
 
+    @cached_property
+    def seeds(self) -> list[list[FinalMetrics]]:
+        """The runs by seed. Branches of one run count as one seed, whatever their own, since they share its past."""
+        roots = dict.fromkeys(run.root_seed for run in self.runs)
+        return [[final for final in self.finals if final.run.root_seed == root] for root in roots]
+
+    @property
+    def seeds_in_words(self) -> str:
+        """Such as "3 seeds", or "1 seed, 2 branches"."""
+        seeds, runs = len(self.seeds), len(self.finals)
+        return ("1 seed" if seeds == 1 else f"{seeds} seeds") + (f", {runs} branches" if runs > seeds else "")
+
     @property
     def first(self) -> Run:
         return self.finals[0].run
@@ -106,24 +120,27 @@ class Condition:
         return published_for(self.first) if self.is_finished else None
 
     @cached_property
+    def metrics_by_seed(self) -> list[Row]:
+        return [_mean_row([final.metrics for final in seed]) for seed in self.seeds]
+
+    @cached_property
     def means(self) -> dict[str, SeedMean]:
         """The mean of each metric that every seed has, so that all means are over the same runs."""
-        keys = [key for key in self.finals[0].metrics if all(key in final.metrics for final in self.finals)]
-        values = {key: [final.metrics[key] for final in self.finals] for key in keys}
+        seeds = self.metrics_by_seed
         return {
-            key: SeedMean(statistics.fmean(seen), statistics.stdev(seen) if len(seen) > 1 else None)
-            for key, seen in values.items()
+            key: SeedMean(mean, statistics.stdev(seed[key] for seed in seeds) if len(seeds) > 1 else None)
+            for key, mean in _mean_row(seeds).items()
         }
 
     @cached_property
-    def courses(self) -> list[dict[str, Any]]:
-        """For each seed, what its log shows: when κ emerged, when the sums came right, and how long a branch kept κ."""
-        return [
-            {"emerges": emergence(run), "still_learning": is_still_learning(run)}
-            | tokens_to_accuracies(run)
-            | survival(run)
-            for run in self.runs
-        ]
+    def logs(self) -> list[list[Row]]:
+        """For each seed, its rows of metrics.jsonl."""
+        return [_mean_log([final.run.rows for final in seed]) for seed in self.seeds]
+
+    @cached_property
+    def courses(self) -> list[Row]:
+        """For each seed, its `_course`. That of several branches is their median."""
+        return [_median_row([_course(final.run) for final in seed]) for seed in self.seeds]
 
     def verdict(self, period: int) -> SeedsVerdict | None:
         """Return the seeds' verdict, or "mixed" where they disagree: a mean could hide one seed that failed."""
@@ -150,17 +167,51 @@ class Condition:
             "traits": self.first.traits,
             "finished": self.first.finished,
             "state": self.first.state_in_words,
+            "seeds": len(self.seeds),
             "metrics": {key: asdict(mean) for key, mean in self.means.items()},
             "verdicts": {str(period): self.verdict(period) for period in self.first.periods},
             "undecided": self.is_undecided,
-            "by_construction": self.first.has_number_code,
+            "by_construction": self.first.by_construction,
             "published": self.published and asdict(self.published),
             "runs": [
                 {"name": run.name, "path": str(run.path), "seed": run.seed, "step": run.step}
-                | {"metrics": final.metrics, "notes": final.notes, **course}
-                for run, final, course in zip(self.runs, self.finals, self.courses, strict=True)
+                | {"metrics": final.metrics, "notes": final.notes, **_descent(run), **_course(run)}
+                for run, final in zip(self.runs, self.finals, strict=True)
             ],
         }
+
+
+def _course(run: Run) -> Row:
+    """Return what a run's log shows: when κ emerged, when the sums came right, and how long a branch kept κ."""
+    course = {"emerges": emergence(run), "still_learning": is_still_learning(run)}
+    return course | tokens_to_accuracies(run) | survival(run)
+
+
+def _descent(run: Run) -> Row:
+    """Return where a branch comes from, by the keys in a report's files."""
+    return {"branch/parent": run.config[PARENT], "branch/root_seed": run.root_seed} if run.branch else {}
+
+
+def _mean_row(rows: Sequence[Row]) -> Row:
+    """Return the mean of each number that all the rows have."""
+    keys = (key for key in rows[0] if all(isinstance(row.get(key), int | float) for row in rows))
+    return {key: statistics.fmean(row[key] for row in rows) for key in keys}
+
+
+def _mean_log(logs: Sequence[list[Row]]) -> list[Row]:
+    """Return the mean row of each step that all the logs have."""
+    if len(logs) == 1:
+        return logs[0]
+    by_step = [{row["step"]: row for row in log} for log in logs]
+    return [_mean_row([rows.get(step, {}) for rows in by_step]) | {"step": step} for step in by_step[0]]
+
+
+def _median_row(rows: Sequence[Row]) -> Row:
+    """Return each key's middle value, or the later of two. None stands for never, which is the latest."""
+    return {
+        key: sorted((row.get(key) for row in rows), key=lambda at: math.inf if at is None else at)[len(rows) // 2]
+        for key in rows[0]
+    }
 
 
 @dataclass(frozen=True)
@@ -206,23 +257,25 @@ class Comparison:
             warnings.append(f"{run.name} is {run.state_in_words}. It is in no mean{no_verdict}.")
         for name, first in self.repeats.items():
             warnings.append(f"{name} repeats the config and seed of {first}, and is left out.")
-        return warnings + [str(difference) for difference in self.differences]
+        return warnings + other_code_warnings(self.runs) + [str(difference) for difference in self.differences]
 
     def condition_rows(self) -> list[dict[str, Any]]:
         """Return the rows of table.csv."""
         rows = []
         for condition in self.conditions:
             run, published = condition.first, condition.published
+            parents = [each.config[PARENT] for each in condition.runs if each.branch]
             row = {
                 "label": condition.label,
                 **run.traits,
                 **swept_values(condition.runs, self.swept_keys),
-                "seeds": len(condition.finals),
+                "seeds": len(condition.seeds),
+                **({"branches": len(parents), "parents": "; ".join(dict.fromkeys(parents))} if parents else {}),
                 "finished": run.finished,
                 "state": run.state.in_report,
                 **{f"verdict/T{period}": condition.verdict(period) for period in (10, condition.period)},
                 "undecided": condition.is_undecided,
-                "by_construction": run.has_number_code,
+                "by_construction": run.by_construction,
                 **{f"published/kappa/mod{t}": published and published.kappa.get(t) for t in self.periods},
                 "published/same_scale": published and published.same_scale,
             }
@@ -236,9 +289,10 @@ class Comparison:
         rows = [
             {"run": run.name, "state": run.state_in_words, "label": condition.label, **run.traits}
             | swept_values([run], self.swept_keys)
-            | {"seed": run.seed, "step": run.step, "tokens": run.logged.get("tokens"), **course, **final.metrics}
+            | {"seed": run.seed, "step": run.step, "tokens": run.logged.get("tokens")}
+            | {**_descent(run), **_course(run), **final.metrics}
             for condition in self.conditions
-            for run, final, course in zip(condition.runs, condition.finals, condition.courses, strict=True)
+            for run, final in zip(condition.runs, condition.finals, strict=True)
         ]
         return rows + [{"run": run.name, "state": run.state_in_words} for run in self.absent]
 
@@ -289,12 +343,14 @@ def _group(finals: Sequence[FinalMetrics]) -> tuple[list[list[FinalMetrics]], di
     for final in finals:
         run = final.run
         group = groups.setdefault(experiment_of(run), [])
-        twin = next((other for other in group if other.run.seed == run.seed), None)
+        twin = next(
+            (other for other in group if (other.run.root_seed, other.run.seed) == (run.root_seed, run.seed)), None
+        )
         if twin is None:
             group.append(final)
         elif twin.metrics == final.metrics:  # counted twice, it would shrink the spread
             repeats[run.name] = twin.run.name
-        else:  # the same seed gave another result, as after a change of code: that is worth a line
+        else:  # the same seed gave another result, as on other hardware: that is worth a line
             groups[run.name] = [final]
     return list(groups.values()), repeats
 

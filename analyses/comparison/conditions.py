@@ -166,7 +166,7 @@ class Difference:
     """One thing in which the runs differ."""
 
     what: str
-    """A dotted key, or `store`, `budget`, `size`, `precision` or `commit`; with baselines also `width`,
+    """A dotted key, or `store`, `budget`, `size`, `precision` or `code`; with baselines also `width`,
     `text read` or `window`."""
     runs: dict[str, list[str]]
     """The names of the runs, by the value they have."""
@@ -192,11 +192,7 @@ def is_planned(key: str, axes: Collection[str]) -> bool:
 
 
 def unplanned_differences(runs: Sequence[Run], axes: Collection[str]) -> list[Difference]:
-    found = [
-        *_recorded_differences(runs, axes),
-        *_config_differences(runs, axes),
-        _grouped("commit", runs, lambda run: _short(run.info.get("commit"))),
-    ]
+    found = [*_recorded_differences(runs, axes), *_config_differences(runs, axes)]
     return [difference for difference in found if len(difference.runs) > 1]
 
 
@@ -259,10 +255,6 @@ def _width(run: Run) -> int | None:
 
 def _amount(value: int | None, unit: str) -> str | None:
     return None if value is None else f"{value:,} {unit}"
-
-
-def _short(commit: str | None) -> str | None:
-    return commit and re.sub(r"^([0-9a-f]{10})[0-9a-f]+", r"\1", commit)
 
 
 def in_words(value: Any) -> str:

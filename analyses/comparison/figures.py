@@ -31,10 +31,11 @@ COLUMNS = 100  # of the picture of training
 def plot_data(condition: Condition, line: style.LineStyle) -> PlotData:
     means = condition.means
     kappas = {t: means[key] for t in condition.first.periods if (key := metric_key("kappa", t)) in means}
+    spectra = [_mean([over_median(f.spectrum).tolist() for f in seed if f.spectrum]) for seed in condition.seeds]
     return PlotData(
         label=condition.caption,
         n=max(final.n for final in condition.finals),
-        spectrum=_mean([over_median(final.spectrum).tolist() for final in condition.finals if final.spectrum]),
+        spectrum=_mean(spectra),
         kappas={period: kappa.mean for period, kappa in kappas.items()},
         kappa_intervals={t: (k.mean - k.sd, k.mean + k.sd) for t, k in kappas.items() if k.sd is not None},
         period=condition.period,
@@ -48,8 +49,9 @@ def mean_structure_figure(comparison: Comparison, plots: Sequence[PlotData]) -> 
 
 
 def _with_fisher(plot: PlotData, condition: Condition) -> PlotData:
-    eigenvalues, ratios = zip(*(final.fisher() for final in condition.finals), strict=True)
-    shuffled = _mean([[ratio] for ratio in ratios if ratio is not None])
+    seeds = [[final.fisher() for final in seed] for seed in condition.seeds]
+    eigenvalues = [_mean([values for values, _ in seed]) for seed in seeds]
+    shuffled = _mean([_mean([[ratio] for _, ratio in seed if ratio is not None]) for seed in seeds])
     return replace(plot, eigenvalues=_mean(eigenvalues), shuffled=shuffled[0] if shuffled else None)
 
 
@@ -62,7 +64,7 @@ def _mean(by_seed: Sequence[Sequence[float]]) -> list[float]:
 def curve_figures(comparison: Comparison, styles: Sequence[style.LineStyle]) -> dict[str, Figure]:
     def curves(key: str) -> list[Curve]:
         return [
-            Curve(condition.caption, line, key, [run.rows for run in condition.runs], condition.first.fork)
+            Curve(condition.caption, line, key, condition.logs, condition.first.fork)
             for condition, line in zip(comparison.conditions, styles, strict=True)
             if not condition.first.is_baseline
         ]
@@ -229,8 +231,8 @@ def overview_figure(comparison: Comparison, styles: Sequence[style.LineStyle]) -
     dots = [
         (kappa, middle, line.colour)
         for condition, middle, line in zip(conditions, middles, styles, strict=True)
-        for seed in condition.finals
-        if (kappa := seed.metrics.get(metric_key("kappa", condition.period))) is not None
+        for seed in condition.metrics_by_seed
+        if (kappa := seed.get(metric_key("kappa", condition.period))) is not None
     ]
     final.scatter([dot[0] for dot in dots], [dot[1] for dot in dots], 10, [dot[2] for dot in dots], alpha=0.7, lw=0)
     final.set_xlim(min([0, *(dot[0] for dot in dots)]) - 4, 104)
@@ -244,7 +246,7 @@ def overview_figure(comparison: Comparison, styles: Sequence[style.LineStyle]) -
 def _kappa_over_training(condition: Condition) -> NDArray[np.float64]:
     """Return the seeds' mean κ at the probe nearest to each of COLUMNS moments. It is NaN where the log has ended."""
     key = metric_key("kappa", condition.period)
-    tokens, by_seed = Curve("", style.LineStyle(), key, [run.rows for run in condition.runs]).points()
+    tokens, by_seed = Curve("", style.LineStyle(), key, condition.logs).points()
     budget = condition.first.info.get("tokens") or max(tokens, default=0)
     if len(tokens) < 2 or not budget:
         return np.full(COLUMNS, np.nan)

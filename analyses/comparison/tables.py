@@ -115,7 +115,7 @@ def emergence_sheet(comparison: Comparison) -> Sheet | None:
         run, courses = condition.first, condition.courses
         steps = [course["emerges"] for course in courses if course["emerges"] is not None]
         any_emerged |= bool(steps)
-        if condition.is_probed and not (run.is_baseline or run.state.is_faulty or run.has_number_code):
+        if condition.is_probed and not (run.is_baseline or run.state.is_faulty or run.by_construction):
             rows.append(
                 {
                     "name": condition.label + condition.mark,
@@ -178,7 +178,7 @@ def learning_speed_sheet(comparison: Comparison) -> Sheet | None:
         at_end = count(condition.first.logged["tokens"])
         rows.append({"tokens to": condition.label + condition.mark, **medians, "the end": at_end})
         if len(condition.finals) > 1:
-            rows.append({"tokens to": f"{len(condition.finals)} seeds", "aside": True, **ranges})
+            rows.append({"tokens to": condition.seeds_in_words, "aside": True, **ranges})
     note = (
         "The tokens trained on at the first probe with that held-out exact match: the median seed's, "
         f"and below it the range. {MISSING} means that half of the seeds or more never got there."
@@ -221,7 +221,7 @@ def _measured(measures: Mapping[str, Measure], conditions: Sequence[Condition]) 
 
 def _mean_rows(comparison: Comparison, condition: Condition, measures: Mapping[str, Measure]) -> Iterator[Row]:
     """Yield a condition's row of means, and under it the row of spreads."""
-    run, seeds = condition.first, len(condition.finals)
+    run = condition.first
     means, spreads = dict.fromkeys(measures, MISSING), {}
     for title, measure in measures.items():
         if value := condition.means.get(measure.key_in(condition)):
@@ -231,7 +231,7 @@ def _mean_rows(comparison: Comparison, condition: Condition, measures: Mapping[s
     if not condition.is_finished:
         yield {"name": run.state.in_report, "aside": True}
     elif comparison.has_seeds:
-        yield {"name": f"{seeds} seeds" if seeds > 1 else "1 seed", "aside": True, **spreads}
+        yield {"name": condition.seeds_in_words, "aside": True, **spreads}
 
 
 def _further_rows(condition: Condition, periods: Mapping[str, int]) -> Iterator[Row]:
@@ -289,13 +289,8 @@ def _cautions(condition: Condition) -> Iterator[str]:
     kappas = {t: condition.means.get(metric_key("kappa", t)) for t in run.headline_periods}
     means = {period: kappa.mean if kappa else None for period, kappa in kappas.items()}
     yield from divisor_of_kappa(run.period, means, f"κ mod {run.period}")
-    if run.branch:
-        if run.config.get("init.frozen"):
-            yield "Its number embeddings are its parent's, frozen, so κ is not its own."
-        if len({each.branch and each.branch.checksum for each in condition.runs}) <= len(others):
-            yield "Some of its seeds share a parent, so they spread less than separate runs would."
-    elif source := run.config.get("init.embeddings"):
-        fate = "were frozen, so κ is not its own" if run.config.get("init.frozen") else "did not start at random"
+    if (source := run.config.get("init.embeddings")) and not run.branch:
+        fate = "were frozen" if run.config.get("init.frozen") else "did not start at random"
         yield f"Its number embeddings came from {source}, and {fate}."
     if not condition.is_probed and not (run.digits == SINGLE and condition.is_finished):
         yield "Too few numbers are single tokens for a probe. --analysis layers reads them from the hidden states."

@@ -59,7 +59,7 @@ class ProbedStep:
     undecided_period: int | None = None
     """At a run's latest step, its base, if the run was still learning and is not geometric there."""
     by_construction: bool = False
-    """Whether the table is a built-in code."""
+    """Whether the table is a built-in code, or was given and frozen. The result then has no verdicts."""
     revision: str | None = None
     commit: str | None = None
     """That of a revision on the hub."""
@@ -185,14 +185,14 @@ def probe_source(
         result = known or probe_embeddings(
             embeddings, counts=source.counts, on_period=advance, on_shuffle=advance, **settings
         )
-        if diverged := divergence_of(source.path, step):
+        if (diverged := divergence_of(source.path, step)) or source.by_construction:
             result = replace(result, periods={t: replace(at, verdict=None) for t, at in result.periods.items()})
         table = Table.of(embeddings)
         if not source.counts:  # an arithmetic task has no counts, but may not reach every number
             result = with_trained_kappa(result, table, numbers_in_addition(source.config, len(table)))
         with one_blas_thread():
             plane = best_plane(table, focus, options.seed)
-        return ProbedStep(result, plane, step, tokens.get(step), diverged, by_construction=source.is_number_code)
+        return ProbedStep(result, plane, step, tokens.get(step), diverged, by_construction=source.by_construction)
 
     def measure_revision(revision: Revision) -> ProbedStep:
         read = read_revision(source, revision)
@@ -288,7 +288,7 @@ class FinalMetrics:
         return cls(run, metrics, _shown_verdicts(run, metrics, table), len(table), spectrum, tuple(caveats))
 
     def verdict(self, period: int) -> Verdict | None:
-        return None if self.run.state.is_faulty else plain_verdict(self.metrics, period)
+        return None if self.run.state.is_faulty or self.run.by_construction else plain_verdict(self.metrics, period)
 
     def fisher(self) -> tuple[tuple[float, ...], float | None]:
         """Compute the Fisher eigenvalues at the run's base, and the ratio under shuffled labels. No run logs them."""
@@ -303,7 +303,7 @@ class FinalMetrics:
 
 
 def _shown_verdicts(run: Run, metrics: Mapping[str, float], table: Table | None = None) -> dict[int, ExplainedVerdict]:
-    withheld = Withheld(run.state) if run.state.is_faulty else Withheld.BY_CONSTRUCTION if run.has_number_code else None
+    withheld = Withheld(run.state) if run.state.is_faulty else Withheld.BY_CONSTRUCTION if run.by_construction else None
     found = {period: ExplainedVerdict.from_metrics(metrics, period, table) for period in run.headline_periods}
     undecided = is_undecided(run, plain_verdict(metrics, run.period))
     return {t: replace(each, withheld=withheld, undecided=undecided and t == run.period) for t, each in found.items()}

@@ -22,8 +22,8 @@ RULE = (
 EXPLAINED = "Explained by: the period passes only through that divisor, and shows nothing of its own."
 HALF_EXPLAINED = "* The period passes the other test too, but only through a divisor."
 BY_CONSTRUCTION = (
-    "By construction: the number embeddings are a built-in code, so their κ and spectrum were not learned. "
-    "The result of such a run is its loss and its accuracy."
+    "By construction: the number embeddings are a built-in code, or were given and frozen, so the run did not learn "
+    "their κ and spectrum. The result of such a run is its loss and its accuracy."
 )
 
 SeedsVerdict = Verdict | Literal["mixed"]

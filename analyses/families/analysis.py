@@ -18,6 +18,7 @@ from ...core.formatting import listed
 from ...core.terminal import progress
 from ...errors import UserError
 from ...experiment.discovery import FoundRuns, absence_warnings
+from ...experiment.identity import other_code_warnings
 from ...experiment.run import Run, State
 from ...probes.estimates import Estimate
 from ...probes.manifolds import BETTI, TERMS
@@ -220,7 +221,7 @@ class Distances:
 
     @classmethod
     def _without_twins(cls, networks: Sequence[TrainedNetwork], matrix: Floats) -> Self:
-        seeds = np.array([network.run.seed for network in networks])
+        seeds = np.array([network.run.root_seed for network in networks])
         return cls(networks, np.where(seeds[:, None] == seeds, np.nan, matrix))
 
     def rows_of(self, family: Family) -> list[int]:
@@ -342,6 +343,7 @@ class FamilyComparison:
         return [
             *absence_warnings(self.absent),
             *(warning for family in self.families for warning in _warnings_of(family)),
+            *other_code_warnings(network.run for family in self.families for network in family.trained),
             *map(str, self.differences),
         ]
 
@@ -406,11 +408,12 @@ def _read(runs: Sequence[Run]) -> tuple[list[TrainedNetwork], list[Run]]:
     first_of: dict[object, str] = {}
     with progress("Reading networks", len(runs)) as advance:
         for run in runs:
-            identity = experiment_of(run), run.seed
+            identity = experiment_of(run), run.root_seed
             if run.state is not State.FINISHED:
                 absent.append(run)
             elif identity in first_of:  # counted twice, it would shrink every interval
-                absent.append(run.with_state(State.LEFT_OUT, f"it repeats the config and seed of {first_of[identity]}"))
+                how = "shares its config and an ancestor with" if run.branch else "repeats the config and seed of"
+                absent.append(run.with_state(State.LEFT_OUT, f"it {how} {first_of[identity]}"))
             else:
                 try:
                     network = TrainedNetwork(run, final_figures(run, "manifold"))

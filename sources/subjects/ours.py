@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ...data.modular import PAIR
-from ...data.tasks import Task, is_sampled, open_task
+from ...data.tasks import Task, open_task
 from ...errors import UserError
 from ...experiment.checkpoint import Checkpoint
 from ...experiment.config import Config, flatten
@@ -88,10 +88,11 @@ def task_of(config: Config, checkpoint: Checkpoint, tokens: int, store: Path | N
             "Say where it is with --store, or prepare it again."
         )
     task = open_task(data, rows=config.train.batch, seed=config.seed)
-    counts = checkpoint.number_counts if is_sampled(task) else task.number_counts  # a sampled run saves what it read
-    found = len(task.vocabulary), list(task.vocabulary.number_ids), counts
     run = Run(checkpoint.path.parent.parent)
-    same_text = data.store is None or not run.exists() or run.info.get("fingerprint") == task.fingerprint
-    if found != (tokens, checkpoint.number_ids, checkpoint.number_counts) or not same_text:
+    if fingerprint := checkpoint.fingerprint or (run.exists() and run.info.get("fingerprint")):
+        same_text = data.store is None or fingerprint == task.fingerprint
+    else:  # an earlier release's checkpoint, away from its run
+        same_text = data.sampling != "sequential" or checkpoint.number_counts == task.number_counts
+    if not same_text or (len(task.vocabulary), list(task.vocabulary.number_ids)) != (tokens, checkpoint.number_ids):
         raise UserError(f"{data.store} is not the store that this run trained on. Name that one with --store.")
     return task

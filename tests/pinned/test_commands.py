@@ -238,7 +238,9 @@ def test_the_manifold_analysis_of_embeddings_prints_the_stored_figures():
 
 
 def test_report_on_text_and_addition_prints_the_stored_comparison(addition):
-    check("report", printed("report", copy_of_released_run("text"), addition, "--out", "report"), "report")
+    document = printed("report", copy_of_released_run("text"), addition, "--out", "report")
+    assert document["differences"].pop()["what"] == "code"  # whose checksum changes with every edit
+    check("report", document, "report")
 
 
 def test_report_on_modular_addition_prints_the_stored_families(modular):

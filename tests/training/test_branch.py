@@ -155,3 +155,20 @@ def test_a_branch_cannot_hold_out_pairs_that_its_parent_trained_on(tmp_path, out
     keys = ["--train.steps=2", f"--init.run={parent}", "--init.step=1", "--data.modular.held_out=0.5"]
     assert main([*train, *keys, "--out", str(out)]) == 2
     assert "pairs that its parent has trained on" in capsys.readouterr().err
+
+
+def test_a_branch_of_a_branch_knows_the_seed_of_the_first_run(parent, store, tmp_path, out):
+    assert main(command(store, tmp_path / "child", init__run=parent, init__step=5, seed=1)) == 0
+    assert main(command(store, out, init__run=tmp_path / "child", seed=2)) == 0
+    assert Run.read(out).root_seed == 0
+
+
+def test_a_branch_is_never_scored_on_text_that_an_ancestor_trained_on(parent, store, tmp_path, out, capsys):
+    first, other = Store.open(store), tiny_store(tmp_path / "other", seed=1)
+    text = np.concatenate([first.train.tokens[:-1], first.held_out.tokens])
+    more, less = (write_store(tmp_path / str(n), first.vocabulary, text[:-n], text[-n:]).path for n in (8000, 1000))
+    assert main(command(other, tmp_path / "child", init__run=parent, init__step=5)) == 0
+    for ancestor in (parent, tmp_path / "child"):
+        assert main(command(more, out, init__run=ancestor)) == 2
+        assert "74% of the text that" in capsys.readouterr().err and not out.exists()
+    assert main(command(less, out, init__run=tmp_path / "child")) == 0

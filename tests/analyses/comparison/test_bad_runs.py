@@ -1,6 +1,8 @@
 """One run of a sweep is damaged or diverged. It is named, and the others' figures do not change."""
 
 import json
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,6 +13,7 @@ from numscope.analyses.comparison.analysis import compare_runs
 from numscope.analyses.comparison.tables import accuracy_sheet, kappa_sheet
 from numscope.analyses.embeddings.run_report import print_final_result, run_page
 from numscope.experiment.discovery import find_runs
+from numscope.experiment.run import Run
 from support.planted_runs import edit_metrics, write_run, write_sweep
 
 
@@ -178,3 +181,10 @@ def test_a_kappa_that_was_logged_with_copies_on_both_sides_is_measured_again(tmp
     assert run.rows[-1]["probe/kappa/mod10"] > 90
     assert comparison.conditions[0].verdict(10) == "neither"
     assert any("40 rows are repeated" in note for note in kappa_sheet(comparison).notes)
+
+
+def test_a_report_warns_once_of_a_damaged_file_of_embeddings(tmp_path, capsys):
+    run = Run(shutil.copytree(Path(__file__).parents[2] / "formats/second-release/finished", tmp_path / "run"))
+    run.embeddings_at(run.step).write_bytes(b"damaged")
+    assert main(["report", str(run.path), "--out", str(tmp_path / "report")]) == 0
+    assert capsys.readouterr().err.count("lost or damaged") == 1

@@ -91,7 +91,7 @@ def test_a_difference_names_the_odd_run_out(tmp_path):
 def test_seeds_from_another_commit_or_precision_are_named(tmp_path):
     write_run(tmp_path / "a", info={"hardware": {"precision": "float32"}})
     write_run(tmp_path / "b", {"seed": 1}, info={"hardware": {"precision": "bfloat16"}, "commit": "f" * 40})
-    assert differences_in(tmp_path).keys() == {"commit", "precision"}
+    assert differences_in(tmp_path).keys() == {"code", "precision"}
 
 
 def test_settings_that_change_no_result_keep_seeds_together(tmp_path):
@@ -259,3 +259,12 @@ def test_a_variant_that_changes_many_keys_goes_by_its_name(tmp_path):
         write_run(tmp_path / f"usual_seed{seed}", {"seed": seed})
         write_run(tmp_path / f"deep_seed{seed}", {"seed": seed, "model.depth": 4, "model.heads": 2, "optim.lr": 0.1})
     assert list(lines_of(tmp_path)) == ["deep", "usual"]
+
+
+def test_embeddings_that_were_given_and_frozen_get_no_verdict_and_no_step_of_emergence(tmp_path):
+    write_run(tmp_path / "frozen", {"init.embeddings": "/fourier", "init.frozen": True}, strength=9)
+    comparison = compare([tmp_path])
+    (row,), (condition,) = comparison.condition_rows(), comparison.to_dict()["conditions"]
+    assert row["probe/kappa/mod10"] > 90 and row["by_construction"] and row["verdict/T10"] is None
+    assert set(condition["verdicts"].values()) == {None} and condition["runs"][0]["emerges"] is None
+    assert kappa_sheet(comparison).lines[0].cells[-1] == "by construction"

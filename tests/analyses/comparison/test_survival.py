@@ -5,7 +5,7 @@ from dataclasses import asdict
 import pytest
 
 from numscope.analyses.comparison.analysis import compare_runs
-from numscope.analyses.comparison.tables import survival_sheet
+from numscope.analyses.comparison.tables import kappa_sheet, survival_sheet
 from numscope.experiment.discovery import find_runs
 from numscope.experiment.emergence import tokens_to_reach
 from numscope.experiment.run import Branch, Run
@@ -71,3 +71,22 @@ def test_a_branch_is_drawn_from_the_end_of_its_parents_curve(tmp_path):
     parents, ring, own = (line.get_xydata().tolist() for line in axes.lines)
     assert parents[0][0] == 0 and parents[-1] == ring[0] == own[0] == [50 * 4096, 100]
     assert own[-1] == [100 * 4096, 5]
+
+
+def test_branches_of_one_parent_count_as_one_seed(tmp_path):
+    def branch(parents_seed, seed, kappa):
+        changes = UNIGRAM | ({"seed": [parents_seed, seed]} if seed != parents_seed else {})
+        write_branch(tmp_path / f"of{parents_seed}-{seed}", [100] + [kappa] * 5, changes, seed=seed)
+        comparison = compare_runs(find_runs([tmp_path]))
+        return comparison, *comparison.conditions, *comparison.condition_rows()
+
+    branch(0, 0, 10)
+    comparison, condition, row = branch(0, 1, 30)
+    assert (row["seeds"], row["branches"], row[KAPPA], row[f"{KAPPA}/sd"]) == (1, 2, 20, None)
+    assert kappa_sheet(comparison).lines[1].cells[0] == "1 seed, 2 branches" and "a_seed0" in row["parents"]
+    assert condition.to_dict()["seeds"] == 1 and [run["branch/root_seed"] for run in comparison.run_rows()] == [0, 0]
+
+    comparison, condition, row = branch(7, 1, 80)
+    assert (row["seeds"], row[KAPPA], row[f"{KAPPA}/sd"]) == (2, 50, pytest.approx(60 / 2**0.5))
+    assert [log[-1][KAPPA] for log in condition.logs] == [20, 80]
+    assert survival_sheet(comparison).lines[0].cells[-1] == "0 of 2"

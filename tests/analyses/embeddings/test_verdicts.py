@@ -71,7 +71,11 @@ def test_the_final_result_under_a_control_has_the_loss_that_a_report_compares(tm
 
 @pytest.mark.parametrize(
     ("settings", "is_falling", "expected"),
-    [({}, True, "undecided"), ({}, False, "neither"), ({"init.embeddings": "a", "init.frozen": True}, True, "neither")],
+    [
+        ({}, True, "undecided"),
+        ({}, False, "neither"),
+        ({"init.embeddings": "a", "init.frozen": True}, True, "by construction"),
+    ],
 )
 def test_a_run_is_undecided_in_every_table_or_in_none(tmp_path, capsys, settings, is_falling, expected):
     run = write_run(tmp_path / "flat", settings, strength=0)
