@@ -283,6 +283,7 @@ def eval_set_for(subject: Subject, text: Path | None, rows: int | None, context:
             raise UserError("--context cuts a text into rows, and a run's own data has its length. Leave it out.")
         name, numbers = "held-out problems" if is_arithmetic else "held-out text", subject.task.vocabulary.digit_ids
         rows = rows or (PROBLEM_ROWS if is_arithmetic else HELD_OUT_ROWS)
+        subject.require_held_out()
         batches = subject.task.held_out(rows)
         if (batch := batches.get("held_out")) is None:
             remedy = "Train it with some held out" if is_arithmetic else "Give --text"

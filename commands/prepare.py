@@ -73,7 +73,11 @@ def main(arguments: list[str]) -> None:
     add("--skip-bad", action="store_true", help="leave out bad records, and count them")
     add("--workers", type=int, metavar="N", help="threads that tokenize (default: one a core)")
     add("--no-disk-check", action="store_true", help="start even if the disk looks too small")
-    add("--verify", action="store_true", help="then read the whole store, and check its checksums")
+    add(
+        "--verify",
+        action="store_true",
+        help="check even the large files that were not written to since their last check",
+    )
     add("--json", action="store_true", help="print the counts as JSON")
     options = vars(parser.parse_intermixed_args(arguments))
     out, workers, no_disk_check, verify, as_json = map(

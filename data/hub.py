@@ -1,8 +1,8 @@
 """Requests to the Hugging Face hub, and why one failed. Retries and rate limits are left to its library."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +24,15 @@ class FetchError(NumscopeError):
     """A request to the hub failed, and might succeed later."""
 
 
-def download_tokenizer(name: str) -> Path:
+def download_tokenizer(name: str, beside: Iterable[str]) -> Path:
+    """Download a model's tokenizer.json, and those of the files `beside` it that the model has."""
     repo, _, revision = name.partition("@")
     with fetching(f"{name}/tokenizer.json"):
-        return Path(hf_hub_download(repo, "tokenizer.json", revision=revision or None))
+        file = Path(hf_hub_download(repo, "tokenizer.json", revision=revision or None))
+        for other in beside:
+            with suppress(errors.EntryNotFoundError if constants.HF_HUB_OFFLINE else errors.RemoteEntryNotFoundError):
+                hf_hub_download(repo, other, revision=file.parent.name)
+    return file
 
 
 def list_dataset_files(repo: str, commit: str, folder: str) -> list[RepoFile]:

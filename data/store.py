@@ -27,12 +27,14 @@ from ..core import atomic, host
 from ..core.terminal import progress
 from ..errors import UserError
 from .batch import Ints
-from .vocabulary import DIGIT_TOKEN, OWN, REGROUPINGS, Grouping, Vocabulary
+from .vocabulary import DIGIT_TOKEN, OWN, REGROUPINGS, UNKNOWN, Grouping, Vocabulary
 
 FORMAT = 1
 
 MANIFEST = "manifest.json"
 VOCABULARY = "vocabulary.json"
+TOKENIZER = "tokenizer.json"
+"""A copy of the Hugging Face tokenizer that the store was made with, if any."""
 UNFINISHED = "numscope-unfinished"
 """The folder in which `numscope prepare` keeps its work, until the manifest is written."""
 
@@ -134,6 +136,10 @@ class Store:
         pieces, number_ids, digit_ids = (tuple(fields[key]) for key in ("pieces", "number_ids", "digit_ids"))
         vocabulary = Vocabulary(pieces, number_ids, digit_ids, fields["separator_id"])
         train, held_out = (Split(path.absolute(), name, vocabulary) for name in SPLITS)
+        counted = {split.name: _split_counts(split.counts, vocabulary) for split in (train, held_out)}
+        unknown_id = len(pieces) - 1 if pieces[-1] == UNKNOWN else None
+        if manifest.get("splits") != counted or manifest.get("unknown_id", unknown_id) != unknown_id:
+            raise DamagedStore(f"{path / MANIFEST} is damaged or edited: its counts are not the store's. {REMEDY}")
         return cls(path, manifest, vocabulary, train, held_out)
 
     @property

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from ..errors import UserError
 from .batch import Ints
+from .store import TOKENIZER, Store
 from .vocabulary import DIGIT_TOKEN, Vocabulary, default_spelling, number_tokens
 
 if TYPE_CHECKING:
@@ -23,6 +24,9 @@ if TYPE_CHECKING:
 
 LLAMA3 = "llama3"
 LLAMA3_SEPARATOR = "<|end_of_text|>"
+
+SETTINGS = ("tokenizer_config.json", "special_tokens_map.json")
+"""The files beside a tokenizer.json that may declare its end-of-text token."""
 
 Encoded = tuple[NDArray[np.uint32], Ints]
 """Documents' tokens end to end, a separator after each, and each one's length with its separator."""
@@ -51,7 +55,16 @@ def load_tokenizer(name: str) -> Tokenizer:
         raise UserError(f"There is no tokenizer at {name}. Give a tokenizer.json, or a model's name.")
     from .hub import download_tokenizer
 
-    return HuggingFaceTokenizer(download_tokenizer(name))
+    return HuggingFaceTokenizer(download_tokenizer(name, SETTINGS))
+
+
+def tokenizer_of(store: Store) -> Tokenizer:
+    """Load the tokenizer that a store was prepared with. An earlier release kept no copy of it, but only its name."""
+    made_with, own = store.manifest["tokenizer"], store.train.folder / TOKENIZER
+    name = str(own) if own.exists() else made_with["name"]
+    if (tokenizer := load_tokenizer(name)).sha256 != made_with["sha256"]:
+        raise UserError(f"The tokenizer {name} has changed since {store.path} was prepared.")
+    return tokenizer
 
 
 @cache
@@ -143,7 +156,10 @@ class HuggingFaceTokenizer:
         tokenizer.encode_special_tokens = True
         added = tokenizer.get_added_tokens_decoder()
         self._specials = {token.content: id_ for id_, token in added.items() if token.special}
-        self.backend = tokenizer
+        self._end = _declared_end(file.parent) or next(filter(self._specials.__contains__, _USUAL_ENDS), None)
+        if self._end and (id_ := tokenizer.token_to_id(self._end)) is not None:
+            self._specials[self._end] = id_
+        self.backend, self.content = tokenizer, content
         self.sha256 = hashlib.sha256(content).hexdigest()
         self.vocabulary = self._read_vocabulary()
 
@@ -172,15 +188,26 @@ class HuggingFaceTokenizer:
             if name.startswith("▁"):  # decoding drops a text's first space
                 pieces[id_] = name.replace("▁", " ")
         digit_ids = {id_ for name, id_ in ids.items() if any(map(DIGIT_TOKEN.fullmatch, (name, pieces[id_])))}
-        separator_id = next((self._specials[name] for name in _SEPARATORS if name in self._specials), None)
-        if separator_id is None:
-            separator_id = len(pieces)
-            pieces.append(LLAMA3_SEPARATOR)
+        separator_id = self._specials.get(self._end or "", len(pieces))
+        if separator_id == len(pieces):
+            pieces.append(self._end or LLAMA3_SEPARATOR)
         number_ids = default_spelling(number_tokens(self.backend, limit=None)).ids
         return Vocabulary(tuple(pieces), number_ids, tuple(sorted(digit_ids)), separator_id)
 
 
-_SEPARATORS = (LLAMA3_SEPARATOR, "<|endoftext|>", "</s>", "<eos>", "<｜end▁of▁sentence｜>", "[SEP]")
+# For a tokenizer that declares no end-of-text token, as a lone tokenizer.json cannot.
+_USUAL_ENDS = (LLAMA3_SEPARATOR, "<|endoftext|>", "</s>", "<eos>", "<｜end▁of▁sentence｜>", "[SEP]")
+
+
+def _declared_end(folder: Path) -> str | None:
+    """Return the `eos_token` that a tokenizer's folder declares, if any."""
+    for file in filter(Path.is_file, (folder / name for name in SETTINGS)):
+        try:
+            if token := json.loads(file.read_bytes()).get("eos_token"):
+                return token if isinstance(token, str) else str(token["content"])
+        except (ValueError, AttributeError, LookupError, TypeError):
+            raise UserError(f"{file} is damaged, so the end-of-text token is not known. Restore it.") from None
+    return None
 
 
 def _concatenate(documents: list[list[int]], separator_id: int) -> Encoded:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, processors
 
@@ -18,7 +18,7 @@ from ..data.config import AdditionConfig
 from ..data.store import Store
 from ..data.tasks import Task
 from ..data.text import TextTask
-from ..data.tokenizer import LLAMA3, HuggingFaceTokenizer, llama3_encoding, llama3_vocabulary, load_tokenizer
+from ..data.tokenizer import LLAMA3, HuggingFaceTokenizer, llama3_encoding, llama3_vocabulary, tokenizer_of
 from ..data.vocabulary import UNKNOWN, Grouping, Vocabulary
 from ..errors import NumscopeError, UserError
 from ..experiment.checkpoint import Arrays, Checkpoint, save_arrays
@@ -154,10 +154,7 @@ def _text_tokenizer(store: Store) -> ConvertedTokenizer:
         return _cut_llama3(vocabulary, words) if is_cut else _with_separator(_llama3(words), vocabulary)
     if is_cut:
         raise UserError(f"A vocabulary cut from {used['name']} cannot be written as a tokenizer.json.")
-    original = load_tokenizer(used["name"])
-    if not isinstance(original, HuggingFaceTokenizer) or original.sha256 != used["sha256"]:
-        raise UserError(f"{used['name']} is no longer the tokenizer that {store.path} was made with.")
-    tokenizer = original.backend
+    tokenizer = cast(HuggingFaceTokenizer, tokenizer_of(store)).backend
     if isinstance(tokenizer.post_processor, processors.PostProcessor):  # training added no [CLS] or <s>
         tokenizer.post_processor = processors.Sequence([])
     return _with_separator(tokenizer, vocabulary)

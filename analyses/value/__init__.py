@@ -143,6 +143,7 @@ def _problem_sets(
     """Return the main operation's problems, and subtraction's as a check. A prompt that fails does so here, early."""
     wants_check = "subtraction" not in options.skip
     if isinstance(task := subject.task, AdditionTask):
+        subject.require_held_out()
         own = f"{{a}}{task.sign}{{b}}="
         if {options.template, options.subtraction_template} - {None, own}:
             raise UserError(f"A run on {task.config.operation} knows only the prompt {own}. Leave out the template.")

@@ -22,8 +22,8 @@ from ...core.flags import flag_of
 from ...core.input_files import COMPRESSED_SUFFIXES
 from ...core.version import __version__
 from ...errors import NO_ROOM, NumscopeError, UserError, check_limit, check_range, explain_os_error
-from ..store import FILES, MANIFEST, UNFINISHED, Store, write_blocks
-from ..tokenizer import LLAMA3, load_tokenizer
+from ..store import FILES, MANIFEST, TOKENIZER, UNFINISHED, Store, write_blocks
+from ..tokenizer import LLAMA3, HuggingFaceTokenizer, load_tokenizer
 from ..vocabulary import GROUPING_NAMES, OWN, REGROUPINGS, SINGLE
 from .inputs import HUB, CorpusFile, Dataset, HubFile, chain_checksum, file_sha256, local_files
 from .readers import format_of
@@ -201,7 +201,7 @@ def claimed(out: Path) -> Iterator[Path]:
             if (out / MANIFEST).exists():
                 shutil.rmtree(work, ignore_errors=True)
             elif not read_journal(work):
-                for name in FILES:
+                for name in (*FILES, TOKENIZER):
                     (out / name).unlink(missing_ok=True)
                 shutil.rmtree(work, ignore_errors=True)
                 if not existed:
@@ -251,6 +251,8 @@ def _finish(recipe: Recipe, out: Path, staging: Staging, end: Cursor, commit: st
         "held_out_by": "position" if splitter.last_bucket is None else "document",
         "unknown_id": unknown_id,
     }
+    if isinstance(staging.tokenizer, HuggingFaceTokenizer):
+        atomic.write_bytes(out / TOKENIZER, staging.tokenizer.content)
     return write_blocks(out, vocabulary, blocks, about)
 
 
@@ -287,9 +289,13 @@ def _open_finished(recipe: Recipe, out: Path) -> Store:
     made, asked = _recipe_of(store), asdict(recipe)
     if {made["digits"], asked["digits"]} == {None, OWN}:
         del asked["digits"]  # both give the same tokens
-    is_file = recipe.tokenizer != LLAMA3 and Path(recipe.tokenizer).exists()  # then its content counts, not its path
-    if is_file and load_tokenizer(asked.pop("tokenizer")).sha256 != store.manifest["tokenizer"]["sha256"]:
-        raise UserError(f"{out} was prepared with another tokenizer than {recipe.tokenizer} now holds. {refusal}")
+    if recipe.tokenizer != LLAMA3 and Path(recipe.tokenizer).exists():  # then its content counts, not its path
+        tokenizer = load_tokenizer(asked.pop("tokenizer"))
+        if tokenizer.sha256 != store.manifest["tokenizer"]["sha256"]:
+            raise UserError(f"{out} was prepared with another tokenizer than {recipe.tokenizer} now holds. {refusal}")
+        used, declared = (each.pieces[each.separator_id] for each in (store.vocabulary, tokenizer.vocabulary))
+        if used != declared:
+            raise UserError(f"{out} ends its documents with {used!r}, and the tokenizer with {declared!r}. {refusal}")
     for key in sorted(asked.keys() - {"inputs", "subset"}):
         if made[key] != asked[key] and (key != "skip_bad" or store.manifest["source"]["skipped_records"]):
             how = f"with {flag_of(key)} {made[key]}".removesuffix(" True") if made[key] else f"without {flag_of(key)}"
@@ -301,7 +307,7 @@ def _open_finished(recipe: Recipe, out: Path) -> Store:
         )
     if not recipe.from_hub and not _same_text(recipe, store):
         raise UserError(f"{out} was prepared from other text, or the text has changed since. {refusal}")
-    store.guard.check()
+    store.guard.confirm()
     logger.info("%s is already prepared.", out)
     return store
 

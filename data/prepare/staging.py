@@ -24,7 +24,7 @@ from numpy.typing import NDArray
 from ...core import atomic
 from ...core.terminal import progress
 from ...errors import UserError
-from ..tokenizer import Encoded, Tokenizer
+from ..tokenizer import Encoded, HuggingFaceTokenizer, Tokenizer
 from .fields import BadRecord
 from .inputs import CorpusFile, HubFile, chain_checksum, file_sha256
 from .readers import read_documents
@@ -148,7 +148,10 @@ class Staging:
         self.folder, self.sources, self.tokenizer, self.options = folder, sources, tokenizer, options
         self.tokens_file, self.documents_file = folder / "tokens", folder / "documents"
         settings = [tokenizer.sha256, options.column, options.encoding]
-        if options.max_tokens or options.min_number_share:  # without them, older journals stay valid
+        # These are added only where they matter, so that older journals stay valid.
+        if isinstance(tokenizer, HuggingFaceTokenizer):
+            settings.append(f"separator: {tokenizer.vocabulary.separator_id}")
+        if options.max_tokens or options.min_number_share:
             settings.append(f"limited: {bool(options.max_tokens)}, share: {options.min_number_share}")
         stamps = [source.stamp for source in sources] + ["end"]
         self._stamps = list(accumulate(stamps, chain_checksum, initial=json.dumps(settings)))[1:]

@@ -14,6 +14,7 @@ from ...errors import UserError
 from ...experiment.checkpoint import Checkpoint
 from ...experiment.config import Config, flatten
 from ...experiment.config_files import load_config
+from ...experiment.fixes import missing_fixes
 from ...experiment.model_state import initial_model, load_model
 from ...experiment.run import Run
 from ...experiment.traits import describe, name_of, traits
@@ -72,7 +73,8 @@ def open_model(path: Path, device: torch.device, *, untrained: bool, step: int |
             torch.default_generator.manual_seed(config.seed)  # the very weights that the run began with
             model = initial_model(config, task.vocabulary)
     subject = subject_of(name_of(path), model.to(device), config, task)
-    return replace(subject, untrained=untrained, step=0 if untrained else checkpoint.step)
+    is_lost = not untrained and "subtraction" in missing_fixes(Run(checkpoint.path.parent.parent))
+    return replace(subject, untrained=untrained, step=0 if untrained else checkpoint.step, held_out_is_lost=is_lost)
 
 
 def task_of(config: Config, checkpoint: Checkpoint, tokens: int, store: Path | None = None) -> Task:

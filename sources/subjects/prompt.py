@@ -15,7 +15,7 @@ from ...data.addition import AdditionTask
 from ...data.modular import ModularTask
 from ...data.store import Store
 from ...data.tasks import Task
-from ...data.tokenizer import Tokenizer, load_tokenizer
+from ...data.tokenizer import Tokenizer, tokenizer_of
 from ...data.vocabulary import Grouping, Vocabulary
 from ...errors import UserError
 
@@ -164,11 +164,7 @@ class StoreTokenizer(GreedyTokenizer):
 
     @cached_property
     def _tokenizer(self) -> Tokenizer:
-        made_with = self.store.manifest["tokenizer"]
-        tokenizer = load_tokenizer(made_with["name"])
-        if tokenizer.sha256 != made_with["sha256"]:
-            raise UserError(f"The tokenizer {made_with['name']} has changed since {self.store.path} was prepared.")
-        return tokenizer
+        return tokenizer_of(self.store)
 
     @cached_property
     def _new_ids(self) -> dict[int, int]:

@@ -52,10 +52,20 @@ class Subject:
     """The tokens that end each of an encoder's prompts, such as BERT's [SEP]."""
     is_coded_export: bool = False
     """Whether it was exported from a run with a built-in code for the numbers."""
+    held_out_is_lost: bool = False
+    """Whether it trained under an earlier release, which held out other problems than `task` does."""
     _advance: terminal.Advance | None = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
         check_range("--batch", self.batch, 1)
+
+    def require_held_out(self) -> None:
+        """Raise unless the problems that `task` holds out are those that the model never saw."""
+        if self.held_out_is_lost:
+            raise UserError(
+                f"{self.name} has trained on most of the problems that are held out today, since an earlier release "
+                "held out others. Train it afresh for this analysis."
+            )
 
     @property
     def depth(self) -> int:

@@ -154,3 +154,15 @@ def test_a_prompt_knows_where_its_tokens_lie():
 def test_impossible_problems_are_refused(options, message):
     with pytest.raises(UserError, match=message):
         AdditionTask(AdditionConfig(**options), rows=8, context=60, seed=0).batch(0)
+
+
+def test_no_held_out_subtraction_is_a_sum_that_addition_trains_on_nor_the_reverse():
+    def triples(operation):
+        task = AdditionTask(AdditionConfig(2, "bounded-sum", operation=operation), rows=3000, context=8, seed=0)
+        batches = task.batch(0), task.held_out(300)["held_out"]
+        results = {"addition": lambda a, b: a + b, "subtraction": lambda a, b: a - b}[operation]
+        return [{tuple(sorted((a, b, results(a, b)))) for a, b, *_ in problems(task, batch)} for batch in batches]
+
+    (sums, held_out_sums), (differences, held_out_differences) = triples("addition"), triples("subtraction")
+    assert held_out_sums & held_out_differences and sums & differences
+    assert not (held_out_sums | held_out_differences) & (sums | differences)

@@ -238,6 +238,15 @@ def test_a_tokenizer_comes_by_name(hub, make, expected, tmp_path):
     assert make(tokenizer=REPO).fingerprint == expected
 
 
+def test_a_tokenizer_on_the_hub_declares_its_end_of_text_token(hub, make, expected, tmp_path):
+    settings = b'{"eos_token": "[EOS]"}'
+    hub.commit(
+        {**FILES, "tokenizer.json": (tmp_path / "tokenizer.json").read_bytes(), "tokenizer_config.json": settings}
+    )
+    store = make(tokenizer=REPO)
+    assert store.vocabulary.pieces[store.train.tokens[-1]] == "[EOS]"
+
+
 def test_chats_on_the_hub_give_the_store_of_their_text(hub, make, expected):
     chats = [{"messages": [{"role": "user", "content": text}]} for text in TEXTS]
     hub.commit({"a/0.parquet": as_parquet(chats[:90]), "a/1.arrow": as_arrow(chats[90:]), "a/state.json": b"{}"})

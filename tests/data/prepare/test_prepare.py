@@ -10,12 +10,14 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import tokenizers
 
 from numscope.data.prepare import Recipe, claimed, prepare, splitting, staging, summary
 from numscope.data.store import FILES, MANIFEST, UNFINISHED, Store
 from numscope.data.tokenizer import Llama3Tokenizer, llama3_encoding
 from numscope.errors import NumscopeError, UserError
-from support.stores import documents, sample_texts, write_jsonl
+from numscope.sources.subjects.prompt import StoreTokenizer
+from support.stores import documents, overwrite, sample_texts, small_tokenizer, write_jsonl
 
 TEXTS = sample_texts(600)
 
@@ -362,3 +364,50 @@ def test_a_store_from_before_the_limit_and_the_share_is_found_done(make, recipe)
     assert summary(make(recipe))["fingerprint"] == store.fingerprint
     with pytest.raises(UserError, match="prepared without --max-tokens"):
         make(replace(recipe, max_tokens=9000))
+
+
+def test_repeating_prepare_finds_one_changed_byte_of_a_large_file(make, recipe, monkeypatch, tmp_path):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr("numscope.data.store.SMALL_FILE", 0)
+    overwrite(make(recipe).path / "train.tokens")
+    with pytest.raises(UserError, match=r"train\.tokens is damaged"):
+        make(recipe)
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda manifest: manifest["splits"]["train"].update(tokens=100),
+        lambda manifest: manifest["splits"]["held_out"]["number_counts"].reverse(),
+        lambda manifest: manifest.update(unknown_id=5),
+        lambda manifest: manifest.pop("splits"),
+    ],
+)
+def test_a_manifest_with_edited_counts_is_refused(make, recipe, edit):
+    store = make(recipe := replace(recipe, vocab=1120))
+    edit(store.manifest)
+    (store.path / MANIFEST).write_text(json.dumps(store.manifest))
+    with pytest.raises(UserError, match=r"manifest\.json is damaged or edited"):
+        make(recipe)
+
+
+@pytest.mark.parametrize(
+    ("file", "token"), [("tokenizer_config.json", "[EOS]"), ("special_tokens_map.json", {"content": "[EOS]"})]
+)
+def test_documents_end_with_the_token_that_the_tokenizer_declares(make, recipe, tmp_path, file, token):
+    theirs = tokenizers.Tokenizer.from_file(str(small_tokenizer(tmp_path / "tokenizer.json")))
+    theirs.add_special_tokens(["[EOS]"])
+    theirs.save("tokenizer.json")
+    make(recipe := replace(recipe, tokenizer=str(tmp_path)), "undeclared")
+    (tmp_path / file).write_text(json.dumps({"eos_token": token}))
+    store = make(recipe)
+    assert (store.train.tokens[-1], len(store.vocabulary)) == (theirs.token_to_id("[EOS]"), theirs.get_vocab_size())
+    with pytest.raises(UserError, match=r"ends its documents with '<\|endoftext\|>'"):
+        make(recipe, "undeclared")
+
+
+def test_a_store_spells_a_prompt_once_its_tokenizer_is_gone(make, recipe, tmp_path):
+    theirs = tokenizers.Tokenizer.from_file(str(small_tokenizer(tmp_path / "mine.json")))
+    store = make(replace(recipe, tokenizer="mine.json"))
+    (tmp_path / "mine.json").unlink()
+    assert [id_ for id_, *_ in StoreTokenizer(store).encode("by 1234")[1:]] == theirs.encode("by 1234").ids
