@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shlex
 import shutil
 
 import pytest
@@ -9,28 +10,11 @@ import pytest
 from numscope.__main__ import main
 from numscope.experiment.run import Run
 
-SUBTRACTION = [
-    "train",
-    "laptop/addition-3digit",
-    "--data.addition.operation",
-    "subtraction",
-    "--data.addition.token_digits",
-    "2",
-    "--model.width",
-    "16",
-    "--model.depth",
-    "1",
-    "--train.batch",
-    "2",
-    "--train.steps",
-    "4",
-    "--checkpoint.every_steps",
-    "2",
-    "--log.held_out_rows",
-    "2",
-    "--wandb.mode",
-    "disabled",
-]
+SUBTRACTION = shlex.split(
+    "train laptop/addition-3digit --data.addition.operation subtraction --data.addition.token_digits 2 "
+    "--model.width 16 --model.depth 1 --train.batch 2 --train.steps 4 --train.threads 1 --checkpoint.every_steps 2 "
+    "--log.held_out_rows 2 --wandb.mode disabled"
+)
 
 
 @pytest.fixture(scope="module")
