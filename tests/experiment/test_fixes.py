@@ -1,6 +1,5 @@
 """Runs from before a fix that changed what they compute."""
 
-import csv
 import json
 import shlex
 import shutil
@@ -31,11 +30,8 @@ def runs(tmp_path_factory):
 
 def test_a_report_keeps_runs_with_and_without_a_fix_apart(runs, tmp_path):
     assert main(["report", str(runs / "old"), str(runs / "new"), "--out", str(tmp_path / "report")]) == 0
-    labels = [row["label"] for row in csv.DictReader((tmp_path / "report/runs.csv").read_text().splitlines())]
-    assert sorted(label.rpartition(", ")[2] for label in labels) == [
-        "subtraction fix=applied",
-        "subtraction fix=missing",
-    ]
+    table = (tmp_path / "report/table.md").read_text(encoding="utf-8")
+    assert "2 seeds" not in table and "subtraction fix: missing (old); applied (new)" in table
 
 
 def test_an_old_run_stays_finished_but_is_neither_resumed_nor_branched(runs, tmp_path, capsys):
