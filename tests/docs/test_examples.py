@@ -83,7 +83,8 @@ def test_a_control_and_an_analysis_are_added_as_the_page_on_architecture_says(tm
         file.write(control)
     (checkout / "analyses" / "lengths.py").write_text(analysis)
 
-    _, *arguments = command(tiny_store(tmp_path / "store", numbers=20), "run", data__perturbation="mirror-numbers")
+    store = tiny_store(tmp_path / "store", numbers=20)
+    _, *arguments = command(store, "run", data__perturbation="mirror-numbers", model__arch="mamba2")
     run(sys.executable, checkout / "train.py", *arguments)
     printed = run(sys.executable, checkout / "probe.py", "run", "--analysis", "lengths", "--order", "1")
     (shown,) = re.findall(r"^\s*(\d+\.\d+)\s*$", printed, re.MULTILINE)
