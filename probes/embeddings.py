@@ -133,7 +133,7 @@ class _PeriodMeasurer:
             *notes.divisor_of_kappa(period, kappas),
             *notes.divisor_of_peak(result),
             *notes.chance(result),
-            *notes.limits(period, len(self.table), result),
+            *notes.limits(result),
             *(notes.code(copies, period) if kappa is not None else ()),
         )
         return replace(result, notes=caveats)

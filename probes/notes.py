@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..core.formatting import fixed, listed
-from .fourier import NEIGHBOURS
 from .linear import MIN_CLASS_SIZE, kappa_from_divisor
 from .results import GEOMETRIC_KAPPA, SIGNIFICANT_P, SPECTRAL_PROMINENCE, PeriodProbe
 from .table import Copies, Floats, Indices
@@ -66,12 +65,10 @@ def chance(result: PeriodProbe) -> Iterator[str]:
             yield f"{name} reaches {threshold}, but is not significant."
 
 
-def limits(period: int, n: int, result: PeriodProbe) -> Iterator[str]:
-    """Say why a measure is missing or unreliable at this period."""
+def limits(result: PeriodProbe) -> Iterator[str]:
+    """Say why a measure is missing at this period."""
     if result.kappa is None:
         yield f"No κ and no verdict: a class has under {MIN_CLASS_SIZE} numbers."
-    if n // period <= NEIGHBOURS // 2 and result.is_spectral:
-        yield "With so few cycles, a smooth trend raises the prominence."
     if result.fisher_max is None and result.components:
         yield "No Fisher ratio: along some direction, the classes have no spread at all."
 

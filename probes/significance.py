@@ -15,6 +15,10 @@ from . import fourier, linear
 from .estimates import SHUFFLES, Orders, corrected, draw_orders, in_batches
 from .table import Floats, Indices, Table
 
+# A neighbour says nothing of the noise at a peak if its ‖F‖ is over LOUD times the neighbours' median, and its
+# frequency is off by over FAR of the peak's. From 40 cycles on, none is that far.
+LOUD, FAR = 2, 0.25
+
 
 @dataclass(frozen=True)
 class Significance:
@@ -154,18 +158,23 @@ def shuffled_prominences(coefficients: fourier.Complexes, k: int, permutations: 
     The band is k and the neighbours that its prominence is compared with. How high chance can raise a peak depends on
     how many directions carry noise *near that frequency*. Shuffling unfiltered rows would spread a smooth trend's
     directions over the whole spectrum: one strong trend would hide real peaks, and many would let noise pass.
+    Over few cycles the band reaches down to the trends, so its loud and far frequencies are not shuffled either.
+    The first permutation is the identity, whose prominence is that of the whole band.
     """
     n = permutations.shape[1]
     band = np.append(k - 1, fourier.nearest_others(len(coefficients), k - 1))
     angles = 2 * math.pi * np.outer(band + 1, np.arange(n)) / n
     waves = np.vstack([np.cos(angles), -np.sin(angles)])  # [2·band, n]
     multiplicity = np.where(2 * (band + 1) == n, 1, 2)[:, None]  # all frequencies but 1/2 have a mirror
-    parts = coefficients[band] * multiplicity
+    observed = np.linalg.norm(coefficients[band], axis=1)
+    is_shuffled = (observed <= LOUD * np.median(observed[1:])) | (np.abs(band + 1 - k) <= FAR * k)
+    parts = coefficients[band] * multiplicity * is_shuffled[:, None]
     amplitudes = np.linalg.qr(np.vstack([parts.real, parts.imag]).T).R.T  # the same norms, in few columns
     rows = (waves.T @ amplitudes / (np.abs(amplitudes).max() or 1)).astype(np.float32)
     dft = waves.astype(np.float32)
     squares = np.vstack([np.sum((dft @ rows[batch]) ** 2, axis=2) for batch in in_batches(permutations, rows.size)])
     norms = np.sqrt(squares[:, : len(band)] + squares[:, len(band) :], dtype=np.float64)
+    norms[0] = observed / (observed.max() or 1)
     # Most neighbours of a low frequency lie above it, where a falling spectrum is lower. So a peak must also
     # stand out from a window that is symmetric about it.
     background = np.maximum(np.median(norms[:, 1:], axis=1), np.median(norms[:, 1 : 2 * k - 1], axis=1))

@@ -69,13 +69,14 @@ def test_a_strong_trend_does_not_hide_a_peak():
     assert tests[5].spike_p <= 0.025 < tests[3].prominence_p
 
 
-def test_many_smooth_columns_do_not_let_one_noisy_column_pass():
+@pytest.mark.parametrize("n", [40, 200])
+def test_many_smooth_columns_do_not_let_one_noisy_column_pass(n):
     def is_significant(random):
-        smooth = gaussian_filter1d(random.normal(size=(200, 32)), 4, axis=0, mode="wrap")
-        table = Table.of(np.hstack([3 * smooth, random.normal(size=(200, 1))]))
+        smooth = gaussian_filter1d(random.normal(size=(n, 32)), 4, axis=0, mode="wrap")
+        table = Table.of(np.hstack([3 * smooth, random.normal(size=(n, 1))]))
         return significance(table, [10], shuffles=39)[10].prominence_p <= 0.025
 
-    assert sum(is_significant(np.random.default_rng(seed)) for seed in range(40)) <= 4
+    assert sum(is_significant(np.random.default_rng(seed)) for seed in range(40)) <= 3
 
 
 def test_the_slope_of_a_random_walks_spectrum_is_no_peak_even_over_few_cycles():
