@@ -13,9 +13,20 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from numpy.typing import NDArray
 
 from ..core import formatting
-from .style import TITLE_SIZE, LineStyle, add_legend, line_styles, panel_grid, plain_log_ticks, style_axes, wrapped
+from .style import (
+    QUIET,
+    TITLE_SIZE,
+    LineStyle,
+    add_legend,
+    line_styles,
+    panel_grid,
+    plain_log_ticks,
+    style_axes,
+    wrapped,
+)
 
 COLUMNS = 3
+CHANCE_LOOK: dict[str, Any] = {"color": QUIET, "linestyle": ":", "linewidth": 0.7, "zorder": 1}
 
 
 @dataclass(frozen=True)
@@ -46,6 +57,8 @@ class Panel:
     log: bool = False
     percent_of: float | None = None
     """The logged value that stands for 100%. If it is given, the axis ends there."""
+    chance: float | None = None
+    """What noise gives. It is drawn as a dotted line."""
 
 
 def curves_of(log: Sequence[Mapping[str, Any]], labels: Mapping[str, str], fork: int | None = None) -> list[Curve]:
@@ -66,7 +79,10 @@ def curves_figure(panels: Sequence[Panel]) -> Figure | None:
         title = wrapped(panel.title, figure.get_figwidth() / columns - 0.5, TITLE_SIZE)
         style_axes(axes, title, "tokens" if index >= len(panels) - columns else "")
     drawn = {(curve.label, curve.style): None for panel in panels for curve in panel.curves if curve.points()[0]}
-    add_legend(figure, [Line2D([], [], **_look(style)) for _, style in drawn], [label for label, _ in drawn])
+    looks = [(label, _look(style)) for label, style in drawn]
+    if any(panel.chance is not None for panel in panels):
+        looks.append(("chance", CHANCE_LOOK))
+    add_legend(figure, [Line2D([], [], **look) for _, look in looks], [label for label, _ in looks])
     return figure
 
 
@@ -97,6 +113,8 @@ def _draw(axes: Axes, panel: Panel) -> None:
             axes.fill_between(
                 tokens, values.min(axis=1), values.max(axis=1), color=curve.style.colour, alpha=0.15, lw=0
             )
+    if panel.chance is not None:
+        axes.axhline(panel.chance, **CHANCE_LOOK)
     axes.set_xlim(left=0)
     axes.xaxis.set_major_locator(MaxNLocator(4))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: formatting.count(value)))

@@ -13,7 +13,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from ..core.formatting import printable
 from ..core.version import __version__
-from .sheets import Sheet, markdown_text, to_latex, to_markdown, verdict_of
+from .sheets import Sheet, markdown_text, to_latex, to_markdown
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -65,7 +65,7 @@ class Page:
             trim_blocks=True,
             lstrip_blocks=True,
         )
-        templates.filters |= {"data_url": _data_url, "pixels": _pixels, "verdict_of": verdict_of}
+        templates.filters |= {"data_url": _data_url, "pixels": _pixels}
         sections = [section.rendered(svg) for section in self.sections]
         return templates.get_template("page.html").render(
             page=self, sections=sections, kind=kind, digests=digests, version=__version__

@@ -12,7 +12,7 @@ import re
 import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from rich import box
 from rich.console import JustifyMethod
@@ -22,8 +22,9 @@ from rich.text import Text
 from ..core.formatting import MISSING, fixed, printable
 from ..core.terminal import stdout
 
-VERDICT_STYLES = {"both": "bold green", "geometric": "cyan", "spectral": "yellow", "neither": "dim"}
-VERDICT_STYLES |= {"diverged": "red", "incomplete": "red"}
+Tint = Literal["both", "geometric", "spectral", "neither", "faulty"]
+"""The colour of a cell, named after the verdict that has it. page.css has a class for each."""
+TINT_STYLES = {"both": "bold green", "geometric": "cyan", "spectral": "yellow", "neither": "dim", "faulty": "red"}
 NARROWEST_NAME = 13
 NARROWEST_VERDICT = 10
 NAME_ABOVE = "  ..."  # begins a row whose name stands on the line above
@@ -70,6 +71,7 @@ class Column:
     """Whether it is left out where no row has a value."""
     note: str = ""
     """What is said under the table, if the column is shown."""
+    tint: Callable[[Row], Tint | None] = lambda _: None
 
     def cell(self, row: Row) -> str:
         if isinstance(self.key, str) and self.key not in row and self.key.partition(".")[0] not in row:
@@ -114,6 +116,11 @@ class Line:
     detail: str = ""
     picture: str = ""
     """Only a page shows these two: `detail` under the first cell, and `picture`, an SVG, beside it."""
+    tints: Sequence[Tint | None] = ()
+    """The colour of each cell, in the terminal and on a page."""
+
+    def tint(self, column: int) -> Tint | None:
+        return self.tints[column] if self.tints else None
 
 
 @dataclass(frozen=True)
@@ -132,19 +139,16 @@ class Sheet:
         shown = [c for c in columns if not c.optional or {c.cell(row) for row in rows} - {"", MISSING}]
         return cls(
             [column.title for column in shown],
-            [Line([column.cell(row) for column in shown], bool(row.get("aside"))) for row in rows],
+            [
+                Line([c.cell(row) for c in shown], bool(row.get("aside")), tints=[c.tint(row) for c in shown])
+                for row in rows
+            ],
             [*notes, *(column.note for column in shown if column.note)],
             frozenset({"verdict", *(column.title for column in shown if column.wordy)}),
         )
 
     def is_words(self, column: int) -> bool:
         return column == 0 or self.header[column] in self.wordy
-
-
-def verdict_of(cell: str) -> str:
-    """Return the verdict whose colour a cell gets, or "" if it gets none."""
-    word = cell.removesuffix("*")
-    return word if word in VERDICT_STYLES else ""
 
 
 def with_notes(sheet: Sheet, notes: Iterable[str]) -> Sheet:
@@ -178,7 +182,7 @@ def print_sheet(sheet: Sheet) -> None:
             names_above, parts = [*names_above, indent + name], [NAME_ABOVE]
         table.add_row(
             _text("\n".join(parts)),
-            *(_text(cell, VERDICT_STYLES.get(verdict_of(cell), "")) for cell in rest),
+            *(_text(cell, TINT_STYLES.get(line.tint(column) or "", "")) for column, cell in enumerate(rest, 1)),
             style="dim" if line.aside else "",
         )
     options = stdout.options.update_width(name_width + figures_width)

@@ -23,7 +23,7 @@ from ...errors import NumscopeError, UserError
 from ...experiment import saved_analyses
 from ...experiment.discovery import FoundRuns, absence_warnings
 from ...experiment.emergence import emergence, is_still_learning, survival, tokens_to_accuracies
-from ...experiment.identity import PARENT, other_code_warnings
+from ...experiment.identity import PARENT, PLUGIN, other_code_warnings
 from ...experiment.run import Row, Run, State
 from ...probes import probe_embeddings
 from ..cache import cached
@@ -37,6 +37,7 @@ from .conditions import (
     experiment_of,
     is_on_text,
     labels,
+    settings,
     swept_keys,
     swept_values,
     unplanned_differences,
@@ -59,7 +60,7 @@ class SeedMean:
     """The sample standard deviation over seeds; None for one seed."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Condition:
     """A line of the table: the seeds of one config, or one run that cannot share a mean."""
 
@@ -214,6 +215,32 @@ def _median_row(rows: Sequence[Row]) -> Row:
     }
 
 
+def by_rows(conditions: Sequence[Condition], *, in_training: bool = False) -> dict[Label, list[Condition]]:
+    """Group the models whose losses are on the same rows, under the settings that set those rows apart.
+
+    Held-out rows are those of the original text. Training rows have the run's control.
+    """
+    models = [condition for condition in conditions if not condition.first.is_baseline]
+    rows = [_what_decides_rows(model.first, in_training) for model in models]
+    groups: dict[Label, list[Condition]] = {}
+    for model, own in zip(models, rows, strict=True):
+        apart = ((key, value) for key, value in own.items() if any(other.get(key, value) != value for other in rows))
+        groups.setdefault(Label((), tuple(apart)), []).append(model)
+    return groups
+
+
+def _what_decides_rows(run: Run, in_training: bool) -> dict[str, str]:
+    own = settings(run)
+    if is_on_text(run):
+        own["store"] = str(run.info.get("fingerprint"))[:8]
+        keys = ["store", "data.context", "data.sampling"]
+    else:  # the task's name has its other settings
+        keys = ["data.context", "data.addition.vocabulary", "subtraction fix"]
+    control = ["data.perturbation", "swap-numbers fix", *(PLUGIN + plugin.name for plugin in run.plugins())]
+    keys += control if in_training else ["log.held_out_rows"]
+    return {"task": run.traits["task"]} | {key: own[key] for key in keys if key in own}
+
+
 @dataclass(frozen=True)
 class Comparison:
     title: str
@@ -242,6 +269,15 @@ class Comparison:
         """The period of the spike, the verdict and the scatter, in words."""
         bases = {condition.period for condition in self.conditions}
         return f"T = {bases.pop()}" if len(bases) == 1 else "each line's base"
+
+    @cached_property
+    def held_out_sets(self) -> dict[Label, list[Condition]]:
+        return by_rows(self.conditions)
+
+    def held_out_set(self, condition: Condition) -> dict[str, str]:
+        """Return the cell that names the rows of a condition's losses, or none if all are on the same rows."""
+        name = next((name.text for name, group in self.held_out_sets.items() if condition in group), "")
+        return {"held_out_set": name} if name else {}
 
     @cached_property
     def rank_correlations(self) -> list[RankCorrelation]:
@@ -278,6 +314,7 @@ class Comparison:
                 "by_construction": run.by_construction,
                 **{f"published/kappa/mod{t}": published and published.kappa.get(t) for t in self.periods},
                 "published/same_scale": published and published.same_scale,
+                **self.held_out_set(condition),
             }
             for key, value in condition.means.items():
                 row |= {key: value.mean, f"{key}/sd": value.sd}
@@ -291,6 +328,7 @@ class Comparison:
             | swept_values([run], self.swept_keys)
             | {"seed": run.seed, "step": run.step, "tokens": run.logged.get("tokens")}
             | {**_descent(run), **_course(run), **final.metrics}
+            | self.held_out_set(condition)
             for condition in self.conditions
             for run, final in zip(condition.runs, condition.finals, strict=True)
         ]
@@ -300,7 +338,7 @@ class Comparison:
         """Return the JSON document that docs/formats.md describes."""
         return {
             "format": FORMAT,
-            "conditions": [condition.to_dict() for condition in self.conditions],
+            "conditions": [condition.to_dict() | self.held_out_set(condition) for condition in self.conditions],
             "absent": [{"name": run.name, "state": run.state_in_words} for run in self.absent],
             "repeats": self.repeats,
             "differences": [*map(asdict, self.differences)],

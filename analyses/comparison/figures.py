@@ -1,8 +1,9 @@
 """The figures of a comparison of runs: its spectra and curves, κ against scale, and an overview of many lines."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -14,18 +15,29 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator, PercentFor
 from numpy.typing import NDArray
 
 from ...core import formatting
+from ...experiment.identity import STEPS, condition_of
+from ...experiment.rates import RATE_KEYS
 from ...experiment.traits import describe
 from ...probes.results import GEOMETRIC_KAPPA, metric_key
 from ...reports import style
 from ...reports.curves import Curve, Panel, curves_figure
-from ..embeddings.figures import PlotData, over_median, structure_figure
-from .analysis import Comparison, Condition
+from ..embeddings.figures import PlotData, measure_panel, over_median, structure_figure
+from .analysis import Comparison, Condition, by_rows
+from .conditions import SIZE_KEYS
 from .published import PARAMETERS, PUBLISHED_PERIODS, published_tokens
 
 MARKERS = "osD^v<>PXph*dH8."
 # In inches. The layout is by hand, since fitting hundreds of labels takes matplotlib longer than drawing them.
 ROW, TOP, BOTTOM, GAP, WIDEST_LABEL = 0.125, 0.62, 0.38, 0.22, 3.4
 COLUMNS = 100  # of the picture of training
+
+LOSSES = {"Training loss": None, "Held-out loss": "loss", "Held-out loss on numbers": "loss_numbers"}
+MOST_PANELS = 4  # of one loss
+
+# The settings in which the sizes of one recipe may differ.
+SCALE_KEYS = {*SIZE_KEYS, "model.heads", "model.kv_heads", "model.state", STEPS, "train.batch", "log.held_out_rows"}
+# These are the same at every size, or else all go with this power of the width, by the rule in docs/sizes.md.
+POWERS_OF_WIDTH = dict.fromkeys(RATE_KEYS, -1) | {"data.context": 1}
 
 
 def plot_data(condition: Condition, line: style.LineStyle) -> PlotData:
@@ -69,22 +81,39 @@ def curve_figures(comparison: Comparison, styles: Sequence[style.LineStyle]) -> 
             if not condition.first.is_baseline
         ]
 
+    def measure(name: str, period: int, title: str) -> Panel:
+        return replace(measure_panel(name, curves(metric_key(name, period))), title=title)
+
     panels = {
         "course": [
-            *(Panel(f"Φ at T = {t}", curves(metric_key("phi", t)), log=True) for t in comparison.periods),
-            *(Panel(f"κ mod {t}, %", curves(metric_key("kappa", t)), percent_of=100) for t in comparison.periods),
+            *(measure("prominence", t, f"Prominence at T = {t}") for t in comparison.periods),
+            *(measure("kappa", t, f"κ mod {t}, %") for t in comparison.periods),
         ],
         "accuracy": [
             Panel("Exact match in training, %", curves("train/exact_match"), percent_of=1),
             Panel("Exact match held out, %", curves("held_out/exact_match"), percent_of=1),
         ],
-        "loss": [
-            Panel("Training loss", curves("train/loss"), log=True),
-            Panel("Held-out loss", curves("held_out/loss"), log=True),
-            Panel("Held-out loss on numbers", curves("held_out/loss_numbers"), log=True),
-        ],
+        "loss": list(_loss_panels(comparison, styles)),
     }
     return {name: figure for name, own in panels.items() if (figure := curves_figure(own))}
+
+
+def _loss_panels(comparison: Comparison, styles: Sequence[style.LineStyle]) -> Iterator[Panel]:
+    """Yield a panel for each loss and each set of rows. A loss that would need too many is left out."""
+    lines = dict(zip(comparison.conditions, styles, strict=True))
+
+    def curve(condition: Condition, name: str | None) -> Curve:
+        has_control = condition.first.config.get("data.perturbation", "none") != "none"
+        key = f"{'held_out_original' if has_control else 'held_out'}/{name}" if name else "train/loss"
+        # A branch's log begins with its parent's, whose rows may have been others.
+        start = branch.step + 1 if (branch := condition.first.branch) else 0
+        logs = [[row for row in log if row["step"] >= start] for log in condition.logs]
+        return Curve(condition.caption, lines[condition], key, logs)
+
+    for title, name in LOSSES.items():
+        sets = by_rows(comparison.conditions, in_training=name is None)
+        for rows, group in sets.items() if len(sets) <= MOST_PANELS else ():
+            yield Panel(replace(rows, words=(title,)).caption, [curve(each, name) for each in group], log=True)
 
 
 class Scale(NamedTuple):
@@ -107,7 +136,7 @@ def scaling_figure(comparison: Comparison) -> Figure | None:
     Return None if no model was trained at two scales, or if there are more lines than markers to tell them apart.
     """
     groups = _by_traits(comparison.conditions)
-    ladders = _ladders(groups)
+    ladders = [ladder for group in groups for ladder in _ladders(group)]
     if all(len(set(map(_scale, group))) == 1 for group in groups) or len(ladders) > len(MARKERS):
         return None
     periods = sorted({period for group in groups for period in group[0].first.headline_periods})
@@ -136,25 +165,36 @@ def _scale(condition: Condition) -> Scale:
 
 def _by_traits(conditions: Sequence[Condition]) -> list[list[Condition]]:
     """Group the sound models that have a κ by task, architecture, optimizer and control, each group by its scale."""
+    sound = (c for c in conditions if c.is_finished and metric_key("kappa", c.period) in c.means and all(_scale(c)))
+    models = (condition for condition in sound if not (condition.first.is_baseline or condition.first.branch))
+    return [sorted(group, key=_scale) for group in _grouped(models, lambda c: tuple(c.first.traits.values()))]
+
+
+def _ladders(group: Sequence[Condition]) -> list[Ladder]:
+    """Join the sizes of each recipe, if each is larger than the last. A line through a grid would mislead."""
+    lines: list[list[Condition]] = []
+    for rungs in min(_grouped(group, _recipe), _grouped(group, partial(_recipe, follows_width=True)), key=len):
+        rises = all(low != high and low.parameters <= high.parameters for low, high in pairwise(map(_scale, rungs)))
+        lines += [rungs] if rises else [[rung] for rung in rungs]
+    if len(lines) == 1:
+        return [Ladder(describe(group[0].first.traits), group)]
+    ends = (dict.fromkeys([rungs[0].caption, rungs[-1].caption]) for rungs in lines)
+    return [Ladder(" to ".join(own), rungs, rungs is lines[0]) for own, rungs in zip(ends, lines, strict=True)]
+
+
+def _recipe(condition: Condition, follows_width: bool = False) -> str:
+    """Return all that made a condition, other than its size."""
+    own = condition_of(condition.first)
+    width = own["model.width"] if follows_width else 1
+    own |= {key: f"{own[key] / width**power:.4g}" for key, power in POWERS_OF_WIDTH.items() if own.get(key)}
+    return repr(sorted(pair for pair in own.items() if pair[0] not in SCALE_KEYS))
+
+
+def _grouped(conditions: Iterable[Condition], key: Callable[[Condition], Hashable]) -> list[list[Condition]]:
     groups = defaultdict(list)
     for condition in conditions:
-        run = condition.first
-        has_kappa = metric_key("kappa", condition.period) in condition.means
-        if condition.is_finished and has_kappa and not (run.is_baseline or run.branch) and all(_scale(condition)):
-            groups[tuple(run.traits.values())].append(condition)
-    return [sorted(group, key=_scale) for group in groups.values()]
-
-
-def _ladders(groups: Sequence[Sequence[Condition]]) -> list[Ladder]:
-    """Join a group in which each condition is larger than the last. A line through a grid would mislead."""
-    ladders = []
-    for group in groups:
-        steps = pairwise(map(_scale, group))
-        if all(low != high and low.parameters <= high.parameters for low, high in steps):
-            ladders.append(Ladder(describe(group[0].first.traits), group))
-        else:
-            ladders += [Ladder(each.caption, [each], shows_published=each is group[0]) for each in group]
-    return ladders
+        groups[key(condition)].append(condition)
+    return list(groups.values())
 
 
 def _looks(ladders: Sequence[Ladder]) -> list[dict[str, Any]]:

@@ -19,12 +19,13 @@ from .analysis import Comparison
 MOST_DRAWN = 16
 
 STRIPS = "Each strip is the spectrum from ν = 0 to 1/2, over its median; all share one logarithmic scale."
-BANDS = "Where there are several seeds, a line is their mean and a band their range. A branch begins at a ring."
+BANDS = "Where there are several seeds, a line is their mean and a band their range."
+RING = "A branch begins at a ring."
 CAPTIONS = {
     "scaling": (
         "κ against tokens and parameters",
         "κ at the end of training: the seeds' mean, and a whisker of one standard deviation. A line joins the sizes of "
-        "one model, whose other settings may differ too. Hollow marks are the paper's, on its own data. "
+        "one recipe. Hollow marks are the paper's, on its own data. "
         "The dashed line marks the κ of a geometric verdict.",
     ),
     "overview": (
@@ -36,9 +37,12 @@ CAPTIONS = {
         "Spectrum and geometry",
         f"{DASHED} Over several seeds, each panel shows the mean, and a whisker one standard deviation.",
     ),
-    "course": ("Φ and κ over training", f"Power at a period can grow while κ stays at chance. {BANDS}"),
-    "accuracy": ("Addition", f"Training well above held out is memorising. {BANDS}"),
-    "loss": ("Loss", f"In nats a token. Losses compare only within one task, control and tokenizer. {BANDS}"),
+    "course": (
+        "Prominence and κ over training",
+        f"A peak can grow while κ stays at chance. {BANDS} {RING}",
+    ),
+    "accuracy": ("Addition", f"Training well above held out is memorising. {BANDS} {RING}"),
+    "loss": ("Loss", f"In nats a token, with a panel for each set of rows. Held-out text has no control. {BANDS}"),
 }
 
 

@@ -17,7 +17,7 @@ from ...probes.results import GEOMETRIC_KAPPA, metric_key
 from ...probes.table import MIN_ROWS
 from ...reports.sheets import Column, Row, Sheet, decimals
 from ..embeddings.report import accuracy_keys
-from ..embeddings.verdicts import RULE, verdict_notes
+from ..embeddings.verdicts import RULE, VERDICT, verdict_notes
 from .analysis import FIRST_100, HIDDEN, PAIRS, SPELLING, Comparison, Condition, kappa_key
 from .conditions import is_on_text
 from .published import PUBLISHED_PERIODS, Published, RankCorrelation
@@ -37,7 +37,7 @@ BY_SPELLING = (
 )
 OTHER_TOKENS = (
     "The groupings cut one text into different tokens, so a budget or a row of tokens covers less text where groups "
-    "are shorter. A loss is per token, and is left out here since it does not compare."
+    "are shorter."
 )
 OTHER_ROWS = (
     "Balanced sampling shares the rows among a grouping's own number tokens, so the groupings train on different "
@@ -75,17 +75,16 @@ def kappa_sheet(comparison: Comparison) -> Sheet:
     """Return the paper's table, with the spread over seeds and the published values under each condition."""
     conditions, periods = comparison.conditions, {f"κ mod {period}": period for period in comparison.periods}
     scores, trained = _measured(SCORES, conditions), _measured(TRAINED, conditions)
-    problems_differ = "exact %" in scores and len({c.first.traits["task"] for c in conditions}) > 1
-    if problems_differ or _groupings_differ(comparison.runs):
-        scores.pop("loss", None)  # the losses of different problems or tokens do not belong in one column
+    if len(comparison.held_out_sets) > 1:
+        scores.pop("loss", None)
     measures = scores | {title: Measure(metric_key("kappa", period)) for title, period in periods.items()} | trained
     rows: list[Row] = []
     for condition in conditions:
         means, *spreads = _mean_rows(comparison, condition, measures)
-        rows += [{**means, "verdict": condition.shown_verdict}, *spreads, *_further_rows(condition, periods)]
+        rows += [{**means, "shown": condition.shown_verdict}, *spreads, *_further_rows(condition, periods)]
         if published := condition.published:
             rows.append(_published_row(published, {title: published.kappa_text(t) for title, t in periods.items()}))
-    return _sheet(rows, [NAME, *_columns(*measures, "verdict")], list(_kappa_notes(comparison, measures)))
+    return _sheet(rows, [NAME, *_columns(*measures), VERDICT], list(_kappa_notes(comparison, measures)))
 
 
 def scatter_sheet(comparison: Comparison) -> Sheet:
@@ -262,6 +261,9 @@ def _kappa_notes(comparison: Comparison, measures: Mapping[str, Measure]) -> Ite
     yield f"κ is in percent. Spike, prominence{trained} and verdict are at {comparison.base}.{held_out}"
     yield RULE
     yield from verdict_notes(condition.shown_verdict for condition in conditions)
+    if len(sets := comparison.held_out_sets) > 1:
+        apart = dict.fromkeys(key for name in sets for key, _ in name.settings)
+        yield f"There is no column of losses, since the held-out rows differ in {listed(apart)}."
     if "loss" in measures and {condition.first.traits["corpus"] for condition in conditions} - {"original", ""}:
         yield "Every loss is on the original text, whatever control the run trained under."
     if any(condition.first.traits["task"] == PLANTED for condition in conditions):

@@ -62,7 +62,8 @@ MEASURES = {
     "fisher_max": "Fisher ratio",
     "cond_sw": "cond(S_W)",
 }
-COMPARED = ("kappa", "spike", "prominence")
+# What noise gives, in the measures that are free of the embeddings' scale. Only these compare one model with another.
+CHANCE = {"kappa": 0, "spike": 1, "prominence": 1}
 TOKENS, STEPS, ORDER = "tokens", "step", "revision, in the order given"
 # If the last point lies this many times as far as the first, a linear axis would hide the early ones.
 WIDEST_LINEAR = 100
@@ -325,7 +326,7 @@ def sources_figure(probed: Sequence[ProbedSource], styles: Sequence[LineStyle], 
             for one, style, log in zip(probed, styles, logs, strict=True)
         ]
 
-    figure = curves_figure([measure_panel(name, curves(name)) for name in COMPARED])
+    figure = curves_figure([measure_panel(name, curves(name)) for name in CHANCE])
     return figure and _with_axis(figure, axis, [row for log in logs for row in log])
 
 
@@ -349,7 +350,8 @@ def _log(probed: ProbedSource, axis: str) -> list[dict[str, Any]]:
 
 def measure_panel(measure: str, curves: Sequence[Curve]) -> Panel:
     """Return the panel of one of `MEASURES` against training."""
-    return Panel(MEASURES[measure], curves, log=True, percent_of=100 if measure.startswith("kappa") else None)
+    percent_of = 100 if measure.startswith("kappa") else None
+    return Panel(MEASURES[measure], curves, log=True, percent_of=percent_of, chance=CHANCE.get(measure))
 
 
 def _with_axis(figure: Figure, axis: str, log: Sequence[dict[str, Any]]) -> Figure:

@@ -15,7 +15,7 @@ from ...reports.sheets import Column, Sheet, decimals, print_sheet, print_warnin
 from ...sources.loading import run_source
 from .measuring import FinalMetrics, probe_source, run_warnings
 from .report import held_out_scores, history, probe_page
-from .verdicts import RULE, verdict_notes
+from .verdicts import RULE, VERDICT, verdict_notes
 
 TOO_FEW_NUMBERS = f"Fewer than {MIN_ROWS} numbers are single tokens, which is too few to probe."
 FINAL_COLUMNS = [
@@ -24,7 +24,7 @@ FINAL_COLUMNS = [
     Column("trained κ", "kappa_trained", fixed, optional=True),
     Column("spike", "spike", fixed),
     Column("prominence", "prominence", decimals(2)),
-    Column("verdict", "shown"),
+    VERDICT,
 ]
 
 

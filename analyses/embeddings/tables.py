@@ -8,7 +8,7 @@ from ...probes import EmbeddingProbe
 from ...probes.fourier import Frequency
 from ...reports.sheets import Column, Row, Sheet, decimals
 from .measuring import ProbedSource, ProbedStep
-from .verdicts import RULE, verdict_notes
+from .verdicts import RULE, VERDICT, verdict_notes
 
 STRONGEST_IN_WORDS = 12
 
@@ -41,7 +41,6 @@ KAPPAS = [
 ]
 SPIKE, PROMINENCE = Column("spike", "spike", fixed), Column("promin.", "prominence", decimals(2))
 PEAKS = [SPIKE, PROMINENCE, Column("p(peak)", "prominence_p", _p)]
-VERDICT = Column("verdict", "shown")
 SCATTER = {
     "Φ": "phi",
     "lower bound": "fisher_lower",

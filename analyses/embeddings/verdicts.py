@@ -14,6 +14,7 @@ from ...experiment.emergence import UNDECIDED
 from ...probes import PeriodProbe, fourier, notes
 from ...probes.results import GEOMETRIC_KAPPA, SIGNIFICANT_P, SPECTRAL_PROMINENCE, Verdict, metric_key, verdict
 from ...probes.table import Table
+from ...reports.sheets import Column, Tint
 
 RULE = (
     f"Spectral: prominence at least {SPECTRAL_PROMINENCE}, whatever the spike. "
@@ -75,9 +76,18 @@ class ExplainedVerdict:
         return self.verdict == "both" and len(self._own_halves) == 1
 
     @property
-    def _own_halves(self) -> list[str]:
-        halves = {"geometric": self.kappa_divisors, "spectral": self.peak_divisors}
+    def _own_halves(self) -> list[Verdict]:
+        halves: dict[Verdict, tuple[int, ...]] = {"geometric": self.kappa_divisors, "spectral": self.peak_divisors}
         return [half for half, divisors in halves.items() if self.verdict in (half, "both") and not divisors]
+
+    @property
+    def tint(self) -> Tint | None:
+        """The colour of its cell. Only a verdict that is settled, and the period's own, has one."""
+        if self.withheld:
+            return "faulty" if self.withheld in (Withheld.DIVERGED, Withheld.INCOMPLETE) else None
+        if self.is_half_explained:
+            return self._own_halves[0]
+        return None if self.explained_by or self.undecided or self.verdict == "mixed" else self.verdict
 
     def __str__(self) -> str:
         """Return a table's cell, such as "both", "explained by 2", or "geometric*" where only κ is the period's own."""
@@ -89,6 +99,10 @@ class ExplainedVerdict:
         if not self.undecided:
             return cell
         return f"{cell}, undecided" if self.verdict == "spectral" else "undecided"  # a peak that has shown stays
+
+
+VERDICT = Column("verdict", "shown", tint=lambda row: row["shown"].tint if "shown" in row else None)
+"""The column of a table whose rows have an `ExplainedVerdict` as `shown`."""
 
 
 def plain_verdict(metrics: Mapping[str, float], period: int) -> Verdict | None:

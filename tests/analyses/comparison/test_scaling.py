@@ -7,11 +7,14 @@ import pytest
 from numscope.analyses.comparison.analysis import compare_runs
 from numscope.analyses.comparison.figures import scaling_figure
 from numscope.analyses.comparison.report import comparison_result
+from numscope.experiment.config import flatten
 from numscope.experiment.discovery import find_runs
+from numscope.sweeps.sweep import SweepSpec
 from support.figures import assert_ready_for_a_paper
 from support.planted_runs import planted, write_baseline, write_run
 
 ADDITION = {"data.task": "addition", "data.addition.digits": 3, "data.addition.sampling": "bounded-sum"}
+SECTIONS = ("model.", "data.", "optim.", "train.batch", "log.held_out_rows")
 
 
 def write_sized(folder, name, tokens, parameters, settings=None, **options):
@@ -72,3 +75,21 @@ def test_a_longer_and_a_wider_run_are_not_joined_and_a_published_range_shows_bot
     assert [len(line) for line in marks(figure.axes[0])] == [1, 1, 1]
     assert marks(figure.axes[0], hollow=True) == [[[3 * 10**9, -14], [3 * 10**9, 6]]]
     assert [text.get_text() for text in figure.legends[0].get_texts()][:3] == ["usual", "wide", "long"]
+
+
+@pytest.mark.parametrize(
+    "other", [{"optim.lr": 0.0001}, {"optim.weight_decay": 0.0}, {"data.sampling": "balanced"}, {"data.context": 8}]
+)
+def test_a_line_joins_the_sizes_of_one_recipe_only(tmp_path, other):
+    for name, tokens, settings in (("short", 10**7, {}), ("long", 2 * 10**7, {}), ("other", 4 * 10**7, other)):
+        write_sized(tmp_path, name, tokens, 10**6, settings, strength=0)
+    figure = scaling_figure(compared(tmp_path))
+    assert [[x for x, _ in line] for line in marks(figure.axes[0])] == [[10**7, 2 * 10**7], [4 * 10**7]]
+    assert [text.get_text() for text in figure.legends[0].get_texts()][:2] == ["short to long", "other"]
+
+
+def test_the_bundled_sizes_that_follow_the_rule_are_one_recipe(tmp_path):
+    for size, run in enumerate(SweepSpec.read("sweeps/scaling", tmp_path).runs, start=6):
+        own = {key: value for key, value in flatten(run.config.to_dict()).items() if key.startswith(SECTIONS)}
+        write_sized(tmp_path, f"size{size}", 10 ** (size + 1), 10**size, own, strength=0)
+    assert [len(line) for line in marks(scaling_figure(compared(tmp_path)).axes[0])] == [1, 3]
