@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 from ..errors import UserError
 from ..experiment.config import DEFAULTS, flatten
-from ..experiment.run_writer import RunWriter, last_before_decay
+from ..experiment.run import Run
+from ..experiment.run_writer import last_before_decay
 from ..experiment.sweep_folder import Sweep
 from .planning import Launch, LaunchPlan, measure_runs
 from .sweep import SweepSpec
@@ -147,7 +148,7 @@ def _needed_bytes(plan: LaunchPlan, saving: int | None = 1) -> int:
     return sum(_unwritten_bytes(run, plan.folder.run(run.entry)) for run in runs) + sum(spares)
 
 
-def _unwritten_bytes(run: Launch, folder: RunWriter) -> int:
+def _unwritten_bytes(run: Launch, folder: Run) -> int:
     """Return the space that a run still needs. Older weights that the user deleted are not written again."""
     on_disk = 0
     for file in (*folder.checkpoints.glob("step-*.safetensors"), *folder.embedding_files.values()):

@@ -95,7 +95,8 @@ class SweepStatus:
     def _run_row(self, entry: RunEntry) -> dict[str, Any]:
         run, (job, index) = self.runs[entry.name], self._job_of.get(entry.name, (None, 0))
         slurm_id = f"{job.slurm_id}_{job.element(index)}" if job and job.slurm_id else None
-        row = _row(entry.name, run.state, run.cause, slurm_id, job and self._log(job, index)) | {"steps": entry.steps}
+        log = self._log(job, index) if job else None
+        row = _row(entry.name, run.state, run.cause, slurm_id, log) | {"steps": entry.steps}
         with contextlib.suppress(UserError, OSError):  # then the run is unreadable, and says so
             kappa, row["exact_match"] = latest_scores(run)
             row |= {"step": run.steps_trained, "kappa": {} if run.state.is_faulty else kappa}
