@@ -138,7 +138,7 @@ class Store:
         train, held_out = (Split(path.absolute(), name, vocabulary) for name in SPLITS)
         counted = {split.name: _split_counts(split.counts, vocabulary) for split in (train, held_out)}
         unknown_id = len(pieces) - 1 if pieces[-1] == UNKNOWN else None
-        if manifest.get("splits") != counted or manifest.get("unknown_id", unknown_id) != unknown_id:
+        if manifest.get("splits") != counted or manifest.get("unknown_id") not in (None, unknown_id):
             raise DamagedStore(f"{path / MANIFEST} is damaged or edited: its counts are not the store's. {REMEDY}")
         return cls(path, manifest, vocabulary, train, held_out)
 
