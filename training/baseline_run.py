@@ -112,7 +112,7 @@ def _write(
         "tokens": baseline.tokens,
         "planted": task.planted,
         "digits": task.store_digits,
-        "number_counts": count_numbers(task, baseline.tokens).tolist() if baseline.tokens else task.number_counts,
+        "number_counts": task.number_counts,
     }
     task.store.guard.start()
     folder.describe(settings, describe_environment(plugins) | info)
@@ -122,6 +122,9 @@ def _write(
     with logging_to_wandb(folder, wandb):
         try:
             embeddings = embed(task, baseline)
+            if baseline.tokens:
+                read = count_numbers(task, baseline.tokens).tolist()
+                folder.describe(settings, folder.info | {"number_counts": read})
             task.store.guard.confirm()
             folder.save_embeddings(STEP, embeddings)
             folder.append_metrics({"step": STEP, "tokens": baseline.tokens, **probe_embeddings(embeddings).metrics()})

@@ -69,7 +69,8 @@ def test_train_ends_on_its_result_and_its_report_also_when_it_was_finished_alrea
     arguments = command(tiny_store(tmp_path / "store", numbers=40), out, train__steps=1)
     assert main(arguments) == 0
     printed, last = capsys.readouterr().out, figures(out)[-1]
-    assert re.search(rf"^ *2 +{fixed(last['probe/kappa/mod2'])} +{fixed(last['probe/spike/T2'])} ", printed, re.M)
+    kappa, spike = fixed(last["probe/kappa/mod2"]), fixed(last["probe/spike/T2"])
+    assert re.search(rf"^ *2 +{kappa} +\S+ +{spike} ", printed, re.M)  # one step leaves numbers unread: trained κ
     assert printed.endswith(f"Report: {out / 'report.html'}\n")
     assert main(arguments) == 0
     assert capsys.readouterr().out == printed
