@@ -256,7 +256,8 @@ class Run:
     @property
     def starts(self) -> list[dict[str, Any]]:
         """What run.json records of the first start and of each later one: the code, the plugins and the machine."""
-        return [info := self.info, *(info.get("resumes") or ())]
+        info: dict[str, Any] = self.info
+        return [info, *(info.get("resumes") or ())]
 
     @property
     def codes(self) -> list[str]:
