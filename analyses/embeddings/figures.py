@@ -123,7 +123,8 @@ class PlotData:
 
 
 def over_median(spectrum: ArrayLike) -> Floats:
-    return np.asarray(spectrum) / (max(np.median(spectrum), np.max(spectrum) / DYNAMIC_RANGE) or 1)
+    norms = np.asarray(spectrum)
+    return norms / (max(np.median(norms), norms.max() / DYNAMIC_RANGE) or 1)
 
 
 def structure_figure(plots: Sequence[PlotData]) -> Figure:
