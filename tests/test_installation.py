@@ -110,7 +110,7 @@ def test_help_prints_on_a_terminal_that_has_only_ascii():
 def test_the_scripts_run_the_checkout_that_they_stand_in_in_every_process(tmp_path):
     checkout = tmp_path / "my check-out"
     shutil.copytree(ROOT, checkout, ignore=shutil.ignore_patterns(".*", "runs", "stores", "build", "tests", "docs"))
-    with (checkout / "version.py").open("a") as file:
+    with (checkout / "core" / "version.py").open("a") as file:
         print(f"import sys; print(sys.argv[1:], file=open({str(tmp_path / 'imports')!r}, 'a'))", file=file)
     worker = checkout / "training" / "probe_worker.py"
     worker.write_text(worker.read_text().replace("2**18", "1"))
