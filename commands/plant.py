@@ -17,7 +17,7 @@ from ..data.planted import CHANNELS, FREQUENCIES, plant
 
 def main(arguments: list[str]) -> None:
     parser = Parser("plant", __doc__)
-    parser.add_argument("--out", type=Path, required=True, metavar="STORE", help="a new or empty folder")
+    parser.add_argument("--out", type=Path, required=True, metavar="STORE", help="the store's folder")
     parser.add_argument(
         "--channels", nargs="+", default=CHANNELS, metavar="NAME", help="which to turn on, or none (default: all)"
     )
@@ -38,7 +38,7 @@ def main(arguments: list[str]) -> None:
 
     store = plant(
         options.out,
-        channels=() if options.channels == ["none"] else options.channels,
+        channels=options.channels,
         frequencies=options.frequencies,
         numbers=options.numbers,
         documents=options.documents,

@@ -10,7 +10,9 @@ independently, from the same frequencies. This calibrates the instrument, and sa
 """
 
 from collections.abc import Collection, Iterator
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,8 +20,9 @@ from numpy.typing import NDArray
 from ..core.terminal import progress
 from ..errors import UserError, check_limit, check_range, did_you_mean
 from .batch import Ints
+from .prepare import claimed
 from .randomness import Key, below
-from .store import Store, Tokens, make_empty_folder, write_blocks
+from .store import MANIFEST, Store, Tokens, write_blocks
 from .vocabulary import Vocabulary
 
 CHANNELS = ("word", "number", "far")
@@ -39,46 +42,51 @@ HELD_OUT_EVERY = 50
 DOCUMENTS_IN_A_BLOCK, MOST_DOCUMENTS = 100_000, 10**8
 
 
-def plant(
-    path: Path,
-    *,
-    channels: Collection[str] = CHANNELS,
-    frequencies: str = "flat",
-    numbers: int = 500,
-    documents: int = 100_000,
-    seed: int = 0,
-) -> Store:
-    """Write a planted store of the numbers 0 to `numbers` - 1 into a new or empty folder."""
-    for name, choices in (*((channel, CHANNELS) for channel in channels), (frequencies, FREQUENCIES)):
-        if name not in choices:
-            raise UserError(f"{name!r} is not one of {', '.join(choices)}.{did_you_mean(name, choices)}")
-    if numbers % 10 or not 40 <= numbers <= 1000:
-        raise UserError(f"--numbers must be a multiple of 10 from 40 to 1000, not {numbers}.")
-    if documents < HELD_OUT_EVERY:
-        raise UserError(f"--documents must be at least {HELD_OUT_EVERY}, so that one is held out.")
-    check_limit("--documents", documents, MOST_DOCUMENTS)
-    check_range("--seed", seed, 0, 2**32 - 1)
-    make_empty_folder(path)
+@dataclass(frozen=True)
+class Planting:
+    """The options that decide a planted store's content. Each field is the flag of its name in `numscope plant`."""
 
-    weights = _peaked(numbers) if frequencies == "peaked" else np.ones(numbers, dtype=np.int64)
+    channels: list[str] = field(default_factory=lambda: [*CHANNELS])
+    frequencies: str = "flat"
+    numbers: int = 500
+    documents: int = 100_000
+    seed: int = 0
 
-    def blocks() -> Iterator[tuple[Tokens, Tokens]]:
-        with progress("Planting", documents) as advance:
-            for first in range(0, documents, DOCUMENTS_IN_A_BLOCK):
-                indices = np.arange(first, min(first + DOCUMENTS_IN_A_BLOCK, documents))
-                held = indices % HELD_OUT_EVERY == HELD_OUT_EVERY - 1
-                train, held_out = (_text(indices[part], channels, weights, seed) for part in (~held, held))
-                yield train, held_out
-                advance(len(indices))
+    def __post_init__(self) -> None:
+        given = [] if [*self.channels] == ["none"] else self.channels
+        for name, choices in (*((channel, CHANNELS) for channel in given), (self.frequencies, FREQUENCIES)):
+            if name not in choices:
+                raise UserError(f"{name!r} is not one of {', '.join(choices)}.{did_you_mean(name, choices)}")
+        object.__setattr__(self, "channels", [channel for channel in CHANNELS if channel in given])
+        if self.numbers % 10 or not 40 <= self.numbers <= 1000:
+            raise UserError(f"--numbers must be a multiple of 10 from 40 to 1000, not {self.numbers}.")
+        if self.documents < HELD_OUT_EVERY:
+            raise UserError(f"--documents must be at least {HELD_OUT_EVERY}, so that one is held out.")
+        check_limit("--documents", self.documents, MOST_DOCUMENTS)
+        check_range("--seed", self.seed, 0, 2**32 - 1)
 
-    recipe = {
-        "channels": [channel for channel in CHANNELS if channel in channels],
-        "frequencies": frequencies,
-        "numbers": numbers,
-        "documents": documents,
-        "seed": seed,
-    }
-    return write_blocks(path, _vocabulary(numbers), blocks(), about={"planted": recipe})
+
+def plant(path: Path, **options: Any) -> Store:
+    """Write the store that these fields of `Planting` describe, or return it if it is already made."""
+    recipe = Planting(**options)
+    if not (path / MANIFEST).exists():
+        with claimed(path):
+            write_blocks(path, _vocabulary(recipe.numbers), _blocks(recipe), about={"planted": asdict(recipe)})
+    if (store := Store.open(path)).manifest.get("planted") != asdict(recipe):
+        raise UserError(f"{path} holds another store, and is never overwritten. Choose another folder.")
+    return store
+
+
+def _blocks(recipe: Planting) -> Iterator[tuple[Tokens, Tokens]]:
+    """Yield the training and the held-out tokens of each block of documents."""
+    weights = _peaked(recipe.numbers) if recipe.frequencies == "peaked" else np.ones(recipe.numbers, dtype=np.int64)
+    with progress("Planting", recipe.documents) as advance:
+        for first in range(0, recipe.documents, DOCUMENTS_IN_A_BLOCK):
+            indices = np.arange(first, min(first + DOCUMENTS_IN_A_BLOCK, recipe.documents))
+            held = indices % HELD_OUT_EVERY == HELD_OUT_EVERY - 1
+            train, held_out = (_text(indices[part], recipe.channels, weights, recipe.seed) for part in (~held, held))
+            yield train, held_out
+            advance(len(indices))
 
 
 def _vocabulary(numbers: int) -> Vocabulary:

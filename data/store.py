@@ -191,14 +191,10 @@ def token_dtype(vocabulary: Vocabulary) -> np.dtype:
 def write_store(path: Path, vocabulary: Vocabulary, train: ArrayLike, held_out: ArrayLike) -> Store:
     """Make a store, in a new or empty folder, of tokens that already hold their separators."""
     path = Path(path)
-    make_empty_folder(path)
-    return write_blocks(path, vocabulary, [(np.ravel(train), np.ravel(held_out))], about={})
-
-
-def make_empty_folder(path: Path) -> None:
     path.mkdir(parents=True, exist_ok=True)
     if any(path.iterdir()):
         raise UserError(f"{path} is not empty, and is never overwritten. Choose another folder.")
+    return write_blocks(path, vocabulary, [(np.ravel(train), np.ravel(held_out))], about={})
 
 
 def write_blocks(

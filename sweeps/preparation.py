@@ -11,6 +11,7 @@ from typing import Annotated, Any, Self
 from annotated_types import Interval
 
 from ..core.flags import flag_of
+from ..data.planted import Planting, plant
 from ..data.prepare import Recipe, prepare
 from ..data.prepare.inputs import HUB, local_files
 from ..data.store import MANIFEST
@@ -18,9 +19,12 @@ from ..data.tokenizer import LLAMA3
 from ..errors import UserError
 from ..experiment.parsing import absolute_path, key_types
 
-PREFIX, OUT = "prepare.", "prepare.out"
-PREPARE_DEFAULTS = {PREFIX + key: value for key, value in asdict(Recipe([])).items()} | {OUT: None}
-PREPARE_TYPES = key_types(Recipe, PREFIX) | {OUT: str | None, "prepare.vocab": Annotated[int, Interval(ge=1)] | None}
+PREFIX, PLANT, OUT = "prepare.", "prepare.plant.", "prepare.out"
+TEXT_DEFAULTS = {PREFIX + key: value for key, value in asdict(Recipe([])).items()}
+PLANT_TYPES = key_types(Planting, PLANT)
+PREPARE_DEFAULTS = TEXT_DEFAULTS | dict.fromkeys([*PLANT_TYPES, OUT])
+PREPARE_TYPES = key_types(Recipe, PREFIX) | PLANT_TYPES
+PREPARE_TYPES |= {OUT: str | None, "prepare.vocab": Annotated[int, Interval(ge=1)] | None}
 
 
 def has_recipe(values: Mapping[str, Any]) -> bool:
@@ -32,7 +36,7 @@ def has_recipe(values: Mapping[str, Any]) -> bool:
 class Preparation:
     """How to make one of a sweep's stores, and where."""
 
-    recipe: Recipe
+    recipe: Recipe | Planting
     store: Path
 
     @classmethod
@@ -44,12 +48,19 @@ class Preparation:
         store = absolute_path(values[OUT] or str(sweep_folder / "store"))
         if departures and OUT not in departures:
             store = store.parent / "_".join([store.name, *(_label(*pair) for pair in departures.items())])
+        if planting := {key.removeprefix(PLANT): values[key] for key in PLANT_TYPES if values[key] is not None}:
+            if of_text := [key for key, default in TEXT_DEFAULTS.items() if values[key] != default]:
+                raise UserError(
+                    f"This sweep plants its text, so it has no use for {of_text[0]}. "
+                    "To train on other text, make its store with `numscope prepare`, and give --data.store."
+                )
+            return cls(Planting(**planting), store)
         if not values["prepare.inputs"]:
             raise UserError(
                 "prepare needs `inputs`: the files, or the dataset on the hub, to make the store from. "
                 "Give them with --prepare.inputs."
             )
-        recipe = Recipe(**{key.removeprefix(PREFIX): values[key] for key in PREPARE_DEFAULTS if key != OUT})
+        recipe = Recipe(**{key.removeprefix(PREFIX): values[key] for key in TEXT_DEFAULTS})
         if recipe.tokenizer != LLAMA3 and os.path.exists(absolute_path(recipe.tokenizer)):  # noqa: PTH110 - it may be no path at all
             recipe = replace(recipe, tokenizer=str(absolute_path(recipe.tokenizer)))
         inputs = [source if source.startswith(HUB) else str(absolute_path(source)) for source in recipe.inputs]
@@ -63,14 +74,20 @@ class Preparation:
         """Raise if the inputs are missing or the store holds other text, before any job waits in the queue."""
         if self.is_done:
             self.run()
-        elif not self.recipe.from_hub:
+        elif isinstance(self.recipe, Recipe) and not self.recipe.from_hub:
             local_files(self.recipe.inputs)
 
     def run(self) -> None:
-        prepare(self.recipe, self.store)
+        if isinstance(self.recipe, Planting):
+            plant(self.store, **asdict(self.recipe))
+        else:
+            prepare(self.recipe, self.store)
 
     def arguments(self) -> list[str]:
-        """Return the arguments of the `numscope prepare` command that does what `run` does."""
+        """Return the arguments of the `numscope` command that does what `run` does."""
+        if isinstance(self.recipe, Planting):
+            flags = [f"{flag_of(key)}={value}" for key, value in asdict(self.recipe).items() if key != "channels"]
+            return ["plant", f"--out={self.store}", *flags, "--channels", *(self.recipe.channels or ["none"])]
         defaults, words = asdict(Recipe([])), ["prepare", *self.recipe.inputs, f"--out={self.store}"]
         for key, value in asdict(self.recipe).items():
             if key != "inputs" and value != defaults[key]:

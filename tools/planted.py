@@ -13,8 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from numscope.data.planted import CHANNELS, FREQUENCIES
-from numscope.data.store import MANIFEST
+from numscope.data.planted import CHANNELS, FREQUENCIES, plant
 from numscope.experiment.run import Run
 from numscope.probes import PeriodProbe, probe_embeddings
 
@@ -41,8 +40,7 @@ def main() -> None:
 def measure(out: Path, seed: int, frequencies: str, channel: str, control: str) -> PeriodProbe:
     corpus = f"{frequencies}-{channel}-seed{seed}"
     store, run = out / "stores" / corpus, Run(out / "runs" / f"{corpus}-{control}")
-    if not (store / MANIFEST).exists():
-        numscope("plant", "--channels", channel, "--frequencies", frequencies, "--seed", seed, "--out", store)
+    plant(store, channels=[channel], frequencies=frequencies, seed=seed)
     data = ("--data.store", store, "--data.perturbation", control)
     numscope("train", "laptop/planted", *data, "--seed", seed, "--wandb.mode", "disabled", "--out", run.path)
     *_, last = run.embedding_files.values()

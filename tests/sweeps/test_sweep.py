@@ -105,6 +105,21 @@ def test_a_sweep_and_its_job_prepare_the_same_number_rich_store(read, tmp_path):
     assert (counts["tokens"], counts["number_tokens"]) == (100, 25)
 
 
+@pytest.mark.parametrize("channels", [["far", "word"], ["none"]])
+def test_a_sweep_and_its_job_plant_the_same_store_and_never_replace_another(read, channels):
+    section = {"plant": {"channels": channels, "frequencies": "peaked", "numbers": 40}}
+    (preparation,) = read({"prepare.plant.documents": "1e2"}, prepare=section).preparations
+    assert main(preparation.arguments()) == 0
+    preparation.check()
+    made = Store.open(preparation.store).manifest["planted"]
+    assert ({*made["channels"]}, made["frequencies"], made["documents"]) == ({*channels} - {"none"}, "peaked", 100)
+
+    with pytest.raises(UserError, match="never overwritten"):
+        read(prepare=section).preparations[0].check()
+    with pytest.raises(UserError, match=r"no use for prepare\.inputs"):
+        read({"prepare.inputs": "a.txt"}, prepare=section)
+
+
 def test_seeds_share_a_wandb_group_and_each_axis_is_a_tag_that_wandb_accepts(read):
     variants = {"x" * 90 + "1": {"optim.lr": 0.1}, "x" * 90 + "2": {}}
     first, second, third, _ = (run.config.wandb for run in read(axes={"v": variants}, seeds=2).runs)
@@ -157,7 +172,7 @@ def test_a_mistake_in_a_sweep_is_named(read, keys, complaint):
 @pytest.mark.slow
 @pytest.mark.parametrize("file", [*sorted(BUNDLED.glob("sweeps/*.yaml")), *RESULT_SWEEPS], ids=lambda file: file.stem)
 def test_every_bundled_sweep_is_valid_and_varies_more_than_the_seed(file, tmp_path, caplog):
-    needs_text = "inputs" not in yaml.safe_load(file.read_text()).get("prepare", {"inputs": None})
+    needs_text = {"inputs", "plant"}.isdisjoint(yaml.safe_load(file.read_text()).get("prepare", ["inputs"]))
     flags = {"prepare.inputs": ["articles.jsonl"]} if needs_text else {}
     sweep = SweepSpec.read(file, tmp_path, flags)
     assert len(sweep.axes) > 1 or any(run.baseline for run in sweep.runs)
