@@ -82,6 +82,7 @@ def _parse(arguments: list[str]) -> tuple[argparse.Namespace, dict[str, str]]:
     add("--cluster", type=Path, metavar="FILE", help="what the jobs ask of SLURM (default: cluster.yaml)")
     add("--jobs", type=int, metavar="N", help="local runs at a time (default: one a GPU, or else one a core)")
     add("--only", action="append", metavar="PATTERN", help="start only runs with such a name, as 'gdn_*'; repeatable")
+    add("--seeds", metavar="N", help="train N seeds of each run: those in the sweep's file first, then 0, 1, ...")
     add("--rates", metavar="FILE", help="take the learning rates from the report/rates.yaml of a search")
     add("--baselines", metavar="A,B", help="also make these baselines, such as frequency,ppmi,word2vec; or none")
     add("--dry-run", action="store_true", help="check every config, print the cost and SLURM's script, write nothing")
@@ -91,5 +92,5 @@ def _parse(arguments: list[str]) -> tuple[argparse.Namespace, dict[str, str]]:
     check_limit("--jobs", options.jobs, 1024)
     if options.cluster and not (options.slurm or options.dry_run):
         parser.error("--cluster needs --slurm or --dry-run")
-    of_the_file = {key: value for key in ("rates", "baselines") if (value := getattr(options, key)) is not None}
-    return options, overrides | of_the_file
+    of_the_file = {key: getattr(options, key) for key in ("seeds", "rates", "baselines")}
+    return options, overrides | {key: value for key, value in of_the_file.items() if value is not None}

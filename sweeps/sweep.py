@@ -92,8 +92,8 @@ class SweepSpec:
     def read(cls, source: str | Path, out: Path, overrides: Mapping[str, Any] | None = None) -> Self:
         """Read a sweep's file and load the plugins that it names, or read the sweep.json in `out`.
 
-        `overrides` are `rates`, `baselines`, keys of `prepare`, or config keys. They win over the file or narrow its
-        grid.
+        `overrides` are `rates`, `baselines`, `seeds`, keys of `prepare`, or config keys. They win over the file or
+        narrow its grid.
         """
         path, folder, flags = find_config(source), Sweep(out), dict(overrides or {})
         if path.resolve() == folder.file.resolve():

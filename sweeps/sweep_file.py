@@ -104,7 +104,9 @@ class SweepFile:
         self.name = sections.name or path.stem
         self.rates = self._read_rates(flags.pop("rates", None))
         self.baseline_items = flags.pop("baselines", sections.baselines)
-        self.seeds = [] if "seed" in flags else _seeds(sections.seeds)
+        if {"seed", "seeds"} <= flags.keys():
+            raise UserError("Give --seed for one seed or --seeds for several, and not both.")
+        self.seeds = [] if "seed" in flags else _seeds(flags.pop("seeds", sections.seeds), _seeds(sections.seeds))
         if STORE in flags and any(key.startswith(PREFIX) for key in flags):
             raise UserError("--data.store names a store that is made already. To place a new one, give --prepare.out.")
         self.flags_as_spelt, self.flags = flags, parse_sweep_layer(flags)
@@ -262,13 +264,17 @@ def _read_sections(path: Path) -> Sections:
     return parsed_dataclass(Sections, file, f" in {path}")
 
 
-def _seeds(given: Any) -> list[int]:
-    """Return the sweep's seeds, from a list or a count. The list is empty if each config keeps its own."""
+def _seeds(given: Any, first: Sequence[int] = ()) -> list[int]:
+    """Return the sweep's seeds, from a list or a count. The list is empty if each config keeps its own.
+
+    A count takes the seeds in `first` before 0, 1 and so on, so that asking for more keeps the runs that exist.
+    """
     if given is None:
         return []
     if isinstance(given, list) and given:
         return [parse_layer({"seed": seed}, where=" in seeds")["seed"] for seed in given]
-    return list(range(parsed("seeds", given, Annotated[int, Interval(ge=1, le=MOST_RUNS)])))
+    count = parsed("seeds", given, Annotated[int, Interval(ge=1, le=MOST_RUNS)])
+    return list(dict.fromkeys([*first, *range(count)]))[:count]
 
 
 def _values(layers: Sequence[ConfigLayer]) -> dict[str, Any]:

@@ -23,6 +23,13 @@ def read(tmp_path):
     return read
 
 
+@pytest.mark.parametrize(
+    ("in_file", "count", "seeds"), [(None, 2, [0, 1]), (3, 1, [0]), ([42, 1], 4, [42, 1, 0, 2]), ([42, 1], 1, [42])]
+)
+def test_a_count_of_seeds_on_the_command_line_keeps_those_of_the_file_first(read, in_file, count, seeds):
+    assert [run.config.seed for run in read({"seeds": str(count)}, seeds=in_file).runs] == seeds
+
+
 def test_a_sweep_is_every_combination_that_is_not_excluded_once_for_each_seed(read):
     sweep = read(
         axes={"model.arch": ["gdn", "lstm"], "optim.lr": ["1e-3", 0.01]},
