@@ -193,6 +193,8 @@ def _unused_in_model(model: ModelConfig) -> Iterator[tuple[str, str]]:
     reason = f"model.layers has only {', '.join(model.mixers)}" if model.layers else f"model.arch is {model.arch}"
     for name in set.intersection(*(set(UNUSED_BY_ARCHITECTURE.get(mixer, "").split()) for mixer in mixers)):
         yield name, reason
+    if mixers <= UNUSED_BY_ARCHITECTURE.keys() - {"lstm"}:
+        yield from ((name, reason) for name in ("lstm.init", "lstm.residual"))
     if "transformer" in mixers and mixers <= UNUSED_BY_ARCHITECTURE.keys() and model.positions != "rope":
         yield "rope_base", f"model.positions is {model.positions}"
     if model.number_embedding != "fourier":

@@ -18,11 +18,12 @@ from ..data.tokenizer import llama3_vocabulary
 from ..data.vocabulary import Vocabulary
 from ..errors import UserError, in_a_line
 from ..models.architectures import ARCHITECTURES, PAIR_NETWORKS
-from ..models.config import HYBRID, ModelConfig
+from ..models.config import HYBRID
 from ..models.language_model import LanguageModel, ParameterCount
 from ..models.number_codes import NumberCode
 from .checkpoint import Checkpoint
 from .config import Config
+from .config_files import load_config
 
 
 @contextmanager
@@ -97,7 +98,8 @@ def load_model(path: str | Path) -> LanguageModel:
     """Return a checkpoint's model, on the CPU in float32, whichever device and kernels trained it."""
     checkpoint = Checkpoint.open(Path(path))
     config, vocabulary = checkpoint.config, len(checkpoint.arrays("model/embedding.")["weight"])
-    build = partial(LanguageModel, ModelConfig(**config["model"]), vocabulary, config["data"]["context"])
+    shape = load_config([], {"model": config["model"]}).model
+    build = partial(LanguageModel, shape, vocabulary, config["data"]["context"])
     if plugins := [record for record in checkpoint.plugins if record.kind == "mixer"]:
         require_plugins(plugins, checkpoint.path)
         warn_of_changed_plugins(plugins, checkpoint.path)

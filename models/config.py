@@ -1,7 +1,7 @@
 """A model's shape."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import MISSING, dataclass, field, fields, replace
+from dataclasses import MISSING, dataclass, field, fields, is_dataclass, replace
 from itertools import groupby
 from typing import Annotated, Any, Literal, Self
 
@@ -54,8 +54,14 @@ def model_name(config: Mapping[str, Any]) -> str:
     if len(set(pattern)) > 1:
         stretches = (f"{len([*same])} {IN_A_HYBRID.get(mixer) or family(mixer)}" for mixer, same in groupby(pattern))
         name += f" ({' + '.join(stretches)})"
-    extras = filter(None, (window and f"window {window}", CODES.get(config.get("model.number_embedding", ""))))
-    return f"{name} with {' and '.join(extras)}".removesuffix(" with ")
+    is_lstm = config.get("model.arch") == "lstm"
+    extras = (
+        is_lstm and config.get("model.lstm.residual") and "a residual path",
+        is_lstm and config.get("model.lstm.init") == "torch" and "torch's initialisation",
+        window and f"window {window}",
+        CODES.get(config.get("model.number_embedding", "")),
+    )
+    return f"{name} with {' and '.join(filter(None, extras))}".removesuffix(" with ")
 
 
 def family(arch: str, attention_rate: float = 1.0) -> str:
@@ -64,6 +70,24 @@ def family(arch: str, attention_rate: float = 1.0) -> str:
         return FAMILIES.get(arch, arch)
     ends = {0.0: "uniform attention", 1.0: "learned attention"}
     return ends.get(attention_rate, f"attention at rate {attention_rate:g}")
+
+
+@dataclass(frozen=True)
+class LSTMConfig:
+    """The variants of model.arch lstm.
+
+    Args:
+        init: scaled or torch. scaled gives the input weights a variance of 1 / inputs, and the forget gate a bias
+            of 1. torch draws the weights and biases as nn.LSTM does.
+        residual: Whether each layer has a norm before it and a residual path round it. Unlike in lstm-block, no MLP
+            follows.
+    """
+
+    init: Literal["scaled", "torch"] = "scaled"
+    residual: bool = False
+
+    def __post_init__(self) -> None:
+        _check_types(self, "model.lstm")
 
 
 @dataclass(frozen=True)
@@ -110,12 +134,10 @@ class ModelConfig:
     number_periods: Annotated[list[Period], MinLen(1)] = field(default_factory=lambda: [10, 100, 1000], hash=False)
     layers: list[str] = field(default_factory=list, hash=False)
     window: Annotated[int, Interval(ge=1, le=2**24)] | None = None
+    lstm: LSTMConfig = field(default_factory=LSTMConfig)
 
     def __post_init__(self) -> None:
-        for each in fields(self):  # a plugin's test builds this class directly, so no parser has seen its values
-            default = each.default if each.default_factory is MISSING else each.default_factory()
-            if (value := getattr(self, each.name)) != default:
-                check_type(f"model.{each.name}", value, each.type)
+        _check_types(self, "model")
         if self.layers:
             self._take_arch_from_layers()
         size = self.depth * self.width * (4 * self.width + 3 * self.mlp_width)
@@ -195,3 +217,11 @@ class ModelConfig:
     def output_std(self) -> float:
         """The initial std of projections into the residual stream, scaled so that it does not grow with depth."""
         return self.init_std / (2 * self.depth) ** 0.5
+
+
+def _check_types(section: Any, name: str) -> None:
+    """Check a section's own values. A plugin's test builds it directly, so no parser has seen them."""
+    for each in fields(section):
+        default = each.default if each.default_factory is MISSING else each.default_factory()
+        if (value := getattr(section, each.name)) != default and not is_dataclass(value):
+            check_type(f"{name}.{each.name}", value, each.type)

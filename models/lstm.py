@@ -23,11 +23,19 @@ RECOMPUTE_ABOVE = 2**25
 
 
 @plugins.mixer("lstm")
-def plain_stack(config: ModelConfig, hidden: int) -> list[nn.Module]:
-    """Stack LSTM layers with no residual path and no norm. The last is projected to the embedding's width."""
-    inputs = [config.width] + [hidden] * (config.depth - 1)
-    last = ProjectedLSTM(inputs.pop(), hidden, config.width, config.init_std)
-    return [*(LSTM(size, hidden) for size in inputs), last]
+def stack(config: ModelConfig, hidden: int) -> list[nn.Module]:
+    """Stack LSTM layers with no MLP between them.
+
+    In the plain stack each reads the h of the one below, and only the last is projected to the embedding's width.
+    With a residual path, each is x + project(LSTM(norm(x))).
+    """
+    width, init = config.width, config.lstm.init
+    if config.lstm.residual:
+        mixers = (ProjectedLSTM(width, hidden, width, config.output_std, init) for _ in range(config.depth))
+        return [Block(config, mixer, mlp_width=None) for mixer in mixers]
+    inputs = [width] + [hidden] * (config.depth - 1)
+    last = ProjectedLSTM(inputs.pop(), hidden, width, config.init_std, init)
+    return [*(LSTM(size, hidden, init) for size in inputs), last]
 
 
 @plugins.mixer("lstm-block")
@@ -39,13 +47,22 @@ def blocks(config: ModelConfig, mlp_width: int) -> list[nn.Module]:
 
 
 class LSTM(Mixer):
-    def __init__(self, inputs: int, hidden: int) -> None:
+    def __init__(self, inputs: int, hidden: int, init: str = "scaled") -> None:
         super().__init__()
-        # With nn.LSTM's smaller W and half-closed forget gate, the input fades layer by layer in a deep stack.
-        self.W = nn.Parameter(torch.empty(4 * hidden, inputs).normal_(std=inputs**-0.5))
-        self.U = nn.Parameter(torch.empty(4 * hidden, hidden).uniform_(-(hidden**-0.5), hidden**-0.5))
-        self.b = nn.Parameter(torch.zeros(4 * hidden))
-        nn.init.ones_(self.b[hidden : 2 * hidden])
+
+        def uniform(*columns: int) -> Tensor:
+            return torch.empty(4 * hidden, *columns).uniform_(-(hidden**-0.5), hidden**-0.5)
+
+        if init == "torch":  # nn.LSTM has two biases, and adds them
+            W, U, b = uniform(inputs), uniform(hidden), uniform() + uniform()
+        else:  # with nn.LSTM's smaller W and half-closed forget gate, the input fades layer by layer in a deep stack
+            W, U, b = (
+                torch.empty(4 * hidden, inputs).normal_(std=inputs**-0.5),
+                uniform(hidden),
+                torch.zeros(4 * hidden),
+            )
+            b[hidden : 2 * hidden] = 1
+        self.W, self.U, self.b = map(nn.Parameter, (W, U, b))
 
     def mix(self, projected: tuple[Tensor, ...], segments: Segments) -> Tensor:
         """Run the LSTM in float32 under any precision. cuDNN rounds only the products' factors, to TF32.
@@ -66,8 +83,8 @@ class LSTM(Mixer):
 
 
 class ProjectedLSTM(LSTM):
-    def __init__(self, inputs: int, hidden: int, outputs: int, std: float) -> None:
-        super().__init__(inputs, hidden)
+    def __init__(self, inputs: int, hidden: int, outputs: int, std: float, init: str = "scaled") -> None:
+        super().__init__(inputs, hidden, init)
         self.out = linear(hidden, outputs, std)
 
     def output(self, y: Tensor, projected: tuple[Tensor, ...]) -> Tensor:

@@ -1,7 +1,7 @@
 """The pre-activations of a model's neurons: the units that see earlier tokens and have their own nonlinearity.
 
 MLP            of the pair networks, a ReLU's input; of a SwiGLU, the gate before its SiLU
-gates          of the plain LSTM, i, f, g and o, that is W x_t + U h_{t-1} + b
+gates          of an LSTM that no MLP follows, i, f, g and o, that is W x_t + U h_{t-1} + b
 convolution    of Mamba-2 and Gated DeltaNet, a channel of the short convolution before its SiLU
 """
 
@@ -15,7 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .language_model import LanguageModel
-from .layers import ShortConvolution, SwiGLU
+from .layers import Block, ShortConvolution, SwiGLU
 from .lstm import LSTM
 
 
@@ -53,6 +53,8 @@ def _neurons(module: nn.Module, inputs: tuple[Any, ...]) -> tuple[str, Tensor] |
             return "MLP", module.gate(x[:, -1])
         case ShortConvolution():
             return "convolution", module.pre_activation(*inputs)[:, -1]
+        case Block(mixer=LSTM(), mlp=None):  # a block runs its mixer in parts, so the mixer's hook is never called
+            return _neurons(module.mixer, (module.norm(x), inputs[1]))
         case LSTM():
             h = F.pad(module.mix((x,), inputs[1]), (0, 0, 1, 0))  # h[:, t] is the state that position t meets
             return "gates", F.linear(x[:, -1], module.W, module.b) + F.linear(h[:, -2], module.U)

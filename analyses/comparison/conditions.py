@@ -28,6 +28,8 @@ TRAIT_KEYS = {
     "model.number_embedding",
     "model.layers",
     "model.window",
+    "model.lstm.init",
+    "model.lstm.residual",
     "optim.name",
     "baseline.method",
 }

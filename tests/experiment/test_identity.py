@@ -30,6 +30,14 @@ def test_a_budget_is_the_same_in_steps_and_in_tokens():
     assert [change.key for change in in_tokens.changes(Identity.planned(shape | {"train.steps": 2}))] == ["train.steps"]
 
 
+def test_a_run_from_before_a_key_had_its_default():
+    old = Identity.of(run := Run.read(RELEASED / "finished"))
+    assert "model.lstm.residual" not in run.config
+    for residual, changed in {False: [], True: ["model.lstm.residual"]}.items():
+        new = Identity.of(run, run.config | {"model.lstm.init": "scaled", "model.lstm.residual": residual})
+        assert [change.key for change in old.changes(new)] == changed
+
+
 def test_a_parent_has_the_checksum_that_the_release_gave_it():
     branch = Run.read(RELEASED / "stopped/branch").branch
     assert Parent.open(RELEASED / "finished", branch.step).checksum == branch.checksum

@@ -20,6 +20,7 @@ from support.sweeps import write_yaml
 
 SMALL = {"model.width": 32, "model.depth": 1, "model.state": 8, "model.init_std": 0.3, "data.task": "modular"}
 OTHER_MODEL = {"heads": 2, "kv_heads": 1, "state": 24, "positions": "learned", "rope_base": 3, "mlp_ratio": 2}
+OTHER_MODEL |= {"lstm.init": "torch", "lstm.residual": True}
 OTHER_ADDITION = {"grouping": "right", "reversed": True, "padded": True}
 
 
