@@ -42,7 +42,7 @@ if TYPE_CHECKING:
 FORMAT = 1
 RESTORE = "Restore it from a copy, or train into a new folder."
 # The keys of metrics.jsonl that hold numbers. Any other is passed on as it is.
-NUMERIC = ("tokens", "train/", "held_out", "probe/", "analysis/")
+NUMERIC = ("tokens", "train/", "held_out", "probe/", "head/", "analysis/")
 INFO_TYPES = {
     **dict.fromkeys(("kind", "method", "commit", "code", "fingerprint", "digits"), str),
     **dict.fromkeys(("steps", "tokens"), int),
@@ -208,6 +208,9 @@ class Run:
     def embeddings_at(self, step: int) -> Path:
         return self.path / "embeddings" / f"step-{step}.npy"
 
+    def head_at(self, step: int) -> Path:
+        return self.path / "head" / f"step-{step}.npy"
+
     def analyses_at(self, step: int) -> Path:
         return self.path / "analyses" / f"step-{step}"
 
@@ -372,6 +375,11 @@ class Run:
     def embedding_files(self) -> dict[int, Path]:
         """The files of saved number embeddings by step, in rising order."""
         return files_by_step(self.path / "embeddings", ".npy")
+
+    @_from_files
+    def head_files(self) -> dict[int, Path]:
+        """The same for the number rows of an untied head."""
+        return files_by_step(self.path / "head", ".npy")
 
     @_from_files
     def checkpoint_files(self) -> dict[int, Path]:

@@ -79,15 +79,15 @@ class RunWriter(Run):
             self.pending_file.unlink(missing_ok=True)
 
     def save_embeddings(self, step: int, embeddings: NDArray[np.floating]) -> None:
-        target = self.embeddings_at(step)
-        target.parent.mkdir(exist_ok=True)
-        np.save(content := io.BytesIO(), embeddings)  # given a real file, NumPy loses the cause of a failed write
-        atomic.write_bytes(target, content.getvalue())
+        _save_array(self.embeddings_at(step), embeddings)
+
+    def save_head(self, step: int, rows: NDArray[np.floating]) -> None:
+        _save_array(self.head_at(step), rows)
 
     def rewind(self, step: int) -> None:
         """Delete what was recorded after `step`, since a resumed run records it again."""
         self._take_rows(self, step)
-        for saved_at, file in self.embedding_files.items():
+        for saved_at, file in (*self.embedding_files.items(), *self.head_files.items()):
             if saved_at > step:
                 file.unlink()
         for saved_at, folder in self.analyses().items():
@@ -100,10 +100,10 @@ class RunWriter(Run):
     def copy_past_of(self, parent: Run, last: int) -> None:
         """Copy another run's metrics, embeddings and analyses up to a step."""
         self._take_rows(parent, last)
-        for step, file in parent.embedding_files.items():
+        for step, file in (*parent.embedding_files.items(), *parent.head_files.items()):
             if step <= last:
-                self.embeddings_at(step).parent.mkdir(exist_ok=True)
-                atomic.write_bytes(self.embeddings_at(step), file.read_bytes())
+                (copy := self.path / file.relative_to(parent.path)).parent.mkdir(exist_ok=True)
+                atomic.write_bytes(copy, file.read_bytes())
         for step, analyses in parent.analyses().items():
             if step <= last:
                 shutil.copytree(analyses, self.analyses_at(step), dirs_exist_ok=True)
@@ -243,6 +243,12 @@ def _saved_rows(run: Run) -> tuple[list[Row], list[Row]]:
     pending, logged = whole(run.pending_file), whole(run.metrics_file)  # in this order, a live run loses no row
     last = max((row["step"] for row in logged), default=-1)
     return logged, [row for row in pending if row["step"] > last]
+
+
+def _save_array(file: Path, array: NDArray[np.floating]) -> None:
+    file.parent.mkdir(exist_ok=True)
+    np.save(content := io.BytesIO(), array)  # given a real file, NumPy loses the cause of a failed write
+    atomic.write_bytes(file, content.getvalue())
 
 
 def _write_rows(file: Path, rows: Sequence[Row]) -> None:

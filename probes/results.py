@@ -134,6 +134,11 @@ def metric_key(name: str, period: int) -> str:
     return f"probe/{name}/{'mod' if name.startswith('kappa') else 'T'}{period}"
 
 
+def head_key(key: str) -> str:
+    """Return the key of the same measure on an untied head's number rows, such as "head/kappa/mod10"."""
+    return f"head/{key.removeprefix('probe/')}"
+
+
 def verdict(
     prominence: float | None, kappa: float | None, prominence_p: float | None, kappa_p: float | None
 ) -> Verdict | None:

@@ -108,7 +108,8 @@ def _kept_bytes(run: Launch, step: int) -> int:
     powers_of_two = (every << power for power in range((displaced // every).bit_length()))
     weights = sum(at >= run.first_step and at not in named for at in (0, *powers_of_two))
     probes = 1 + -(-step // config.log.probe_every_steps)
-    floats = weights * run.size.parameters + probes * run.size.numbers * config.model.width
+    tables = 1 if config.model.tie_embeddings else 2
+    floats = weights * run.size.parameters + probes * tables * run.size.numbers * config.model.width
     return (min(saves, config.checkpoint.keep) + len(named)) * _checkpoint_bytes(run) + FLOAT * floats
 
 
@@ -151,7 +152,11 @@ def _needed_bytes(plan: LaunchPlan, saving: int | None = 1) -> int:
 def _unwritten_bytes(run: Launch, folder: Run) -> int:
     """Return the space that a run still needs. Older weights that the user deleted are not written again."""
     on_disk = 0
-    for file in (*folder.checkpoints.glob("step-*.safetensors"), *folder.embedding_files.values()):
+    for file in (
+        *folder.checkpoints.glob("step-*.safetensors"),
+        *folder.embedding_files.values(),
+        *folder.head_files.values(),
+    ):
         with contextlib.suppress(FileNotFoundError):  # a run that is under way removes its old checkpoints
             on_disk += file.stat().st_size
     written = max(on_disk, _kept_bytes(run, run.step) if run.step else 0)

@@ -12,20 +12,55 @@ from .set_up import as_tensors
 
 SumAndCount = tuple[float, float]  # a sum, and the count to divide it by once the ranks have added theirs up
 
+MOST_COUNTED_TOKENS = 2**24  # adding one to each of Llama-3's tokens then takes under 1% of the probability
+CHUNK_TOKENS = 2**18
+
+
+class Unigram:
+    """The model that knows only how often each token has been a training label: p(v) = (count(v) + 1) / Σ (count + 1).
+
+    It reads the rows again, so it depends on the step alone, and not on the ranks or on where the run was resumed.
+    """
+
+    def __init__(self, task: TextTask) -> None:
+        self.task, self.rows, self.counts = task, 0, np.ones(len(task.vocabulary), np.int64)
+
+    def losses(self, step: int) -> np.ndarray:
+        """Return each token's loss in nats after `step` steps. The steps must be asked for in rising order."""
+        task = self.task
+        rows = min(step * task.rows, MOST_COUNTED_TOKENS // task.context)
+        while chunk := min(rows - self.rows, max(1, CHUNK_TOKENS // task.context)):
+            labels = task.read(self.rows, chunk, task.perturbation).labels
+            self.counts += np.bincount(labels[labels != IGNORE], minlength=len(self.counts))
+            self.rows += chunk
+        return np.log(self.counts.sum() / self.counts)
+
 
 def held_out_metrics(
-    model: LanguageModel, task: Task, ranks: Ranks, *, rows: int, micro_batch: int
+    model: LanguageModel, task: Task, ranks: Ranks, *, rows: int, micro_batch: int, unigram: np.ndarray | None
 ) -> dict[str, float]:
     """Return the held-out metrics over all ranks. One with nothing to average is left out."""
-    parts = evaluate(model, task, rows=rows, micro_batch=micro_batch, rank=ranks.rank, ranks=ranks.count)
+    parts = evaluate(
+        model, task, rows=rows, micro_batch=micro_batch, unigram=unigram, rank=ranks.rank, ranks=ranks.count
+    )
     sums = ranks.total(np.array([*parts.values()], dtype=np.float64).reshape(-1, 2))
     return {name: total / count for name, (total, count) in zip(parts, sums.tolist(), strict=True) if count}
 
 
 def evaluate(
-    model: LanguageModel, task: Task, *, rows: int, micro_batch: int, rank: int = 0, ranks: int = 1
+    model: LanguageModel,
+    task: Task,
+    *,
+    rows: int,
+    micro_batch: int,
+    unigram: np.ndarray | None = None,
+    rank: int = 0,
+    ranks: int = 1,
 ) -> dict[str, SumAndCount]:
-    """Return this rank's sum and count for each held-out metric. Losses are in nats per label."""
+    """Return this rank's sum and count for each held-out metric. Losses are in nats per label.
+
+    `unigram` has each token's loss under the training labels' frequencies, which is then scored beside the model.
+    """
 
     def own(batch: Batch, rank: int = rank) -> Batch:
         return batch[share_of(len(batch), rank, ranks)]
@@ -34,13 +69,11 @@ def evaluate(
     for name, global_batch in task.held_out(rows).items():
         batch = own(global_batch)
         losses, correct = _scores(model, batch, micro_batch)
-        is_number = task.vocabulary.is_digits[batch.labels[batch.labels != IGNORE]]
-        for metric, part in {
-            "loss": losses,
-            "loss_numbers": losses[is_number],
-            "loss_other": losses[~is_number],
-        }.items():
-            metrics[f"{name}/{metric}"] = (part.sum(), len(part))
+        labels = batch.labels[batch.labels != IGNORE]
+        is_number = task.vocabulary.is_digits[labels]
+        metrics |= _split_losses(f"{name}/loss", losses, is_number)
+        if unigram is not None and name == "held_out":
+            metrics |= _split_losses("held_out/loss_unigram", unigram[labels], is_number)
         if isinstance(task, TextTask):
             continue
         solved = _solved(batch, correct)
@@ -53,6 +86,12 @@ def evaluate(
         batch = own(task.trained_on(rows))
         metrics["train/exact_match"] = _share(_solved(batch, _scores(model, batch, micro_batch)[1]))
     return metrics
+
+
+def _split_losses(key: str, losses: np.ndarray, is_number: np.ndarray) -> dict[str, SumAndCount]:
+    """Return the loss on all labels, on the number tokens, and on the others."""
+    parts = {key: losses, f"{key}_numbers": losses[is_number], f"{key}_other": losses[~is_number]}
+    return {name: (part.sum(), len(part)) for name, part in parts.items()}
 
 
 def _scores(model: LanguageModel, batch: Batch, micro_batch: int) -> tuple[np.ndarray, np.ndarray]:

@@ -27,7 +27,7 @@ from ..experiment.config import Config
 from ..experiment.model_state import restore, snapshot
 from ..experiment.run import Row
 from ..models.language_model import LanguageModel
-from .evaluation import held_out_metrics
+from .evaluation import Unigram, held_out_metrics
 from .number_embeddings import constraint_of
 from .optimizers import build_optimizers, lr_factor, set_learning_rates
 from .ranks import Ranks
@@ -56,6 +56,7 @@ class Loop:
         if self.resume:
             restore(self.resume, self.model, self.optimizers)
         self.constraint = constraint_of(self.model, self.config, self.task.vocabulary)
+        self.unigram = Unigram(self.task) if isinstance(self.task, TextTask) else None
         self.replica = self.ranks.replicate(self.model)
 
     def run(self) -> None:
@@ -128,11 +129,16 @@ class Loop:
 
     def record(self, step: int, metrics: Row, probe: bool) -> None:
         """Log a row. With `probe`, add the held-out metrics, the probe of the embeddings and any analyses."""
-        embeddings, analysed = None, []
+        embeddings, head, analysed = None, None, []
         if probe:
-            rows = self.config.log.held_out_rows
-            metrics |= held_out_metrics(self.model, self.task, self.ranks, rows=rows, micro_batch=self.micro_batch)
-            embeddings = self.model.embedding.weight.detach()[list(self.task.vocabulary.number_ids)].cpu().numpy()
+            rows, unigram = self.config.log.held_out_rows, self.unigram.losses(step) if self.unigram else None
+            metrics |= held_out_metrics(
+                self.model, self.task, self.ranks, rows=rows, micro_batch=self.micro_batch, unigram=unigram
+            )
+            embeddings, head = (
+                None if table is None else table.weight.detach()[list(self.task.vocabulary.number_ids)].cpu().numpy()
+                for table in (self.model.embedding, self.model.unembedding)
+            )
         if self.analyses_are_due(step):
             if self.recorder:
                 from .live_analyses import analyse_live
@@ -141,7 +147,7 @@ class Loop:
                 analysed = [*analyse_live(self.analyses, self.model, self.config, self.task, step, folder, self.stop)]
             self.ranks.wait_for_first()
         if self.recorder:
-            self.recorder.record(step, metrics, embeddings, analysed)
+            self.recorder.record(step, metrics, embeddings, head, analysed)
 
     def analyses_are_due(self, step: int) -> bool:
         every = self.config.log.analyse_every_steps

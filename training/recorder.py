@@ -23,7 +23,7 @@ from ..experiment.config import Config, base_of
 from ..experiment.run import Row, Run, State, files_by_step
 from ..experiment.run_writer import NotFinite, RunWriter
 from ..probes.fourier import key_frequency_metrics
-from ..probes.results import EmbeddingProbe, metric_key
+from ..probes.results import EmbeddingProbe, head_key, metric_key
 from ..probes.table import MIN_ROWS
 from .probe_worker import probe_file
 from .wandb_log import logging_to_wandb
@@ -88,11 +88,16 @@ class Recorder:
             self._counts = (numbers + (self._counts or 0)).tolist()
 
     def record(
-        self, step: int, metrics: Row, embeddings: Embeddings | None, analysed: Sequence[SaveAnalysis] = ()
+        self,
+        step: int,
+        metrics: Row,
+        embeddings: Embeddings | None,
+        head: Embeddings | None = None,
+        analysed: Sequence[SaveAnalysis] = (),
     ) -> None:
-        """Log a row. With `embeddings`, save and probe them too."""
+        """Log a row. Save and probe the number `embeddings`, and the number rows of an untied `head`, if given."""
         self._raise_failure()
-        self._submit(self._saver, self._prepare_row, step, metrics, embeddings, analysed)
+        self._submit(self._saver, self._prepare_row, step, metrics, embeddings, head, analysed)
 
     def save(self, step: int, snapshot: Callable[[], Arrays]) -> None:
         """Write a checkpoint in the background, once the one before it is written."""
@@ -124,11 +129,19 @@ class Recorder:
                 raise failure
 
     def _prepare_row(
-        self, step: int, metrics: Row, embeddings: Embeddings | None, analysed: Sequence[SaveAnalysis]
+        self,
+        step: int,
+        metrics: Row,
+        embeddings: Embeddings | None,
+        head: Embeddings | None,
+        analysed: Sequence[SaveAnalysis],
     ) -> None:
         """Save a step's embeddings and analyses, and pass its row on to the logger."""
         row = {"step": step, "tokens": step * self.config.tokens_per_step, **metrics}
         _require_finite(step, {**row, "embeddings": 0 if embeddings is None else embeddings})
+        if head is not None:
+            _require_finite(step, {"the head": head})
+            self.folder.save_head(step, head)
         if embeddings is not None:
             self.folder.save_embeddings(step, embeddings)
             if not self.task.periods:
@@ -150,6 +163,9 @@ class Recorder:
             else:
                 probe = probe_file(file, periods, self._stopping)
             row = row | probe.metrics()
+            if (head := self.folder.head_at(step)).exists():
+                of_head = probe_file(head, periods, self._stopping).metrics()
+                row |= {head_key(key): value for key, value in of_head.items()}
         self.headline = self._headline(row) or self.headline
         self.folder.append_metrics(row)
         self._pending.popleft()

@@ -1,9 +1,12 @@
+import math
+from collections import Counter
 from functools import partial
 
 import numpy as np
 import pytest
 import torch
 
+from numscope.__main__ import main
 from numscope.data.addition import AdditionTask
 from numscope.data.batch import IGNORE, share_of
 from numscope.data.config import AdditionConfig, DataConfig, ModularConfig
@@ -11,8 +14,9 @@ from numscope.data.tasks import open_task, read_ahead
 from numscope.models.architectures import ARCHITECTURES
 from numscope.models.config import ModelConfig
 from numscope.models.language_model import LanguageModel
-from numscope.training.evaluation import evaluate
+from numscope.training.evaluation import MOST_COUNTED_TOKENS, Unigram, evaluate
 from numscope.training.set_up import as_tensors
+from support.training import NUMBERS, command, figures
 
 
 def test_exact_match_is_what_greedy_decoding_scores():
@@ -80,6 +84,28 @@ def test_under_isolate_1_changing_a_number_changes_no_loss_in_another_segment(st
         assert not differs[~own].any()
         changed_something |= bool(differs.any())
     assert changed_something
+
+
+@pytest.mark.parametrize("data", [{}, {"sampling": "balanced", "perturbation": "unigram+isolate-1"}])
+def test_the_unigram_loss_is_that_of_add_one_counts_of_the_labels_so_far(store, out, data, monkeypatch):
+    monkeypatch.setattr("numscope.training.evaluation.CHUNK_TOKENS", 5 * 16)  # which does not divide a batch
+    monkeypatch.setattr("numscope.data.text.POOL_TOKENS", 2**12)
+    monkeypatch.setattr("numscope.analyses.embeddings.run_report.write_run_report", lambda *_: None)
+    assert main(command(store, out, seed=3, **{f"data__{key}": value for key, value in data.items()})) == 0
+    task = open_task(DataConfig(store=str(store), context=16, **data), rows=6, seed=3)
+    held_out = [label for label in task.held_out(8)["held_out"].labels.flat if label != IGNORE]
+    parts = {"": range(32), "_numbers": range(NUMBERS), "_other": range(NUMBERS, 32)}
+    for step in (0, 6, 12):
+        seen = Counter(label for at in range(step) for label in task.batch(at).labels.flat if label != IGNORE)
+        for part, ids in parts.items():
+            losses = [-math.log((seen[label] + 1) / (seen.total() + 32)) for label in held_out if label in ids]
+            assert figures(out)[step][f"held_out/loss_unigram{part}"] == pytest.approx(np.mean(losses))
+
+
+def test_a_long_run_counts_only_its_first_labels(store):
+    unigram = Unigram(open_task(DataConfig(store=str(store), context=1024), rows=512, seed=0))
+    unigram.losses(step=20_000)
+    assert unigram.counts.sum() == MOST_COUNTED_TOKENS + 32
 
 
 class RightOnEvenLabels:

@@ -17,6 +17,7 @@ from numscope.experiment.checkpoint import Checkpoint
 from numscope.experiment.model_state import load_model
 from numscope.experiment.run import Run
 from numscope.models.architectures import ARCHITECTURES
+from numscope.probes import probe_embeddings
 from numscope.reports.style import to_bytes
 from support import wandb_offline
 from support.training import assert_identical, command, figures, tiny_store, weights
@@ -128,6 +129,28 @@ def test_a_checkpoint_gives_back_the_model_that_scored_the_held_out_loss(store, 
     assert last["held_out/loss"] == pytest.approx(losses.mean().item())
     assert last["held_out/loss_numbers"] == pytest.approx(losses[labels < 8].mean().item())
     assert last["held_out/loss_other"] == pytest.approx(losses[labels >= 8].mean().item())
+
+
+@pytest.mark.slow
+def test_an_untied_heads_number_rows_are_probed_also_after_a_resume_and_in_a_branch(tmp_path, out, monkeypatch):
+    monkeypatch.setattr("numscope.analyses.embeddings.run_report.write_run_report", lambda *_: None)
+    monkeypatch.setattr("numscope.data.text.TextTask.periods", (2,))
+    store = tiny_store(tmp_path / "store", numbers=20)
+    keys = {"model__tie_embeddings": False, "model__arch": "lstm", "model__lstm__residual": True}
+    assert main(command(store, out, **keys)) == 0
+    last, rows = figures(out)[-1], Run(out).model().unembedding.weight[:20].detach().numpy()
+    expected = probe_embeddings(rows, periods=[2]).periods[2]
+    assert (last["head/kappa/mod2"], last["head/phi/T2"]) == (expected.kappa, expected.phi)
+    assert last["head/phi/T2"] != last["probe/phi/T2"]
+
+    branch = tmp_path / "branch"
+    branching = command(store, branch, init__run=out, **keys)
+    assert main(branching) == 0
+    Run(branch).checkpoint_at(12).unlink()
+    Run(branch).status_file.unlink()
+    assert main(branching) == 0
+    assert_identical(branch, out)
+    assert list(Run(branch).head_files) == [0, 6, 12]
 
 
 def test_a_control_is_scored_on_both_texts_and_its_labels_are_counted(store, out):
