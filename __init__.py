@@ -6,9 +6,10 @@ This file is the Python interface. Its functions import what they need when they
 from __future__ import annotations
 
 import importlib
+import logging
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -19,6 +20,7 @@ from .core.version import __version__
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+    from .analyses.comparison.result import ReportResult
     from .analyses.running import ProbeResult
     from .experiment.run import Run
     from .experiment.sweep_folder import Sweep
@@ -34,6 +36,7 @@ __all__ = [
     "open_run",
     "open_sweep",
     "probe",
+    "report",
     "train",
 ]
 
@@ -103,6 +106,26 @@ def probe(source: str | os.PathLike[str] | ArrayLike, analysis: str = "embedding
     chosen = find_analysis(analysis, has_list=options.get("list") is not None)
     plan = Plan.from_flags(chosen, chosen.parse_keywords(options))
     return next(plan.run([os.fspath(source)])) if isinstance(source, str | os.PathLike) else plan.run_on_array(source)
+
+
+def report(paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]]) -> ReportResult:
+    """Compare runs as `numscope report` does. No report is written, and only its warnings are printed.
+
+    Args:
+        paths: A run, a sweep or a folder that holds runs, or a list of them.
+    """
+    from .analyses.comparison.result import ReportResult, report_on
+    from .core.terminal import show_notes
+    from .errors import UserError
+
+    show_notes(unless_configured=True)
+    given = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    if not given:
+        raise UserError("There is nothing to report on. Give runs, or folders that hold them.")
+    result = report_on([Path(each).expanduser() for each in given])
+    for warning in result.warnings:
+        logging.getLogger(__name__).warning("%s", warning)
+    return ReportResult(result)
 
 
 class _Package(ModuleType):

@@ -1,4 +1,4 @@
-"""Compare runs: a table here, and an offline page with CSV, Markdown, LaTeX and PDF for a paper.
+"""Compare runs: a table here, a picture, and an offline page with CSV, Markdown, LaTeX and PDF for a paper.
 
 Seeds of one config share a line. Missing and unfinished runs, and unplanned differences, are named.
 A sweep over learning rates names the best ones. Runs of modular addition are compared by their manifolds.
@@ -23,23 +23,11 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON document")
     given = parser.parse_intermixed_args(arguments)
 
-    from ..analyses.comparison.rates import search_rates, with_best_rates
-    from ..experiment.discovery import find_runs
+    from ..analyses.comparison.result import report_on
     from ..experiment.saved_analyses import check_is_no_run
     from ..reports.output import PAGE, publish
 
     out = given.out or (given.folders[0] / "report" if len(given.folders) == 1 else Path("numscope-report"))
     check_is_no_run(out)
-    found = find_runs(given.folders)
-    if found.runs and all(run.config.get("data.task") == "modular" for run in found.runs):
-        from ..analyses.families.analysis import compare_families
-        from ..analyses.families.report import families_result
-
-        result = families_result(compare_families(found))
-    else:
-        from ..analyses.comparison.analysis import compare_runs
-        from ..analyses.comparison.report import comparison_result
-
-        result = comparison_result(compare_runs(found))
-    result = with_best_rates(result, search_rates(found))
+    result = report_on(given.folders)
     publish([result.to_report("comparison", out / PAGE, optional=not given.out)], as_json=given.json)

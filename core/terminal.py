@@ -1,6 +1,8 @@
 """Progress bars and log messages. They go to standard error, so that standard output holds only results."""
 
 import logging
+import os
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +16,8 @@ from .formatting import strict_json
 
 # Markup is off, so that brackets in a user's text stay text.
 stdout = Console(markup=False, highlight=False, emoji=False)
+if not (sys.stdout.isatty() or "COLUMNS" in os.environ):
+    stdout.width = 100  # a log file has no width of its own, and a report's table needs this much
 stderr = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
 SECONDS_BETWEEN_LINES = 15

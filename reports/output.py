@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 PAGE = "report.html"
+PICTURE = "table"  # the name of the summary picture's files
 FORMAT = 1
 
 logger = logging.getLogger(__name__)
@@ -82,7 +83,8 @@ def publish(reports: Iterable[Report], *, as_json: bool) -> None:
             print_json(({"format": FORMAT, "sources": documents} if report.is_one_of_several else documents[0]) | paths)
     if written and not as_json:
         saved = (f"Figures: {document['file']}" for document in documents if "file" in document)
-        print(*saved, f"Report: {written[0]}", sep="\n")
+        pictures = (f"Picture: {file}" for file in written if file.name == f"{PICTURE}.svg")
+        print(*saved, *pictures, f"Report: {written[0]}", sep="\n")
 
 
 def print_summary(report: Report) -> None:

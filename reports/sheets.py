@@ -12,6 +12,7 @@ import re
 import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 from typing import Any, Literal, Self
 
 from rich import box
@@ -114,10 +115,11 @@ class Line:
     aside: bool = False
     """Whether it adds to the row above, as an interval does. It is then indented and grey."""
     detail: str = ""
-    picture: str = ""
-    """Only a page shows these two: `detail` under the first cell, and `picture`, an SVG, beside it."""
+    """Only a page shows it, under the first cell."""
     tints: Sequence[Tint | None] = ()
     """The colour of each cell, in the terminal and on a page."""
+    heading: bool = False
+    """Whether its first cell is the title of the rows below, and spans the table."""
 
     def tint(self, column: int) -> Tint | None:
         return self.tints[column] if self.tints else None
@@ -131,18 +133,22 @@ class Sheet:
     lines: Sequence[Line]
     notes: Sequence[str] = ()
     wordy: frozenset[str] = field(default=frozenset({"verdict"}))
+    spare: Sequence[str] = ()
+    """The titles of the columns that the terminal leaves out, in this order, rather than break a line."""
 
     @classmethod
     def of(cls, rows: Iterable[Row], columns: Iterable[Column], notes: Iterable[str] = ()) -> Self:
-        """Return the table of these rows. One whose `aside` is true adds to the row above."""
+        """Return the table of these rows. A row may say that it is an `aside` or a `heading`, as `Line` has them."""
         rows = list(rows)
         shown = [c for c in columns if not c.optional or {c.cell(row) for row in rows} - {"", MISSING}]
+
+        def line(row: Row) -> Line:
+            cells, tints = [c.cell(row) for c in shown], [c.tint(row) for c in shown]
+            return Line(cells, bool(row.get("aside")), tints=tints, heading=bool(row.get("heading")))
+
         return cls(
             [column.title for column in shown],
-            [
-                Line([c.cell(row) for c in shown], bool(row.get("aside")), tints=[c.tint(row) for c in shown])
-                for row in rows
-            ],
+            [*map(line, rows)],
             [*notes, *(column.note for column in shown if column.note)],
             frozenset({"verdict", *(column.title for column in shown if column.wordy)}),
         )
@@ -157,11 +163,12 @@ def with_notes(sheet: Sheet, notes: Iterable[str]) -> Sheet:
 
 def print_sheet(sheet: Sheet) -> None:
     """Print a table. Its header and words wrap to fit the terminal, and no number is ever cut."""
+    sheet = _without_spare_columns(sheet)
     header = [*map(printable, sheet.header)]
     lines = [replace(line, cells=[*map(printable, line.cells)]) for line in sheet.lines]
-    longest_name = max(_text(cells[0]).cell_len for cells in (header, *(line.cells for line in lines)))
+    longest_name = _names_width(header, lines)
     if _figures_width(header, lines) + longest_name > stdout.width:
-        header = [header[0], *map(on_two_lines, header[1:])]
+        header = [header[0], *map(_on_two_lines, header[1:])]
     if header[-1] == "verdict" and _figures_width(header, lines) + min(longest_name, NARROWEST_NAME) > stdout.width:
         lines = [
             replace(line, cells=[*line.cells[:-1], textwrap.fill(line.cells[-1], NARROWEST_VERDICT)]) for line in lines
@@ -173,13 +180,13 @@ def print_sheet(sheet: Sheet) -> None:
         justify: JustifyMethod = "left" if sheet.is_words(column) else "right"
         table.add_column(_text(title), justify=justify, no_wrap=column > 0, overflow="fold")
     # Breaking "optim.lr=0.001" would show another number, so such a name stands on a line above its figures.
-    names_above: list[str] = []
+    names_above: list[Line] = []
     for line in lines:
         name, *rest = line.cells
-        indent = "  " if line.aside else ""
+        indent = _indent(line, lines)
         parts = textwrap.wrap(name, name_width, initial_indent=indent, break_long_words=False)  # also at hyphens
-        if any(_text(part).cell_len > name_width for part in parts):
-            names_above, parts = [*names_above, indent + name], [NAME_ABOVE]
+        if line.heading or any(_text(part).cell_len > name_width for part in parts):
+            names_above, parts = [*names_above, replace(line, cells=[indent + name])], [NAME_ABOVE]
         table.add_row(
             _text("\n".join(parts)),
             *(_text(cell, TINT_STYLES.get(line.tint(column) or "", "")) for column, cell in enumerate(rest, 1)),
@@ -190,7 +197,10 @@ def print_sheet(sheet: Sheet) -> None:
         text = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
         text.rstrip()
         if names_above and text.plain.startswith(NAME_ABOVE):
-            print_words(names_above.pop(0))
+            above = names_above.pop(0)
+            print_words(above.cells[0], "bold" if above.heading else "")
+            if above.heading:
+                continue
         stdout.print(text, soft_wrap=True)
     if sheet.notes:
         stdout.print()
@@ -198,7 +208,32 @@ def print_sheet(sheet: Sheet) -> None:
         print_words(note)
 
 
-def on_two_lines(title: str) -> str:
+def _without_spare_columns(sheet: Sheet) -> Sheet:
+    """Return the table without as many of its spare columns as keep it from fitting the terminal."""
+    left_out = []
+    for title in sheet.spare:
+        header = [*map(_on_two_lines, sheet.header)]
+        if _names_width(header, sheet.lines) + _figures_width(header, sheet.lines) > stdout.width:
+            kept = [other != title for other in sheet.header]
+            lines = [
+                replace(x, cells=[*compress(x.cells, kept)], tints=[*compress(x.tints, kept)]) for x in sheet.lines
+            ]
+            sheet = replace(sheet, header=[*compress(sheet.header, kept)], lines=lines)
+            left_out.append(title)
+    return with_notes(sheet, [f"The page has more columns: {', '.join(left_out)}"] if left_out else [])
+
+
+def _indent(line: Line, lines: Sequence[Line]) -> str:
+    """Return the space before a name in the terminal. Under headings, every row has some."""
+    return "" if line.heading else "  " * line.aside + " " * lines[0].heading
+
+
+def _names_width(header: Sequence[str], lines: Sequence[Line]) -> int:
+    names = (_indent(line, lines) + line.cells[0] for line in lines if not line.heading)
+    return max(_text(name).cell_len for name in (header[0], *names))
+
+
+def _on_two_lines(title: str) -> str:
     """Break a column's title at its last space."""
     return "\n".join(title.rsplit(" ", 1))
 
@@ -243,7 +278,8 @@ def to_markdown(sheet: Sheet) -> str:
     text = row(map(markdown_text, sheet.header))
     text += row(":--" if sheet.is_words(column) else "--:" for column in range(len(sheet.header)))
     for line in sheet.lines:
-        text += row(f"*{markdown_text(cell)}*" if line.aside and cell else markdown_text(cell) for cell in line.cells)
+        mark = "**" if line.heading else "*" if line.aside else ""
+        text += row(cell and f"{mark}{markdown_text(cell)}{mark}" for cell in line.cells)
     return text + "".join(f"\n{markdown_text(note)}\n" for note in sheet.notes)
 
 
@@ -256,6 +292,8 @@ def to_latex(sheet: Sheet) -> str:
 
     def row(line: Line) -> str:
         cells = [escaped(cell) for cell in line.cells]
+        if line.heading:
+            return rf"\multicolumn{{{len(cells)}}}{{l}}{{\textbf{{{cells[0]}}}}} \\"
         if line.aside:
             cells = [rf"\textit{{{cell}}}" if cell else "" for cell in cells]
         return ("\\quad " if line.aside else "") + " & ".join(cells) + r" \\"
@@ -264,7 +302,7 @@ def to_latex(sheet: Sheet) -> str:
     parts = [
         r"% Needs \usepackage{booktabs}.",
         r"\begin{table}",
-        r"\centering\small",
+        r"\centering\footnotesize\setlength{\tabcolsep}{3pt}",
         rf"\begin{{tabular}}{{{alignment}}}",
         r"\toprule",
         row(Line(sheet.header)),

@@ -32,16 +32,21 @@ from ..embeddings.measuring import FinalMetrics
 from ..embeddings.verdicts import ExplainedVerdict, SeedsVerdict
 from ..running import analyse_latest_checkpoint
 from .conditions import (
+    GROUPS,
     Difference,
+    Group,
     Label,
     experiment_of,
+    groups_of,
     is_on_text,
     labels,
     settings,
+    short_labels,
     swept_keys,
     swept_values,
     unplanned_differences,
 )
+from .planted import Hints, hints_of
 from .published import Published, RankCorrelation, published_for, rank_correlations
 
 FORMAT = 1
@@ -66,6 +71,9 @@ class Condition:
 
     name: Label
     finals: Sequence[FinalMetrics]
+    group: Group
+    short_name: Label
+    """Its name under the heading of its group."""
 
     @property
     def runs(self) -> list[Run]:
@@ -103,22 +111,32 @@ class Condition:
 
     @property
     def label(self) -> str:
+        """Its name in the CSV and the JSON, which have no groups."""
         return self.name.text
 
     @property
-    def mark(self) -> str:
-        """What follows the label of a run that is in no mean, such as " (unfinished)"."""
-        return "" if self.is_finished else f" ({self.first.state.in_report})"
+    def title(self) -> str:
+        """Its name in a table. That of a run which is in no mean says why, as in "a (unfinished)"."""
+        return self.short_name.caption + ("" if self.is_finished else f" ({self.first.state.in_report})")
 
     @property
     def caption(self) -> str:
-        """The label in plain words, for a figure, which has no notes to say that left-2 has fewer numbers."""
-        numbers = f", {NUMBERS_OF_PAIRS} numbers" if self.first.digits == PAIRS else ""
-        return self.name.caption + numbers + self.mark
+        """Its name in a figure, which has no notes to say that left-2 has fewer numbers."""
+        return self.title + (f", {NUMBERS_OF_PAIRS} numbers" if self.first.digits == PAIRS else "")
+
+    @property
+    def caveats(self) -> list[str]:
+        """Why its κ is not what it seems, in a word or two each. The summary picture has them after its name."""
+        applies = {"by construction": self.first.by_construction, "undecided": self.is_finished and self.is_undecided}
+        return [caveat for caveat, holds in applies.items() if holds]
 
     @cached_property
     def published(self) -> Published | None:
         return published_for(self.first) if self.is_finished else None
+
+    @cached_property
+    def hints(self) -> Hints | None:
+        return hints_of(self.first)
 
     @cached_property
     def metrics_by_seed(self) -> list[Row]:
@@ -174,6 +192,8 @@ class Condition:
             "undecided": self.is_undecided,
             "by_construction": self.first.by_construction,
             "published": self.published and asdict(self.published),
+            "group": self.group.title,
+            "hints": self.hints and asdict(self.hints),
             "runs": [
                 {"name": run.name, "path": str(run.path), "seed": run.seed, "step": run.step}
                 | {"metrics": final.metrics, "notes": final.notes, **_descent(run), **_course(run)}
@@ -255,9 +275,21 @@ class Comparison:
     def runs(self) -> list[Run]:
         return [run for condition in self.conditions for run in condition.runs]
 
+    @cached_property
+    def groups(self) -> dict[Group, list[Condition]]:
+        """The conditions in the order of the table and the picture."""
+        groups = sorted({each.group for each in self.conditions}, key=lambda g: ([*GROUPS].index(g.title), g))
+        return {group: [each for each in self.conditions if each.group == group] for group in groups}
+
     @property
     def has_seeds(self) -> bool:
         return len(self.runs) > len(self.conditions)
+
+    @property
+    def seeds_in_words(self) -> str:
+        """Such as "3 seeds", if every mean is over as many. Otherwise it is empty."""
+        counts = {condition.seeds_in_words for condition in self.conditions if condition.is_finished} or {"1 seed"}
+        return counts.pop() if len(counts) == 1 else ""
 
     @cached_property
     def periods(self) -> list[int]:
@@ -314,6 +346,8 @@ class Comparison:
                 "by_construction": run.by_construction,
                 **{f"published/kappa/mod{t}": published and published.kappa.get(t) for t in self.periods},
                 "published/same_scale": published and published.same_scale,
+                "group": condition.group.title,
+                **({"hints_kept": "+".join(condition.hints.kept) or "none"} if condition.hints else {}),
                 **self.held_out_set(condition),
             }
             for key, value in condition.means.items():
@@ -366,12 +400,16 @@ def compare_runs(found: FoundRuns) -> Comparison:
         states = listed((f"{run.name} is {run.state_in_words}" for run in absent), most=2)
         raise UserError(f"No run has a probe to report yet: {states or 'none is planned'}.")
 
-    groups, repeats = _group(finals)
-    firsts = [group[0].run for group in groups]
-    by_name = not found.sweeps and all(len(group) == 1 for group in groups)
-    names = [Label((run.name,)) for run in firsts] if by_name else labels(firsts)
+    alike, repeats = _group(finals)
+    firsts = [seeds[0].run for seeds in alike]
+    groups = groups_of(firsts)
+    if not found.sweeps and all(len(seeds) == 1 for seeds in alike):
+        names = short_names = [Label((run.name,)) for run in firsts]
+    else:
+        names, short_names = labels(firsts), short_labels(firsts, groups)
+    conditions = [*map(Condition, names, alike, groups, short_names)]
     differences = unplanned_differences([final.run for final in finals], found.axes)
-    return Comparison(found.title, [*map(Condition, names, groups)], absent, repeats, differences, swept_keys(found))
+    return Comparison(found.title, conditions, absent, repeats, differences, swept_keys(found))
 
 
 def _group(finals: Sequence[FinalMetrics]) -> tuple[list[list[FinalMetrics]], dict[str, str]]:

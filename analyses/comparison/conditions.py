@@ -9,12 +9,13 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...core.formatting import listed, printable
 from ...experiment.config import BUDGET_KEYS
 from ...experiment.discovery import FoundRuns
 from ...experiment.identity import EMBEDDINGS, PARENT, STORE, condition_of, short_checksums
+from ...experiment.rates import RATE_KEYS
 from ...experiment.run import Run, State
 from ...experiment.traits import describe
 
@@ -51,6 +52,8 @@ KEY_NAMES = {
 MATCHED_WITHIN = 0.02
 
 SIZE_KEYS = ("model.width", "model.depth", "model.mlp_ratio")
+# The groups of a table in their order, each with the trait that its lines are about.
+GROUPS = {"Architectures": "model", "Models": "model", "Controls": "corpus", "Baselines": "model", "Addition": "task"}
 
 
 @dataclass(frozen=True)
@@ -85,15 +88,55 @@ def _identity(run: Run) -> dict[str, str]:
     return {"store" if key == STORE else key: in_words(value) for key, value in condition_of(run).items()}
 
 
-def labels(runs: Sequence[Run]) -> list[Label]:
-    """Return a distinct label for each run: the traits that vary, plus settings if needed, or else the run's name."""
-    varying = [trait for trait in runs[0].traits if len({run.traits[trait] for run in runs} - {""}) > 1]
+class Group(NamedTuple):
+    """A part of a table. Synthetic text never shares one with real text."""
+
+    title: str
+    is_planted: bool
+
+
+def groups_of(runs: Sequence[Run]) -> list[Group]:
+    """Return each run's group. If only one model read the original text, it stands among its controls."""
+    models = [run for run in runs if is_on_text(run) and not run.is_baseline]
+    plain = {(run.traits["model"], run.traits["optimizer"]) for run in models if run.traits["corpus"] == "original"}
+    has_controls = any(run.traits["corpus"] != "original" for run in models)
+
+    def title(run: Run) -> str:
+        if run not in models:
+            return "Baselines" if run.is_baseline else "Addition"
+        if run.traits["corpus"] != "original" or (has_controls and len(plain) == 1):
+            return "Controls"
+        return "Architectures" if len({model for model, _ in plain}) > 1 else "Models"
+
+    return [Group(title(run), bool(run.info.get("planted"))) for run in runs]
+
+
+def short_labels(runs: Sequence[Run], groups: Sequence[Group]) -> list[Label]:
+    """Return labels that leave out what a run shares with its group, as long as they still tell all runs apart."""
+    found: dict[Run, Label] = {}
+    for group in set(groups):
+        own = [run for run, other in zip(runs, groups, strict=True) if other == group]
+        always = GROUPS[group.title] if len(own) < len(runs) or len(own) == 1 else ""
+        found |= zip(own, labels(own, always=always, is_brief=True), strict=True)
+    return [found[run] for run in runs] if len(set(found.values())) == len(runs) else labels(runs)
+
+
+def labels(runs: Sequence[Run], *, always: str = "", is_brief: bool = False) -> list[Label]:
+    """Return a distinct label for each run: the traits that vary, plus settings if needed, or else the run's name.
+
+    The trait `always` is named even if it does not vary. A brief label has no learning rate that merely goes with
+    another setting, as a tuned one does.
+    """
+    varying = [t for t in runs[0].traits if t == always or len({run.traits[t] for run in runs} - {""}) > 1]
 
     def shown(run: Run) -> tuple[str, ...]:
         start = [f"from step {run.branch.step:,}"] if run.branch else []
         return *(run.traits[trait] for trait in varying if run.traits[trait]), *start
 
     identities = list(map(_identity, runs))
+    without_rates = [{key: value for key, value in each.items() if key not in RATE_KEYS} for each in identities]
+    if is_brief and len(set(map(repr, without_rates))) == len(set(map(repr, identities))):
+        identities = without_rates
     names = _names_of_embeddings(runs) | _names_of_parents(runs)
     recipes = {run.info.get("fingerprint"): run.prepared for run in runs if run.prepared}
     values: dict[object, set[str]] = defaultdict(set)  # of each setting, among the runs that have the same traits

@@ -1,5 +1,6 @@
-"""The figures of a comparison of runs: its spectra and curves, κ against scale, and an overview of many lines."""
+"""The figures of a comparison of runs: its summary picture, its spectra and curves, and κ against scale."""
 
+import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -21,14 +22,16 @@ from ...experiment.traits import describe
 from ...probes.results import GEOMETRIC_KAPPA, metric_key
 from ...reports import style
 from ...reports.curves import Curve, Panel, curves_figure
+from ...reports.summary import KAPPA_COLOURS, Cell, Reference, SummaryGroup, SummaryRow, summary_figure
 from ..embeddings.figures import PlotData, measure_panel, over_median, structure_figure
 from .analysis import Comparison, Condition, by_rows
 from .conditions import SIZE_KEYS
 from .published import PARAMETERS, PUBLISHED_PERIODS, published_tokens
+from .tables import shared_by
 
 MARKERS = "osD^v<>PXph*dH8."
 # In inches. The layout is by hand, since fitting hundreds of labels takes matplotlib longer than drawing them.
-ROW, TOP, BOTTOM, GAP, WIDEST_LABEL = 0.125, 0.62, 0.38, 0.22, 3.4
+ROW, TOP, BOTTOM, WIDEST_LABEL = 0.125, 0.62, 0.38, 3.4
 COLUMNS = 100  # of the picture of training
 
 LOSSES = {"Training loss": None, "Held-out loss": "loss", "Held-out loss on numbers": "loss_numbers"}
@@ -38,6 +41,37 @@ MOST_PANELS = 4  # of one loss
 SCALE_KEYS = {*SIZE_KEYS, "model.heads", "model.kv_heads", "model.state", STEPS, "train.batch", "log.held_out_rows"}
 # These are the same at every size, or else all go with this power of the width, by the rule in docs/sizes.md.
 POWERS_OF_WIDTH = dict.fromkeys(RATE_KEYS, -1) | {"data.context": 1}
+
+PAPER = Reference("The paper's κ", "at 300M parameters", [f"mod {period}" for period in PUBLISHED_PERIODS])
+PLANTED = Reference("Known answer", "planted in the text")
+
+
+def summary_picture(comparison: Comparison) -> Figure:
+    """Draw the picture that opens a report. On synthetic text, what was planted takes the place of the paper's κ."""
+    groups = []
+    for group, conditions in comparison.groups.items():
+        rows = [_summary_row(condition, comparison.periods) for condition in conditions]
+        reference = (PLANTED if group.is_planted else PAPER) if any(row.references for row in rows) else None
+        groups.append(SummaryGroup(rows, group.title, shared_by(conditions), reference))
+    counts = sorted({len(condition.seeds) for condition in comparison.conditions})
+    seeds = " to ".join(map(str, dict.fromkeys([counts[0], counts[-1]])))
+    base = statistics.mode(condition.period for condition in comparison.conditions)
+    return summary_figure(groups, base, f"mean ± sd of {seeds} seeds" if counts[-1] > 1 else "one seed")
+
+
+def _summary_row(condition: Condition, periods: Sequence[int]) -> SummaryRow:
+    means = {period: condition.means.get(metric_key("kappa", period)) for period in periods}
+    kappas = {period: Cell(kappa.mean, kappa.sd) if kappa else Cell(None) for period, kappa in means.items()}
+    references: list[Cell] = []
+    if hints := condition.hints:
+        references = [Cell(100 if hints.kept else 0, words=str(hints))]
+    elif (paper := condition.published) and paper.kappa_range:
+        references = [Cell(statistics.fmean(paper.kappa_range), words=paper.kappas_in_words)]
+    elif paper:
+        references = [*map(Cell, paper.kappa.values())]
+    label = condition.caption + (f" ({', '.join(condition.caveats)})" if condition.caveats else "")
+    plot = plot_data(condition, style.LineStyle())
+    return SummaryRow(label, plot.n, plot.spectrum, kappas, references)
 
 
 def plot_data(condition: Condition, line: style.LineStyle) -> PlotData:
@@ -55,8 +89,9 @@ def plot_data(condition: Condition, line: style.LineStyle) -> PlotData:
     )
 
 
-def mean_structure_figure(comparison: Comparison, plots: Sequence[PlotData]) -> Figure:
+def mean_structure_figure(comparison: Comparison, styles: Sequence[style.LineStyle]) -> Figure:
     """Draw each condition's spectrum, κ and Fisher eigenvalues. Only this figure needs the last to be computed."""
+    plots = map(plot_data, comparison.conditions, styles)
     return structure_figure(list(map(_with_fisher, plots, comparison.conditions)))
 
 
@@ -240,46 +275,31 @@ def _style_panel(axes: Axes, measure: str, period: int) -> None:
     style.style_axes(axes, f"κ mod {period}, %", measure)
 
 
-def overview_figure(comparison: Comparison, styles: Sequence[style.LineStyle]) -> Figure:
-    """Draw a row for each condition: κ at its base over training, and at the end in each seed."""
-    conditions = comparison.conditions
+def overview_figure(comparison: Comparison) -> Figure:
+    """Draw κ at the base over training, as a row of colour for each condition. It stands in for too many curves."""
+    conditions = [condition for group in comparison.groups.values() for condition in group]
     labels = [style.wrapped(condition.caption, WIDEST_LABEL) for condition in conditions]
     edges = np.cumsum([0, *(label.count("\n") + 1 for label in labels)])
     middles, height = (edges[:-1] + edges[1:]) / 2, TOP + BOTTOM + ROW * edges[-1]
     left = 0.12 + max(map(style.text_width, labels))
-    width = (style.PAGE_WIDTH - left - GAP - 0.1) / 2
+    width = style.PAGE_WIDTH - left - 0.2
     figure = style.new_figure(height, layout=None)
 
-    def panel(column: int, bottom: float, tall: float) -> Axes:
-        inches = np.array([left + column * (width + GAP), bottom, width, tall])
-        return figure.add_axes(tuple(inches / np.tile([style.PAGE_WIDTH, height], 2)))
+    def panel(bottom: float, tall: float) -> Axes:
+        return figure.add_axes(tuple(np.array([left, bottom, width, tall]) / np.tile([style.PAGE_WIDTH, height], 2)))
 
-    course, final = (panel(column, BOTTOM, ROW * edges[-1]) for column in range(2))
+    course, moments = panel(BOTTOM, ROW * edges[-1]), np.linspace(0, 1, COLUMNS + 1)
     kappas = np.array([_kappa_over_training(condition) for condition in conditions])
-    image = course.pcolormesh(np.linspace(0, 1, COLUMNS + 1), edges, kappas, vmin=0, vmax=100, rasterized=True)
+    image = course.pcolormesh(moments, edges, kappas, cmap=KAPPA_COLOURS, vmin=0, vmax=100, rasterized=True)
+    course.set(ylim=(edges[-1], 0), yticks=[])
     course.xaxis.set_major_formatter(PercentFormatter(1))
     style.style_axes(course, xlabel="share of training", grid=False)
-    key = figure.colorbar(image, cax=panel(0, height - TOP + 0.22, 0.08), orientation="horizontal")
+    key = figure.colorbar(image, cax=panel(height - TOP + 0.22, 0.08), orientation="horizontal")
     key.ax.set_frame_on(False)
     style.style_axes(key.ax, f"κ at {comparison.base}, %", grid=False)
     for middle, label in zip(middles, labels, strict=True):
         look = {"ha": "right", "va": "center", "fontsize": style.FONT_SIZE, "color": style.INK}
         course.text(-0.06 / width, middle, label, look)
-
-    final.hlines(middles, 0, 1, transform=final.get_yaxis_transform(), color=style.RULE, linewidth=0.5, zorder=0)
-    final.axvline(GEOMETRIC_KAPPA, color=style.QUIET, linewidth=0.6, linestyle="--")
-    dots = [
-        (kappa, middle, line.colour)
-        for condition, middle, line in zip(conditions, middles, styles, strict=True)
-        for seed in condition.metrics_by_seed
-        if (kappa := seed.get(metric_key("kappa", condition.period))) is not None
-    ]
-    final.scatter([dot[0] for dot in dots], [dot[1] for dot in dots], 10, [dot[2] for dot in dots], alpha=0.7, lw=0)
-    final.set_xlim(min([0, *(dot[0] for dot in dots)]) - 4, 104)
-    style.style_axes(final, "κ at the end, in each seed", "κ, %", grid=False)
-    final.tick_params(labeltop=True)
-    for axes in (course, final):
-        axes.set(ylim=(edges[-1], 0), yticks=[])
     return figure
 
 

@@ -32,11 +32,10 @@ class Published:
     """At T = 10: the Fisher ratio, Φ and cond(S_W)."""
     same_scale: bool
 
-    def kappa_text(self, period: int) -> str:
-        """Return κ at a period as the paper prints it, or "" if it has none."""
-        if self.kappa_range and period in PUBLISHED_PERIODS:
-            return "{} to {}".format(*self.kappa_range)
-        return str(self.kappa.get(period, ""))
+    @property
+    def kappas_in_words(self) -> str:
+        """κ as the paper prints it, such as "96.1/63.5/85.4" or "-14 to 6"."""
+        return "{} to {}".format(*self.kappa_range) if self.kappa_range else "/".join(map(str, self.kappa.values()))
 
 
 def published_for(run: Run) -> Published | None:

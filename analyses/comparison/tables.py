@@ -10,16 +10,17 @@ from ...core.formatting import MISSING, count, fixed, listed, significant
 from ...data.vocabulary import OWN, SINGLE
 from ...experiment.emergence import ACCURACIES, EMERGENCE, EXACT_MATCH
 from ...experiment.run import Run
-from ...experiment.traits import PLANTED, describe
+from ...experiment.traits import PLANTED, describe, in_common
 from ...probes.embeddings import frequency_alone
-from ...probes.notes import divisor_of_kappa
+from ...probes.notes import kappa_divisors
 from ...probes.results import GEOMETRIC_KAPPA, metric_key
 from ...probes.table import MIN_ROWS
 from ...reports.sheets import Column, Row, Sheet, decimals
 from ..embeddings.report import accuracy_keys
 from ..embeddings.verdicts import RULE, VERDICT, verdict_notes
-from .analysis import FIRST_100, HIDDEN, PAIRS, SPELLING, Comparison, Condition, kappa_key
+from .analysis import FIRST_100, HIDDEN, PAIRS, SPELLING, Comparison, Condition, SeedMean, kappa_key
 from .conditions import is_on_text
+from .planted import SYNTHETIC, planted_notes
 from .published import PUBLISHED_PERIODS, Published, RankCorrelation
 
 OTHER_SCALE = "†"
@@ -47,7 +48,7 @@ NAME = Column("", "name")
 
 
 class Measure(NamedTuple):
-    """A metric that a table shows as its mean over seeds, with the standard deviation under it."""
+    """A metric that a table shows as its mean over seeds, ± the standard deviation."""
 
     key: str
     """{base} in it stands for the base of the condition's numbers."""
@@ -64,6 +65,7 @@ SCORES = {
     "promin.": Measure("probe/prominence/T{base}", decimals(2)),
 }
 TRAINED = {"trained κ": Measure("probe/kappa_trained/mod{base}")}
+SPARE = ("spike", "loss", "promin.", "exact %")  # in the order in which a narrow terminal leaves them out
 SCATTER = {
     "Fisher ratio": Measure("probe/fisher_max/T{base}", significant),
     "Φ": Measure("probe/phi/T{base}", significant),
@@ -72,28 +74,45 @@ SCATTER = {
 
 
 def kappa_sheet(comparison: Comparison) -> Sheet:
-    """Return the paper's table, with the spread over seeds and the published values under each condition."""
+    """Return the summary picture's table: a line for each condition, with the paper's κ or the planted answer."""
     conditions, periods = comparison.conditions, {f"κ mod {period}": period for period in comparison.periods}
     scores, trained = _measured(SCORES, conditions), _measured(TRAINED, conditions)
     if len(comparison.held_out_sets) > 1:
         scores.pop("loss", None)
     measures = scores | {title: Measure(metric_key("kappa", period)) for title, period in periods.items()} | trained
     rows: list[Row] = []
-    for condition in conditions:
-        means, *spreads = _mean_rows(comparison, condition, measures)
-        rows += [{**means, "shown": condition.shown_verdict}, *spreads, *_further_rows(condition, periods)]
-        if published := condition.published:
-            rows.append(_published_row(published, {title: published.kappa_text(t) for title, t in periods.items()}))
-    return _sheet(rows, [NAME, *_columns(*measures), VERDICT], list(_kappa_notes(comparison, measures)))
+    for group, own in comparison.groups.items():
+        if len(comparison.groups) > 1:
+            rows.append({"name": ": ".join(filter(None, (group.title, shared_by(own)))), "heading": True})
+        for condition in own:
+            cells = {"seeds": condition.seeds_in_words, "known": condition.hints or _kappas_of(condition.published)}
+            rows.append({**_mean_row(condition, measures), **cells, "shown": condition.shown_verdict})
+            rows += _further_rows(condition, periods)
+    seeds = [] if comparison.seeds_in_words else ["seeds"]
+    columns = [NAME, *_columns(*seeds, *measures)]
+    known = {"planted": any(c.hints for c in conditions), "paper": any(c.published for c in conditions)}
+    if title := " or ".join(name for name, is_there in known.items() if is_there):
+        columns.append(Column(title, "known"))
+    sheet = _sheet(rows, [*columns, VERDICT], list(_kappa_notes(comparison, measures)))
+    return replace(sheet, spare=[title for title in SPARE if title in measures])
+
+
+def shared_by(conditions: Sequence[Condition]) -> str:
+    """Return the traits that these conditions share and their names leave out, as in "LSTM, AdamW, on text"."""
+    named = {word for condition in conditions for word in condition.short_name.words}
+    traits = [{key: "" if word in named else word for key, word in each.first.traits.items()} for each in conditions]
+    task = in_common([{"task": each.pop("task")} for each in traits])
+    return ", ".join(filter(None, (in_common(traits), task and f"on {SYNTHETIC if task == PLANTED else task}")))
 
 
 def scatter_sheet(comparison: Comparison) -> Sheet:
     rows: list[Row] = []
     notes = []
     for condition in comparison.conditions:
-        rows += _mean_rows(comparison, condition, SCATTER)
+        rows.append(_mean_row(condition, SCATTER))
         if (published := condition.published) and published.scatter:
-            rows.append(_published_row(published, dict(zip(SCATTER, map(significant, published.scatter), strict=True))))
+            cells = dict(zip(SCATTER, map(significant, published.scatter), strict=True))
+            rows.append({"name": "paper", "aside": True, **cells})
             notes = ["The paper does not say how it took these three, so they compare with ours in order only."]
     return _sheet(rows, [NAME, *_columns(*SCATTER)], notes)
 
@@ -102,7 +121,7 @@ def accuracy_sheet(comparison: Comparison, kind: str) -> Sheet | None:
     """Return the table of held-out exact match by `length` or by `carries`, or None if no run logged it."""
     keys = accuracy_keys({key for condition in comparison.conditions for key in condition.means}, kind)
     measures = {str(size): Measure(key, decimals(0, scale=100)) for size, key in keys.items()}
-    rows = [row for condition in comparison.conditions for row in _mean_rows(comparison, condition, measures)]
+    rows = [_mean_row(c, measures) for c in comparison.conditions if not is_on_text(c.first)]
     note = "In percent. The rarest kinds have few problems."
     return _sheet(rows, [Column(kind, "name"), *_columns(*measures)], [note]) if keys else None
 
@@ -117,7 +136,7 @@ def emergence_sheet(comparison: Comparison) -> Sheet | None:
         if condition.is_probed and not (run.is_baseline or run.state.is_faulty or run.by_construction):
             rows.append(
                 {
-                    "name": condition.label + condition.mark,
+                    "name": condition.title,
                     "emerges in": f"{len(steps)} of {len(courses)}",
                     "at step": _range(steps),
                     "last step": f"{run.step:,}",
@@ -146,7 +165,7 @@ def survival_sheet(comparison: Comparison) -> Sheet | None:
         at_end = condition.means.get(metric_key("kappa", condition.period))
         rows.append(
             {
-                "branch": condition.label,
+                "branch": condition.title,
                 "κ at start": fixed(statistics.fmean(course["branch/kappa"] for course in courses)),
                 "at end": fixed(at_end.mean) if at_end else None,
                 "steps": f"{run.step - run.branch.step:,}",
@@ -155,7 +174,7 @@ def survival_sheet(comparison: Comparison) -> Sheet | None:
                 "lost in": f"{len(lost) - lost.count(None)} of {len(lost)}" if lost else None,
             }
         )
-        notes.append(f"{condition.label}: {run.branch.changes_in_words}.")
+        notes.append(f"{condition.title}: {run.branch.changes_in_words}.")
     return Sheet.of(rows, _columns(*rows[0]), notes) if rows else None
 
 
@@ -175,7 +194,7 @@ def learning_speed_sheet(comparison: Comparison) -> Sheet | None:
             if set(by_seed) != {None}:
                 ranges[title], any_reached = _range(by_seed, count, "never"), True
         at_end = count(condition.first.logged["tokens"])
-        rows.append({"tokens to": condition.label + condition.mark, **medians, "the end": at_end})
+        rows.append({"tokens to": condition.title, **medians, "the end": at_end})
         if len(condition.finals) > 1:
             rows.append({"tokens to": condition.seeds_in_words, "aside": True, **ranges})
     note = (
@@ -218,36 +237,33 @@ def _measured(measures: Mapping[str, Measure], conditions: Sequence[Condition]) 
     return {title: each for title, each in measures.items() if any(each.key_in(c) in c.means for c in conditions)}
 
 
-def _mean_rows(comparison: Comparison, condition: Condition, measures: Mapping[str, Measure]) -> Iterator[Row]:
-    """Yield a condition's row of means, and under it the row of spreads."""
+def _mean_row(condition: Condition, measures: Mapping[str, Measure]) -> Row:
     run = condition.first
-    means, spreads = dict.fromkeys(measures, MISSING), {}
-    for title, measure in measures.items():
-        if value := condition.means.get(measure.key_in(condition)):
-            means[title] = measure.format(value.mean)
-            spreads[title] = "" if value.sd is None else f"±{measure.format(value.sd)}"
-    yield {"name": condition.label, "detail": describe(run.traits) if condition.label == run.name else "", **means}
-    if not condition.is_finished:
-        yield {"name": run.state.in_report, "aside": True}
-    elif comparison.has_seeds:
-        yield {"name": condition.seeds_in_words, "aside": True, **spreads}
+    cells = {title: _with_spread(condition.means.get(m.key_in(condition)), m.format) for title, m in measures.items()}
+    return {"name": condition.title, "detail": describe(run.traits) if condition.label == run.name else "", **cells}
+
+
+def _with_spread(value: SeedMean | None, write: Callable[[float], str] = fixed) -> str:
+    return MISSING if value is None else write(value.mean) + ("" if value.sd is None else f" ±{write(value.sd)}")
 
 
 def _further_rows(condition: Condition, periods: Mapping[str, int]) -> Iterator[Row]:
-    """Yield each line of κ that the groupings of digits add, and its spreads if the seeds differ."""
+    """Yield each line of κ that the groupings of digits add."""
     for prefix, name in FURTHER_KAPPAS.items():
         kappas = {title: kappa for title, t in periods.items() if (kappa := condition.means.get(kappa_key(prefix, t)))}
         if kappas:
-            yield {"name": name, "aside": True, **{title: fixed(kappa.mean) for title, kappa in kappas.items()}}
-        if any(kappa.sd for kappa in kappas.values()):
-            yield {"aside": True, **{title: f"±{fixed(kappa.sd)}" for title, kappa in kappas.items()}}
+            yield {"name": name, "aside": True, **{title: _with_spread(kappa) for title, kappa in kappas.items()}}
 
 
-def _published_row(published: Published, cells: Mapping[str, str]) -> Row:
-    return {"name": "published" if published.same_scale else f"published {OTHER_SCALE}", "aside": True, **cells}
+def _kappas_of(published: Published | None) -> str:
+    if published is None:
+        return ""
+    return published.kappas_in_words + ("" if published.same_scale else OTHER_SCALE)
 
 
-def _range(by_seed: Sequence[int | None], write: Callable[[int], str] = "{:,}".format, later: str = "not yet") -> str:
+def _range(
+    by_seed: Sequence[float | None], write: Callable[[float], str] = "{:,}".format, later: str = "not yet"
+) -> str:
     """Return the range of the seeds' values. None stands for something that did not happen before the run ended."""
     ordered = [*map(write, sorted(value for value in by_seed if value is not None)), *[later] * by_seed.count(None)]
     return " to ".join(dict.fromkeys([ordered[0], ordered[-1]])) if ordered else MISSING
@@ -255,34 +271,34 @@ def _range(by_seed: Sequence[int | None], write: Callable[[int], str] = "{:,}".f
 
 def _kappa_notes(comparison: Comparison, measures: Mapping[str, Measure]) -> Iterator[str]:
     conditions = comparison.conditions
+    yield from planted_notes(comparison.runs)
+    seeds = comparison.seeds_in_words or "seeds"
+    spread = f"Figures are means over {seeds}, ± their standard deviation" if comparison.has_seeds else "One seed each"
+    trained = ", trained κ" if "trained κ" in measures else ""
     names = {"loss": "Loss", "exact %": "Exact match"}
     held_out = "".join(f" {name} is held out." for title, name in names.items() if title in measures)
-    trained = ", trained κ" if "trained κ" in measures else ""
-    yield f"κ is in percent. Spike, prominence{trained} and verdict are at {comparison.base}.{held_out}"
+    yield f"{spread}. κ is in percent. Spike, prominence{trained} and verdict are at {comparison.base}.{held_out}"
     yield RULE
     yield from verdict_notes(condition.shown_verdict for condition in conditions)
-    if len(sets := comparison.held_out_sets) > 1:
+    if len(sets := comparison.held_out_sets) > 1 and _measured({"loss": SCORES["loss"]}, conditions):
         apart = dict.fromkeys(key for name in sets for key, _ in name.settings)
         yield f"There is no column of losses, since the held-out rows differ in {listed(apart)}."
     if "loss" in measures and {condition.first.traits["corpus"] for condition in conditions} - {"original", ""}:
         yield "Every loss is on the original text, whatever control the run trained under."
-    if any(condition.first.traits["task"] == PLANTED for condition in conditions):
-        yield "A planted corpus calibrates the instrument. Its figures are no result about language."
-    if comparison.has_seeds:
-        yield "Figures are means over seeds, ± their standard deviation."
     cautioned: dict[str, list[str]] = {}
     for condition in conditions:
         for note in _cautions(condition):
-            cautioned.setdefault(note, []).append(condition.label)
+            cautioned.setdefault(note, []).append(condition.title)
     for note, labels in cautioned.items():
         yield note if len(labels) == len(conditions) > 1 else f"{'; '.join(labels)}: {note}"
     yield from _grouping_notes(comparison)
     yield from _frequency_notes(conditions)
     if published := [condition.published for condition in conditions if condition.published]:
         corpus = " Their text is FineWeb-Edu." if any(c.published and is_on_text(c.first) for c in conditions) else ""
-        yield f"Published: Fu et al., Convergent Evolution, arXiv 2604.20817.{corpus}"
+        sentences = [f"Paper: κ mod 2/5/10 in Fu et al., Convergent Evolution, arXiv 2604.20817.{corpus}"]
         if not all(figures.same_scale for figures in published):
-            yield f"{OTHER_SCALE} At another scale than ours: about 300M parameters, 3B to 10B tokens."
+            sentences.append(f"{OTHER_SCALE} marks another scale than ours: about 300M parameters, 3B to 10B tokens.")
+        yield " ".join(sentences)
         yield from _correlation_notes(comparison.rank_correlations)
 
 
@@ -290,7 +306,7 @@ def _cautions(condition: Condition) -> Iterator[str]:
     run, (first, *others) = condition.first, condition.finals
     kappas = {t: condition.means.get(metric_key("kappa", t)) for t in run.headline_periods}
     means = {period: kappa.mean if kappa else None for period, kappa in kappas.items()}
-    yield from divisor_of_kappa(run.period, means, f"κ mod {run.period}")
+    yield from (f"n mod {divisor} explains κ mod {run.period}." for divisor in kappa_divisors(run.period, means))
     if (source := run.config.get("init.embeddings")) and not run.branch:
         fate = "were frozen" if run.config.get("init.frozen") else "did not start at random"
         yield f"Its number embeddings came from {source}, and {fate}."
@@ -331,14 +347,14 @@ def _models_on_text(runs: Sequence[Run]) -> list[Run]:
 
 
 def _frequency_notes(conditions: Sequence[Condition]) -> Iterator[str]:
-    labels: dict[tuple[float, ...], list[str]] = {}
-    for condition in conditions:
-        if len(counts := condition.first.info.get("number_counts") or ()) >= MIN_ROWS:
-            labels.setdefault(tuple(counts), []).append(condition.label)
-    for counts, sharing in labels.items():
-        kappas = [fixed(frequency_alone(counts, period, 0)["frequency_kappa"]) for period in PUBLISHED_PERIODS]
-        where = f" for {listed(sharing, most=1)}" if len(labels) > 1 else ""
-        yield f"The numbers' frequency in the text alone gives κ {' / '.join(kappas)}{where}."
+    """Say what frequency alone gives. Lines that read other rows have other counts, so it may be a range."""
+    every = {tuple(condition.first.info.get("number_counts") or ()) for condition in conditions}
+    if counted := [counts for counts in every if len(counts) >= MIN_ROWS]:
+        kappas = {
+            t: [frequency_alone(counts, t, 0)["frequency_kappa"] for counts in counted] for t in PUBLISHED_PERIODS
+        }
+        each = (f"{_range([k for k in own if k is not None], fixed)} mod {t}" for t, own in kappas.items())
+        yield f"The numbers' frequency in the text alone gives κ {', '.join(each)}."
 
 
 def _correlation_notes(correlations: Sequence[RankCorrelation]) -> Iterator[str]:

@@ -26,19 +26,8 @@ from ...probes.results import GEOMETRIC_KAPPA
 from ...probes.table import Floats
 from ...reports import style
 from ...reports.curves import Curve, Panel, curves_figure, curves_of
-from ...reports.sheets import Sheet, on_two_lines
-from ...reports.style import (
-    FONT_SIZE,
-    INK,
-    PAGE_WIDTH,
-    QUIET,
-    RULE,
-    LineStyle,
-    new_figure,
-    style_axes,
-    text_width,
-    wrapped,
-)
+from ...reports.style import FONT_SIZE, INK, QUIET, LineStyle, new_figure, style_axes, wrapped
+from ...reports.summary import Cell, SummaryGroup, SummaryRow, summary_figure
 from .measuring import ProbedSource
 
 MOST_TICKS = 10
@@ -147,59 +136,16 @@ def structure_figure(plots: Sequence[PlotData]) -> Figure:
     return figure
 
 
-def strip_figures(plots: Sequence[PlotData]) -> list[Figure]:
-    """Draw a small spectrum without axes for each source, all on one scale, for a table on a page."""
-    figures = [new_figure(0.46, 2.6, layout=None) for _ in plots]
-    highest = _highest(plots)
-    for figure, plot in zip(figures, plots, strict=True):
-        _draw_strip(figure.add_axes((0, 0.03, 1, 0.97)), plot, highest)
-    return figures
-
-
-def table_figure(sheet: Sheet, plots: Sequence[PlotData]) -> Figure:
-    """Draw the table with a strip of spectrum beside each source's row, as in the paper. Lengths are in inches."""
-    margin, gap, indent, line_height = 0.03, 0.11, 0.1, 0.12
-    header = [on_two_lines(title) for title in sheet.header[1:]]
-    rows = [[cell.replace(", ", ",\n").replace(" by ", "\nby ") for cell in line.cells[1:]] for line in sheet.lines]
-    widths = [gap + max(map(text_width, column)) for column in zip(header, *rows, strict=True)]
-    width = max(PAGE_WIDTH, 1.3 + sum(widths))  # wider only if the columns cannot fit
-    room = width - 2 * margin - sum(widths)
-    labels = (plot.label for plot in plots)
-    names = [line.cells[0] if line.aside else next(labels) for line in sheet.lines]
-    name_width = min(indent + max(map(text_width, names)) + 0.01, max(0.9, 0.6 * room))
-    names = [wrapped(name, name_width - indent) for name in names]
-    strip_left, strip_width = margin + name_width, room - name_width
-    rights = margin + room + np.cumsum(widths)
-    heights = [
-        max(0 if line.aside else 0.3, line_height * (name.count("\n") + 1) + (0.02 if line.aside else 0.06))
-        for name, line in zip(names, sheet.lines, strict=True)
-    ]
-    notes = "\n".join(wrapped(note, width - 2 * margin) for note in sheet.notes)
-    figure = new_figure(0.45 + sum(heights) + line_height * len(notes.splitlines()), width, layout=None)
-    page = figure.add_axes((0, 0, 1, 1), xlim=(0, width), ylim=(figure.get_figheight(), 0))
-    page.set_axis_off()
-
-    def write(name: str, cells: Sequence[str], middle: float, ink: str, left: float = margin) -> None:
-        look = {"va": "center", "fontsize": FONT_SIZE, "color": ink}
-        page.text(left, middle, name, look)
-        for right, cell in zip(rights, cells, strict=True):
-            page.text(right, middle, cell, look, ha="right")
-
-    write(sheet.header[0], header, 0.17, QUIET)
-    title = "spectrum, ν from 0 to 1/2" if strip_width > 1.4 else "spectrum" if strip_width > 0.5 else ""
-    page.text(strip_left, 0.17, title, va="center", fontsize=FONT_SIZE, color=QUIET)
-    top, drawn = 0.33, 0
-    for line, name, row, height in zip(sheet.lines, names, rows, heights, strict=True):
-        write(name, row, top + height / 2, QUIET if line.aside else INK, margin + indent * line.aside)
-        if not line.aside:
-            page.hlines(top, margin, width - margin, color=RULE if drawn else INK, linewidth=0.6)
-            bounds = (strip_left, top + height / 2 - 0.12, strip_width, 0.24)
-            _draw_strip(page.inset_axes(bounds, transform=page.transData), plots[drawn], _highest(plots))
-            drawn += 1
-        top += height
-    page.hlines(top + 0.02, margin, width - margin, color=INK, linewidth=0.6)
-    page.text(margin, top + 0.08, notes, va="top", fontsize=FONT_SIZE, color=QUIET, linespacing=1.2)
-    return figure
+def sources_picture(probed: Sequence[ProbedSource]) -> Figure:
+    """Draw the summary picture, with a row for each source."""
+    rows, periods = [], sorted({period for one in probed for period in one.headlines})
+    for one in probed:
+        plot, verdict = PlotData.of(one.result), one.latest.verdict(one.focus)
+        reach = {period: (high - low) / 2 for period, (low, high) in plot.kappa_intervals.items()}
+        kappas = {period: Cell(plot.kappas.get(period), reach.get(period)) for period in periods}
+        caveat = verdict.withheld or ("undecided" if verdict.undecided else "")
+        rows.append(SummaryRow(one.source.name + (f" ({caveat})" if caveat else ""), plot.n, plot.spectrum, kappas))
+    return summary_figure([SummaryGroup(rows)], probed[0].focus, "± half its 95% interval")
 
 
 def plane_figure(planes: Sequence[tuple[str, ClassPlane]]) -> Figure:
@@ -227,20 +173,6 @@ def _draw_spectrum(axes: Axes, plot: PlotData) -> None:
         axes.text(TREND_FREQUENCY, top, f"← up to {fixed(highest, 0)}", va="top", fontsize=FONT_SIZE, color=QUIET)
     if not plot.spectrum:
         style.write_in_middle(axes, "no embeddings to probe")
-
-
-def _highest(plots: Sequence[PlotData]) -> float:
-    return max(max([4, *plot.spectrum]) for plot in plots)
-
-
-def _draw_strip(axes: Axes, plot: PlotData, highest: float) -> None:
-    """Draw a spectrum up to `highest`. The scale is logarithmic, so that one tall spike does not flatten the rest."""
-    floor = 0.6
-    heights = np.log(np.maximum(plot.spectrum, floor) / floor)
-    axes.plot(plot.frequencies, heights, color=plot.colour, linewidth=0.6)
-    axes.fill_between(plot.frequencies, heights, color=plot.colour, alpha=0.15, linewidth=0)
-    axes.set(xlim=(-0.005, 0.51), ylim=(0, 1.03 * np.log(highest / floor)))
-    axes.set_axis_off()
 
 
 def _draw_kappas(axes: Axes, plot: PlotData, lowest: float) -> None:

@@ -15,9 +15,10 @@ from ...experiment.run import Run, State
 from ...experiment.traits import traits
 from ...probes.results import FORMAT, LOGGED, metric_key
 from ...reports.curves import Panel, curves_figure, curves_of
+from ...reports.output import PICTURE
 from ...reports.page import Page, Section
 from ...reports.sheets import Line, Sheet, to_csv, to_latex, to_markdown, with_notes
-from ...reports.style import LineStyle, line_styles, svg
+from ...reports.style import LineStyle, line_styles
 from ..result import Result
 from . import figures, tables
 from .figures import PlotData
@@ -26,6 +27,10 @@ from .measuring import ProbedSource, ProbedStep
 VERDICTS = (
     "A period T is spectral when the embeddings' Fourier spectrum peaks there, and geometric when a linear "
     "probe reads n mod T from held-out numbers: κ is 0 at chance and 100 without error."
+)
+SUMMARY = (
+    "A dark stripe is a spike in the Fourier spectrum of the number embeddings, and a period of 10 makes one at each "
+    "tenth. κ is how well a linear probe reads n mod T from them: 0 is chance, and 100 is perfect."
 )
 DASHED = "The dashed lines mark the κ of a geometric verdict, and the Fisher ratio under shuffled labels."
 DIAMONDS = "Diamonds mark the κ that the numbers' frequency gives alone."
@@ -100,7 +105,7 @@ def _files(probed: Sequence[ProbedSource]) -> dict[str, str | Figure]:
     # A table that is pasted into a paper takes its caveats along.
     sheet, plots = with_notes(tables.side_by_side_sheet(probed), _caveats(probed)), _plot_data(probed)
     files |= {"table.md": to_markdown(sheet), "table.tex": to_latex(sheet)}
-    return files | {"table": figures.table_figure(sheet, plots), "structure": figures.structure_figure(plots)}
+    return files | {PICTURE: figures.sources_picture(probed), "structure": figures.structure_figure(plots)}
 
 
 def _caveats(probed: Sequence[ProbedSource]) -> Iterator[str]:
@@ -129,8 +134,9 @@ def probe_page(probed: Sequence[ProbedSource]) -> Page:
 
 def _side_by_side_sections(probed: Sequence[ProbedSource]) -> Iterator[Section]:
     sheet = tables.side_by_side_sheet(probed)
-    details, strips = (one.source.description for one in probed), map(svg, figures.strip_figures(_plot_data(probed)))
-    lines = [line if line.aside else replace(line, detail=next(details), picture=next(strips)) for line in sheet.lines]
+    details = (one.source.description for one in probed)
+    lines = [line if line.aside else replace(line, detail=next(details)) for line in sheet.lines]
+    yield Section("Spikes and geometry", SUMMARY, picture=figures.sources_picture(probed))
     yield Section("Side by side", VERDICTS, replace(sheet, lines=lines))
     yield from _latest_pictures(probed)
     yield from same_axes_sections(probed)

@@ -31,6 +31,7 @@ def test_the_table_and_every_file_show_the_logged_figures(demo, capsys):
     assert main(["report", "demo"]) == 0
     lines = capsys.readouterr().out.splitlines()
     assert max(map(len, lines)) <= 80
+    assert lines[-2:] == ["Picture: demo/report/table.svg", "Report: demo/report/report.html"]
     out = Path("demo/report")
     with (out / "table.csv").open(encoding="utf-8") as file:
         records = list(csv.DictReader(file))
@@ -39,7 +40,7 @@ def test_the_table_and_every_file_show_the_logged_figures(demo, capsys):
         logged = run.rows[-1]
         decimals = {"spike/T10": 1, "prominence/T10": 2, "kappa/mod2": 1, "kappa/mod5": 1, "kappa/mod10": 1}
         cells = [run.path.name, "50.0", *(f"{logged[f'probe/{key}']:.{n}f}" for key, n in decimals.items())]
-        assert cells in [line.split()[:-1] for line in lines]
+        assert [cells[0], *cells[-3:]] in [[*line.split()[:1], *line.split()[3:6]] for line in lines]
         assert " | ".join(cells) in (out / "table.md").read_text(encoding="utf-8")
         assert " & ".join(cells) in (out / "table.tex").read_text(encoding="utf-8").replace("$-$", "-")
         assert float(record["probe/kappa/mod10"]) == logged["probe/kappa/mod10"]
@@ -59,8 +60,9 @@ def test_a_second_report_replaces_the_first_and_lists_its_files_in_json(demo, ca
     assert {*document["files"], "out/notes.txt"} == set(map(str, Path("out").iterdir()))
     assert "out/accuracy.pdf" not in document["files"]
     assert [(condition["label"], condition["finished"]) for condition in document["conditions"]] == [("text", False)]
-    for name in ("report.html", "table.md", "table.tex", "table.svg", "runs.csv"):
+    for name in ("report.html", "table.md", "table.tex", "runs.csv"):
         assert "unfinished: failed, last probed at step 50" in Path("out", name).read_text(encoding="utf-8")
+    assert "text (unfinished" in Path("out/table.svg").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("out", ["paper", "demo/addition-9digit"])
@@ -80,8 +82,8 @@ def test_many_conditions_share_one_overview_of_what_the_runs_logged(tmp_path, mo
         monkeypatch.delattr(f"numscope.analyses.embeddings.measuring.{measure}")
     assert main(["report", str(tmp_path), "--json"]) == 0
     files = [Path(file) for file in json.loads(capsys.readouterr().out)["files"]]
-    assert [file.name for file in files if file.suffix == ".pdf"] == ["overview.pdf"]
-    for name in ("overview.svg", "table.md", "report.html"):
+    assert [file.name for file in files if file.suffix == ".pdf"] == ["table.pdf", "overview.pdf"]
+    for name in ("overview.svg", "table.svg", "table.md", "report.html"):
         assert all(f"lr{index}" in (tmp_path / "report" / name).read_text(encoding="utf-8") for index in range(17))
 
 

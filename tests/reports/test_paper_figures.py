@@ -44,7 +44,7 @@ def test_a_comparisons_figure_is_ready_for_a_paper(comparison_figures, name):
     assert_ready_for_a_paper(comparison_figures[name])
 
 
-@pytest.mark.parametrize(("runs", "every_step", "pictures"), [(1, True, 6), (5, False, 2)])
+@pytest.mark.parametrize(("runs", "every_step", "pictures"), [(1, True, 6), (5, False, 3)])
 def test_a_probes_figures_are_ready_for_a_paper(sweep, tmp_path, runs, every_step, pictures):
     sources = open_sources([str(run) for run in sorted(sweep.glob("runs/*seed0"))[-runs:]], SourceOptions())
     probed = probe_sources(sources, Options(every_step=every_step, shuffles=39))

@@ -38,8 +38,8 @@ def test_seeds_share_a_mean_and_a_sample_standard_deviation(tmp_path):
     (condition,) = compare([tmp_path]).conditions
     assert condition.means[KAPPA].mean == pytest.approx(np.mean(kappas))
     assert condition.means[KAPPA].sd == pytest.approx(np.std(kappas, ddof=1))
-    means, spreads, _ = cells_of(tmp_path)
-    assert (means[-2], spreads[-2]) == (f"{np.mean(kappas):.1f}", f"±{np.std(kappas, ddof=1):.1f}")
+    ((*_, kappa, _, _),) = cells_of(tmp_path)
+    assert kappa == f"{np.mean(kappas):.1f} ±{np.std(kappas, ddof=1):.1f}"
 
 
 def test_seeds_that_disagree_are_called_mixed(tmp_path):
@@ -183,12 +183,12 @@ def test_logged_figures_are_read_and_only_missing_ones_computed(tmp_path):
 @pytest.mark.parametrize(
     ("settings", "info", "published"),
     [
-        ({}, {}, ["published †", "96.1", "63.5", "85.4"]),
-        ({}, {"parameters": {"total": 310_000_000}}, ["published †", "96.1", "63.5", "85.4"]),
-        ({}, {"parameters": {"total": 310_000_000}, "tokens": 10**10}, ["published", "96.1", "63.5", "85.4"]),
-        ({"model.arch": "lstm", "optim.name": "adamw"}, {}, ["published †", "9.0", "2.7", "2.0"]),
-        ({"data.perturbation": "swap-numbers"}, {}, ["published †", "70.7", "22.8", "28.8"]),
-        (THREE_DIGITS, {}, ["published †", *["-14 to 6"] * 3]),
+        ({}, {}, "96.1/63.5/85.4†"),
+        ({}, {"parameters": {"total": 310_000_000}}, "96.1/63.5/85.4†"),
+        ({}, {"parameters": {"total": 310_000_000}, "tokens": 10**10}, "96.1/63.5/85.4"),
+        ({"model.arch": "lstm", "optim.name": "adamw"}, {}, "9.0/2.7/2.0†"),
+        ({"data.perturbation": "swap-numbers"}, {}, "70.7/22.8/28.8†"),
+        (THREE_DIGITS, {}, "-14 to 6†"),
         ({**THREE_DIGITS, "data.addition.sampling": "by-length"}, {}, None),
         ({"model.arch": "lstm"}, {}, None),
         ({"model.arch": "gdn", "data.perturbation": "unigram"}, {}, None),
@@ -196,8 +196,8 @@ def test_logged_figures_are_read_and_only_missing_ones_computed(tmp_path):
 )
 def test_a_published_value_stands_only_beside_its_experiment(tmp_path, settings, info, published):
     write_run(tmp_path / "run", settings, info=info)
-    _, *asides = cells_of(tmp_path)
-    assert [list(filter(None, cells)) for cells in asides] == ([published] if published else [])
+    sheet = kappa_sheet(compare([tmp_path]))
+    assert dict(zip(sheet.header, sheet.lines[0].cells, strict=True)).get("paper") == published
 
 
 def test_a_folder_without_a_probed_run_is_a_users_mistake(tmp_path):
@@ -224,7 +224,7 @@ def test_the_table_has_the_loss_on_the_original_text(tmp_path):
     write_run(tmp_path / "original")
     controlled = write_run(tmp_path / "unigram", {"data.perturbation": "unigram"})
     controlled.append_metrics(controlled.rows[-1] | {"held_out_original/loss": 5.5})
-    assert [cells[1] for cells in cells_of(tmp_path) if not cells[0].startswith("published")] == ["3.667", "5.500"]
+    assert [cells[1] for cells in cells_of(tmp_path)] == ["3.667", "5.500"]
 
 
 def test_baselines_that_differ_in_width_window_or_text_are_named(tmp_path):

@@ -26,12 +26,9 @@ def test_codes_are_compared_by_their_tokens_to_an_accuracy_and_their_kappa_is_no
     ]
     assert [record["tokens_to_exact/99"] for record in comparison.run_rows()] == [409_600, *[None] * 5]
 
-    assert [
-        (line.cells[0], line.cells[-1]) for line in kappa_sheet(comparison).lines if "seeds" not in line.cells[0]
-    ] == [
+    assert [(line.cells[0], line.cells[-1]) for line in kappa_sheet(comparison).lines] == [
         ("Transformer with a Fourier code", "by construction"),
         ("Transformer", "both"),
-        ("published †", ""),
     ]
     assert [line.cells[0] for line in emergence_sheet(comparison).lines] == ["Transformer"]
 

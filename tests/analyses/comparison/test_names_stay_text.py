@@ -66,10 +66,10 @@ def test_control_characters_are_spelt_out(tmp_path):
 def test_in_a_browser_that_shows_every_picture_and_fetches_nothing(report, browser):
     browser.set_window_size(1200, 900)
     browser.get((report / "report.html").as_uri())
-    shown = browser.find_elements("css selector", "section:first-of-type tbody tr:not(.aside) th")
+    shown = browser.find_elements("css selector", "section:nth-of-type(2) tbody tr:not(.aside) th")
     assert [cell.text.splitlines()[0] for cell in shown] == NAMES
     widths = browser.execute_script("return [...document.images].map(image => image.naturalWidth)")
-    assert len(widths) == len(NAMES) + 4
+    assert len(widths) == 5
     assert all(widths)
     assert browser.execute_script("return document.scripts.length") == 0
     assert browser.execute_script("return performance.getEntriesByType('resource').length") == 0

@@ -83,7 +83,7 @@ def test_branches_of_one_parent_count_as_one_seed(tmp_path):
     branch(0, 0, 10)
     comparison, condition, row = branch(0, 1, 30)
     assert (row["seeds"], row["branches"], row[KAPPA], row[f"{KAPPA}/sd"]) == (1, 2, 20, None)
-    assert kappa_sheet(comparison).lines[1].cells[0] == "1 seed, 2 branches" and "a_seed0" in row["parents"]
+    assert "over 1 seed, 2 branches" in kappa_sheet(comparison).notes[0] and "a_seed0" in row["parents"]
     assert condition.to_dict()["seeds"] == 1 and [run["branch/root_seed"] for run in comparison.run_rows()] == [0, 0]
 
     comparison, condition, row = branch(7, 1, 80)

@@ -1,0 +1,193 @@
+"""The summary picture: a row for each line of a table, with its spectrum as a strip of colour and κ as coloured cells.
+
+Every row has the same two colour scales, in every report, so spikes line up as stripes and pictures can be compared.
+The layout is by hand and in inches, from the top left corner.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+from numpy.typing import NDArray
+
+from ..core.formatting import fixed
+from .style import FONT_SIZE, INK, PAGE_WIDTH, QUIET, TITLE_SIZE, new_figure, text_width, wrapped
+
+# Both scales darken steadily, so they survive colour blindness and printing in grey.
+SPECTRUM_COLOURS = LinearSegmentedColormap.from_list(
+    "spectrum", ["#fbf4ea", "#f6c177", "#e0662b", "#a3203f", "#3d0f3f"]
+)
+KAPPA_COLOURS = LinearSegmentedColormap.from_list("kappa", ["#eff3f8", "#b3d3ea", "#6fb0d9", "#1f72b0", "#0b4579"])
+WHITE_TEXT_FROM = 62  # the κ at which white text has more contrast than dark
+TALLEST_SPIKE = 8  # the top of the spectrum's scale, which is logarithmic and begins at the median
+STRIPES = 100  # across a strip: one frequency in 500 would be too thin to see
+
+MARGIN, GAP, SEAM = 0.06, 0.13, 0.022
+HEADER, HEADING, ROW, TEXT_LINE, KEY = 0.5, 0.25, 0.185, 0.12, 0.3
+WIDEST_LABEL, NARROWEST_STRIP, REFERENCE = 1.9, 1.62, 1.26
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A cell in the colour of a κ. It shows that κ and its spread, unless it has words."""
+
+    kappa: float | None
+    spread: float | None = None
+    words: str = ""
+
+
+@dataclass(frozen=True)
+class Reference:
+    """The header of the cells at the right, which hold what our κ is read against."""
+
+    title: str
+    subtitle: str
+    columns: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class SummaryRow:
+    label: str
+    n: int
+    spectrum: Sequence[float]
+    """‖F(k/n)‖ over its median, for k = 1..n/2."""
+    kappas: Mapping[int, Cell]
+    references: Sequence[Cell] = ()
+    """These share the width of the reference's columns."""
+
+
+@dataclass(frozen=True)
+class SummaryGroup:
+    rows: Sequence[SummaryRow]
+    title: str = ""
+    about: str = ""
+    """What all its rows have in common."""
+    reference: Reference | None = None
+
+
+def summary_figure(groups: Sequence[SummaryGroup], base: int, spread: str) -> Figure:
+    """Draw the groups. The spectrum's ticks are the harmonics of `base`, and `spread` says what ± stands for."""
+    rows = [row for group in groups for row in group.rows]
+    periods = sorted({period for row in rows for period in row.kappas})
+    reference = next((group.reference for group in groups if group.reference), None)
+    labels = {row.label: wrapped(row.label, WIDEST_LABEL) for row in rows}
+    heights = {label: ROW + TEXT_LINE * text.count("\n") for label, text in labels.items()}
+
+    label_width = GAP + max(*map(text_width, labels.values()), *(1.3 * text_width(group.title) for group in groups))
+    kappa_width = max(1.68, 0.52 * len(periods))
+    taken = 2 * MARGIN + label_width + GAP + kappa_width + (GAP + REFERENCE if reference else 0)
+    width = max(PAGE_WIDTH, taken + NARROWEST_STRIP)  # wider only if the columns cannot fit
+    strips = Span(MARGIN + label_width, width - taken)
+    kappas = Span(strips.right + GAP, kappa_width)
+    references = Span(kappas.right + GAP, REFERENCE)
+    body = HEADING * sum(bool(group.title) for group in groups) + sum(heights[row.label] for row in rows)
+    canvas = Canvas(width, HEADER + body + KEY)
+
+    canvas.header(strips, "Does the spectrum spike?", "in the number embeddings")
+    canvas.ticks(strips, base)
+    canvas.header(kappas, "Can a probe read n mod T?", f"κ in %, {spread}", [f"mod {period}" for period in periods])
+    if reference:
+        canvas.header(references, reference.title, reference.subtitle, reference.columns)
+    top = HEADER
+    for group in groups:
+        if group.title:
+            top += HEADING
+            canvas.write(MARGIN, top - 0.09, group.title, fontweight="bold")
+            canvas.write(strips.left, top - 0.09, wrapped(group.about, 100), color=QUIET)
+        if group.reference and group.reference != reference:
+            reference = group.reference
+            canvas.write(references.left, top - 0.09, reference.title, fontweight="bold")
+        for row in group.rows:
+            down = Span(top, heights[row.label] - SEAM)
+            canvas.write(MARGIN, down.middle, labels[row.label])
+            if row.spectrum:
+                canvas.strip(strips, down, np.log(np.maximum(stripes(row.spectrum, row.n), 1)) / np.log(TALLEST_SPIKE))
+            canvas.cells(kappas, down, [row.kappas.get(period, Cell(None)) for period in periods])
+            canvas.cells(references, down, row.references)
+            top += heights[row.label]
+    canvas.key(strips, top + 0.13)
+    return canvas.figure
+
+
+def stripes(spectrum: Sequence[float], n: int) -> NDArray[np.float64]:
+    """Return the spectrum at STRIPES even steps up to 1/2. Each is the tallest value around it, so no spike is lost."""
+    values = np.asarray(spectrum, dtype=float)
+    places = np.arange(1, len(values) + 1) / n * 2 * STRIPES - 1
+    pooled = values[np.abs(np.arange(STRIPES)[:, None] - places).argmin(axis=1)]
+    np.maximum.at(pooled, np.rint(places).astype(int).clip(0), values)
+    return pooled
+
+
+@dataclass(frozen=True)
+class Span:
+    """A stretch across the picture, or down it."""
+
+    left: float
+    width: float
+
+    @property
+    def right(self) -> float:
+        return self.left + self.width
+
+    @property
+    def middle(self) -> float:
+        return self.left + self.width / 2
+
+    def split(self, parts: int) -> list["Span"]:
+        return [Span(self.left + part * self.width / parts, self.width / parts - SEAM) for part in range(parts)]
+
+
+class Canvas:
+    def __init__(self, width: float, height: float) -> None:
+        self.figure = new_figure(height, width, layout=None)
+        self.axes = self.figure.add_axes((0, 0, 1, 1), xlim=(0, width), ylim=(height, 0), autoscale_on=False)
+        self.axes.set_axis_off()
+
+    def write(self, x: float, y: float, text: str, **look: Any) -> None:
+        align = "center" if "\n" in text else "center_baseline"
+        self.axes.text(x, y, text, **{"va": align, "fontsize": FONT_SIZE, "color": INK, **look})
+
+    def header(self, across: Span, title: str, subtitle: str, columns: Sequence[str] = ()) -> None:
+        self.write(across.left, 0.11, title, fontsize=TITLE_SIZE - 0.5, fontweight="bold")
+        self.write(across.left, 0.25, subtitle, color=QUIET)
+        for column, text in zip(across.split(len(columns)), columns, strict=True):
+            self.write(column.middle, HEADER - 0.08, text, ha="center")
+
+    def ticks(self, across: Span, base: int) -> None:
+        self.write(across.left - 0.04, HEADER - 0.08, "frequency", ha="right", color=QUIET)
+        parts = base if 5 <= base <= 12 else 10  # else the harmonics are too few or too many
+        for frequency in (Fraction(harmonic, parts) for harmonic in range(1, parts // 2 + 1)):
+            x = across.left + across.width * (2 * frequency - 0.5 / STRIPES)
+            self.write(x, HEADER - 0.08, str(frequency), ha="center")
+
+    def strip(self, across: Span, down: Span, shades: NDArray[np.float64]) -> None:
+        # Some viewers blur an image as they enlarge it, so each stripe has several pixels.
+        pixels = SPECTRUM_COLOURS(np.repeat(shades, 6)[None].clip(0, 1), bytes=True)
+        extent = (across.left, across.right, down.right, down.left)
+        self.axes.imshow(pixels, extent=extent, aspect="auto", interpolation="none")
+
+    def cells(self, across: Span, down: Span, cells: Sequence[Cell]) -> None:
+        for own, cell in zip(across.split(len(cells)), cells, strict=True):
+            shade = max(cell.kappa or 0, 0)
+            if cell.kappa is not None:
+                colour = KAPPA_COLOURS(shade / 100)
+                self.axes.add_artist(Rectangle((own.left, down.left), own.width, down.width, color=colour, lw=0))
+            ink, text = "white" if shade >= WHITE_TEXT_FROM else INK, cell.words or fixed(cell.kappa, 0)
+            if cell.spread is None:
+                self.write(own.middle, down.middle, text, ha="center", color=ink)
+            else:
+                self.write(own.middle - 0.01, down.middle, text, ha="right", color=ink)
+                self.write(own.middle + 0.015, down.middle, f"±{fixed(cell.spread, 0)}", color=ink, alpha=0.7)
+
+    def key(self, across: Span, y: float) -> None:
+        """Draw the scale of the spectrum's colours. κ needs none, since its cells have numbers."""
+        top = f"{TALLEST_SPIKE} times the median"
+        bar = Span(across.left + 0.1, min(0.9, across.width - 0.2 - text_width(top)))
+        self.write(across.left, y, "1", color=QUIET)
+        self.strip(bar, Span(y - 0.035, 0.07), np.linspace(0, 1, 32))
+        self.write(bar.right + 0.05, y, top, color=QUIET)
