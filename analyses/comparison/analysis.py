@@ -14,6 +14,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from itertools import filterfalse
 from typing import Any
 
 from ...core.formatting import listed
@@ -408,7 +409,10 @@ def compare_runs(found: FoundRuns) -> Comparison:
     else:
         names, short_names = labels(firsts), short_labels(firsts, groups)
     conditions = [*map(Condition, names, alike, groups, short_names)]
-    differences = unplanned_differences([final.run for final in finals], found.axes)
+    runs = [final.run for final in finals]
+    # A sweep that has both text and addition gives each a recipe of its own.
+    matched = [[*filter(is_on_text, runs)], [*filterfalse(is_on_text, runs)]] if found.sweeps else [runs]
+    differences = [difference for own in matched for difference in unplanned_differences(own, found.axes)]
     return Comparison(found.title, conditions, absent, repeats, differences, swept_keys(found))
 
 

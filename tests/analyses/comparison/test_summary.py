@@ -116,6 +116,16 @@ def test_the_terminal_has_one_line_for_each_condition_and_says_each_note_once(st
     assert len(lines) == 25 + 4 and len(set(sheet.notes)) == len(sheet.notes)
 
 
+def test_text_and_addition_in_one_sweep_are_not_expected_to_match(tmp_path):
+    lines = {"text": {}, "gdn": {"model.arch": "gdn"}, "sums": {"data.task": "addition"}}
+    write_sweep(tmp_path, ["line"], lines)
+    for name, width in {"text": 32, "gdn": 48, "sums": 64}.items():
+        write_run(tmp_path / "runs" / name, lines[name] | {"model.width": width, "train.batch": 8 + (name == "sums")})
+    assert [(each.what, each.runs) for each in compare_runs(find_runs([tmp_path])).differences] == [
+        ("model.width", {"32": ["text"], "48": ["gdn"]})
+    ]
+
+
 def test_the_only_model_on_the_original_text_stands_among_its_controls(tmp_path):
     comparison = write_study(tmp_path, [{}, {"data.perturbation": "unigram"}])
     ((group, conditions),) = comparison.groups.items()
@@ -163,7 +173,7 @@ def test_the_known_answer_follows_from_the_channels_and_the_control(tmp_path, se
 @pytest.mark.parametrize("control", ["isolate-1", "isolate-2", "context-2", "context-8", "context-9"])
 def test_a_hint_is_kept_if_the_real_control_leaves_it_in_a_segment_with_its_number(tmp_path, control):
     store = plant(tmp_path / "store", numbers=40, documents=400)
-    rows = np.array(store.split("train").tokens[: 129 * 50], dtype=np.int64).reshape(50, 129)
+    rows = np.array(store.train.tokens[: 129 * 50], dtype=np.int64).reshape(50, 129)
     segments = Perturbation.parse(control).cut(rows, rows < 40).segments
     is_number, kinds = rows[:, :-1] < 40, np.digitize(rows[:, :-1], 40 + np.cumsum([0, len(WORDS), len(CUES)]))
     seen = [
@@ -179,7 +189,8 @@ def test_a_hint_is_kept_if_the_real_control_leaves_it_in_a_segment_with_its_numb
     assert list(hints_of(Run.read(run.path)).kept) == seen
 
 
-def test_synthetic_text_is_called_so_and_has_its_known_answer_in_place_of_the_papers(tmp_path, capsys):
+def test_synthetic_text_is_called_so_and_has_its_known_answer_and_not_the_papers(tmp_path, capsys, monkeypatch):
+    skip_rendering(monkeypatch)
     lines = [{}, {"data.perturbation": "unigram"}, {"data.task": "addition"}]
     rows = texts_by_row(summary_picture(write_study(tmp_path, lines, info=WORD)))
     assert (rows["original"][3:], rows["unigram"][3:]) == (["hint kept"], ["hint removed"])
