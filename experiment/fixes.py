@@ -23,7 +23,9 @@ class Fix:
 
 FIXES = {
     "swap-numbers": Fix(
-        lambda config: "swap-numbers" in config["data.perturbation"] and config["data.sampling"] != "sequential",
+        lambda config: (
+            "swap-numbers" in config["data.perturbation"].split("+") and config["data.sampling"] != "sequential"
+        ),
         "swap-numbers left part of the link between numbers and words in rows that are placed around numbers",
     ),
     "subtraction": Fix(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import logging
-import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,7 +13,6 @@ from typing import TYPE_CHECKING, Any, Literal
 from numpy.typing import NDArray
 
 from ..core.formatting import listed, printable
-from ..data.vocabulary import USUAL_NUMBERS
 from ..errors import UserError
 from ..experiment.checkpoint import Checkpoint
 from ..experiment.config import base_of, flatten
@@ -52,8 +50,6 @@ if TYPE_CHECKING:
 COUNTEREXAMPLE = "example:counterexample"
 # More rows than any tokenizer has numbers: this is probably a whole vocabulary.
 SUSPICIOUS_ROWS = 10_000
-# Such an array is probed whole only if it has at most this many values, or the user asks.
-MOST_VALUES = 1 << 23
 
 Kind = Literal["run", "checkpoint", "array", "model", "vectors", "example"]
 
@@ -263,16 +259,15 @@ def _read_lone_table(table: LazyTensor, options: SourceOptions, name: str) -> Em
         raise UserError(f"{name} has rows, and no tokens to choose from. Leave out --tokens, or give --tokenizer.")
     weights.check_is_matrix(table, name)
     total = table.shape[0]
-    rows = min(total, options.max_numbers or total)
-    facts = {} if table.name == ARRAY else {"tokens": "row n is the number n", "tensor": str(table)}
-    if total > SUSPICIOUS_ROWS:  # a page outlives the warning
-        facts["tokens"] = f"row n of {total:,} is taken for the number n, without a tokenizer"
     if total > SUSPICIOUS_ROWS and not options.max_numbers:
-        rows = total if math.prod(table.shape) <= MOST_VALUES else USUAL_NUMBERS
-        cut = "" if rows == total else f", and the first {rows} are probed (--max-numbers)"
-        advice = "For a whole vocabulary, give --tokenizer."
-        logger.warning("%s has %d rows. Row n is taken to be the number n%s. %s", name, total, cut, advice)
-    return Embeddings(table.rows(range(rows)), facts=facts)
+        raise UserError(
+            f"{name} has {total:,} rows, as a whole vocabulary has. Say which rows are numbers with --tokenizer. "
+            "If row n is the number n, say how many to probe with --max-numbers."
+        )
+    facts = {} if table.name == ARRAY else {"tokens": "row n is the number n", "tensor": str(table)}
+    if total > SUSPICIOUS_ROWS:
+        facts["tokens"] = f"row n of {total:,} is taken for the number n, without a tokenizer"
+    return Embeddings(table.rows(range(min(total, options.max_numbers or total))), facts=facts)
 
 
 def _read_text_table(path: Path, options: SourceOptions) -> Embeddings:

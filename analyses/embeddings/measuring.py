@@ -97,6 +97,8 @@ class ProbedSource:
     latest: ProbedStep
     steps: Sequence[ProbedStep] = ()
     """The probe of each revision, or with `every_step` of each saved step, the latest included."""
+    common: EmbeddingProbe | None = None
+    """The probe of the numbers that all sources have, if this one has more. κ depends on the count of numbers."""
 
     @property
     def result(self) -> EmbeddingProbe:
@@ -109,6 +111,11 @@ class ProbedSource:
         if len(periods) <= MOST_HEADLINES:
             return tuple(periods)
         return tuple(sorted({*headline_periods(self.source.base), self.focus}.intersection(periods)))
+
+    @property
+    def common_kappas(self) -> dict[str, float | None]:
+        """κ on the numbers that all sources have, by period."""
+        return {str(period): at.kappa for period, at in self.common.periods.items()} if self.common else {}
 
     @property
     def warnings(self) -> list[str]:
@@ -141,6 +148,7 @@ class ProbedSource:
             "facts": dict(source.facts),
             **self.result.to_dict(),
             **({"steps": steps} if steps else {}),
+            **({"common": {"n": self.common.n, "kappa": self.common_kappas}} if self.common else {}),
         }
 
 
@@ -160,9 +168,15 @@ def probe_sources(sources: Sequence[Source], options: Options) -> list[ProbedSou
 
     with progress("Probing", sum(map(work, sources))) as advance:
         probed = [probe_source(source, options, partial(advance, 1, source.name)) for source in sources]
+        fewest = min(one.result.n for one in probed)
+        probed = [_with_common(one, fewest, options.seed) if one.result.n > fewest else one for one in probed]
     for warning in (warning for one in probed for warning in one.warnings):
         logger.warning("%s", printable(warning))
     return probed
+
+
+def _with_common(probed: ProbedSource, n: int, seed: int) -> ProbedSource:
+    return replace(probed, common=probe_embeddings(probed.source.embeddings[:n], periods=probed.headlines, seed=seed))
 
 
 def probe_source(

@@ -102,7 +102,7 @@ def strongest_in_words(result: EmbeddingProbe) -> str:
 
 
 def side_by_side_sheet(probed: Sequence[ProbedSource]) -> Sheet:
-    """Return the table with a row for each source, and the intervals of its κ under it."""
+    """Return the table with a row for each source. Under it are its intervals, and its κ on the common numbers."""
     periods = sorted({period for one in probed for period in one.headlines})
     rows: list[Row] = []
     for one in probed:
@@ -111,6 +111,9 @@ def side_by_side_sheet(probed: Sequence[ProbedSource]) -> Sheet:
         intervals = {f"mod{t}": interval(row) for t, row in by_period.items()}
         rows.append({"name": one.source.name, "n": one.result.n, **_row(one.latest, one.focus), **kappas})
         rows.append({"name": "95% interval", "aside": True, **intervals})
+        if one.common:
+            kappas = {f"mod{t}": fixed(kappa) for t, kappa in one.common_kappas.items()}
+            rows.append({"name": f"on 0 to {one.common.n - 1}", "aside": True, "n": one.common.n, **kappas})
     columns = [Column("source", "name"), Column("N", "n"), SPIKE, PROMINENCE]
     columns += [Column(f"κ mod {t}", f"mod{t}") for t in periods]
     return Sheet.of(rows, [*columns, VERDICT], _side_by_side_notes(probed))
@@ -125,7 +128,7 @@ def _side_by_side_notes(probed: Sequence[ProbedSource]) -> Iterator[str]:
     yield RULE
     yield from verdict_notes(one.latest.verdict(one.focus) for one in probed)
     if len({one.result.n for one in probed}) > 1:
-        yield "The sources cover different ranges of numbers, and κ depends on N."
+        yield "κ depends on N, so compare the sources by the lines that have the same N."
     for one in probed:
         at = one.result.periods[one.focus]
         trained = [] if at.kappa_trained is None else [f"Trained κ mod {one.focus} is {fixed(at.kappa_trained)}."]

@@ -6,6 +6,7 @@ a GPU for a Hugging Face model: --pairs, --trials and --stride make them smaller
 """
 
 import logging
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -26,6 +27,7 @@ logger = logging.getLogger(__name__)
 IN_SIGNS = ("We have {a} + {b} =", "We have {a} - {b} =")
 IN_WORDS = ("The total of {a} and {b} is", "The total of {a} less {b} is")
 LENGTHS = range(2, 11)
+PAIRS = 1000
 CAUSAL_DIGITS = 4
 PREFIX_DIGITS = 8
 MOST_DIGITS = 15  # an answer is kept in a float64, exactly
@@ -41,7 +43,8 @@ class Options:
             By default "We have {a} + {b} =", or what a run can spell.
         subtraction_template: The same for a - b. With --template and without this, there is no subtraction.
         digits: The operands' lengths. By default 2 to 10, as far as an arithmetic run has them.
-        pairs: The problems of each length, split 80/10/10.
+        pairs: The problems of each length, split 80/10/10. By default 1000, or more if it takes that to train on
+            twice as many prompts as the model is wide.
         ridge: The probes' penalty α.
         trials: The prompts behind each causal figure.
         causal_digits: The operands' length in patching and steering. By default the one nearest to 4.
@@ -56,7 +59,7 @@ class Options:
     template: str | None = None
     subtraction_template: str | None = None
     digits: tuple[int, ...] = ()
-    pairs: int = 1000
+    pairs: int | None = None
     ridge: float = 0.1
     trials: int = 100
     causal_digits: int | None = None
@@ -95,18 +98,19 @@ def analyse(subject: Subject, options: Options) -> Result:
     problem_set, check = _problem_sets(subject, options, lengths, notes)
     causal_digits = options.causal_digits or _nearest(lengths, CAUSAL_DIGITS)
     layers = _every(options.stride, 0, subject.depth)
-    _check_size(problem_set, lengths, options.pairs, notes)
+    pairs = options.pairs or max(PAIRS, 10 * math.ceil(2 * subject.width / (8 * len(lengths))))  # 8 in 10 train
+    _check_size(problem_set, lengths, pairs, notes)
 
     prober = ValueProber(problem_set, options.ridge)
     with_mlp = replace(prober, mlp_layers=() if "mlp" in options.skip else layers)
-    probed, weights = with_mlp.probe_problems(lengths, options.pairs)
-    results = ValueResults(lengths, options.pairs, options.ridge, probed, notes=notes)
+    probed, weights = with_mlp.probe_problems(lengths, pairs)
+    results = ValueResults(lengths, pairs, options.ridge, probed, notes=notes)
     if check:
-        results.subtraction, _ = replace(prober, problem_set=check).probe_problems(lengths, options.pairs)
+        results.subtraction, _ = replace(prober, problem_set=check).probe_problems(lengths, pairs)
     if "prefix" not in options.skip:
         results.prefix_digits = _nearest(lengths, PREFIX_DIGITS)
         if problem_set.arithmetic.base == 10 and not problem_set.arithmetic.padded:
-            results.prefixes = prober.probe_prefixes(results.prefix_digits, options.pairs)
+            results.prefixes = prober.probe_prefixes(results.prefix_digits, pairs)
         if not results.prefixes:
             notes.append("No prefix was probed: that needs unpadded decimal numbers, and --pairs 50 or more.")
     if "patching" not in options.skip:

@@ -241,3 +241,10 @@ def test_a_users_template_is_read_at_its_own_operands_and_its_braces_are_text():
 def test_bad_input_is_named(make, given, cause):
     with pytest.raises(UserError, match=cause):
         analyse(make(), Options(**given))
+
+
+def test_by_default_a_wide_model_gets_twice_as_many_training_prompts_as_its_width():
+    embedding = np.random.default_rng(0).normal(size=(len(PIECES), 440))
+    subject = planted_subject(embedding, [lambda states, _: states])
+    figures = analyse(subject, Options(digits=(3,), skip=PROBES_ONLY)).figures
+    assert figures["probes"]["targets"]["first"]["prompts"] == [880, 110, 110]

@@ -122,3 +122,20 @@ def test_a_bad_source_is_named_in_one_line_before_any_is_probed(capsys, name, ma
     printed = capsys.readouterr()
     (line,) = printed.err.splitlines()
     assert (name in line, cause in line, printed.out) == (True, True, "")
+
+
+def test_a_whole_vocabulary_is_never_taken_for_the_numbers_unasked(capsys):
+    np.save("vocabulary.npy", np.random.default_rng(0).normal(size=(10_001, 2)))
+    assert main(["probe", "vocabulary.npy"]) == 2
+    assert "--tokenizer" in capsys.readouterr().err
+    assert probed(capsys, "vocabulary.npy", "--max-numbers", "40", "--periods", "2")["n"] == 40
+
+
+def test_sources_side_by_side_are_also_compared_on_the_numbers_that_all_have(capsys):
+    np.save("longer.npy", np.vstack([np.load("table.npy"), planted(0, n=80)]))
+    short, longer = probed(capsys, "table.npy", "longer.npy", "--periods", "10", "--out", "out")["sources"]
+    kappa = short["periods"]["10"]["kappa"]
+    assert longer["common"] == {"n": 40, "kappa": {"10": kappa}} and "common" not in short
+    assert longer["periods"]["10"]["kappa"] < kappa - 30
+    (line,) = (line for line in Path("out/table.md").read_text(encoding="utf-8").splitlines() if "on 0 to 39" in line)
+    assert f"{kappa:.1f}" in line

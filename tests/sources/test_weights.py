@@ -214,7 +214,7 @@ def test_sources_of_different_kinds_open_together_under_short_names():
 MEASURE = """
 import re, sys
 from numscope.sources.loading import SourceOptions, open_sources
-print(*(source.embeddings.sum() for source in open_sources(sys.argv[1:], SourceOptions())))
+print(*(source.embeddings.sum() for source in open_sources(sys.argv[1:], SourceOptions(max_numbers=1000))))
 print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1], {"torch", "transformers"} & set(sys.modules))
 """
 
