@@ -27,9 +27,10 @@ WHITE_TEXT_FROM = 62  # the κ at which white text has more contrast than dark
 TALLEST_SPIKE = 8  # the top of the spectrum's scale, which is logarithmic and begins at the median
 STRIPES = 100  # across a strip: one frequency in 500 would be too thin to see
 
+BOLD = 1.2  # how much wider bold type is
 MARGIN, GAP, SEAM = 0.06, 0.13, 0.022
 HEADER, HEADING, ROW, TEXT_LINE, KEY = 0.5, 0.25, 0.185, 0.12, 0.3
-WIDEST_LABEL, NARROWEST_STRIP, REFERENCE = 1.9, 1.62, 1.26
+NARROWEST_LABEL, NARROWEST_COLUMN, KAPPA_CELL, REFERENCE = 1.2, 1.6, 0.55, 1.26
 
 
 @dataclass(frozen=True)
@@ -75,17 +76,17 @@ def summary_figure(groups: Sequence[SummaryGroup], base: int, spread: str) -> Fi
     rows = [row for group in groups for row in group.rows]
     periods = sorted({period for row in rows for period in row.kappas})
     reference = next((group.reference for group in groups if group.reference), None)
-    labels = {row.label: wrapped(row.label, WIDEST_LABEL) for row in rows}
-    heights = {label: ROW + TEXT_LINE * text.count("\n") for label, text in labels.items()}
-
-    label_width = GAP + max(*map(text_width, labels.values()), *(1.3 * text_width(group.title) for group in groups))
-    kappa_width = max(1.68, 0.52 * len(periods))
-    taken = 2 * MARGIN + label_width + GAP + kappa_width + (GAP + REFERENCE if reference else 0)
-    width = max(PAGE_WIDTH, taken + NARROWEST_STRIP)  # wider only if the columns cannot fit
-    strips = Span(MARGIN + label_width, width - taken)
-    kappas = Span(strips.right + GAP, kappa_width)
-    references = Span(kappas.right + GAP, REFERENCE)
-    body = HEADING * sum(bool(group.title) for group in groups) + sum(heights[row.label] for row in rows)
+    kappa_width = max(NARROWEST_COLUMN, KAPPA_CELL * len(periods))
+    taken = 2 * MARGIN + 2 * GAP + kappa_width + (GAP + REFERENCE if reference else 0)
+    width = max(PAGE_WIDTH, taken + NARROWEST_LABEL + NARROWEST_COLUMN)  # wider only if the columns cannot fit
+    labels = {row.label: wrapped(row.label, width - taken - NARROWEST_COLUMN) for row in rows}
+    label_width = max(*map(text_width, labels.values()), *(BOLD * text_width(group.title) for group in groups))
+    strips = Span(MARGIN + label_width + GAP, width - taken - label_width)
+    kappas = Span(strips.end + GAP, kappa_width)
+    references = Span(kappas.end + GAP, REFERENCE)
+    abouts = {group.about: wrapped(group.about, kappas.end - strips.start) for group in groups}
+    body = sum(_height(abouts[group.about], HEADING) for group in groups if group.title)
+    body += sum(_height(labels[row.label], ROW) for row in rows)
     canvas = Canvas(width, HEADER + body + KEY)
 
     canvas.header(strips, "Does the spectrum spike?", "in the number embeddings")
@@ -96,22 +97,26 @@ def summary_figure(groups: Sequence[SummaryGroup], base: int, spread: str) -> Fi
     top = HEADER
     for group in groups:
         if group.title:
-            top += HEADING
-            canvas.write(MARGIN, top - 0.09, group.title, fontweight="bold")
-            canvas.write(strips.left, top - 0.09, wrapped(group.about, 100), color=QUIET)
+            top += _height(abouts[group.about], HEADING)
+            canvas.write(MARGIN, top - 0.06, group.title, va="baseline", fontweight="bold")
+            canvas.write(strips.start, top - 0.06, abouts[group.about], va="baseline", color=QUIET)
         if group.reference and group.reference != reference:
             reference = group.reference
-            canvas.write(references.left, top - 0.09, reference.title, fontweight="bold")
+            canvas.write(references.start, top - 0.06, reference.title, va="baseline", fontweight="bold")
         for row in group.rows:
-            down = Span(top, heights[row.label] - SEAM)
+            down = Span(top, _height(labels[row.label], ROW) - SEAM)
             canvas.write(MARGIN, down.middle, labels[row.label])
             if row.spectrum:
                 canvas.strip(strips, down, np.log(np.maximum(stripes(row.spectrum, row.n), 1)) / np.log(TALLEST_SPIKE))
             canvas.cells(kappas, down, [row.kappas.get(period, Cell(None)) for period in periods])
             canvas.cells(references, down, row.references)
-            top += heights[row.label]
+            top = down.end + SEAM
     canvas.key(strips, top + 0.13)
     return canvas.figure
+
+
+def _height(text: str, of_one_line: float) -> float:
+    return of_one_line + TEXT_LINE * text.count("\n")
 
 
 def stripes(spectrum: Sequence[float], n: int) -> NDArray[np.float64]:
@@ -127,22 +132,24 @@ def stripes(spectrum: Sequence[float], n: int) -> NDArray[np.float64]:
 class Span:
     """A stretch across the picture, or down it."""
 
-    left: float
-    width: float
+    start: float
+    length: float
 
     @property
-    def right(self) -> float:
-        return self.left + self.width
+    def end(self) -> float:
+        return self.start + self.length
 
     @property
     def middle(self) -> float:
-        return self.left + self.width / 2
+        return self.start + self.length / 2
 
     def split(self, parts: int) -> list["Span"]:
-        return [Span(self.left + part * self.width / parts, self.width / parts - SEAM) for part in range(parts)]
+        return [Span(self.start + part * self.length / parts, self.length / parts - SEAM) for part in range(parts)]
 
 
 class Canvas:
+    """A figure on which the parts of the picture are placed."""
+
     def __init__(self, width: float, height: float) -> None:
         self.figure = new_figure(height, width, layout=None)
         self.axes = self.figure.add_axes((0, 0, 1, 1), xlim=(0, width), ylim=(height, 0), autoscale_on=False)
@@ -153,22 +160,22 @@ class Canvas:
         self.axes.text(x, y, text, **{"va": align, "fontsize": FONT_SIZE, "color": INK, **look})
 
     def header(self, across: Span, title: str, subtitle: str, columns: Sequence[str] = ()) -> None:
-        self.write(across.left, 0.11, title, fontsize=TITLE_SIZE - 0.5, fontweight="bold")
-        self.write(across.left, 0.25, subtitle, color=QUIET)
+        self.write(across.start, 0.11, title, fontsize=TITLE_SIZE - 0.5, fontweight="bold")
+        self.write(across.start, 0.25, subtitle, color=QUIET)
         for column, text in zip(across.split(len(columns)), columns, strict=True):
             self.write(column.middle, HEADER - 0.08, text, ha="center")
 
     def ticks(self, across: Span, base: int) -> None:
-        self.write(across.left - 0.04, HEADER - 0.08, "frequency", ha="right", color=QUIET)
+        self.write(across.start - 0.04, HEADER - 0.08, "frequency", ha="right", color=QUIET)
         parts = base if 5 <= base <= 12 else 10  # else the harmonics are too few or too many
         for frequency in (Fraction(harmonic, parts) for harmonic in range(1, parts // 2 + 1)):
-            x = across.left + across.width * (2 * frequency - 0.5 / STRIPES)
+            x = across.start + across.length * (2 * frequency - 0.5 / STRIPES)
             self.write(x, HEADER - 0.08, str(frequency), ha="center")
 
     def strip(self, across: Span, down: Span, shades: NDArray[np.float64]) -> None:
         # Some viewers blur an image as they enlarge it, so each stripe has several pixels.
         pixels = SPECTRUM_COLOURS(np.repeat(shades, 6)[None].clip(0, 1), bytes=True)
-        extent = (across.left, across.right, down.right, down.left)
+        extent = (across.start, across.end, down.end, down.start)
         self.axes.imshow(pixels, extent=extent, aspect="auto", interpolation="none")
 
     def cells(self, across: Span, down: Span, cells: Sequence[Cell]) -> None:
@@ -176,7 +183,7 @@ class Canvas:
             shade = max(cell.kappa or 0, 0)
             if cell.kappa is not None:
                 colour = KAPPA_COLOURS(shade / 100)
-                self.axes.add_artist(Rectangle((own.left, down.left), own.width, down.width, color=colour, lw=0))
+                self.axes.add_artist(Rectangle((own.start, down.start), own.length, down.length, color=colour, lw=0))
             ink, text = "white" if shade >= WHITE_TEXT_FROM else INK, cell.words or fixed(cell.kappa, 0)
             if cell.spread is None:
                 self.write(own.middle, down.middle, text, ha="center", color=ink)
@@ -187,7 +194,7 @@ class Canvas:
     def key(self, across: Span, y: float) -> None:
         """Draw the scale of the spectrum's colours. κ needs none, since its cells have numbers."""
         top = f"{TALLEST_SPIKE} times the median"
-        bar = Span(across.left + 0.1, min(0.9, across.width - 0.2 - text_width(top)))
-        self.write(across.left, y, "1", color=QUIET)
+        bar = Span(across.start + 0.1, min(0.9, across.length - 0.2 - text_width(top)))
+        self.write(across.start, y, "1", color=QUIET)
         self.strip(bar, Span(y - 0.035, 0.07), np.linspace(0, 1, 32))
-        self.write(bar.right + 0.05, y, top, color=QUIET)
+        self.write(bar.end + 0.05, y, top, color=QUIET)
