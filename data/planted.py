@@ -65,6 +65,11 @@ class Planting:
         check_limit("--documents", self.documents, MOST_DOCUMENTS)
         check_range("--seed", self.seed, 0, 2**32 - 1)
 
+    @property
+    def vocab(self) -> int:
+        """The size of the store's vocabulary."""
+        return len(_vocabulary(self.numbers))
+
 
 def plant(path: Path, **options: Any) -> Store:
     """Write the store that these fields of `Planting` describe, or return it if it is already made."""
