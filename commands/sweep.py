@@ -1,7 +1,7 @@
 """Train a grid of runs, here or on SLURM, and report on it. The same command starts only what is left.
 
   numscope sweep sweeps/demo --out runs/demo
-  numscope sweep sweeps/architectures --out runs/architectures --dry-run
+  numscope sweep sweeps/paper --out runs/paper --slurm --dry-run
   numscope sweep sweeps/architectures --out runs/architectures --slurm --data.store stores/fineweb-edu
 
 Any key of a config, or of the sweep's `prepare`, can be set with --key.sub VALUE.
@@ -35,11 +35,12 @@ def main(arguments: list[str]) -> None:
 
 
 def _sweep(options: argparse.Namespace, overrides: dict[str, str], out: Path) -> None:
-    from ..experiment.run import State
     from ..slurm.cluster import EXAMPLE, Cluster
     from ..slurm.dry_run import DryRun
     from ..slurm.submission import submit
     from ..sweeps.local import run_locally
+    from ..sweeps.search import has_ended
+    from ..sweeps.speeds import Doctor
     from ..sweeps.status import latest_scores, wandb_note
     from ..sweeps.sweep import SweepSpec
     from ..training.wandb_log import hand_on_local_settings, sync_command, wandb_state
@@ -51,16 +52,18 @@ def _sweep(options: argparse.Namespace, overrides: dict[str, str], out: Path) ->
     if options.dry_run:
         cluster = Cluster.find(options.cluster)
         is_local = not (options.slurm or cluster)
-        dry_run = DryRun.of(sweep, out, cluster, is_local, options.jobs)
+        dry_run = DryRun.of(sweep, out, cluster, Doctor.find(options.doctor), is_local, options.jobs)
         # Programs rely on getting the script without --slurm. A person who trains here has no use for it.
         print(*(dry_run.notes if is_local and sys.stdout.isatty() else dry_run.as_script()), sep="\n")
     elif options.slurm:
         if not (cluster := Cluster.find(options.cluster)):
             raise UserError(f"--slurm needs a cluster file. Copy {EXAMPLE} here and edit it, or give --cluster FILE.")
-        jobs = submit(sweep, out, cluster)
+        earlier, jobs = submit(sweep, out, cluster, Doctor.find(options.doctor))
         for job in jobs:
             print(f"Submitted job {job.slurm_id} to {job.kind}" + (f" {len(job.runs)} run(s)." if job.runs else "."))
-        print("Nothing to submit. " * (not jobs) + f"{status_command} shows the runs.")
+        print(f"{status_command} shows the runs." if jobs else f"Nothing to submit. {status_command} shows the runs.")
+        if ids := [job.slurm_id for job in (*earlier, *jobs)]:  # the last first, so that none starts in between
+            print("To cancel everything: scancel", *reversed(ids))
         if any(run.config.wandb.mode != "disabled" for run in sweep.runs):
             print(f"If the nodes cannot reach W&B, run this here, as often as you like: {sync_command(out)}")
     else:
@@ -69,7 +72,8 @@ def _sweep(options: argparse.Namespace, overrides: dict[str, str], out: Path) ->
             report.main([str(out.absolute())])
         if note := wandb_note(list(map(wandb_state, runs)), out):
             print(note, file=sys.stderr)
-        if left := sum(run.recorded_state is not State.FINISHED for run in runs):
+        entries = {entry.name: entry for entry in Sweep(out).read().runs}
+        if left := sum(not has_ended(entries[run.name], run) for run in runs):
             raise NumscopeError(f"{left} of {len(runs)} runs are unfinished. {status_command} shows why.")
 
 
@@ -85,7 +89,8 @@ def _parse(arguments: list[str]) -> tuple[argparse.Namespace, dict[str, str]]:
     add("--seeds", metavar="N", help="train N seeds of each run: those in the sweep's file first, then 0, 1, ...")
     add("--rates", metavar="FILE", help="take the learning rates from the report/rates.yaml of a search")
     add("--baselines", metavar="A,B", help="also make these baselines, such as frequency,ppmi,word2vec; or none")
-    add("--dry-run", action="store_true", help="check every config, print the cost and SLURM's script, write nothing")
+    add("--doctor", type=Path, metavar="FILE", help="the speeds to estimate the time from (default: doctor.json)")
+    add("--dry-run", action="store_true", help="check every config, print the cost and SLURM's scripts, write nothing")
     options, overrides = parser.parse_with_keys(arguments)
     if options.jobs is not None and (options.slurm or options.jobs < 1):
         parser.error("--jobs is at least 1, and for local sweeps; on SLURM, set at_once in the cluster file")

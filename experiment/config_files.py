@@ -20,6 +20,8 @@ from .config import BUDGET_KEYS, DEFAULTS, Config, base_of, flatten, is_operatio
 from .parsing import absolute_path, dotted, is_file, key_types, parsed_keys, read_yaml
 
 BUNDLED = Path(__file__).parent.parent / "configs"
+# What the doctor and the benchmark time on each kind of device: a config, and the size of its vocabulary.
+TIMED_CONFIGS = {"cpu": ("laptop/text", 4096), "cuda": ("paper/text", 128_256)}
 CONFIG_TYPES = {key: hint for key, hint in key_types(Config).items() if key in DEFAULTS}
 PATH_KEYS = ("data.store", "init.embeddings", "init.run")
 CODE, PERIODS = "model.number_embedding", "model.number_periods"

@@ -9,6 +9,7 @@ from typing import Any
 from ..core.formatting import listed, printable
 from ..core.terminal import progress
 from ..errors import UserError
+from .rates import RATE
 from .run import Run, State
 from .sweep_folder import Sweep, prepare_values
 from .traits import distinct_names, name_of
@@ -56,6 +57,8 @@ class FoundRuns:
     sweeps: list[str] = field(default_factory=list)
     planned: dict[str, dict[str, Any]] = field(default_factory=dict)
     """The config of each run that a sweep has planned, started or not, by the run's name."""
+    searches: list["FoundRuns"] = field(default_factory=list)
+    """The trials of each search for rates in a study. They are in none of the other fields."""
 
 
 def find_runs(folders: Sequence[Path]) -> FoundRuns:
@@ -68,6 +71,7 @@ def find_runs(folders: Sequence[Path]) -> FoundRuns:
         if not search.visit(folder):
             raise UserError(f"{folder} holds no run: there is no run.json in it or below it.")
 
+    trials = {path: search.paths.pop(path) for paths in search.trials.values() for path in paths}
     title = listed(search.sweeps or dict.fromkeys(printable(name_of(folder)) for folder in folders))
     found = FoundRuns(title, axes=search.axes, sweeps=search.sweeps)
     paths = list(search.paths.values())
@@ -86,6 +90,17 @@ def find_runs(folders: Sequence[Path]) -> FoundRuns:
             run = Run.read_any(path, name, search.prepared.get(path.resolve()))
             (found.runs if run.state is not State.UNREADABLE and run.exists() else found.absent).append(run)
             advance(1, name)
+    for stage in search.trials.values():
+        runs = [Run.read_any(trials[path], printable(search.planned[path])) for path in stage]
+        found.searches.append(_search_of(runs, [search.configs[path] for path in stage], title))
+    return found
+
+
+def _search_of(runs: Sequence[Run], configs: Sequence[dict[str, Any]], title: str) -> FoundRuns:
+    """Return the trials of one search. The trial beyond a grid has a rate, and counts, only if it has begun."""
+    found = FoundRuns(title, [run for run in runs if run.state is not State.UNREADABLE and run.exists()], axes={RATE})
+    found.planned = {run.name: config for run, config in zip(runs, configs, strict=True) if config["optim"]["lr"]}
+    found.planned |= {run.name: run.nested_config for run in found.runs}
     return found
 
 
@@ -98,6 +113,8 @@ class _Search:
         self.planned: dict[Path, str] = {}
         self.configs: dict[Path, dict[str, Any]] = {}
         self.prepared: dict[Path, dict[str, Any]] = {}
+        self.trials: dict[tuple[Path, str], list[Path]] = {}
+        """The resolved paths of the trials in a study, by its folder and their stage."""
         self.axes: set[str] = set()
         self.sweeps: list[str] = []
         self._holds_runs: dict[Path, bool] = {}
@@ -140,6 +157,8 @@ class _Search:
                 self.planned[path.resolve()] = run["name"]
                 self.configs[path.resolve()] = dict(run.get("config", {}))
                 self.prepared[path.resolve()] = prepare_values(run.get("values", {}))
+                if run.get("is_trial"):
+                    self.trials.setdefault((folder, run["stage"]), []).append(path.resolve())
         return True
 
 

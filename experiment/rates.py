@@ -14,6 +14,7 @@ from .config_files import parse_layer
 from .parsing import is_file, parsed, parsed_dataclass, read_yaml, shown
 
 RATE_KEYS = tuple(key for key in DEFAULTS if key.startswith("optim.") and key.endswith("lr"))
+RATE = "optim.lr"  # the one that a study searches
 RATES_FILE = "rates.yaml"
 HEADER = "# Learning rates for `numscope sweep --rates FILE`. A run takes those of the entry whose `when` it matches.\n"
 
@@ -96,6 +97,11 @@ def used_rates(given: RatesFile | None, runs: Iterable[Values], copy: Path) -> l
             if (used := replace(entry, rates={key: values[key] for key in entry.rates})) not in entries:
                 entries.append(used)
     return entries
+
+
+def rounded_rate(rate: float) -> float:
+    """Return a computed rate without the noise of floating point, as a person would write it."""
+    return float(f"{rate:.4g}")
 
 
 def to_yaml(entries: Sequence[RatesEntry]) -> str:

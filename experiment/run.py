@@ -64,7 +64,7 @@ logger = logging.getLogger(__name__)
 
 
 class State(StrEnum):
-    """Where a run stands. `Run.cause` says why. Only a sweep knows of QUEUED, CANCELLED and UNKNOWN."""
+    """Where a run stands. `Run.cause` says why. Only a sweep knows of QUEUED, CANCELLED, UNKNOWN and NOT_NEEDED."""
 
     NOT_STARTED = "not started"
     QUEUED = "queued"
@@ -74,6 +74,8 @@ class State(StrEnum):
     FAILED = "failed"
     UNKNOWN = "unknown"
     """SLURM could not be asked."""
+    NOT_NEEDED = "not needed"
+    """It would have tried a rate beyond a search's grid, and the best one lies inside."""
     FINISHED = "finished"
     """It reached its last step, did not diverge, and has its whole log. Only such runs are averaged."""
     DIVERGED = "diverged"

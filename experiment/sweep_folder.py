@@ -35,6 +35,11 @@ class RunEntry:
     values: dict[str, Any]
     config: dict[str, Any]
     steps: int
+    stage: str = ""
+    is_trial: bool = False
+    """Whether it belongs to a study's search for rates, and so is left out of the report's tables."""
+    trials: list[str] = field(default_factory=list)
+    """The names of the trials that decide its optim.lr, which `config` then gives as None."""
 
     @property
     def is_baseline(self) -> bool:

@@ -11,7 +11,9 @@ from pathlib import Path
 
 from ..core.signals import SIGNALS
 from ..core.terminal import show_notes
-from ..experiment.sweep_folder import Job
+from ..errors import NumscopeError
+from ..experiment.sweep_folder import Job, Sweep
+from ..sweeps.search import fill_in_rate
 from ..sweeps.status import START_MARK, log_signal
 from ..sweeps.worker import ForkServer
 from .requeue import requeue
@@ -26,6 +28,16 @@ def train_pack(job: Job, first: int, runs: list[str], flags: list[str]) -> int:
             continue
         with log.open("a", encoding="utf-8") as file:
             print(f"{START_MARK} {platform.node()}, {time.ctime()}", file=file)
+        try:
+            is_needed, fault = fill_in_rate(Sweep(Path()), job.config(index), run), ""
+        except NumscopeError as error:
+            is_needed, fault = False, f"numscope: {error}\n"
+        if not is_needed:
+            with log.open("a", encoding="utf-8") as file:
+                file.write(fault)
+            end.touch()
+            has_failed |= bool(fault)
+            continue
         status = server.train(job.config(index), run, str(log), *flags)
         stopped_by = next((number for number in SIGNALS if status in (-number, 128 + number)), 0)
         log_signal(log, status, was_asked=bool(stopped_by))

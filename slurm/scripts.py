@@ -10,6 +10,7 @@ from pathlib import Path
 
 from ..experiment.environment import plugin_flags
 from ..experiment.sweep_folder import Job, Kind
+from ..sweeps.search import NOT_NEEDED
 from ..sweeps.status import START_MARK
 from .cluster import GPU_OPTION, Allocation, Cluster
 
@@ -24,7 +25,12 @@ def job_name(sweep: str, kind: Kind, store: Path | None = None) -> str:
 
 
 def script(
-    job: Job, cluster: Cluster, sweep_folder: Path, arguments: Sequence[str], allocation: Allocation | None = None
+    job: Job,
+    cluster: Cluster,
+    sweep_folder: Path,
+    arguments: Sequence[str],
+    allocation: Allocation | None = None,
+    reads_rate: bool = False,
 ) -> str:
     """Return a job's script. `arguments` are the run folders for a training job, and else those of `numscope`."""
     import jinja2
@@ -46,6 +52,8 @@ def script(
         here=Path.cwd(),
         sweep_folder=sweep_folder.absolute(),
         start_mark=START_MARK,
+        reads_rate=reads_rate,
+        not_needed=NOT_NEEDED,
         signalled=[128 + signal.SIGUSR1, 128 + signal.SIGTERM],
     )
 

@@ -3,61 +3,44 @@
 import contextlib
 import logging
 import shutil
-import statistics
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 
+from ..core.formatting import printable
 from ..errors import UserError
-from ..experiment.config import DEFAULTS, flatten
 from ..experiment.run import Run
 from ..experiment.run_writer import last_before_decay
 from ..experiment.sweep_folder import Sweep
 from .planning import Launch, LaunchPlan, measure_runs
+from .speeds import GPU_BASIS, Doctor, Speeds, assumed_on_a_gpu
 from .sweep import SweepSpec
 
-PEAK, PEAK_OF, ASSUMED_SHARE = 989e12, "an H100's bfloat16 peak", 0.3
-SHORTEST_STEP = 0.003  # seconds: however small the model, Python has to launch its kernels
-CORE = 25e9  # FLOP/s: about what a core gives laptop/text, in docs/results/speed.md
 FLOAT = 4  # bytes
-GPU_BASIS = (
-    f"6 × parameters × tokens at an assumed {ASSUMED_SHARE:.0%} of {PEAK / 1e12:.0f} TFLOP/s, {PEAK_OF}, and at least "
-    f"{1000 * SHORTEST_STEP:.0f} ms a step. That is no measurement, and small or recurrent models "
-    "may fall far short of it"
-)
-CPU_BASIS = f"6 × parameters × tokens at an assumed {CORE / 1e9:.0f} GFLOP/s a core. That is no measurement"
 REMEDIES = "Make room, choose another --out, start fewer runs with --only, or lower checkpoint.keep."
 
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Speed:
-    tokens_per_second: float
-    unit: str
-    """Of the hours that this speed gives."""
-    basis: str
-
-
-def estimate(plan: LaunchPlan, has_gpus: bool = True) -> Iterator[str]:
+def estimate(plan: LaunchPlan, has_gpus: bool = True, doctor: Doctor | None = None) -> Iterator[str]:
     """Yield lines that tell the user the time and disk space of the runs that are still to start.
 
     Unless the machine `has_gpus`, runs whose train.accelerator is auto are taken to train on its CPUs.
     """
-    measured = _measured_speeds(plan)
+    speeds = Speeds(plan, doctor, has_gpus)
     hours: dict[tuple[str, str], list[float]] = defaultdict(list)
     models = [run for run in plan.todo if not run.entry.is_baseline]
     for run in models:
-        on_gpu = {"cpu": False, "cuda": True, "auto": has_gpus}[run.config.train.accelerator]
-        speed = measured.get(_speed_key(run.config.to_dict())) or (_gpu_speed(run) if on_gpu else _core_speed(run))
-        hours[speed.unit, speed.basis].append(_hours(run, speed))
+        speed = speeds.of(run)
+        hours[speed.unit, speed.basis].append(speed.hours(run))
     for (unit, basis), each in hours.items():
-        yield f"Time: about {_rounded(sum(each))} {unit} for {len(each)} run{'s' * (len(each) > 1)}, from {basis}."
+        yield f"Time: about {rounded(sum(each))} {unit} for {len(each)} run{'s' * (len(each) > 1)}, from {basis}."
+    if doctor and models and not any(doctor.speed(run, speeds.is_on_gpu(run)) for run in models):
+        yield f"{printable(doctor.path)} has no speed of these models on this kind of device, so it is not used."
     if not has_gpus and (movable := [run for run in models if run.config.train.accelerator == "auto"]):
-        on_gpus = _rounded(sum(_hours(run, _gpu_speed(run)) for run in movable))
+        on_gpus = rounded(sum(assumed_on_a_gpu(run).hours(run) for run in movable))
         yield f"This machine has no GPU. With one, expect about {on_gpus} GPU-hours instead, from {GPU_BASIS}."
     if baselines := len(plan.todo) - len(models):
-        yield f"The time of {baselines} baseline run{'s' * (baselines > 1)}, on CPUs, is not estimated."
+        yield f"That leaves out {baselines} baseline run{'s' * (baselines > 1)}, on CPUs."
     if plan.todo:
         yield (
             f"Disk: about {_gigabytes(_needed_bytes(plan))} more, for the checkpoints and embeddings that the runs "
@@ -146,10 +129,10 @@ def _needed_bytes(plan: LaunchPlan, saving: int | None = 1) -> int:
     """Return the space that the new and the active runs still need, while `saving` of them save at once."""
     runs = [*plan.todo, *plan.active]
     spares = sorted(map(_spare_bytes, runs), reverse=True)[:saving]
-    return sum(_unwritten_bytes(run, plan.folder.run(run.entry)) for run in runs) + sum(spares)
+    return sum(unwritten_bytes(run, plan.folder.run(run.entry)) for run in runs) + sum(spares)
 
 
-def _unwritten_bytes(run: Launch, folder: Run) -> int:
+def unwritten_bytes(run: Launch, folder: Run) -> int:
     """Return the space that a run still needs. Older weights that the user deleted are not written again."""
     on_disk = 0
     for file in (
@@ -173,54 +156,15 @@ def _shortage(plan: LaunchPlan) -> str | None:
     )
 
 
-def _hours(run: Launch, speed: Speed) -> float:
-    return run.steps_left * run.config.tokens_per_step / speed.tokens_per_second / 3600
-
-
-def _gpu_speed(run: Launch) -> Speed:
-    by_flops = PEAK * ASSUMED_SHARE / (6 * run.size.parameters)
-    return Speed(min(by_flops, run.config.tokens_per_step / SHORTEST_STEP), "GPU-hours", GPU_BASIS)
-
-
-def _core_speed(run: Launch) -> Speed:
-    return Speed(CORE / (6 * run.size.parameters), "core-hours", CPU_BASIS)
-
-
-def _measured_speeds(plan: LaunchPlan) -> dict[str, Speed]:
-    """Return one rank's speed in the sweep's earlier runs, by `_speed_key`."""
-    speeds = {}
-    for entry in plan.sweep_status.record.runs:
-        run = plan.folder.run(entry)
-        with contextlib.suppress(UserError, OSError, KeyError, statistics.StatisticsError):
-            info = run.info
-            last = (info["resumes"] or [info])[-1]  # earlier rows may come from other hardware
-            rows = [row for row in run.rows if row["step"] > last.get("step", 0)]
-            speed = statistics.median(
-                row["speed/tokens_per_second"] for row in rows if "speed/tokens_per_second" in row
-            )
-            device, ranks = last["hardware"]["device"], last["hardware"]["ranks"]
-            unit = "hours of one CPU process" if device == "cpu" else "GPU-hours"
-            basis = f"the speed measured on {device} in this sweep's runs of the same model"
-            if speed > 0:
-                speeds[_speed_key(run.nested_config)] = Speed(speed / ranks, unit, basis)
-    return speeds
-
-
-def _speed_key(config: dict[str, object]) -> str:
-    """Return a key that is equal for runs that take about the same time per token."""
-    flat = DEFAULTS | flatten(config)
-    keys = ("data.task", "data.context", "train.batch")
-    return repr(sorted((key, value) for key, value in flat.items() if key.startswith("model.") or key in keys))
-
-
 def _free_bytes(plan: LaunchPlan) -> int:
     runs = plan.folder.path.absolute() / "runs"  # it may be a link to a larger disk
     return shutil.disk_usage(next(path for path in (runs, *runs.parents) if path.exists())).free
 
 
 def _gigabytes(count: int) -> str:
-    return f"{_rounded(count / 1e9)} GB"
+    return f"{rounded(count / 1e9)} GB"
 
 
-def _rounded(value: float) -> str:
+def rounded(value: float) -> str:
+    """Return an estimate with no more digits than it deserves."""
     return f"{value:,.0f}" if value >= 10 else f"{value:.2g}" if value >= 0.001 else "0.001"

@@ -21,6 +21,7 @@ from ..experiment.run import Run, State
 from ..experiment.sweep_folder import Job, Sweep
 from .estimate import plan_that_fits, warn_of_a_full_disk
 from .planning import Launch
+from .search import fill_in_rate
 from .status import SweepStatus, log_signal, read_ending
 from .sweep import SweepSpec
 from .worker import Worker, wait_for_any
@@ -129,6 +130,7 @@ class _WorkerPool:
     """The worker in each slot."""
     running: dict[int, int] = field(default_factory=dict)
     """The index of the run that each busy slot is training."""
+    warnings: set[str] = field(default_factory=set)
     stopped_by: int = 0
 
     def run(self, title: str) -> None:
@@ -137,12 +139,15 @@ class _WorkerPool:
         total = sum(run.config.steps for run in self.runs) - inherited
         with self._forwarding_signals(), progress(title, total, sum(steps) - inherited) as advance:
             while self.running or (waiting and not self.stopped_by):
-                for slot in range(self.machine.at_once):
-                    if slot not in self.running and not self.stopped_by and (ready := self._ready(waiting)):
-                        waiting.remove(ready[0])
-                        self._start(slot, ready[0])
-                wait_for_any((self.workers[slot] for slot in self.running), POLL)
                 before = sum(steps)
+                for slot in range(self.machine.at_once):
+                    while slot not in self.running and not self.stopped_by and (ready := self._ready(waiting)):
+                        waiting.remove(index := ready[0])
+                        if self._has_rate(index):
+                            self._start(slot, index)
+                        else:
+                            steps[index], ended = self.runs[index].config.steps, ended + 1
+                wait_for_any((self.workers[slot] for slot in self.running), POLL)
                 for slot, index in list(self.running.items()):
                     if (status := self.workers[slot].status()) is None:
                         steps[index] = max(steps[index], self._step(index))
@@ -155,9 +160,19 @@ class _WorkerPool:
             raise Interrupted(self.stopped_by)
 
     def _ready(self, waiting: list[int]) -> list[int]:
-        """Return the waiting runs, other than branches whose trunk has not ended."""
+        """Return the waiting runs, other than those whose trunk or whose search has not ended."""
         unended = {self.runs[index].entry.name for index in (*waiting, *self.running.values())}
-        return [index for index in waiting if self.runs[index].trunk not in unended]
+        return [index for index in waiting if self.runs[index].awaited.isdisjoint(unended)]
+
+    def _has_rate(self, index: int) -> bool:
+        """Give a run the rate that its search has found, if it waits for one. Return False if it is not to start."""
+        try:
+            return fill_in_rate(self.folder, self.job.config(index), self.runs[index].entry.folder)
+        except NumscopeError as error:
+            if str(error) not in self.warnings:
+                logger.warning("%s", error)
+            self.warnings.add(str(error))
+            return False
 
     def _start(self, slot: int, index: int) -> None:
         run, log = self.runs[index], self.job.log(index)
@@ -191,6 +206,8 @@ class _WorkerPool:
             (self.folder.path / self.job.end(index)).write_text(State.STOPPED if was_stopped else "")
         if status == 0:
             logger.info("%s finished.", name)
+        elif (entry := self.runs[index].entry).is_trial and self.folder.run(entry).recorded_state is State.DIVERGED:
+            logger.info("%s diverged, so its rate loses.", name)
         else:
             state, cause = State.STOPPED if was_stopped else State.FAILED, read_ending(log)[1]
             logger.log(logging.INFO if self.stopped_by else logging.WARNING, "%s %s: %s", name, state, printable(cause))

@@ -39,8 +39,9 @@ from ..experiment.rates import RatesEntry, to_yaml
 from ..experiment.run import Run, State
 from ..experiment.run_writer import RunWriter
 from ..experiment.sweep_folder import Job, Kind, RunEntry, Sweep, SweepRecord
+from .search import has_ended, trials_to_wait_for
 from .status import SweepStatus
-from .sweep import PlannedRun, SweepSpec, how_to_finish
+from .sweep import PlannedRun, SweepSpec, how_to_finish, without_rate
 
 RECORDING_KEYS = ("log.", "checkpoint.")  # they change no result, but what a run keeps of it
 
@@ -72,6 +73,13 @@ class Launch:
     """The name of the sweep's run that must end before this one starts."""
     first_step: int = 0
     """Where a branch begins."""
+    trials: frozenset[str] = frozenset()
+    """The names of the trials that must end before this run starts."""
+
+    @property
+    def awaited(self) -> frozenset[str]:
+        """The names of all the runs that must end before this one starts."""
+        return self.trials | {self.trunk} if self.trunk else self.trials
 
     @property
     def steps_left(self) -> int:
@@ -104,7 +112,9 @@ class LaunchPlan:
         sweep_status = SweepStatus.query(folder, folder.read())
         known = sweep_status.runs
         started = {
-            e.name: e for e in sweep_status.record.runs if known[e.name].state.is_active or known[e.name].exists()
+            e.name: e
+            for e in sweep_status.record.runs
+            if known[e.name].state.is_active or known[e.name].exists() or has_ended(e, known[e.name])
         }
 
         def changes(run: PlannedRun, entry: RunEntry) -> list[Change]:
@@ -131,29 +141,35 @@ class LaunchPlan:
             if old := next((e for e in alike if not changes(run, e)), None):
                 del dropped[old.name]
             name, run_folder = (old.name, old.folder) if old else (run.name, run.folder)
-            entries.append(entry := RunEntry(name, run_folder, run.values, config, run.config.steps))
+            trials = [entry_of[trial].name for trial in run.trials]
+            entry = RunEntry(name, run_folder, run.values, config, run.config.steps, run.stage, run.is_trial, trials)
+            entries.append(entry)
             entry_of[run.name] = entry
             now = known[name] if name in started else Run.read_any(folder.run(entry))
             launch = Launch(entry, run.config, sizes[run.name], now.steps_trained, trunk.name if trunk else None)
-            has_ended = now.recorded_state is State.FINISHED
-            if run.config.init.run and not has_ended:
+            if not now.exists():  # one that has begun has its rate
+                launch = replace(launch, trials=trials_to_wait_for(entry, entries))
+            is_over = has_ended(entry, now)
+            if run.config.init.run and not is_over:
                 launch = _with_its_start(launch, folder, known)
             if now.state.is_active:
                 active.append(launch)
-            if has_ended or now.state.is_active:
+            if is_over or now.state.is_active:
                 others.append(now)
             else:
                 todo.append(launch)
-                if not now.path.exists():
+                if not (now.path.exists() or trials):
                     wanted[name] = run
         asked = _matching([entry.name for entry in entries], sweep.only)
-        asked |= {run.trunk for run in todo if run.trunk and run.entry.name in asked}
+        _refuse_new_trials(entries, todo, folder)
+        for launch in reversed(todo):
+            asked |= launch.awaited if launch.entry.name in asked else set()
         deferred = sum(run.entry.name not in asked for run in todo)
         shared = find_shared_runs(
             sweep.name, folder, {name: run for name, run in wanted.items() if name in asked}, sizes
         )
-        trunks = {run.trunk for run in todo}  # a branch cannot wait for another sweep
-        shared = {name: run for name, run in shared.items() if run.state is State.FINISHED or name not in trunks}
+        awaited = set().union(*(run.awaited for run in todo))  # a run cannot wait for another sweep
+        shared = {name: run for name, run in shared.items() if run.state is State.FINISHED or name not in awaited}
         todo = [run for run in todo if run.entry.name in asked and run.entry.name not in shared]
         _refuse_missing_embeddings(todo, folder)
         if dropped:
@@ -174,8 +190,10 @@ class LaunchPlan:
     def summary(self) -> str:
         """Return a line that counts the runs by state."""
         finished = sum(not run.state.is_active for run in self.others)
+        spared = sum(run.state is State.NOT_NEEDED for run in self.others)
         counts = {
-            "finished": finished,
+            "finished": finished - spared,
+            "not needed": spared,
             "queued or running": len(self.others) - finished,
             "finished by another sweep": sum(run.state is State.FINISHED for run in self.shared.values()),
             "under way in another sweep": sum(run.state.is_active for run in self.shared.values()),
@@ -209,12 +227,15 @@ class LaunchPlan:
             logger.warning("The code has changed. Runs that start now use %s; earlier ones had %s.", code, earlier[-1])
         return code
 
-    def add_job(self, kind: Kind, code: str, runs: list[Launch], slurm_name: str | None = None, pack: int = 1) -> Job:
-        """Write a job's configs, and record the job in sweep.json. This does not start it."""
-        job = self.record.new_job(kind, code, [run.entry.name for run in runs], slurm_name, pack)
+    def add_job(self, kind: Kind, code: str, runs: list[Launch]) -> Job:
+        """Add a job to the record, and write its files."""
+        return self.write_job(self.record.new_job(kind, code, [run.entry.name for run in runs]), runs)
+
+    def write_job(self, job: Job, runs: Sequence[Launch]) -> Job:
+        """Write the configs of one of the record's jobs, and sweep.json. This does not start it."""
         (self.folder.path / job.folder).mkdir(parents=True, exist_ok=True)
         for index, run in enumerate(runs):
-            config = run.config.to_dict()
+            config = without_rate(run.config) if run.entry.trials else run.config.to_dict()
             if run.entry.is_baseline:
                 config = run.entry.config | {"wandb": config["wandb"]}
             text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
@@ -318,6 +339,17 @@ def _refuse_changes(found: Mapping[str, list[Change]], folder: Sweep) -> None:
             f"Undo the change, choose another --out, or cancel those runs and remove their folders.{longer} "
             + how_to_finish(folder)
         )
+
+
+def _refuse_new_trials(entries: Sequence[RunEntry], todo: Sequence[Launch], folder: Sweep) -> None:
+    """Raise if a search would go on after a run has taken its rate, since another rate might then win."""
+    unfinished = {run.entry.name for run in todo}
+    for entry in entries:
+        if not entry.is_trial and (new := unfinished.intersection(entry.trials)) and folder.run(entry).exists():
+            raise UserError(
+                f"{printable(entry.name)} has begun at the best rate of a search, and {printable(min(new))} would "
+                "now add to that search. Undo the change, restore that trial's folder, or choose another --out."
+            )
 
 
 def _refuse_missing_embeddings(todo: list[Launch], folder: Sweep) -> None:

@@ -20,6 +20,7 @@ from ..errors import NumscopeError, UserError
 from ..experiment.run import Run, State
 from ..experiment.sweep_folder import Job, RunEntry, Sweep, SweepRecord
 from ..training.wandb_log import WandbState, sync_command, wandb_state
+from .search import SearchResults
 
 KAPPA, EXACT_MATCH = "probe/kappa/mod", "held_out/exact_match"
 # Plainer words for some of SLURM's reasons for waiting. Others are shown as SLURM gives them.
@@ -108,6 +109,10 @@ class SweepStatus:
         """The latest job of each run, and the run's index in it."""
         return {name: (job, index) for job in self.record.jobs for index, name in enumerate(job.runs)}
 
+    @cached_property
+    def _search(self) -> SearchResults:
+        return SearchResults(self.folder, self.record.runs)
+
     def _read(self, entry: RunEntry) -> Run:
         job, index = self._job_of.get(entry.name, (None, 0))
         live = job and self._live(job, index)  # first, since a job writes its last files and then ends
@@ -115,6 +120,8 @@ class SweepStatus:
         run = Run.read_any(self.folder.run(entry), entry.name)
         if run.recorded_state is State.FINISHED:
             return run
+        if entry.trials and self._search.is_not_needed(entry):
+            return run.with_state(State.NOT_NEEDED)
         if is_written or live:
             return run.with_state(*live) if live and not is_written else run.with_state(State.RUNNING)
         if job is None or run.recorded_state is State.DIVERGED:

@@ -14,14 +14,15 @@ from ..core.formatting import printable
 from ..data.baselines import BaselineConfig
 from ..data.store import MANIFEST
 from ..errors import UserError
-from ..experiment.config import DEFAULTS, Config, WandbConfig, flatten, is_operational
+from ..experiment.config import DEFAULTS, Config, flatten, is_operational
 from ..experiment.config_files import build_config, find_config, parse_layer, warn_of_ignored_keys
 from ..experiment.identity import PARENT
-from ..experiment.rates import RatesEntry, RatesFile, used_rates
+from ..experiment.rates import RATE, RatesEntry, RatesFile, used_rates
 from ..experiment.sweep_folder import RunEntry, Sweep, SweepRecord
 from ..training.baseline_run import BASELINE_TYPES, baseline_settings, build_baseline
 from .grid import keys_of
 from .preparation import Preparation
+from .study import read_study
 from .sweep_file import Combination, SweepFile
 
 LONGEST_TAG, LONGEST_GROUP = 64, 128  # W&B's limits
@@ -45,6 +46,10 @@ class PlannedRun:
     baseline: BaselineConfig | None = None
     trunk: str | None = None
     """The name of the sweep's run that this one branches from."""
+    stage: str = ""
+    is_trial: bool = False
+    trials: Sequence[str] = ()
+    """The names of the trials that decide its optim.lr, for which `config` has only a placeholder."""
 
     def branching_from(self, folder: Path) -> Self:
         """Return the branch with its trunk's folder as init.run."""
@@ -53,7 +58,9 @@ class PlannedRun:
 
     def settings(self) -> dict[str, Any]:
         """Return its config as sweep.json records it."""
-        return baseline_settings(self.config, self.baseline) if self.baseline else self.config.to_dict()
+        if self.baseline:
+            return baseline_settings(self.config, self.baseline)
+        return without_rate(self.config) if self.trials else self.config.to_dict()
 
     @property
     def folder(self) -> str:
@@ -99,7 +106,7 @@ class SweepSpec:
         if path.resolve() == folder.file.resolve():
             return cls._from_record(folder, flags)
         try:
-            return cls._from_file(SweepFile(path, out, flags), folder)
+            return cls._from_file(read_study(path, out, flags), folder)
         except UserError as error:
             way_on = f"\n{how_to_finish(folder)}" if folder.file.exists() else ""
             raise UserError(printable(error) + way_on) from None
@@ -118,23 +125,35 @@ class SweepSpec:
         return cls(record.name, runs, preparations=[])
 
     @classmethod
-    def _from_file(cls, file: SweepFile, folder: Sweep) -> Self:
-        models = file.models()
-        values = [flatten(model.config.to_dict()) for model in models]
-        axes = _differing_keys(values)
+    def _from_file(cls, combinations: Sequence[tuple[SweepFile, Combination]], folder: Sweep) -> Self:
+        files = list(dict.fromkeys(file for file, _ in combinations))
+        models = [each for _, each in combinations if not (each.baseline_values or each.seeds_as_trial)]
+        axes = _differing_keys([flatten(model.config.to_dict()) for model in models])
+        if RATE not in axes and any(model.trials for model in models):
+            axes.append(RATE)
         runs = [
             _planned_run(file, combination, seed, axes)
-            for combination in [*models, *file.baselines(models)]
+            for file, combination in combinations
             for seed in file.seeds or [combination.config.seed]
         ]
         folders = {run.name: folder.path / run.folder for run in runs}
-        runs = [run.branching_from(folders[run.trunk]) if run.trunk else run for run in runs]
-        _check_distinct(runs, file.rates)
-        if "wandb.name" in file.set | file.flags:
+        runs = _each_once(
+            [run.branching_from(folders[run.trunk]) if run.trunk else run for run in runs], files[-1].rates
+        )
+        if any("wandb.name" in file.set | file.flags for file in files):
             logger.warning("wandb.name is ignored, since a sweep gives each run its own name.")
         warn_of_ignored_keys([model.config for model in models])
-        rates = used_rates(file.rates, values, folder.rates_file)
-        return cls(file.name, runs, [*file.stores.preparations.values()], rates=rates)
+        rates: list[RatesEntry] = []
+        for file in files:
+            own = used_rates(file.rates, (flatten(each.config.to_dict()) for each in file.models), folder.rates_file)
+            rates += [entry for entry in own if entry not in rates]
+        return cls(files[0].name, runs, _preparations(files), rates=rates)
+
+
+def without_rate(config: Config) -> dict[str, Any]:
+    """Return the settings of a run whose rate is not known yet. Nothing trains until its job has filled that in."""
+    settings = config.to_dict()
+    return settings | {"optim": settings["optim"] | {"lr": None}}
 
 
 def how_to_finish(folder: Sweep) -> str:
@@ -162,11 +181,13 @@ def _check_recorded(record: SweepRecord, flags: Mapping[str, Any]) -> None:
 
 def _recorded_run(entry: RunEntry, choices: dict[str, Any], flags: Mapping[str, Any]) -> PlannedRun:
     """Return a run of sweep.json. All its keys count as given, so it keeps its devices under any cluster file."""
-    recorded = parse_layer(entry.config, BASELINE_TYPES)
+    known = {key: value for key, value in flatten(entry.config).items() if key != RATE or not entry.trials}
+    recorded = parse_layer(known, BASELINE_TYPES)
     own_flags = {key: value for key, value in flags.items() if key != "data.store" or recorded[key]}
     layers = [recorded, parse_layer(own_flags)]
     config, baseline = build_baseline(layers) if entry.is_baseline else (build_config(layers), None)
-    return PlannedRun(entry.name, config, entry.values, frozenset(DEFAULTS), choices, baseline)
+    run = PlannedRun(entry.name, config, entry.values, frozenset(DEFAULTS), choices, baseline)
+    return replace(run, stage=entry.stage, is_trial=entry.is_trial, trials=entry.trials)
 
 
 def _recorded_trunk(run: PlannedRun, by_folder: Mapping[str, RunEntry], folder: Sweep) -> RunEntry | None:
@@ -198,12 +219,14 @@ def _planned_run(file: SweepFile, combination: Combination, seed: int, axes: Seq
         "wandb.tags": list(dict.fromkeys(map(_tag, [*wandb.tags, file.name, *tags]))),
     }
     config, baseline = combination.build(own)
-    flat = flatten(config.to_dict())
+    flat = flatten(without_rate(config) if combination.trials else config.to_dict())
     differing = combination.baseline_values or {key: flat[key] for key in axes}
     values = {**file.stores.values.get(config.data.store, {}), **differing, "seed": seed}
     given = frozenset({*file.set, *file.flags, *keys_of(combination.cell)})
     trunk = combination.trunk.run_name(seed) if combination.trunk else None
-    return PlannedRun(name, config, values, frozenset() if baseline else given, choices, baseline, trunk)
+    trials = [trial.run_name(each) for trial in combination.trials for each in trial.seeds_as_trial]
+    run = PlannedRun(name, config, values, frozenset() if baseline else given, choices, baseline, trunk)
+    return replace(run, stage=combination.stage, is_trial=bool(combination.seeds_as_trial), trials=trials)
 
 
 def _tag(text: str) -> str:
@@ -212,15 +235,30 @@ def _tag(text: str) -> str:
     return text if len(text) <= LONGEST_TAG else f"{text[:half]}…{text[-half:]}"
 
 
-def _check_distinct(runs: Sequence[PlannedRun], rates: RatesFile | None) -> None:
-    """Raise if two runs have the same folder or the same config. A duplicate would count as a second seed."""
+def _each_once(runs: Sequence[PlannedRun], rates: RatesFile | None) -> list[PlannedRun]:
+    """Return the runs without those that an earlier stage has too.
+
+    Raise if two have the same folder, or within a stage the same config. A duplicate would count as a second seed.
+    """
     by_config: dict[str, PlannedRun] = {}
     by_folder: dict[str, PlannedRun] = {}
+    trunks = {run.trunk for run in runs}
     for run in runs:
-        settings = repr((replace(run.config, wandb=WandbConfig()), run.baseline))
-        if (twin := by_config.setdefault(settings, run)) is not run:
+        settings = repr((run.settings() | {"wandb": None}, run.trials, run.is_trial and run.stage))
+        twin = by_config.setdefault(settings, run)
+        if twin is not run and (twin.stage == run.stage or run.name in trunks):
             which = f"{run.name} is given twice" if twin.name == run.name else f"{twin.name} and {run.name} are one run"
             with_rates = f" with the rates of {rates.path}" if rates and twin.name != run.name else ""
             raise UserError(f"{which}{with_rates}. Remove one from the sweep.")
-        if by_folder.setdefault(run.folder.casefold(), run) is not run:
+        if twin is run and by_folder.setdefault(run.folder.casefold(), run) is not run:
             raise UserError(f"Two runs would be named {run.name}. Give that axis named variants.")
+    return list(by_folder.values())
+
+
+def _preparations(files: Sequence[SweepFile]) -> list[Preparation]:
+    """Return the preparation of each store that the stages need, once."""
+    found: dict[str, Preparation] = {}
+    for store, preparation in (pair for file in files for pair in file.stores.preparations.items()):
+        if found.setdefault(store, preparation) != preparation:
+            raise UserError(f"Two stages would prepare different stores in {store}. Give each a prepare.out.")
+    return list(found.values())

@@ -1,32 +1,34 @@
-"""A sweep's YAML file and flags as a list of combinations, each a label and the layers of its config.
+"""A sweep's sections and flags as a list of combinations, each a label and the layers of its config.
 
 The layers are, in order: every base config, `prepare`, `set`, the axes, the branches, the rates and the flags.
 """
 
 import itertools
 import logging
+import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Annotated, Any
 
-from annotated_types import Interval, MinLen
+from annotated_types import Interval
 
 from ..core.formatting import printable
 from ..core.plugins import load_plugin
 from ..data.baselines import UNUSED, BaselineConfig
 from ..errors import UserError, check_limit
 from ..experiment.config import BUDGET_KEYS, DEFAULTS, Config, flatten
-from ..experiment.config_files import ConfigLayer, Inherited, build_config, is_ours, merge, parse_layer, read_layer
+from ..experiment.config_files import ConfigLayer, Inherited, build_config, merge, parse_layer, read_layer
 from ..experiment.identity import PARENT
-from ..experiment.parsing import absolute_path, as_list, dotted, is_file, parsed, parsed_dataclass, read_yaml
-from ..experiment.rates import RatesFile
+from ..experiment.parsing import absolute_path, as_list, dotted, parsed, parsed_dataclass
+from ..experiment.rates import RATE, RatesFile, rounded_rate
 from ..experiment.run_writer import last_before_decay
 from ..training.baseline_run import BASELINE_TYPES, baseline_settings, build_baseline, warn_of_ignored_fields
 from .grid import (
     MOST_RUNS,
     Cell,
+    Choice,
     cells_of,
     filter_by_flags,
     keys_of,
@@ -37,27 +39,12 @@ from .grid import (
     value_and_label,
 )
 from .preparation import PREFIX, PREPARE_DEFAULTS, Stores, has_recipe
+from .sections import Description, Search
 
 STEP, STORE, CONTROL = "init.step", "data.store", "data.perturbation"
+MOST_TOKENS = "baseline.most_tokens"
 
 logger = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Sections:
-    """What a sweep's file may hold. docs/sweeps.md explains each section."""
-
-    name: str | None = None
-    base: list[str] = field(default_factory=list)
-    set: dict[str, Any] = field(default_factory=dict)
-    axes: dict[str, Any] = field(default_factory=dict)
-    branches: dict[str, Any] = field(default_factory=dict)
-    exclude: list[Annotated[dict[str, Any], MinLen(1)]] = field(default_factory=list)
-    seeds: Any = None
-    rates: str | None = None
-    baselines: Any = None
-    prepare: dict[str, Any] = field(default_factory=dict)
-    plugins: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +58,11 @@ class Combination:
     """The combination that this one branches from. The layers have only a placeholder for its folder."""
     baseline_values: Mapping[str, Any] | None = None
     """For a baseline, its value for each key that sets it apart on purpose."""
+    stage: str = ""
+    trials: Sequence["Combination"] = ()
+    """The trials whose results decide its optim.lr. The layers have only a placeholder for that."""
+    seeds_as_trial: Sequence[int] = ()
+    """If it is a trial of a study's search, its seeds."""
 
     def build(self, *later: ConfigLayer) -> tuple[Config, BaselineConfig | None]:
         layers = [*self.layers, *later]
@@ -88,22 +80,21 @@ class Combination:
 
 
 class SweepFile:
-    """A sweep's file and the flags that were given with it. Reading it loads the plugins that it names."""
+    """A sweep, or one stage of a study, and the flags that were given with it. Reading it loads its plugins."""
 
-    def __init__(self, path: Path, out: Path, flags: Mapping[str, Any]) -> None:
-        self.path, self.is_bundled = path, is_ours(path)
+    def __init__(self, text: Description, out: Path, flags: Mapping[str, Any], name: str, stage: str = "") -> None:
+        self.description, self.name, self.stage = text, name, stage
         self.read_base = cache(self._read_base)  # a base may be a pipe, which can be read only once
         self.warn_once = cache(lambda text: logger.warning(printable(text)))
-        self.sections = sections = _read_sections(path)
+        self.sections = sections = text.sections
         for plugin in sections.plugins:
-            if not is_file(plugin_file := absolute_path(plugin, within=path.parent)):
-                raise UserError(f"The plugin {plugin_file} does not exist, or is no file.")
+            if not (plugin_file := text.beside(plugin)):
+                missing = absolute_path(plugin, within=text.files[0].parent)
+                raise UserError(f"The plugin {missing} does not exist, or is no file.")
             load_plugin(plugin_file)
 
         flags = dict(flags)
-        self.name = sections.name or path.stem
         self.rates = self._read_rates(flags.pop("rates", None))
-        self.baseline_items = flags.pop("baselines", sections.baselines)
         if {"seed", "seeds"} <= flags.keys():
             raise UserError("Give --seed for one seed or --seeds for several, and not both.")
         self.seeds = [] if "seed" in flags else _seeds(flags.pop("seeds", sections.seeds), _seeds(sections.seeds))
@@ -112,12 +103,17 @@ class SweepFile:
         self.flags_as_spelt, self.flags = flags, parse_sweep_layer(flags)
         self.set = parse_sweep_layer(sections.set, " in set")
         recipe = {key: value for key, value in sections.prepare.items() if value is not None}
+        if "inputs" not in recipe and "prepare.inputs" not in self.set | self.flags:
+            recipe = sections.default_corpus | recipe
         self.prepare = {} if STORE in flags else parse_sweep_layer({"prepare": recipe})
+        self.search = None if sections.search is None else parsed_dataclass(Search, sections.search, " in search")
         self.axes, self.branches = (read_axes(each, self.read_base) for each in (sections.axes, sections.branches))
 
         on_axes, on_branches = (keys_of(itertools.chain(*axes.values())) for axes in (self.axes, self.branches))
         if "seed" in on_axes and self.seeds:
             raise UserError("An axis and `seeds` both set seed. Set it in one of them only.")
+        if self.search and (self.branches or RATE in self.axes):
+            raise UserError(f"A sweep with `search` can have neither `branches` nor an axis {RATE}. Leave one out.")
         if fixed := on_branches & {"seed", PARENT}:
             raise UserError(f"A branch gets its {fixed.pop()} from its trunk. Leave that key out of `branches`.")
         self.branch_keys = on_branches | {STEP} if self.branches else set()
@@ -126,6 +122,15 @@ class SweepFile:
             self.branch_keys |= BUDGET_KEYS
         self.stores = Stores(out, usual=self.prepare | self.set, swept=on_axes | on_branches)
 
+    @property
+    def names_a_store(self) -> bool:
+        return bool(self.flags.get(STORE) or self.stores.swept or has_recipe(self.prepare | self.set | self.flags))
+
+    def label(self, *parts: str) -> str:
+        """Return the label of a combination. In a study it begins with the stage."""
+        return "_".join(filter(None, (self.stage, *parts)))
+
+    @cached_property
     def models(self) -> list[Combination]:
         """Return the cells that the exclusions and the flags leave, and after them the branches of each."""
         flags = _without(self.flags, self.branch_keys)
@@ -136,22 +141,21 @@ class SweepFile:
 
         trunks, branches = [], []
         for cell in self._filter_by_flags(cells, flags):
-            trunk = Combination(label_of(cell), self._layers(cell, flags, named=cell), cell)
+            trunk = Combination(
+                self.label(label_of(cell)), self._layers(cell, flags, named=cell), cell, stage=self.stage
+            )
             own = [self._branch(trunk, fork) for fork in self._filter_by_flags(forks, self.flags, after=cell)]
             trunks.append(self._with_branch_checkpoints(trunk, own) if own else trunk)
             branches += own
-
-        names_a_store = flags.get(STORE) or self.stores.swept or has_recipe(self.prepare | self.set | flags)
-        if names_a_store and all(trunk.config.data.task != "text" for trunk in trunks):
-            raise UserError(f"No run of {self.path.name} reads text, so it has no use for a store. Leave that out.")
+        if self.search:
+            return [trial for trunk in trunks for trial in self._trials(trunk, self.search)]
         return trunks + branches
 
-    def baselines(self, models: Sequence[Combination]) -> Iterator[Combination]:
+    def baselines(self, models: Sequence[Combination], given: Any) -> Iterator[Combination]:
         """Yield each item of `baselines` for each store, kind of rows and width that the models have.
 
         Its control is that of a flag, or else the item's own, or else the one that all models share, or else none.
         """
-        given = self.baseline_items
         items = [name.strip() for name in given.split(",")] if isinstance(given, str) else as_list(given)
         if items in ([], ["none"]):
             return
@@ -165,6 +169,17 @@ class SweepFile:
             layers = [*{frozenset(layer.items()): layer for layer in flagged}.values()]
         for layer in layers:
             yield from _baselines_of(layer, on_text)
+
+    def _trials(self, model: Combination, search: Search) -> Iterator[Combination]:
+        """Yield a shorter copy of a model for each of the search's rates."""
+        config = model.config
+        key, budget = (
+            ("train.steps", config.steps) if config.train.steps else ("train.tokens", config.train.tokens or 0)
+        )
+        for factor in search.factors:
+            rate = Choice.of_key(RATE, rounded_rate(config.optim.lr * factor))
+            layers = [*model.layers, rate.layer, {key: math.ceil(round(budget * search.share, 6))}]
+            yield replace(model, label=self.label(label_of(cell := (*model.cell, rate))), layers=layers, cell=cell)
 
     def _layers(self, cell: Cell, flags: ConfigLayer, named: Cell) -> list[ConfigLayer]:
         """Return all the layers of a cell's config. A store goes only to the runs that read text.
@@ -199,7 +214,7 @@ class SweepFile:
         """Return the layers that the sweep's file gives to a cell, without its bases."""
         common = _without(self.set, self.branch_keys & {STEP})
         layers = [self.prepare, common, *(choice.layer for choice in cell)]
-        return [*map(Inherited, layers)] if self.is_bundled else layers
+        return [*map(Inherited, layers)] if self.description.is_bundled else layers
 
     def _filter_by_flags(self, cells: list[Cell], flags: ConfigLayer, after: Cell = ()) -> list[Cell]:
         def unflagged(cell: Cell) -> dict[str, Any]:
@@ -231,7 +246,7 @@ class SweepFile:
             raise UserError(f"init.step is {step:,}, and the trunk ends at step {trunk.config.steps:,}. Lower it.")
         label = "_".join(filter(None, (trunk.label, "then", label_of(fork))))
         layers = self._layers(trunk.cell + fork, self.flags | {PARENT: "trunk", STEP: step}, named=fork)
-        return Combination(label, layers, trunk.cell + fork, trunk)
+        return Combination(label, layers, trunk.cell + fork, trunk, stage=self.stage)
 
     def _with_branch_checkpoints(self, trunk: Combination, branches: Sequence[Combination]) -> Combination:
         """Return the trunk with a whole checkpoint for each branch, also for those that a flag leaves for later."""
@@ -241,9 +256,10 @@ class SweepFile:
         return replace(trunk, layers=[*trunk.layers, {"checkpoint.keep_steps": sorted(kept)}])
 
     def _read_base(self, name: str) -> ConfigLayer:
-        """Read a config. One beside the user's sweep is found first."""
-        beside = self.path.parent / name
-        return read_layer(beside if is_file(beside) and not self.is_bundled else name)
+        """Read a config. One beside the user's sweep is found first, and `size` stands in for the folder paper/."""
+        if self.sections.size and name.startswith("paper/"):
+            name = self.sections.size + name.removeprefix("paper")
+        return read_layer(self.description.beside(name) or name)
 
     def _read_rates(self, flag: Any) -> RatesFile | None:
         """Read the file that --rates names, or else that of the key `rates`. One beside the sweep is found first."""
@@ -251,17 +267,7 @@ class SweepFile:
             return RatesFile.read(absolute_path(str(flag)))
         if (name := self.sections.rates) is None:
             return None
-        beside = absolute_path(name, within=self.path.parent)
-        return RatesFile.read(beside if is_file(beside) else absolute_path(name))
-
-
-def _read_sections(path: Path) -> Sections:
-    file = read_yaml(path)
-    if {"jobs", "runs"} <= file.keys():
-        raise UserError(f"{path} is the record of another sweep. To finish that one, give --out {path.parent}.")
-    if file.keys().isdisjoint({"base", "axes"}) and not file.keys().isdisjoint({"model", "data", "optim", "train"}):
-        raise UserError(f"{path} has no `base` or `axes`. If it is one run's config, use `numscope train`.")
-    return parsed_dataclass(Sections, file, f" in {path}")
+        return RatesFile.read(self.description.beside(name) or absolute_path(name))
 
 
 def _seeds(given: Any, first: Sequence[int] = ()) -> list[int]:
@@ -290,8 +296,8 @@ def _baseline_layer(item: Any) -> dict[str, Any]:
     """Convert an item of `baselines`: a method's name, or a mapping of a baseline's own keys and its control."""
     given = dotted(item, " in baselines") if isinstance(item, Mapping) else {"method": item}
     flat = {key if key == CONTROL else f"baseline.{key.removeprefix('baseline.')}": given[key] for key in given}
-    layer = parse_layer(flat, BASELINE_TYPES, " in baselines")
-    warn_of_ignored_fields(build_baseline([layer])[1])
+    layer = parse_layer(flat, BASELINE_TYPES | {MOST_TOKENS: BASELINE_TYPES["baseline.tokens"]}, " in baselines")
+    warn_of_ignored_fields(build_baseline([_without(layer, {MOST_TOKENS})])[1])
     return layer
 
 
@@ -300,7 +306,10 @@ def _baselines_of(item: ConfigLayer, models: Sequence[Combination]) -> Iterator[
     distinct = {}
     for model in models:
         usual_width = None if "width" in UNUSED[item["baseline.method"]] else model.config.model.width
-        layers = [*model.layers, item, {"baseline.width": item.get("baseline.width") or usual_width}]
+        own = _without(item, {MOST_TOKENS}) | {"baseline.width": item.get("baseline.width") or usual_width}
+        if most := item.get(MOST_TOKENS):
+            own["baseline.tokens"] = min(most, model.config.steps * model.config.tokens_per_step)
+        layers = [*model.layers, own]
         settings = flatten(baseline_settings(*build_baseline(layers)))
         distinct[tuple(settings.values())] = layers, settings
 
@@ -312,4 +321,6 @@ def _baselines_of(item: ConfigLayer, models: Sequence[Combination]) -> Iterator[
     for layers, settings in distinct.values():
         values = {key: settings[key] for key in (*named, *differing)}
         label = "_".join(value_and_label(key, value, value)[1] for key, value in values.items())
+        if item.get(MOST_TOKENS):
+            values["baseline.tokens"] = settings["baseline.tokens"]
         yield Combination(label, layers, baseline_values=values)

@@ -15,13 +15,12 @@ import torch
 from ..core.terminal import progress
 from ..errors import UserError, in_a_line
 from ..experiment.config import Config
-from ..experiment.config_files import load_config
+from ..experiment.config_files import TIMED_CONFIGS, load_config
 from ..models.language_model import LanguageModel
 from ..training.set_up import ENOUGH_LSTM_ROWS
 from .counting import Counts, card_named, count
 from .peers import GPU_PEERS, LIBRARIES, PEERS, Builder, is_installed
 from .timing import (
-    SIZES,
     Contender,
     Timing,
     default_device,
@@ -97,7 +96,7 @@ def run_suite(
     device = default_device()
     results, failed = [], []
     with tempfile.TemporaryDirectory() as folder:
-        bench = _Bench(device, random_store(Path(folder), SIZES[device.type][1]), compile_, rounds, profiles)
+        bench = _Bench(device, random_store(Path(folder), TIMED_CONFIGS[device.type][1]), compile_, rounds, profiles)
         cases = [case for case in bench.cases() if case.name.startswith(tuple(only) or "")]
         if not cases:
             raise UserError(f"No row's name starts with {' or '.join(only)}. Try step, control, muon or length.")
@@ -133,7 +132,7 @@ class _Bench:
         common = {"model.arch": arch, "optim.name": "adamw", "optim.lr": 1e-4, "data.store": str(self.store)}
         if self.on_gpu:  # a few rows would hide that the LSTM needs many to keep a GPU busy
             common["train.batch"] = ENOUGH_LSTM_ROWS if arch == "lstm" else GPU_BATCH
-        return load_config([SIZES[self.device.type][0]], common | keys)
+        return load_config([TIMED_CONFIGS[self.device.type][0]], common | keys)
 
     def cases(self) -> Iterator[Case]:
         for arch in PEERS:
@@ -147,7 +146,7 @@ class _Bench:
                 yield Case(f"length/{arch}", arch, {"data.context": LONGER * self.config(arch, {}).data.context})
 
     def measure(self, case: Case) -> BenchmarkRow:
-        vocabulary, config = SIZES[self.device.type][1], self.config(case.arch, case.keys)
+        vocabulary, config = TIMED_CONFIGS[self.device.type][1], self.config(case.arch, case.keys)
         as_trained = self.compile and self.on_gpu
         if case.peers is None:
             usual = self.config(case.arch, {})

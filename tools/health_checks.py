@@ -15,7 +15,7 @@ import torch
 from ..data.tasks import open_task
 from ..errors import NumscopeError
 from ..experiment.config import Config
-from ..experiment.config_files import load_config
+from ..experiment.config_files import TIMED_CONFIGS, load_config
 from ..experiment.environment import describe_environment
 from ..experiment.run import Run
 from ..models.checks import Selection, select
@@ -23,7 +23,7 @@ from ..models.language_model import LanguageModel
 from ..training.devices import compute_dtype, driver_cuda_version, require_compiler, require_gpus
 from ..training.set_up import explained_failures, first_micro_batch, halve_until_it_fits
 from .counting import card_named
-from .timing import SIZES, default_device, hours_for_10b_tokens, ours, random_store, time_in_turn, warmed_up
+from .timing import default_device, hours_for_10b_tokens, ours, random_store, time_in_turn, warmed_up
 
 ROUNDS = 3
 RANKS_TIME_LIMIT = 200  # seconds for each of its two runs, so that a hang leaves no process behind the stage
@@ -104,13 +104,13 @@ def speed(arch: str) -> Finding:
     device = default_device()
     on_gpu = device.type == "cuda"
     with _config(device, arch, {"train.kernels": "fused" if on_gpu else "auto"}) as config, explained_failures():
-        contender = warmed_up(ours(config, SIZES[device.type][1], device, compiled=on_gpu))
+        contender = warmed_up(ours(config, TIMED_CONFIGS[device.type][1], device, compiled=on_gpu))
         (timing,) = time_in_turn([contender], ROUNDS, device)
     assert isinstance(contender.model, LanguageModel)
     card = card_named(torch.cuda.get_device_name(device)) if on_gpu else None
     share = card and timing.speed * contender.model.flops_per_token(config.data.context) / card.flops
     details = {
-        "config": SIZES[device.type][0],
+        "config": TIMED_CONFIGS[device.type][0],
         "tokens_per_second": timing.speed,
         "share_of_peak": share,
         "peak_bytes": timing.peak_bytes,
@@ -139,6 +139,6 @@ def _selected(config: Config, device: torch.device) -> Selection:
 @contextmanager
 def _config(device: torch.device, arch: str, keys: dict[str, Any]) -> Iterator[Config]:
     """Yield the bundled config for this device, on random text."""
-    name, vocabulary = SIZES[device.type]
+    name, vocabulary = TIMED_CONFIGS[device.type]
     with tempfile.TemporaryDirectory() as folder:
         yield load_config([name], {"model.arch": arch, "data.store": random_store(Path(folder), vocabulary)} | keys)

@@ -31,7 +31,6 @@ from ..training.optimizers import build_optimizers
 from ..training.set_up import as_tensors, first_micro_batch, halve_until_it_fits, make_ready
 from .peers import Builder
 
-SIZES = {"cpu": ("laptop/text", 4096), "cuda": ("paper/text", 128_256)}  # the config, and its vocabulary
 NUMBERS = 1000
 NUMBER_SHARE = 0.075  # of the tokens, as in financial news, which gives isolate-K many cuts
 

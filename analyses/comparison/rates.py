@@ -14,7 +14,7 @@ from ...core.formatting import listed, printable, significant
 from ...experiment.config import BUDGET_KEYS, DEFAULTS, flatten, is_operational
 from ...experiment.discovery import FoundRuns
 from ...experiment.identity import MUON_KEYS, PARENT
-from ...experiment.rates import RATE_KEYS, RATES_FILE, RatesEntry, in_words, to_yaml
+from ...experiment.rates import RATE, RATE_KEYS, RATES_FILE, RatesEntry, in_words, to_yaml
 from ...experiment.run import Run, State
 from ...reports.page import Page, Section
 from ...reports.sheets import Column, Sheet, decimals, to_markdown, with_notes
@@ -96,6 +96,18 @@ class Combination:
         return found
 
     @property
+    def next_rate(self) -> float | None:
+        """The optim.lr to try beyond the edge at which the best one lies, or None if it lies inside the grid.
+
+        The grid's steps go on in their pattern, so 0.001, 0.003 and 0.01 are followed by 0.03.
+        """
+        if not (edge := self.edges.get(RATE) if self.best else "lowest"):
+            return None
+        rates = sorted({trial.rate(RATE) for trial in self.trials}, reverse=edge == "highest")
+        inner, outer = rates[:3][-1], rates[:3][-2]
+        return rates[0] * outer / inner
+
+    @property
     def warnings(self) -> list[str]:
         return [f"{self.label}: {doubt}" for doubt in self._doubts()]
 
@@ -131,12 +143,14 @@ class Combination:
 
 def search_rates(found: FoundRuns) -> list[Combination]:
     """Return the combinations of the sweeps' runs, or [] if none of them was planned at several rates."""
+    if found.searches:
+        return [combination for search in found.searches for combination in search_rates(search)]
     if found.axes.isdisjoint(RATE_KEYS):
         return []
     configs = {name: DEFAULTS | flatten(config) for name, config in found.planned.items() if "baseline" not in config}
     for config in configs.values():
         config[PARENT] = config[PARENT] and without_seed(config[PARENT])  # each seed has a trunk of its own
-    keys = _naming_keys(list(configs.values()), with_store="data.store" in found.axes or len(found.sweeps) > 1)
+    keys = naming_keys(list(configs.values()), with_store="data.store" in found.axes or len(found.sweeps) > 1)
     runs = {run.name: run for run in found.runs}
     whens, trials = {}, defaultdict[str, dict[str, Trial]](dict)
     for name, config in configs.items():
@@ -150,7 +164,7 @@ def search_rates(found: FoundRuns) -> list[Combination]:
     return [Combination(_label(when, is_one_task), when, [*trials[key].values()]) for key, when in whens.items()]
 
 
-def _naming_keys(configs: Sequence[Mapping[str, Any]], with_store: bool) -> list[str]:
+def naming_keys(configs: Sequence[Mapping[str, Any]], with_store: bool) -> list[str]:
     """Return the keys that tell combinations apart. The budget is among them only if no other key would do."""
 
     def combinations(keys: Sequence[str]) -> int:

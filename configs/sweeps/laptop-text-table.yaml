@@ -1,8 +1,14 @@
-# The paper's table on text, on a CPU. Give it number-rich text with --prepare.inputs.
+# The paper's table on text, on a CPU. It downloads number-rich text, unless you give --prepare.inputs.
 # Its rows are longer than those of laptop/text-numbers, where context-2 and isolate-2 would remove next to nothing.
 # Each architecture has its best rate from the search in docs/results/text.md.
 base: laptop/text-numbers
 prepare: {vocab: 2048}
+default_corpus:
+  inputs: hf://datasets/wikimedia/wikipedia
+  subset: 20231101.en
+  min_number_share: 0.05
+  max_tokens: 40_000_000
+  out: stores/wikipedia-numbers
 set:
   data.context: 4
   optim.lr: 0.03

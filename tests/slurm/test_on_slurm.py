@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
 import sys
 from pathlib import Path
 
 import pytest
 
+import numscope
 from numscope.experiment.environment import freeze
 from numscope.experiment.run import Run
 from numscope.slurm.cluster import EXAMPLE
@@ -14,7 +16,7 @@ from numscope.sweeps.status import START_MARK
 from support.plugin_files import CONTROL, MIXER, sha256
 from support.private_slurm import private_slurm
 from support.stores import sample_texts, write_jsonl
-from support.sweeps import HOSTILE, NUMSCOPE, TINY, UNPROBED, finish, wait_for, write_yaml
+from support.sweeps import ADDITION, HOSTILE, NUMSCOPE, TINY, UNPROBED, finish, wait_for, write_yaml
 
 pytestmark = pytest.mark.slow
 
@@ -267,3 +269,40 @@ def test_an_interactive_allocation_is_left_alone(slurm, tmp_path):
     _, said = finish(process, status=138)
     assert "Stopped by SIGUSR1" in said
     assert "queue" not in said
+
+
+def test_a_study_is_cancelled_as_printed_and_reaches_its_report_when_a_killed_trial_is_submitted_again(slurm, tmp_path):
+    out = tmp_path / "out"
+    write_yaml(
+        tmp_path / "sweep.yaml",
+        set=TINY | ADDITION | {"train.steps": 4, "wandb.mode": "disabled"},
+        stages={"search": {"axes": {"optim.lr": [0.001, 0.003]}}, "long": {"rates": "search", "seeds": [1]}},
+    )
+    hold = f"until [ -e {tmp_path}/go ]; do sleep 0.2; done"
+    write_yaml(tmp_path / "cluster.yaml", **SMALL_JOBS, setup=[hold])
+
+    def submitted():
+        printed = slurm.run(*sweep_command(out), cwd=tmp_path)
+        return re.findall(r"Submitted job (\d+)", printed), re.search(r"scancel .*", printed)[0].split()
+
+    first, cancel = submitted()
+    slurm.run(*cancel)
+    slurm.drain()
+    assert len(first) == 4 and not (out / "runs").exists()
+
+    # The command is repeated while the later jobs still wait, so they must learn to wait for the new trial too.
+    (trials, beyond, long, _), _ = submitted()
+    slurm.run("scancel", f"{trials}_1")
+    wait_for(lambda: f"{trials}_1" not in slurm.run("squeue", "--noheader", "--array", "--format=%i"))
+    (again, _), cancel = submitted()
+    assert {trials, beyond, long, again} <= set(cancel)
+    assert f"afterany:{again}" in slurm.run("squeue", "--noheader", f"--jobs={beyond}", "--format=%E")
+    (tmp_path / "go").touch()
+    slurm.drain()
+
+    assert {status["state"] for status in slurm.status(out).values()} == {"finished"}
+    runs = numscope.open_sweep(out).runs
+    losses = {run.config["optim.lr"]: run.rows[-1]["held_out/loss"] for name, run in runs.items() if "search" in name}
+    assert losses.keys() == {0.001, 0.003, 0.009}
+    assert runs["long_seed1"].config["optim.lr"] == min(losses, key=losses.get)
+    assert "1 of 1 runs finished" in (out / "report" / "report.html").read_text()

@@ -1,0 +1,102 @@
+"""A study's search for learning rates: which runs wait for it, and the rate that each takes when it starts.
+
+Such a run is planned with an optim.lr of null. Its job fills that in from the results of the trials, so a whole study
+can be submitted before any rate is known. From a batch script, in the sweep's folder:
+
+python -m numscope.sweeps.search CONFIG RUN
+"""
+
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+import yaml
+
+from ..analyses.comparison.rates import Combination, Trial
+from ..core import atomic
+from ..core.formatting import listed, printable
+from ..errors import NumscopeError
+from ..experiment.rates import RATE, rounded_rate
+from ..experiment.run import Run, State
+from ..experiment.sweep_folder import RunEntry, Sweep
+
+NOT_NEEDED = 3  # the exit status that tells a batch script to end without training
+
+
+def trials_to_wait_for(entry: RunEntry, entries: Iterable[RunEntry]) -> frozenset[str]:
+    """Return the names of the trials that must end before a run starts. One that is lost stops the whole study."""
+    if not entry.trials:
+        return frozenset()
+    return frozenset(e.name for e in entries if e.is_trial and not (entry.is_trial and e.trials))
+
+
+def has_ended(entry: RunEntry, run: Run) -> bool:
+    """Return True if nothing is left to do for a run. A trial that has diverged has its result: it loses."""
+    if run.recorded_state is State.FINISHED or run.state is State.NOT_NEEDED:
+        return True
+    return entry.is_trial and run.recorded_state is State.DIVERGED
+
+
+class SearchResults:
+    """The trials of a sweep's searches, as their folders are now."""
+
+    def __init__(self, folder: Sweep, entries: Iterable[RunEntry]) -> None:
+        self.entries = {entry.name: entry for entry in entries if entry.is_trial}
+        self.runs = {name: Run.read_any(folder.run(entry), name) for name, entry in self.entries.items()}
+
+    def is_not_needed(self, entry: RunEntry) -> bool:
+        """Return True for the trial beyond a grid, once the grid's best rate is known to lie inside it."""
+        if not (entry.is_trial and entry.trials) or self.runs[entry.name].exists():
+            return False
+        return all(map(self._has_result, entry.trials)) and self._combination(entry).next_rate is None
+
+    def rate_for(self, entry: RunEntry) -> float | None:
+        """Return the rate of a run that has waited, or None if it is not needed. Raise if a trial has no result."""
+        awaited = trials_to_wait_for(entry, self.entries.values())
+        if missing := [name for name in self.entries if name in awaited and not self._has_result(name)]:
+            raise NumscopeError(
+                f"The search for rates has no result from {listed(map(printable, missing), most=3)}. "
+                "Repeat the sweep's command."
+            )
+        combination = self._combination(entry)
+        if entry.is_trial:
+            return combination.next_rate and rounded_rate(combination.next_rate)
+        if not combination.best:
+            raise NumscopeError(
+                f"Every rate diverged, in {listed(map(printable, entry.trials))}. Search lower ones in a new --out."
+            )
+        return combination.best.rate(RATE)
+
+    def _has_result(self, name: str) -> bool:
+        entry, run = self.entries[name], self.runs[name]
+        return (has_ended(entry, run) and run.state in (State.FINISHED, State.DIVERGED)) or self.is_not_needed(entry)
+
+    def _combination(self, entry: RunEntry) -> Combination:
+        trials: dict[float, Trial] = {}
+        for run in (self.runs[name] for name in entry.trials if self.runs[name].exists()):
+            trials.setdefault(run.config[RATE], Trial({RATE: run.config[RATE]})).add(run.name, run.config["seed"], run)
+        return Combination(entry.name, {}, [*trials.values()])
+
+
+def fill_in_rate(folder: Sweep, config_file: str, run_folder: str) -> bool:
+    """Give a job's config its rate if it has none yet. Return False if the run is a trial that is not needed."""
+    config = yaml.safe_load((file := folder.path / config_file).read_bytes())
+    if config.get("optim", {}).get("lr", "no optimizer") is not None:
+        return True
+    entries = folder.read().runs
+    entry = next(entry for entry in entries if entry.folder == run_folder)
+    begun = folder.run(entry)
+    config["optim"]["lr"] = begun.config[RATE] if begun.exists() else SearchResults(folder, entries).rate_for(entry)
+    if config["optim"]["lr"] is None:
+        return False
+    atomic.write_text(file, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
+    return True
+
+
+if __name__ == "__main__":
+    try:
+        if not fill_in_rate(Sweep(Path()), *sys.argv[1:]):
+            print("The best rate lies inside the grid, so there is no other to try.")
+            sys.exit(NOT_NEEDED)
+    except NumscopeError as error:
+        sys.exit(f"numscope: {error}")
