@@ -15,6 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..core.flags import Parser
+from ..core.formatting import printable
 from ..core.plugins import require_plugins
 from ..errors import NumscopeError, UserError, check_limit
 from ..experiment.sweep_folder import Sweep
@@ -59,8 +60,10 @@ def _sweep(options: argparse.Namespace, overrides: dict[str, str], out: Path) ->
         if not (cluster := Cluster.find(options.cluster)):
             raise UserError(f"--slurm needs a cluster file. Copy {EXAMPLE} here and edit it, or give --cluster FILE.")
         earlier, jobs = submit(sweep, out, cluster, Doctor.find(options.doctor))
+        stages = {run.name: f" of {printable(run.stage)}" for run in sweep.runs if run.stage}
         for job in jobs:
-            print(f"Submitted job {job.slurm_id} to {job.kind}" + (f" {len(job.runs)} run(s)." if job.runs else "."))
+            runs_of_a_stage = f" {len(job.runs)} run(s){stages.get(job.runs[0], '')}" if job.runs else ""
+            print(f"Submitted job {job.slurm_id} to {job.kind}{runs_of_a_stage}.")
         print(f"{status_command} shows the runs." if jobs else f"Nothing to submit. {status_command} shows the runs.")
         if ids := [job.slurm_id for job in (*earlier, *jobs)]:  # the last first, so that none starts in between
             print("To cancel everything: scancel", *reversed(ids))

@@ -54,10 +54,8 @@ class SearchResults:
         """Return the rate of a run that has waited, or None if it is not needed. Raise if a trial has no result."""
         awaited = trials_to_wait_for(entry, self.entries.values())
         if missing := [name for name in self.entries if name in awaited and not self._has_result(name)]:
-            raise NumscopeError(
-                f"The search for rates has no result from {listed(map(printable, missing), most=3)}. "
-                "Repeat the sweep's command."
-            )
+            which = listed((printable(f"{name} ({self.runs[name].state})") for name in missing), most=3)
+            raise NumscopeError(f"The search for rates has no result from {which}. Repeat the sweep's command.")
         combination = self._combination(entry)
         if entry.is_trial:
             return combination.next_rate and rounded_rate(combination.next_rate)

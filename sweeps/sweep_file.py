@@ -103,7 +103,7 @@ class SweepFile:
         self.flags_as_spelt, self.flags = flags, parse_sweep_layer(flags)
         self.set = parse_sweep_layer(sections.set, " in set")
         recipe = {key: value for key, value in sections.prepare.items() if value is not None}
-        if "inputs" not in recipe and "prepare.inputs" not in self.set | self.flags:
+        if "inputs" not in recipe and "prepare.inputs" not in self.set | sections.axes | self.flags:
             recipe = sections.default_corpus | recipe
         self.prepare = {} if STORE in flags else parse_sweep_layer({"prepare": recipe})
         self.search = None if sections.search is None else parsed_dataclass(Search, sections.search, " in search")

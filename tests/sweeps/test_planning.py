@@ -137,7 +137,7 @@ def test_runs_of_a_live_local_sweep_are_not_started_twice_and_a_dead_one_blocks_
 
 def test_nothing_is_started_while_the_queue_cannot_be_seen(plan, capsys):
     begin(first := plan(seeds=2), "finished")
-    first.add_job("train", "code/abc", first.todo, slurm_name="grid-train")
+    first.write_job(first.record.new_job("train", "code/abc", ["seed0", "seed1"], "grid-train"), first.todo)
     with pytest.raises(UserError, match="squeue is not installed"):
         plan(seeds=2)
     assert main(["status", "out", "--json"]) == 0
