@@ -1,16 +1,22 @@
-"""When a run's κ emerged, how long it lasted in a branch, when answers came right, and whether learning went on."""
+"""When a run's κ emerged, how long it lasted in a branch, when answers came right, and how far learning had got."""
 
 from ..probes.results import GEOMETRIC_KAPPA, Verdict, metric_key
-from .run import Run
+from .run import Run, State
 
 LAST_PART = 0.25  # of the steps
 LOSS_SHARE, LOSS_NATS, KAPPA_POINTS = 0.05, 0.01, 5
 EXACT_MATCH, ACCURACIES = "held_out/exact_match", (50, 90, 99)  # in percent
+CONTEXT_SHARE = 0.05  # of the loss that frequencies alone give; docs/reports.md has the evidence
 
 EMERGENCE = f"Emerges: the first probed step from which κ stays at {GEOMETRIC_KAPPA} or more"
 UNDECIDED = (
     "κ can jump late, so a run that is still learning is undecided, not negative: in its last quarter the held-out "
     f"loss fell by {LOSS_SHARE:.0%} and {LOSS_NATS} nats, or κ rose by {KAPPA_POINTS}."
+)
+NO_CONTEXT = "learned no context"
+NO_CONTEXT_NOTE = (
+    f"Learned no context: the held-out loss ends less than {CONTEXT_SHARE:.0%} below what the labels' frequencies give "
+    "alone. Training failed, so a low κ says nothing about what this model can learn."
 )
 
 
@@ -76,9 +82,21 @@ def is_still_learning(run: Run) -> bool:
     return loss_before - loss > max(LOSS_SHARE * loss_before, LOSS_NATS) or kappa - kappa_before > KAPPA_POINTS
 
 
+def learned_no_context(run: Run) -> bool:
+    """Return True if a finished run on text predicts hardly better than the frequencies of its labels do.
+
+    The `unigram` control leaves nothing to learn about the numbers, so there only the other tokens count.
+    """
+    part = "_other" if "unigram" in run.config.get("data.perturbation", "").split("+") else ""
+    loss, alone = (run.logged.get(f"held_out/{name}{part}") for name in ("loss", "loss_unigram"))
+    if run.state is not State.FINISHED or loss is None or alone is None:
+        return False
+    return loss > (1 - CONTEXT_SHARE) * alone
+
+
 def is_undecided(run: Run, verdict_at_base: Verdict | None) -> bool:
     """Return True if the run is not geometric at its base, and might yet become so."""
-    can_move = bool(run.periods) and not run.by_construction
+    can_move = bool(run.periods) and not (run.by_construction or learned_no_context(run))
     return verdict_at_base in ("spectral", "neither") and can_move and is_still_learning(run)
 
 

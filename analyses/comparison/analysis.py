@@ -23,7 +23,7 @@ from ...data.vocabulary import SINGLE
 from ...errors import NumscopeError, UserError
 from ...experiment import saved_analyses
 from ...experiment.discovery import FoundRuns, absence_warnings
-from ...experiment.emergence import emergence, is_still_learning, survival, tokens_to_accuracies
+from ...experiment.emergence import emergence, is_still_learning, learned_no_context, survival, tokens_to_accuracies
 from ...experiment.identity import PARENT, PLUGIN, other_code_warnings
 from ...experiment.run import Row, Run, State
 from ...probes import probe_embeddings
@@ -126,10 +126,9 @@ class Condition:
         return self.title + (f", {NUMBERS_OF_PAIRS} numbers" if self.first.digits == PAIRS else "")
 
     @property
-    def caveats(self) -> list[str]:
-        """Why its κ is not what it seems, in a word or two each. The summary picture has them after its name."""
-        applies = {"by construction": self.first.by_construction, "undecided": self.is_finished and self.is_undecided}
-        return [caveat for caveat, holds in applies.items() if holds]
+    def caveat(self) -> str:
+        """Why its κ is not what it seems, in a few words, unless its title says so. The summary picture has it."""
+        return self.shown_verdict.caveat if self.is_finished or self.first.by_construction else ""
 
     @cached_property
     def published(self) -> Published | None:
@@ -174,12 +173,20 @@ class Condition:
         return none_is_geometric and any(final.shown[self.period].undecided for final in self.finals)
 
     @property
+    def without_context(self) -> list[Run]:
+        """Its runs that learned no context. They stay in the means, since leaving them out would flatter it."""
+        return [run for run in self.runs if learned_no_context(run)]
+
+    @property
     def shown_verdict(self) -> ExplainedVerdict:
         """The verdict at the base, for a table. If a divisor explains it in every seed, it says so."""
-        first, *others = (replace(final.shown[self.period], undecided=self.is_undecided) for final in self.finals)
+        undecided, share = self.is_undecided, len(self.without_context) / len(self.runs)
+        first, *others = (
+            replace(final.shown[self.period], undecided=undecided, no_context=share) for final in self.finals
+        )
         if all(str(other) == str(first) for other in others):
             return first
-        return ExplainedVerdict(self.verdict(self.period), undecided=self.is_undecided)
+        return ExplainedVerdict(self.verdict(self.period), undecided=undecided, no_context=share)
 
     def to_dict(self) -> dict[str, Any]:
         return {
@@ -191,6 +198,7 @@ class Condition:
             "metrics": {key: asdict(mean) for key, mean in self.means.items()},
             "verdicts": {str(period): self.verdict(period) for period in self.first.periods},
             "undecided": self.is_undecided,
+            "learned_no_context": len(self.without_context),
             "by_construction": self.first.by_construction,
             "published": self.published and asdict(self.published),
             "group": self.group.title,
@@ -205,7 +213,11 @@ class Condition:
 
 def _course(run: Run) -> Row:
     """Return what a run's log shows: when κ emerged, when the sums came right, and how long a branch kept κ."""
-    course = {"emerges": emergence(run), "still_learning": is_still_learning(run)}
+    course = {
+        "emerges": emergence(run),
+        "still_learning": is_still_learning(run),
+        "learned_no_context": learned_no_context(run),
+    }
     return course | tokens_to_accuracies(run) | survival(run)
 
 
@@ -344,6 +356,7 @@ class Comparison:
                 "state": run.state.in_report,
                 **{f"verdict/T{period}": condition.verdict(period) for period in (10, condition.period)},
                 "undecided": condition.is_undecided,
+                "learned_no_context": len(condition.without_context),
                 "by_construction": run.by_construction,
                 **{f"published/kappa/mod{t}": published and published.kappa.get(t) for t in self.periods},
                 "published/same_scale": published and published.same_scale,

@@ -69,7 +69,7 @@ def _summary_row(condition: Condition, periods: Sequence[int]) -> SummaryRow:
         references = [Cell(statistics.fmean(paper.kappa_range), words=paper.kappas_in_words)]
     elif paper:
         references = [*map(Cell, paper.kappa.values())]
-    label = condition.caption + (f" ({', '.join(condition.caveats)})" if condition.caveats else "")
+    label = condition.caption + (f" ({condition.caveat})" if condition.caveat else "")
     plot = plot_data(condition, style.LineStyle())
     return SummaryRow(label, plot.n, plot.spectrum, kappas, references)
 

@@ -65,6 +65,7 @@ SCORES = {
     "promin.": Measure("probe/prominence/T{base}", decimals(2)),
 }
 TRAINED = {"trained κ": Measure("probe/kappa_trained/mod{base}")}
+HEAD = {"head κ": Measure("head/kappa/mod{base}")}
 SPARE = ("spike", "loss", "promin.", "exact %")  # in the order in which a narrow terminal leaves them out
 SCATTER = {
     "Fisher ratio": Measure("probe/fisher_max/T{base}", significant),
@@ -76,10 +77,10 @@ SCATTER = {
 def kappa_sheet(comparison: Comparison) -> Sheet:
     """Return the summary picture's table: a line for each condition, with the paper's κ or the planted answer."""
     conditions, periods = comparison.conditions, {f"κ mod {period}": period for period in comparison.periods}
-    scores, trained = _measured(SCORES, conditions), _measured(TRAINED, conditions)
+    scores, others = _measured(SCORES, conditions), _measured(TRAINED | HEAD, conditions)
     if len(comparison.held_out_sets) > 1:
         scores.pop("loss", None)
-    measures = scores | {title: Measure(metric_key("kappa", period)) for title, period in periods.items()} | trained
+    measures = scores | {title: Measure(metric_key("kappa", period)) for title, period in periods.items()} | others
     rows: list[Row] = []
     for group, own in comparison.groups.items():
         if len(comparison.groups) > 1:
@@ -274,10 +275,12 @@ def _kappa_notes(comparison: Comparison, measures: Mapping[str, Measure]) -> Ite
     yield from planted_notes(comparison.runs)
     seeds = comparison.seeds_in_words or "seeds"
     spread = f"Figures are means over {seeds}, ± their standard deviation" if comparison.has_seeds else "One seed each"
-    trained = ", trained κ" if "trained κ" in measures else ""
+    others = "".join(f", {title}" for title in TRAINED | HEAD if title in measures)
     names = {"loss": "Loss", "exact %": "Exact match"}
     held_out = "".join(f" {name} is held out." for title, name in names.items() if title in measures)
-    yield f"{spread}. κ is in percent. Spike, prominence{trained} and verdict are at {comparison.base}.{held_out}"
+    yield f"{spread}. κ is in percent. Spike, prominence{others} and verdict are at {comparison.base}.{held_out}"
+    if HEAD.keys() & measures.keys():
+        yield "Head κ is that of the number rows of an untied output head."
     yield RULE
     yield from verdict_notes(condition.shown_verdict for condition in conditions)
     if len(sets := comparison.held_out_sets) > 1 and _measured({"loss": SCORES["loss"]}, conditions):

@@ -143,8 +143,8 @@ def sources_picture(probed: Sequence[ProbedSource]) -> Figure:
         plot, verdict = PlotData.of(one.result), one.latest.verdict(one.focus)
         reach = {period: (high - low) / 2 for period, (low, high) in plot.kappa_intervals.items()}
         kappas = {period: Cell(plot.kappas.get(period), reach.get(period)) for period in periods}
-        caveat = verdict.withheld or ("undecided" if verdict.undecided else "")
-        rows.append(SummaryRow(one.source.name + (f" ({caveat})" if caveat else ""), plot.n, plot.spectrum, kappas))
+        name = one.source.name + (f" ({verdict.caveat})" if verdict.caveat else "")
+        rows.append(SummaryRow(name, plot.n, plot.spectrum, kappas))
     return summary_figure([SummaryGroup(rows)], probed[0].focus, "± half its 95% interval")
 
 

@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike, NDArray
 from ...core.formatting import listed, printable
 from ...core.terminal import progress
 from ...errors import UserError
-from ...experiment.emergence import is_undecided
+from ...experiment.emergence import NO_CONTEXT, is_undecided, learned_no_context
 from ...experiment.run import NO_EVIDENCE, Run, State, divergence_of, matches_log
 from ...experiment.traits import headline_periods, numbers_in_addition
 from ...probes import EmbeddingProbe, PeriodProbe, fourier, notes, probe_embeddings
@@ -36,7 +36,7 @@ from .verdicts import ExplainedVerdict, Withheld, plain_verdict
 
 MOST_HEADLINES = 4
 PROBE_SETTINGS = ("seed", "shuffles", "logistic_shuffles", "blocks", "mlp")
-SCORES = ("held_out/", "held_out_original/", "train/exact_match", "probe/")
+SCORES = ("held_out/", "held_out_original/", "train/exact_match", "probe/", "head/")
 CHANGED = "The saved embeddings are not those that were probed. The figures are the logged ones."
 ADVICE = {
     State.DIVERGED: f"{NO_EVIDENCE} Try a lower optim.lr.",
@@ -63,6 +63,8 @@ class ProbedStep:
     revision: str | None = None
     commit: str | None = None
     """That of a revision on the hub."""
+    no_context: bool = False
+    """At a run's last step, whether it learned no context."""
 
     @property
     def place(self) -> dict[str, Any]:
@@ -73,7 +75,7 @@ class ProbedStep:
     def verdict(self, period: int) -> ExplainedVerdict:
         withheld = Withheld.DIVERGED if self.divergence else Withheld.BY_CONSTRUCTION if self.by_construction else None
         found = ExplainedVerdict.of(self.result.periods[period])
-        return replace(found, withheld=withheld, undecided=period == self.undecided_period)
+        return replace(found, withheld=withheld, undecided=period == self.undecided_period, no_context=self.no_context)
 
     def row(self, period: int) -> dict[str, Any]:
         """Return the measures at a period. The tables, the CSV and the frame are all made of these rows."""
@@ -84,6 +86,7 @@ class ProbedStep:
             "notes": " ".join((*self.result.notes, *at.notes)),
             "explained_by": self.verdict(period).explained_by,
             "by_construction": self.by_construction,
+            "learned_no_context": self.no_context,
         }
 
 
@@ -145,6 +148,7 @@ class ProbedSource:
             "diverged": bool(self.latest.divergence),
             "undecided": self.latest.undecided_period is not None,
             "by_construction": self.latest.by_construction,
+            "learned_no_context": self.latest.no_context,
             "facts": dict(source.facts),
             **self.result.to_dict(),
             **({"steps": steps} if steps else {}),
@@ -221,6 +225,8 @@ def probe_source(
     latest, run = measure(source.embeddings, source.step, known), source.run
     if run and (at_base := latest.result.periods.get(run.period)) and is_undecided(run, at_base.verdict):
         latest = replace(latest, undecided_period=run.period)
+    if run and learned_no_context(run):
+        latest = replace(latest, no_context=True)
     if not (options.every_step and history):
         return ProbedSource(source, focus, latest)
     earlier = [measure(history.embeddings(step)[: len(source.embeddings)], step) for step in history.steps[:-1]]
@@ -252,10 +258,12 @@ def cached_probe(rows: NDArray[Any], settings: Mapping[str, Any]) -> EmbeddingPr
 
 
 def run_warnings(run: Run, *, undecided: bool = False) -> list[str]:
-    """Return why a run's verdict may not hold: it is unfinished, diverged, incomplete, or was still learning."""
+    """Return why a run's verdict may not hold: its state, or that it learned no context or was still learning."""
     if run.state is not State.FINISHED:
         advice = ADVICE.get(run.state, "") if run.finished else ""
         return [f"{run.name} is {run.state_in_words}. {advice}".rstrip()]
+    if learned_no_context(run):
+        return [f"{run.name} {NO_CONTEXT}. {NO_EVIDENCE} Try another optim.lr, or more tokens."]
     if undecided:
         return [f"{run.name} was still learning when it ended, so n mod {run.period} is undecided: κ can jump late."]
     return []
@@ -320,7 +328,10 @@ def _shown_verdicts(run: Run, metrics: Mapping[str, float], table: Table | None 
     withheld = Withheld(run.state) if run.state.is_faulty else Withheld.BY_CONSTRUCTION if run.by_construction else None
     found = {period: ExplainedVerdict.from_metrics(metrics, period, table) for period in run.headline_periods}
     undecided = is_undecided(run, plain_verdict(metrics, run.period))
-    return {t: replace(each, withheld=withheld, undecided=undecided and t == run.period) for t, each in found.items()}
+    return {
+        t: replace(each, withheld=withheld, undecided=undecided and t == run.period, no_context=learned_no_context(run))
+        for t, each in found.items()
+    }
 
 
 def _p_values(table: Table, periods: Sequence[int]) -> dict[str, float]:

@@ -13,7 +13,7 @@ from ...experiment import saved_analyses
 from ...experiment.emergence import ACCURACIES, tokens_to_reach
 from ...experiment.run import Run, State
 from ...experiment.traits import traits
-from ...probes.results import FORMAT, LOGGED, metric_key
+from ...probes.results import FORMAT, LOGGED, head_key, metric_key
 from ...reports.curves import Panel, curves_figure, curves_of
 from ...reports.output import PICTURE
 from ...reports.page import Page, Section
@@ -45,6 +45,7 @@ LOSSES = {
     "held_out/loss_numbers": "held out, numbers",
     "held_out/loss_other": "held out, other tokens",
     "held_out_original/loss": "held out, original text",
+    "held_out/loss_unigram": "frequencies alone",
 }
 EXACT_MATCHES = {"train/exact_match": "training", "held_out/exact_match": "held out"}
 ACCURACY_TITLES = {"length": "Held-out accuracy by the longer operand", "carries": "Held-out accuracy by carries"}
@@ -218,12 +219,18 @@ def _facts(probed: ProbedSource) -> dict[str, str]:
         return facts
     sizes = {"tokens trained on": run.logged.get("tokens"), "parameters": run.parameters.get("total")}
     facts |= {name: count(size) for name, size in sizes.items() if size}
+    if (of_head := run.logged.get(head_key(metric_key("kappa", run.period)))) is not None:
+        facts[f"the head's κ mod {run.period}"] = fixed(of_head)
     return facts | held_out_scores(run) | {"seed": str(run.seed)}
 
 
 def held_out_scores(run: Run) -> dict[str, str]:
     """Return the run's last held-out loss and exact match, and the tokens that it took, formatted, by name."""
-    losses = {"held-out loss": "held_out/loss", "loss without the control": "held_out_original/loss"}
+    losses = {
+        "held-out loss": "held_out/loss",
+        "by frequencies alone": "held_out/loss_unigram",
+        "loss without the control": "held_out_original/loss",
+    }
     scores = {name: fixed(run.logged[key], 3) for name, key in losses.items() if key in run.logged}
     if "held_out/exact_match" in run.logged:
         scores["held-out exact match"] = f"{run.logged['held_out/exact_match']:.1%}"
@@ -254,6 +261,8 @@ def _training_panels(run: Run) -> dict[str, list[Panel]]:
         for name in figures.MEASURES
         if name in LOGGED
     ]
+    of_head = curves({head_key(metric_key("kappa", t)): f"T = {t}" for t in reversed(run.headline_periods)})
+    probes.append(replace(figures.measure_panel("kappa", of_head), title="κ of the untied head, %"))
     probes.append(Panel("Frequencies that hold 90% of the power", curves({"probe/key_frequencies": "the embedding"})))
     analysed = dict.fromkeys(key for row in run.rows for key in row if key.startswith("analysis/"))
     return {

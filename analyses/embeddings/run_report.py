@@ -7,7 +7,7 @@ from ...core.terminal import stdout
 from ...experiment.run import Run
 from ...experiment.traits import describe
 from ...probes import EmbeddingProbe
-from ...probes.results import LOGGED, metric_key
+from ...probes.results import LOGGED, head_key, metric_key
 from ...probes.table import MIN_ROWS
 from ...reports.output import write_page
 from ...reports.page import Page
@@ -22,6 +22,7 @@ FINAL_COLUMNS = [
     Column("T", "period"),
     Column("κ %", "kappa", fixed),
     Column("trained κ", "kappa_trained", fixed, optional=True),
+    Column("head κ", "kappa_head", fixed, optional=True),
     Column("spike", "spike", fixed),
     Column("prominence", "prominence", decimals(2)),
     VERDICT,
@@ -50,6 +51,7 @@ def print_final_result(run: Run) -> None:
         print_words(", ".join(f"{name} {score}" for name, score in scores.items()))
     rows = [
         {"period": period, "shown": shown, **{name: final.metrics.get(metric_key(name, period)) for name in LOGGED}}
+        | {"kappa_head": final.metrics.get(head_key(metric_key("kappa", period)))}
         for period, shown in final.shown.items()
         if metric_key("prominence", period) in final.metrics
     ]

@@ -10,7 +10,7 @@ from enum import StrEnum
 from typing import Literal, Self
 
 from ...core.formatting import MISSING
-from ...experiment.emergence import UNDECIDED
+from ...experiment.emergence import NO_CONTEXT, NO_CONTEXT_NOTE, UNDECIDED
 from ...probes import PeriodProbe, fourier, notes
 from ...probes.results import GEOMETRIC_KAPPA, SIGNIFICANT_P, SPECTRAL_PROMINENCE, Verdict, metric_key, verdict
 from ...probes.table import Table
@@ -49,6 +49,8 @@ class ExplainedVerdict:
     withheld: Withheld | None = None
     undecided: bool = False
     """Whether the run was still learning, and may yet become geometric."""
+    no_context: float = 0
+    """The share of the runs that learned no context."""
 
     @classmethod
     def of(cls, probe: PeriodProbe) -> Self:
@@ -85,20 +87,30 @@ class ExplainedVerdict:
         """The colour of its cell. Only a verdict that is settled, and the period's own, has one."""
         if self.withheld:
             return "faulty" if self.withheld in (Withheld.DIVERGED, Withheld.INCOMPLETE) else None
+        if self.no_context:
+            return "faulty"
         if self.is_half_explained:
             return self._own_halves[0]
         return None if self.explained_by or self.undecided or self.verdict == "mixed" else self.verdict
 
-    def __str__(self) -> str:
-        """Return a table's cell, such as "both", "explained by 2", or "geometric*" where only κ is the period's own."""
+    @property
+    def caveat(self) -> str:
+        """Why the verdict is no ordinary result, in a few words. It is empty if it is one."""
         if self.withheld:
             return self.withheld.value
-        if self.is_half_explained:
-            return f"{self._own_halves[0]}*"
+        if self.no_context:
+            return NO_CONTEXT if self.no_context == 1 else f"some {NO_CONTEXT}"
+        return "undecided" if self.undecided else ""
+
+    def __str__(self) -> str:
+        """Return a table's cell, such as "both", "explained by 2", or "geometric*" where only κ is the period's own."""
         cell = f"explained by {self.explained_by}" if self.explained_by else self.verdict or MISSING
-        if not self.undecided:
+        if self.is_half_explained:
+            cell = f"{self._own_halves[0]}*"
+        if not self.caveat:
             return cell
-        return f"{cell}, undecided" if self.verdict == "spectral" else "undecided"  # a peak that has shown stays
+        has_shown = not self.withheld and self.verdict in ("spectral", "geometric", "both")
+        return f"{cell}, {self.caveat}" if has_shown else self.caveat
 
 
 VERDICT = Column("verdict", "shown", tint=lambda row: row["shown"].tint if "shown" in row else None)
@@ -119,6 +131,7 @@ def verdict_notes(verdicts: Iterable[ExplainedVerdict]) -> list[str]:
         EXPLAINED: any(each.explained_by for each in given),
         HALF_EXPLAINED: any(each.is_half_explained for each in given),
         UNDECIDED: any(each.undecided for each in given),
+        NO_CONTEXT_NOTE: any(each.no_context for each in given),
         BY_CONSTRUCTION: any(each.withheld is Withheld.BY_CONSTRUCTION for each in verdicts),
     }
     return [note for note, shown in is_shown.items() if shown]
