@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
     from .analyses.comparison.result import ReportResult
     from .analyses.running import ProbeResult
+    from .analyses.similarity import Similarity
     from .experiment.run import Run
     from .experiment.sweep_folder import Sweep
 
@@ -37,6 +38,7 @@ __all__ = [
     "open_sweep",
     "probe",
     "report",
+    "similarity",
     "train",
 ]
 
@@ -126,6 +128,18 @@ def report(paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]]) -> 
     for warning in result.warnings:
         logging.getLogger(__name__).warning("%s", warning)
     return ReportResult(result)
+
+
+def similarity(sources: Sequence[Any] | Mapping[str, Any], **options: Any) -> Similarity:
+    """Measure how alike the number embeddings of several sources are, pair by pair. No file is written.
+
+    Args:
+        sources: Any that `probe` takes, in a list, or in a dict by the names that they shall have.
+        options: The flags of `numscope probe` that choose the embeddings, such as `max_numbers=500`.
+    """
+    from .analyses.similarity import similarity_of
+
+    return similarity_of(sources, options)
 
 
 class _Package(ModuleType):

@@ -6,6 +6,7 @@
   numscope probe openai-community/gpt2 --list months
 
 A period is spectral when the Fourier spectrum peaks there, and geometric when a linear probe reads n mod T.
+Several sources are also compared with one another, by CKA and retrieval.
 """
 
 import runpy

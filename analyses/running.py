@@ -19,8 +19,6 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-import numpy as np
-
 from ..core import atomic
 from ..core.flags import flag_of, from_flags, non_defaults
 from ..core.formatting import listed, printable, strict_json
@@ -28,11 +26,10 @@ from ..errors import UserError
 from ..experiment import saved_analyses
 from ..experiment.checkpoint import Checkpoint
 from ..experiment.run import NO_EVIDENCE, Run, divergence_of
-from ..probes.table import Table
 from ..reports.output import PAGE, Report, check_replaceable, may_replace
 from ..reports.page import Page, Section, latex_of, markdown_of
 from ..reports.sheets import to_csv, with_notes
-from ..sources.loading import SUSPICIOUS_ROWS, Source, open_sources, open_subject
+from ..sources.loading import Source, array_source, as_array, open_sources, open_subject
 from ..sources.locations import Location, locate
 from ..sources.options import SourceOptions
 from ..sources.subjects.subject import Subject
@@ -212,13 +209,10 @@ class Plan:
             raise UserError(f"An array has no hidden states, and here {analysis.name!r} needs a model. Give a run.")
         if unused := (non_defaults(self.source_options) | non_defaults(self.model_options)).keys() - {"max_numbers"}:
             raise UserError(f"For an array, {', '.join(sorted(unused))} would change nothing. Leave it out.")
-        rows, most = _as_array(array), self.source_options.max_numbers
-        if analysis.reads_numbers and len(Table.of(rows)) > SUSPICIOUS_ROWS and most is None:
-            raise UserError(
-                f"The array has {len(rows):,} rows, as a whole vocabulary has. Give only the rows of the numbers 0, 1, "
-                f"2, ... in order. If it holds just those, give max_numbers={len(rows)}."
-            )
-        source = Source("array", None, "array", np.asarray(rows)[:most] if analysis.reads_numbers else rows)
+        if analysis.reads_numbers:
+            source = array_source(array, "array", self.source_options.max_numbers)
+        else:
+            source = Source("array", None, "array", as_array(array))
         return self._analyse_together([source]) if analysis.takes_all_sources else self._analyse_table(source, "array")
 
     def reports(self, names: Sequence[str], out: Path | None) -> Iterator[Report]:
@@ -332,15 +326,6 @@ def _page_beside(sources: Sequence[Source]) -> Path:
         first = only.path.with_suffix(".report.html")
     later = (first.with_stem(f"{first.stem}-{number}") for number in itertools.count(2))
     return next(file for file in itertools.chain([first], later) if may_replace(file, "probe"))
-
-
-def _as_array(array: Any) -> Any:
-    if hasattr(array, "detach"):  # a tensor, which may be on a GPU, or in bfloat16, which NumPy lacks
-        tensor = array.detach().cpu()
-        return (tensor.float() if str(tensor.dtype) == "torch.bfloat16" else tensor).numpy()
-    if not hasattr(array, "shape") and not (isinstance(array, list) and all(isinstance(row, list) for row in array)):
-        raise UserError(f"Cannot probe a {type(array).__name__}. Give one name, path, run, array or tensor.")
-    return array
 
 
 def _has_model(location: Location) -> bool:

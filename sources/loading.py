@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+import numpy as np
 from numpy.typing import NDArray
 
 from ..core.formatting import listed, printable
@@ -153,6 +154,29 @@ def run_source(run: Run, step: int | None = None) -> Source:
     source = Source(run.name, run.path, "run", embeddings, describe(run.traits), counts, step, run)
     source = replace(source, base=run.period, config=run.config, by_construction=run.by_construction)
     return source if step == latest else _without_run(source)
+
+
+def array_source(array: Any, name: str, max_numbers: int | None) -> Source:
+    """Return an array or a tensor, whose row n is the number n, as a source."""
+    try:
+        numbers = len(Table.of(rows := as_array(array)))
+    except UserError as error:
+        raise UserError(f"{name}: {error}") from None
+    if numbers > SUSPICIOUS_ROWS and max_numbers is None:
+        raise UserError(
+            f"The array has {numbers:,} rows, as a whole vocabulary has. Give only the rows of the numbers 0, 1, "
+            f"2, ... in order. If it holds just those, give max_numbers={numbers}."
+        )
+    return Source(name, None, "array", np.asarray(rows)[:max_numbers])
+
+
+def as_array(array: Any) -> Any:
+    if hasattr(array, "detach"):  # a tensor, which may be on a GPU, or in bfloat16, which NumPy lacks
+        tensor = array.detach().cpu()
+        return (tensor.float() if str(tensor.dtype) == "torch.bfloat16" else tensor).numpy()
+    if not hasattr(array, "shape") and not (isinstance(array, list) and all(isinstance(row, list) for row in array)):
+        raise UserError(f"Cannot probe a {type(array).__name__}. Give one name, path, run, array or tensor.")
+    return array
 
 
 def read_revision(source: Source, revision: Revision) -> Source:

@@ -51,7 +51,11 @@ class Options:
 
 @analysis("embeddings")
 def analyse(sources: Sequence[Source], options: Options) -> Result:
-    from .measuring import probe_sources  # only now, so that --help imports no matplotlib
+    from ..similarity import Line, compare_lines, with_similarity  # only now, so that --help imports no matplotlib
+    from .measuring import probe_sources
     from .report import embeddings_result
 
-    return embeddings_result(probe_sources(sources, options))
+    result = embeddings_result(probe_sources(sources, options))
+    if len(sources) == 1:
+        return result
+    return with_similarity(result, compare_lines([Line(source.name, [source]) for source in sources]))

@@ -1,0 +1,116 @@
+"""Similarity through `numscope.similarity`, `probe` and `report`: which pairs count, and what is shown."""
+
+import csv
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import numscope
+from numscope.__main__ import main
+from numscope.analyses import similarity
+from numscope.errors import UserError
+from support.figures import assert_ready_for_a_paper, skip_rendering
+from support.planted_runs import ODD_NAMES, planted, write_baseline, write_run
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    skip_rendering(monkeypatch)
+
+
+def run(name, seed, settings=None, **options):
+    """The runs of one seed begin with the same noise, and keep it."""
+    return write_run(Path(name), {"seed": seed, **(settings or {})}, **options).path
+
+
+def printed(capsys, *arguments):
+    assert main([*map(str, arguments), "--json"]) == 0
+    return json.loads(capsys.readouterr().out)["similarity"]
+
+
+def test_a_probe_of_several_sources_gives_what_python_does_over_the_numbers_that_all_have(capsys):
+    np.save("wide.npy", planted(3, seed=5, n=80, dim=30))
+    sources = [run("a", 0), "wide.npy", run("b", 1, strength=0)]
+    found = printed(capsys, "probe", *sources, "--periods", "10", "--out", "out")
+    assert found == numscope.similarity(sources).to_dict()
+    assert (found["names"], found["numbers"]) == (["a", "wide.npy", "b"], 60)
+    assert found["cka_periodic"][0][1] > 0.5 > 0.1 > found["cka_periodic"][0][2]
+    with Path("out/similarity.csv").open() as file:
+        assert float(next(csv.DictReader(file))["cka_periodic"]) == found["cka_periodic"][0][1]
+    assert Path("out/similarity.pdf").exists() and Path("out/similarity-training.pdf").exists()
+
+
+def test_whatever_began_with_the_same_embeddings_is_marked_and_has_no_p():
+    first = run("first", 0)
+    branch = {"step": 50, "checksum": "c", "lineage": "l", "changes": {}, "kappa": None, "root_seed": 0}
+    np.save("copy.npy", numscope.open_run(first).embeddings())
+    from_copy = run("from-copy", 6, {"init.embeddings": "gone.npy"})
+    shutil.copy("copy.npy", from_copy / "embeddings" / "step-0.npy")
+    related = [
+        run("same-seed", 0, {"model.arch": "gdn"}),
+        run("branch", 2, {"init.run": "gone"}, info={"branch": branch}),
+        run("heir", 3, {"init.embeddings": str(first.absolute())}),
+        run("heirs-heir", 4, {"init.embeddings": str(Path("heir/embeddings/step-50.npy").absolute())}),
+        from_copy,
+        first / "embeddings" / "step-50.npy",
+    ]
+    baseline = write_baseline(Path("ppmi"), "ppmi", planted(3, seed=9)).path  # whose seed is 0 too
+    found = numscope.similarity([first, *related, run("other", 1), baseline, planted(3, seed=8)])
+    assert found.shared_seed[0].tolist() == [True] * 7 + [False] * 3
+    assert np.array_equal(np.isnan(found.p), found.shared_seed)
+
+
+def test_a_source_with_few_numbers_is_left_out_and_does_not_shorten_the_others():
+    found = numscope.similarity({"a": planted(3, 0, 200), "few": planted(3, 1, 20), "b": planted(3, 2, 150)})
+    assert (found.names, found.numbers) == (["a", "b"], 150)
+    assert "few" in found.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("sources", "options", "message"),
+    [
+        ("run", {}, "in a list"),
+        ([planted(1)], {}, "takes two"),
+        ([planted(1), planted(1) * np.nan], {}, "array 1: .*NaN"),
+        ([planted(1), np.ones((20_000, 2))], {}, "whole vocabulary"),
+        ([planted(1), planted(2)], {"periods": [2]}, "no option 'periods'"),
+    ],
+)
+def test_a_mistake_is_named(sources, options, message):
+    with pytest.raises(UserError, match=message):
+        numscope.similarity(sources, **options)
+
+
+def test_the_tree_puts_alike_lines_side_by_side():
+    def code(period, seed):
+        random = np.random.default_rng(seed)
+        return random.normal(size=(period, 12))[np.arange(84) % period] + random.normal(size=(84, 12))
+
+    found = numscope.similarity(
+        {f"{period} {seed}": code(period, 10 * period + seed) for seed in (0, 1) for period in (3, 7, 4)}
+    )
+    names = [found.names[index] for index in found.order]
+    assert [name[0] for name in names[::2]] == [name[0] for name in names[1::2]]
+    assert [label.get_text()[2:] for label in found.figure().axes[0].get_yticklabels()] == names
+
+
+@pytest.mark.parametrize("count", [2, 8, pytest.param(similarity.MOST_CONDITIONS, marks=pytest.mark.slow)])
+def test_the_matrix_is_ready_for_a_paper(count):
+    names = [*ODD_NAMES, *(f"9-digit addition, Gated DeltaNet, Muon, rate {index}" for index in range(count))][:count]
+    tables = {name: planted(index % 3, index, n=30) for index, name in enumerate(names)}
+    assert_ready_for_a_paper(numscope.similarity(tables).figure())
+
+
+def test_similarity_rises_with_the_tokens_and_survives_a_damaged_step():
+    sources = [run("a", 0), run("b", 1)]
+    Path("b/embeddings/step-50.npy").write_bytes(b"cut")
+    found = numscope.similarity(sources)
+    of_a, of_b = ([row for row in found.to_dict()["training"] if row["name"] == name] for name in "ab")
+    assert [row["tokens"] for row in of_a] == [0, 204_800, 409_600] and [row["step"] for row in of_b] == [0, 100]
+    assert abs(of_a[0]["cka_periodic"]) < 0.1 < of_a[1]["cka_periodic"]
+    assert of_a[2]["cka_periodic"] == pytest.approx(found.cka_periodic[0, 1])
+    assert_ready_for_a_paper(found.figures()[similarity.TRAINING])
