@@ -110,11 +110,14 @@ def probe(source: str | os.PathLike[str] | ArrayLike, analysis: str = "embedding
     return next(plan.run([os.fspath(source)])) if isinstance(source, str | os.PathLike) else plan.run_on_array(source)
 
 
-def report(paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]]) -> ReportResult:
+def report(
+    paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]], beside: Sequence[str] = ()
+) -> ReportResult:
     """Compare runs as `numscope report` does. No report is written, and only its warnings are printed.
 
     Args:
         paths: A run, a sweep or a folder that holds runs, or a list of them.
+        beside: Other sources for the similarity matrix, such as pretrained models.
     """
     from .analyses.comparison.result import ReportResult, report_on
     from .core.terminal import show_notes
@@ -124,7 +127,7 @@ def report(paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]]) -> 
     given = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     if not given:
         raise UserError("There is nothing to report on. Give runs, or folders that hold them.")
-    result = report_on([Path(each).expanduser() for each in given])
+    result = report_on([Path(each).expanduser() for each in given], [beside] if isinstance(beside, str) else beside)
     for warning in result.warnings:
         logging.getLogger(__name__).warning("%s", warning)
     return ReportResult(result)

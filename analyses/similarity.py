@@ -8,7 +8,7 @@ import itertools
 import json
 import math
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import cache, cached_property
@@ -39,6 +39,9 @@ from .result import Result
 
 if TYPE_CHECKING:
     import pandas as pd
+
+Conditions = Sequence[tuple[str, Sequence[Run]]]
+"""The label and the runs of each."""
 
 MEASURES = [each.name for each in fields(Likeness)]
 # Time grows with the square of each of these. A figure has room for the values of so many lines, too.
@@ -119,7 +122,7 @@ class Similarity:
         return np.fmax.reduce(np.where(is_floor & ~is_floor[:, None], self.cka_periodic, np.nan), axis=1)
 
     @cached_property
-    def _tree(self) -> dict[str, Any]:
+    def tree(self) -> dict[str, Any]:
         """The `leaves` of average linkage by periodic CKA, and the coordinates of its branches."""
         if len(self.lines) == 1:
             return {"leaves": [0], "icoord": [], "dcoord": []}
@@ -129,7 +132,7 @@ class Similarity:
     @property
     def order(self) -> list[int]:
         """The lines' indices in the order of the clustering tree."""
-        return self._tree["leaves"]
+        return self.tree["leaves"]
 
     def to_dict(self) -> dict[str, Any]:
         """Return what `--json` prints under the key `similarity`."""
@@ -143,12 +146,12 @@ class Similarity:
 
     def figure(self) -> Figure:
         """Return the matrix of periodic CKA, ordered by its clustering tree."""
-        return _matrix_figure(self, self._tree)
+        return _matrix_figure(self)
 
     def figures(self) -> dict[str, Figure]:
-        """Return the matrix, and the curves over training if some run has them, by title."""
+        """Return the matrix, and the curves over training if some run has them, by the names of their files."""
         curves = self._training_figure()
-        return {TITLE: self.figure(), **({TRAINING: curves} if curves else {})}
+        return {"similarity": self.figure(), **({"similarity-training": curves} if curves else {})}
 
     def _cell(self, i: int, j: int) -> Row:
         values = {name: float(getattr(self, name)[i, j]) for name in MEASURES}
@@ -237,8 +240,8 @@ def similarity_of(sources: Iterable[Any] | Mapping[str, Any], keywords: Mapping[
     return compare_lines([Line(printable(name), [source]) for name, source in zip(names, found, strict=True)])
 
 
-def compare_conditions(conditions: Sequence[tuple[str, Sequence[Run]]], beside: Sequence[Source]) -> Similarity:
-    """Compare a report's finished conditions, each of which is a label and its runs, and any other sources."""
+def compare_conditions(conditions: Conditions, beside: Sequence[Source]) -> Similarity:
+    """Compare a report's finished conditions, and any other sources."""
     finished = [(label, runs) for label, runs in conditions if runs[0].state is State.FINISHED]
     if len(finished) > MOST_CONDITIONS:
         raise NothingToCompare(f"A report compares at most {MOST_CONDITIONS} conditions, and this has {len(finished)}.")
@@ -324,54 +327,72 @@ def _origins(source: Source) -> set[object]:
     return found
 
 
-def _steps(source: Source) -> list[Row]:
+def _steps(source: Source) -> list[dict[str, int]]:
     """Return the step and the tokens of a few of a run's saved embeddings, from the first to the last."""
     if not (run := source.history):
         return []
-    saved = [{key: row[key] for key in ("step", "tokens")} for row in run.rows if _is_saved(row, run)]
+    rows = (row for row in run.rows if "tokens" in row and row["step"] in run.steps)
+    saved = [{"step": row["step"], "tokens": row["tokens"]} for row in rows]
     return [saved[index] for index in np.linspace(0, len(saved) - 1, min(MOST_STEPS, len(saved))).round().astype(int)]
-
-
-def _is_saved(row: Row, run: Run) -> bool:
-    return "tokens" in row and row["step"] in run.steps
 
 
 def _earlier_kernels(source: Source, numbers: int) -> Iterator[tuple[dict[str, Any], Floats]]:
     assert source.history is not None
     for at in _steps(source):
         with suppress(UserError):  # a damaged file costs one point of a curve
-            yield dict(at), periodic_kernel(Table.of(source.history.embeddings(at["step"])[:numbers], numbers))
+            yield at, periodic_kernel(Table.of(source.history.embeddings(at["step"])[:numbers], numbers))
+
+
+def with_conditions_compared(result: Result, conditions: Conditions, beside: Sequence[str]) -> Result:
+    """Return a report with its similarity. The terminal shows that only if other sources are set `beside` the runs."""
+    try:
+        similarity = compare_conditions(conditions, open_sources(beside, SourceOptions()))
+    except NothingToCompare as reason:
+        if beside:
+            raise
+        sections = [Section(TITLE, str(reason))] if len(conditions) > 1 else []
+        return replace(
+            result, figures={**result.figures, "similarity": None}, page=_page_with(result, lambda: sections)
+        )
+    shown = with_similarity(result, similarity)
+    return shown if beside else replace(shown, tables=result.tables)
 
 
 def with_similarity(result: Result, similarity: Similarity) -> Result:
     """Return the result of a probe or a report, with the similarity in its JSON, tables, page and files."""
-    table, drawn = Section(TITLE, sheet=similarity.sheet()), cache(similarity.figures)
+    sheet, drawn = similarity.sheet(), cache(similarity.figures)
 
     def sections() -> list[Section]:
-        captions = {TITLE: MATRIX, TRAINING: COURSE}
-        return [Section(title, captions[title], picture=figure) for title, figure in drawn().items()]
+        matrix, *curves = drawn().values()
+        return [Section(TITLE, MATRIX, sheet, matrix), *(Section(TRAINING, COURSE, picture=each) for each in curves)]
 
     def files() -> dict[str, str | Figure]:
-        names = {TITLE: "similarity", TRAINING: "similarity-training"}
-        return {"similarity.csv": to_csv(similarity.rows()), **{names[title]: drawn()[title] for title in drawn()}}
-
-    def page() -> Page:
-        assert result.page is not None
-        plain, (matrix, *curves) = result.page(), sections()
-        own = [replace(matrix, sheet=table.sheet), *curves]
-        return replace(plain, sections=[*plain.sections, *own], files=plain.files and {**plain.files, **files()})
+        return {"similarity.csv": to_csv(similarity.rows()), **drawn()}
 
     return replace(
         result,
         figures={**result.figures, "similarity": similarity.to_dict()},
-        tables=[*result.tables, table],
-        draw=lambda: [*result.draw(), *sections()],
-        page=page,
+        tables=[*result.tables, Section(TITLE, sheet=sheet)],
+        page=_page_with(result, sections, files),
         files=lambda: {**result.files(), **files()},
     )
 
 
-def _matrix_figure(similarity: Similarity, tree: Mapping[str, Any]) -> Figure:
+def _page_with(
+    result: Result, sections: Callable[[], list[Section]], files: Callable[[], dict[str, str | Figure]] = dict
+) -> Callable[[], Page]:
+    """Add sections below the two that open a page, and add files if it has any of its own."""
+
+    def page() -> Page:
+        assert result.page is not None
+        plain = result.page()
+        every = [*plain.sections[:2], *sections(), *plain.sections[2:]]
+        return replace(plain, sections=every, files=plain.files and {**plain.files, **files()})
+
+    return page
+
+
+def _matrix_figure(similarity: Similarity) -> Figure:
     """Draw the lines' names, the matrix and the tree, from left to right. Lengths are in inches."""
     order, count = similarity.order, len(similarity.lines)
     tree_width, top, bottom = 0.4, 0.25, 0.4
@@ -401,7 +422,7 @@ def _matrix_figure(similarity: Similarity, tree: Mapping[str, Any]) -> Figure:
     axes.set_ylim(count, 0)
 
     branches = figure.add_axes(((left + across) / width, bottom / height, (tree_width - 0.05) / width, down / height))
-    for places, distances in zip(tree["icoord"], tree["dcoord"], strict=True):
+    for places, distances in zip(similarity.tree["icoord"], similarity.tree["dcoord"], strict=True):
         branches.plot(distances, np.array(places) / 10, color=style.QUIET, linewidth=0.7)  # SciPy's leaves are 10 apart
     branches.set(xlim=(0, None), ylim=(count, 0))
     branches.set_axis_off()

@@ -20,6 +20,9 @@ def main(arguments: list[str]) -> None:
         metavar="DIR",
         help="the folder for the files (default: DIR/report, or ./numscope-report for several DIRs)",
     )
+    parser.add_argument(
+        "--beside", nargs="+", default=(), metavar="SOURCE", help="add pretrained models to the similarity matrix"
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON document")
     given = parser.parse_intermixed_args(arguments)
 
@@ -29,5 +32,5 @@ def main(arguments: list[str]) -> None:
 
     out = given.out or (given.folders[0] / "report" if len(given.folders) == 1 else Path("numscope-report"))
     check_is_no_run(out)
-    result = report_on(given.folders)
+    result = report_on(given.folders, given.beside)
     publish([result.to_report("comparison", out / PAGE, optional=not given.out)], as_json=given.json)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from ...core.formatting import strict_json
 from ...experiment.discovery import find_runs
 from ..result import Result
+from ..similarity import with_conditions_compared
 from .analysis import compare_runs
 from .rates import search_rates, with_best_rates
 from .report import comparison_result
@@ -20,16 +21,18 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def report_on(folders: Sequence[Path]) -> Result:
+def report_on(folders: Sequence[Path], beside: Sequence[str] = ()) -> Result:
     found = find_runs(folders)
     if found.runs and all(run.config.get("data.task") == "modular" for run in found.runs):
         from ..families.analysis import compare_families  # only now, since it needs torch
         from ..families.report import families_result
 
-        result = families_result(compare_families(found))
+        result = families_result(families := compare_families(found))
+        conditions = [(each.label, [network.run for network in each.trained]) for each in families.families]
     else:
-        result = comparison_result(compare_runs(found))
-    return with_best_rates(result, search_rates(found))
+        result = comparison_result(comparison := compare_runs(found))
+        conditions = [(each.label, each.runs) for each in comparison.conditions]
+    return with_best_rates(with_conditions_compared(result, conditions, beside), search_rates(found))
 
 
 @dataclass(frozen=True, repr=False)

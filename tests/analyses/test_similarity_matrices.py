@@ -113,4 +113,42 @@ def test_similarity_rises_with_the_tokens_and_survives_a_damaged_step():
     assert [row["tokens"] for row in of_a] == [0, 204_800, 409_600] and [row["step"] for row in of_b] == [0, 100]
     assert abs(of_a[0]["cka_periodic"]) < 0.1 < of_a[1]["cka_periodic"]
     assert of_a[2]["cka_periodic"] == pytest.approx(found.cka_periodic[0, 1])
-    assert_ready_for_a_paper(found.figures()[similarity.TRAINING])
+    assert_ready_for_a_paper(found.figures()["similarity-training"])
+
+
+def test_a_report_compares_conditions_on_different_seeds_between_a_ceiling_and_a_floor(capsys):
+    runs = {
+        (arch, seed): run(f"runs/{arch}{seed}", seed, {"model.arch": arch}, strength=strength)
+        for arch, strength in (("gdn", 3), ("lstm", 0), ("mamba2", 3))
+        for seed in ((0, 1) if arch != "mamba2" else (0,))
+    }
+    run("runs/unfinished", 2, reached=50, state="stopped")
+    write_baseline(Path("runs/frequency"), "frequency", planted(0, seed=7, dim=1))
+    np.save("pretrained.npy", planted(3, seed=8))
+    found = printed(capsys, "report", "runs", "--beside", "pretrained.npy")
+    line = {name.split(",")[0]: index for index, name in enumerate(found["names"])}
+    assert line.keys() == {"token frequency", "Gated DeltaNet", "LSTM", "Mamba-2", "pretrained.npy"}
+    gdn, lstm, mamba = line["Gated DeltaNet"], line["LSTM"], line["Mamba-2"]
+
+    def alike(first, second):
+        return numscope.similarity([runs[first], runs[second]]).cka_periodic[0, 1]
+
+    periodic = found["cka_periodic"]
+    assert alike(("gdn", 0), ("mamba2", 0)) == pytest.approx(1)  # which must not count
+    assert periodic[gdn][mamba] == pytest.approx(alike(("gdn", 1), ("mamba2", 0)))
+    assert periodic[gdn][lstm] == pytest.approx((alike(("gdn", 0), ("lstm", 1)) + alike(("gdn", 1), ("lstm", 0))) / 2)
+    assert found["ceiling"][gdn] == periodic[gdn][gdn] == pytest.approx(alike(("gdn", 0), ("gdn", 1)))
+    assert found["ceiling"][mamba] is None and found["p"][gdn][mamba] < 0.05 < found["p"][gdn][lstm]
+    assert found["floor"][gdn] == periodic[gdn][line["token frequency"]]
+    assert {row["against"] for row in found["training"] if row["name"] == found["names"][gdn]} >= {found["names"][gdn]}
+    assert Path("runs/report/similarity.pdf").exists()
+
+
+def test_a_report_on_one_seed_marks_the_pair_and_one_over_the_limit_says_so(monkeypatch):
+    runs = [run(arch, 0, {"model.arch": arch}) for arch in ("gdn", "lstm")]
+    found = numscope.report(runs).to_dict()["similarity"]
+    assert found["shared_seed"][0][1] and found["p"][0][1] is None
+    monkeypatch.setattr(similarity, "MOST_CONDITIONS", 1)
+    assert main(["report", *map(str, runs), "--out", "out"]) == 0
+    assert "at most 1 conditions, and this has 2" in Path("out/report.html").read_text(encoding="utf-8")
+    assert not Path("out/similarity.csv").exists()
