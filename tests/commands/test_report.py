@@ -82,7 +82,12 @@ def test_many_conditions_share_one_overview_of_what_the_runs_logged(tmp_path, mo
         monkeypatch.delattr(f"numscope.analyses.embeddings.measuring.{measure}")
     assert main(["report", str(tmp_path), "--json"]) == 0
     files = [Path(file) for file in json.loads(capsys.readouterr().out)["files"]]
-    assert [file.name for file in files if file.suffix == ".pdf"] == ["table.pdf", "overview.pdf"]
+    assert [file.name for file in files if file.suffix == ".pdf"] == [
+        "table.pdf",
+        "overview.pdf",
+        "similarity.pdf",
+        "similarity-training.pdf",
+    ]
     for name in ("overview.svg", "table.svg", "table.md", "report.html"):
         assert all(f"lr{index}" in (tmp_path / "report" / name).read_text(encoding="utf-8") for index in range(17))
 

@@ -59,8 +59,8 @@ def test_out_has_a_papers_files_and_replaces_only_those_that_are_as_it_left_them
     Path("out/table.tex").write_text("mine")
     document, said = probed(capsys, "table.npy", "=other.npy", "--periods", "5,100", "--out", "out")
     saved = json.loads(Path("out/embeddings.json").read_text())
-    assert saved.pop("files").keys() == {"periods.csv", "table.md"} | {
-        f"{name}.{kind}" for name in ("table", "structure") for kind in ("pdf", "svg")
+    assert saved.pop("files").keys() == {"periods.csv", "table.md", "similarity.csv"} | {
+        f"{name}.{kind}" for name in ("table", "structure", "similarity") for kind in ("pdf", "svg")
     }
     assert saved == document
     assert "table.tex is not as numscope wrote it" in said
