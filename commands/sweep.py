@@ -71,10 +71,10 @@ def _sweep(options: argparse.Namespace, overrides: dict[str, str], out: Path) ->
             print(f"If the nodes cannot reach W&B, run this here, as often as you like: {sync_command(out)}")
     else:
         runs = run_locally(sweep, out, options.jobs)
-        if any(kappa or exact_match is not None for kappa, exact_match in map(latest_scores, runs)):
-            report.main([str(out.absolute())])
         if note := wandb_note(list(map(wandb_state, runs)), out):
             print(note, file=sys.stderr)
+        if any(kappa or exact_match is not None for kappa, exact_match in map(latest_scores, runs)):
+            report.main([str(out.absolute())])
         entries = {entry.name: entry for entry in Sweep(out).read().runs}
         if left := sum(not has_ended(entries[run.name], run) for run in runs):
             raise NumscopeError(f"{left} of {len(runs)} runs are unfinished. {status_command} shows why.")

@@ -43,7 +43,7 @@ SCALE_KEYS = {*SIZE_KEYS, "model.heads", "model.kv_heads", "model.state", STEPS,
 POWERS_OF_WIDTH = dict.fromkeys(RATE_KEYS, -1) | {"data.context": 1}
 
 PAPER = Reference("The paper's κ", "at 300M parameters", [f"mod {period}" for period in PUBLISHED_PERIODS])
-PLANTED = Reference("Known answer", "planted in the text")
+PLANTED = Reference("What was planted", "a hint of n mod 10")
 
 
 def summary_picture(comparison: Comparison) -> Figure:

@@ -65,7 +65,7 @@ def planted_notes(runs: Sequence[Run]) -> Iterator[str]:
     sentences = ["The text is synthetic. It calibrates the instrument, and its figures are no result about language."]
     planted = dict.fromkeys(tuple(recipe["channels"]) for recipe in recipes)
     for channels in planted:
-        hints = " and by ".join(f"{HINTS[channel]} (the hint `{channel}`)" for channel in channels) or "nothing"
+        hints = " and by ".join(f'{HINTS[channel]} (the hint "{channel}")' for channel in channels) or "nothing"
         where = "In one corpus, a" if len(planted) > 1 else "A"
         sentences.append(f"{where} number's last digit is given away by {hints}.")
     if any(recipe.get("frequencies") == "peaked" for recipe in recipes):
