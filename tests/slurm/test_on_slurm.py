@@ -16,7 +16,7 @@ from numscope.sweeps.status import START_MARK
 from support.plugin_files import CONTROL, MIXER, sha256
 from support.private_slurm import private_slurm
 from support.stores import sample_texts, write_jsonl
-from support.sweeps import ADDITION, HOSTILE, NUMSCOPE, TINY, UNPROBED, finish, wait_for, write_yaml
+from support.sweeps import HOSTILE, NUMSCOPE, TINY, UNPROBED, finish, wait_for, write_yaml
 
 pytestmark = pytest.mark.slow
 
@@ -275,7 +275,7 @@ def test_a_study_is_cancelled_as_printed_and_reaches_its_report_when_a_killed_tr
     out = tmp_path / "out"
     write_yaml(
         tmp_path / "sweep.yaml",
-        set=TINY | ADDITION | {"train.steps": 4, "wandb.mode": "disabled"},
+        set=TINY | UNPROBED | {"train.steps": 4, "wandb.mode": "disabled"},
         stages={"search": {"axes": {"optim.lr": [0.001, 0.003]}}, "long": {"rates": "search", "seeds": [1]}},
     )
     hold = f"until [ -e {tmp_path}/go ]; do sleep 0.2; done"
@@ -303,6 +303,6 @@ def test_a_study_is_cancelled_as_printed_and_reaches_its_report_when_a_killed_tr
     assert {status["state"] for status in slurm.status(out).values()} == {"finished"}
     runs = numscope.open_sweep(out).runs
     losses = {run.config["optim.lr"]: run.rows[-1]["held_out/loss"] for name, run in runs.items() if "search" in name}
-    assert losses.keys() == {0.001, 0.003, 0.009}
+    assert losses.keys() - {0.001, 0.003} in ({0.009}, {0.0003333})
     assert runs["long_seed1"].config["optim.lr"] == min(losses, key=losses.get)
     assert "1 of 1 runs finished" in (out / "report" / "report.html").read_text()

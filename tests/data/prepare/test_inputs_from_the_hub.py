@@ -9,7 +9,9 @@ import pytest
 from numscope.data.hub import fetching
 from numscope.data.prepare import Recipe, prepare, staging, summary
 from numscope.data.prepare.inputs import Dataset
+from numscope.data.store import Store
 from numscope.errors import NumscopeError, UserError
+from numscope.sweeps.sweep import SweepSpec
 from support.hub import REPO, WINDOW, serving
 from support.records import as_arrow, as_parquet
 from support.stores import sample_texts, small_tokenizer, write_jsonl
@@ -251,3 +253,19 @@ def test_chats_on_the_hub_give_the_store_of_their_text(hub, make, expected):
     chats = [{"messages": [{"role": "user", "content": text}]} for text in TEXTS]
     hub.commit({"a/0.parquet": as_parquet(chats[:90]), "a/1.arrow": as_arrow(chats[90:]), "a/state.json": b"{}"})
     assert make(f"{DATASET}/a").fingerprint == expected
+
+
+def test_the_table_on_text_keeps_the_number_rich_paragraphs_of_english_wikipedia(hub, monkeypatch, tmp_path):
+    monkeypatch.setattr("support.hub.REPO", "wikimedia/wikipedia")
+    monkeypatch.chdir(tmp_path)
+    articles = [f"A paragraph of plain prose.\nIn {n} it had {n + 1} members." for n in range(500)]
+    hub.commit({"20231101.en/train-0.parquet": shard(articles), "20231101.de/train-0.parquet": shard(["1 Haus"])})
+    hub.card["configs"] = [
+        {"config_name": name, "data_files": [{"split": "train", "path": f"{name}/train-*"}]}
+        for name in ("20231101.de", "20231101.en")
+    ]
+    (preparation,) = SweepSpec.read("sweeps/laptop-text-table", tmp_path / "out").preparations
+    preparation.run()
+    store = Store.open("stores/wikipedia-numbers")
+    words = {store.vocabulary.pieces[token].strip() for token in store.train.tokens}
+    assert summary(store)["documents"] == 500 and "members" in words and words.isdisjoint({"prose", "Haus"})
