@@ -13,6 +13,7 @@ import numpy as np
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from ..core.formatting import fixed
@@ -20,11 +21,13 @@ from .style import FONT_SIZE, INK, PAGE_WIDTH, QUIET, TITLE_SIZE, new_figure, te
 
 # Both scales darken steadily, so they survive colour blindness and printing in grey.
 SPECTRUM_COLOURS = LinearSegmentedColormap.from_list(
-    "spectrum", ["#fbf4ea", "#f6c177", "#e0662b", "#a3203f", "#3d0f3f"]
+    "spectrum", ["#fcf7ef", "#faebd3", "#f3ad5f", "#dd5a2a", "#b0263c", "#771547", "#3d0f3f"]
 )
 KAPPA_COLOURS = LinearSegmentedColormap.from_list("kappa", ["#eff3f8", "#b3d3ea", "#6fb0d9", "#1f72b0", "#0b4579"])
 WHITE_TEXT_FROM = 62  # the κ at which white text has more contrast than dark
-TALLEST_SPIKE = 8  # the top of the spectrum's scale, which is logarithmic and begins at the median
+TALLEST_SPIKE = 8  # the top of the spectrum's scale, which is logarithmic and begins at the background
+REACH = 10  # of the background, in frequencies to each side
+NEGLIGIBLE = 1e-6  # of the tallest spike: between the spikes of an exactly periodic table there is only rounding
 STRIPES = 100  # across a strip: one frequency in 500 would be too thin to see
 
 BOLD = 1.2  # how much wider bold type is
@@ -56,7 +59,7 @@ class SummaryRow:
     label: str
     n: int
     spectrum: Sequence[float]
-    """‖F(k/n)‖ over its median, for k = 1..n/2."""
+    """‖F(k/n)‖ for k = 1..n/2, in any unit."""
     kappas: Mapping[int, Cell]
     references: Sequence[Cell] = ()
     """These share the width of the reference's columns."""
@@ -120,8 +123,15 @@ def _height(text: str, of_one_line: float) -> float:
 
 
 def stripes(spectrum: Sequence[float], n: int) -> NDArray[np.float64]:
-    """Return the spectrum at STRIPES even steps up to 1/2. Each is the tallest value around it, so no spike is lost."""
-    values = np.asarray(spectrum, dtype=float)
+    """Return how far the spectrum stands above its background, at STRIPES even steps up to 1/2.
+
+    The background is a running median, so the slope that the numbers' magnitude gives the spectrum is no spike. Each
+    stripe has the tallest value in its range, so no spike is lost.
+    """
+    # The spectrum is symmetric about 1/2. Towards 0 it mostly rises, and a mirror would make a peak of that.
+    padded = np.pad(np.pad(spectrum, (0, REACH), "reflect"), (REACH, 0), "edge")
+    background = np.median(sliding_window_view(padded, 2 * REACH + 1), axis=1)
+    values = np.asarray(spectrum) / np.maximum(background, NEGLIGIBLE * padded.max() or 1)
     places = np.arange(1, len(values) + 1) / n * 2 * STRIPES - 1
     pooled = values[np.abs(np.arange(STRIPES)[:, None] - places).argmin(axis=1)]
     np.maximum.at(pooled, np.rint(places).astype(int).clip(0), values)
@@ -193,8 +203,8 @@ class Canvas:
 
     def key(self, across: Span, y: float) -> None:
         """Draw the scale of the spectrum's colours. κ needs none, since its cells have numbers."""
-        top = f"{TALLEST_SPIKE} times the median"
-        bar = Span(across.start + 0.1, min(0.9, across.length - 0.2 - text_width(top)))
+        top = f"{TALLEST_SPIKE} times the background"
+        bar = Span(across.start + 0.1, 0.6)
         self.write(across.start, y, "1", color=QUIET)
         self.strip(bar, Span(y - 0.035, 0.07), np.linspace(0, 1, 32))
         self.write(bar.end + 0.05, y, top, color=QUIET)

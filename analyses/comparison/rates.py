@@ -200,7 +200,8 @@ def with_best_rates(result: Result, combinations: Sequence[Combination]) -> Resu
     def page() -> Page:
         assert result.page is not None
         plain = result.page()
-        return replace(plain, warnings=warnings, sections=[section, *plain.sections], files={**plain.files, **files})
+        first, *others = plain.sections
+        return replace(plain, warnings=warnings, sections=[first, section, *others], files={**plain.files, **files})
 
     document = {**result.figures, "rates": [each.to_dict() for each in combinations], "warnings": warnings}
     return replace(result, figures=document, tables=[*result.tables, section], warnings=warnings, page=page)

@@ -141,6 +141,12 @@ def test_a_spike_is_drawn_at_its_frequency_and_at_its_height(n):
     assert set(drawn) == {1, 7} and frequencies[drawn == 7].mean() == pytest.approx(1 / 5, abs=0.003)
 
 
+def test_a_ramp_has_no_stripe_and_an_exact_period_only_its_own():
+    n = np.arange(1000)
+    ramp, parity = (stripes(np.abs(np.fft.rfft(table))[1:], 1000) for table in (n, n % 2))
+    assert ramp.max() < 1.01 and np.flatnonzero(parity > 1).tolist() == [STRIPES - 1]
+
+
 def test_a_strip_does_not_depend_on_the_scale_of_the_embeddings(tmp_path):
     for name, table in {"a": planted_table(1), "b": 1024 * planted_table(1), "c": planted_table(0)}.items():
         write_baseline(tmp_path / name, name, table)
