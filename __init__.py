@@ -20,7 +20,7 @@ from .core.version import __version__
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-    from .analyses.comparison.result import ReportResult
+    from .analyses.reporting import ReportResult
     from .analyses.running import ProbeResult
     from .analyses.similarity import Similarity
     from .experiment.run import Run
@@ -119,7 +119,7 @@ def report(
         paths: A run, a sweep or a folder that holds runs, or a list of them.
         beside: Other sources for the similarity matrix, such as pretrained models.
     """
-    from .analyses.comparison.result import ReportResult, report_on
+    from .analyses.reporting import ReportResult, report_on
     from .core.terminal import show_notes
     from .errors import UserError
 

@@ -26,7 +26,7 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON document")
     given = parser.parse_intermixed_args(arguments)
 
-    from ..analyses.comparison.result import report_on
+    from ..analyses.reporting import report_on
     from ..experiment.saved_analyses import check_is_no_run
     from ..reports.output import PAGE, publish
 

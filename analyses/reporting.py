@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ...core.formatting import strict_json
-from ...experiment.discovery import find_runs
-from ..result import Result
-from ..similarity import with_conditions_compared
-from .analysis import compare_runs
-from .rates import search_rates, with_best_rates
-from .report import comparison_result
+from ..core.formatting import strict_json
+from ..experiment.discovery import find_runs
+from .comparison.analysis import compare_runs
+from .comparison.rates import search_rates, with_best_rates
+from .comparison.report import comparison_result
+from .result import Result
+from .similarity import with_conditions_compared
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,8 +24,8 @@ if TYPE_CHECKING:
 def report_on(folders: Sequence[Path], beside: Sequence[str] = ()) -> Result:
     found = find_runs(folders)
     if found.runs and all(run.config.get("data.task") == "modular" for run in found.runs):
-        from ..families.analysis import compare_families  # only now, since it needs torch
-        from ..families.report import families_result
+        from .families.analysis import compare_families  # only now, since it needs torch
+        from .families.report import families_result
 
         result = families_result(families := compare_families(found))
         conditions = [(each.label, [network.run for network in each.trained]) for each in families.families]
