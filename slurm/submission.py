@@ -103,7 +103,9 @@ def submissions(sweep: SweepSpec, plan: LaunchPlan, cluster: Cluster, code: str)
         store: Preparation | None = None,
     ) -> Submission:
         names = [run.entry.name for run in runs]
-        name = job_name(f"{sweep.name} {runs[0].entry.stage}" if runs else sweep.name, kind, store and store.store)
+        name = job_name(
+            f"{sweep.name} {runs[0].entry.stage}" if runs else sweep.name, kind, store.store if store else None
+        )
         under_way.append(job := plan.record.new_job(kind, code, names, name, allocation.pack if allocation else 1))
         text = script(job, cluster, plan.folder.path, arguments, allocation, any(run.entry.trials for run in runs))
         return Submission(job, text, after, runs, allocation, store)

@@ -7,7 +7,7 @@ python -m numscope.sweeps.search CONFIG RUN
 """
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import yaml
@@ -40,18 +40,22 @@ def has_ended(entry: RunEntry, run: Run) -> bool:
 class SearchResults:
     """The trials of a sweep's searches, as their folders are now."""
 
-    def __init__(self, folder: Sweep, entries: Iterable[RunEntry]) -> None:
-        self.entries = {entry.name: entry for entry in entries if entry.is_trial}
+    def __init__(self, folder: Sweep, entries: Sequence[RunEntry]) -> None:
+        used = {name for entry in entries if not entry.is_trial for name in entry.trials}
+        self.entries = {entry.name: entry for entry in entries if entry.name in used}
+        """Without the trials that have left the sweep's file, for which nothing may wait."""
         self.runs = {name: Run.read_any(folder.run(entry), name) for name, entry in self.entries.items()}
 
     def is_not_needed(self, entry: RunEntry) -> bool:
         """Return True for the trial beyond a grid, once the grid's best rate is known to lie inside it."""
-        if not (entry.is_trial and entry.trials) or self.runs[entry.name].exists():
+        if not (entry.name in self.entries and entry.trials) or self.runs[entry.name].exists():
             return False
         return all(map(self._has_result, entry.trials)) and self._combination(entry).next_rate is None
 
     def rate_for(self, entry: RunEntry) -> float | None:
         """Return the rate of a run that has waited, or None if it is not needed. Raise if a trial has no result."""
+        if entry.is_trial and entry.name not in self.entries:
+            return None
         awaited = trials_to_wait_for(entry, self.entries.values())
         if missing := [name for name in self.entries if name in awaited and not self._has_result(name)]:
             which = listed((printable(f"{name} ({self.runs[name].state})") for name in missing), most=3)
@@ -66,12 +70,14 @@ class SearchResults:
         return combination.best.rate(RATE)
 
     def _has_result(self, name: str) -> bool:
+        if name not in self.entries:
+            return False
         entry, run = self.entries[name], self.runs[name]
         return (has_ended(entry, run) and run.state in (State.FINISHED, State.DIVERGED)) or self.is_not_needed(entry)
 
     def _combination(self, entry: RunEntry) -> Combination:
         trials: dict[float, Trial] = {}
-        for run in (self.runs[name] for name in entry.trials if self.runs[name].exists()):
+        for run in (self.runs[name] for name in entry.trials if name in self.runs and self.runs[name].exists()):
             trials.setdefault(run.config[RATE], Trial({RATE: run.config[RATE]})).add(run.name, run.config["seed"], run)
         return Combination(entry.name, {}, [*trials.values()])
 

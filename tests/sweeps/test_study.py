@@ -94,6 +94,13 @@ def test_a_killed_trial_stops_every_long_run_and_then_only_what_is_left_starts(k
     assert carry_out(study(), best)["models_gdn_seed0"] == 0.01
 
 
+def test_a_failed_trial_that_has_left_the_file_holds_nothing_up():
+    best = {"transformer": 0.001, "gdn": 0.001}
+    with pytest.raises(NumscopeError, match="no result"):
+        carry_out(study(), best, {"search_gdn_lr0.001_seed0": State.FAILED})
+    assert carry_out(study({"model.arch": "transformer"}), best)["models_transformer_seed0"] == 0.001
+
+
 def test_more_seeds_leave_the_search_alone_and_a_search_cannot_grow_under_runs_that_took_its_rate():
     carry_out(study(), best := {"transformer": 0.001, "gdn": 0.1})
     assert carry_out(study({"seeds": "2"}), best) == {
