@@ -5,7 +5,7 @@ The lowest held-out loss at the last step wins. κ has no say, since it is what 
 
 import statistics
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -141,10 +141,15 @@ class Combination:
                 yield f"the best is the {end} tried, at the grid's edge ({in_words(rates)}). Try a {beyond} rate too."
 
 
-def search_rates(found: FoundRuns) -> list[Combination]:
-    """Return the combinations of the sweeps' runs, or [] if none of them was planned at several rates."""
+def search_rates(found: FoundRuns, is_alone: bool = True) -> list[Combination]:
+    """Return the combinations of the sweeps' runs, or [] if none of them was planned at several rates.
+
+    A study has searches of its own. Unless a search `is_alone`, its labels name its task.
+    """
     if found.searches:
-        return [combination for search in found.searches for combination in search_rates(search)]
+        return [
+            combination for search in found.searches for combination in search_rates(search, len(found.searches) == 1)
+        ]
     if found.axes.isdisjoint(RATE_KEYS):
         return []
     configs = {name: DEFAULTS | flatten(config) for name, config in found.planned.items() if "baseline" not in config}
@@ -160,22 +165,28 @@ def search_rates(found: FoundRuns) -> list[Combination]:
         trials[repr(when)].setdefault(repr(rates), Trial(rates)).add(name, config["seed"], runs.get(name))
     if all(len(tried) == 1 for tried in trials.values()):
         return []
-    is_one_task = len({when["data.task"] for when in whens.values()}) == 1
-    return [Combination(_label(when, is_one_task), when, [*trials[key].values()]) for key, when in whens.items()]
+    is_one_task = is_alone and len({when["data.task"] for when in whens.values()}) == 1
+    for key in reversed(keys):  # a label needs no key that follows from the others
+        rest = [other for other in keys if other != key]
+        if key not in (*ALWAYS_NAMED, "model.layers") and _count(whens.values(), rest) == len(whens):
+            keys = rest
+    labels = {name: _label({key: when[key] for key in keys}, is_one_task) for name, when in whens.items()}
+    return [Combination(labels[name], when, [*trials[name].values()]) for name, when in whens.items()]
+
+
+def _count(configs: Iterable[Mapping[str, Any]], keys: Sequence[str]) -> int:
+    """Return how many combinations of these keys' values the configs have."""
+    return len({repr([config[key] for key in keys]) for config in configs})
 
 
 def naming_keys(configs: Sequence[Mapping[str, Any]], with_store: bool) -> list[str]:
     """Return the keys that tell combinations apart. The budget is among them only if no other key would do."""
-
-    def combinations(keys: Sequence[str]) -> int:
-        return len({repr([config[key] for key in keys]) for config in configs})
-
     settings = (key for key in DEFAULTS if not is_operational(key) or (with_store and key == "data.store"))
-    varying = (key for key in settings if key not in ("seed", *RATE_KEYS) and combinations([key]) > 1)
+    varying = (key for key in settings if key not in ("seed", *RATE_KEYS) and _count(configs, [key]) > 1)
     of_hybrids = ["model.layers"] if any(config["model.layers"] for config in configs) else []
     keys = list(dict.fromkeys([*ALWAYS_NAMED, *of_hybrids, *varying]))
     without_budget = [key for key in keys if key not in BUDGET_KEYS]
-    return without_budget if combinations(without_budget) == combinations(keys) else keys
+    return without_budget if _count(configs, without_budget) == _count(configs, keys) else keys
 
 
 def _label(when: Mapping[str, Any], is_one_task: bool) -> str:

@@ -13,6 +13,7 @@ import yaml
 
 import numscope
 from numscope.__main__ import main
+from numscope.analyses.comparison.rates import search_rates
 from numscope.errors import NumscopeError, UserError
 from numscope.experiment.config import flatten
 from numscope.experiment.discovery import find_runs
@@ -123,6 +124,17 @@ def test_the_report_gives_the_best_rates_and_leaves_the_trials_out(capsys):
     ]
     assert not any("search" in run.name for run in find_runs([OUT]).runs)
     assert Counter(run.state for run in SweepStatus.of(OUT).runs.values()) == {"finished": 10, "not needed": 1}
+
+
+def test_the_searches_of_one_study_are_told_apart_in_its_report():
+    sums = {"axes": {"base": ["laptop/addition-3digit", "laptop/addition-9digit"]}}
+    stages = {"a": {"search": {}}, "b": sums | {"search": {}}, "c": {"rates": "a"}, "d": sums | {"rates": "b"}}
+    saved(study(stages=stages))
+    assert [combination.label for combination in search_rates(find_runs([OUT]))] == [
+        "text, transformer, muon",
+        "addition, transformer, muon, data.addition.digits=3",
+        "addition, transformer, muon, data.addition.digits=9",
+    ]
 
 
 def test_a_study_is_finished_from_its_record():
