@@ -1,5 +1,6 @@
 """Whole runs of the bundled configs on CUDA, at a depth of 2."""
 
+import gc
 import json
 import shutil
 import signal
@@ -115,8 +116,9 @@ def test_a_run_whose_memory_runs_out_halves_its_micro_batch_and_goes_on(store, o
     taken, run = [], Loop.run
 
     def take_most_of_the_memory(loop):
+        gc.collect()  # or an earlier test's tensors would make room later
         torch.cuda.empty_cache()
-        taken.append(torch.empty(torch.cuda.mem_get_info()[0] - 6 * 2**30, dtype=torch.uint8, device="cuda"))
+        taken.append(torch.empty(torch.cuda.mem_get_info()[0] - 5 * 2**30, dtype=torch.uint8, device="cuda"))
         run(loop)
 
     monkeypatch.setattr(Loop, "run", take_most_of_the_memory)
