@@ -170,7 +170,7 @@ class Similarity:
         """Return each line with the one that is most like it. One that began independently is preferred."""
         rows, number = [], {line: place for place, line in enumerate(self.order, 1)}
         for i in self.order:
-            row = {"name": f"{number[i]} {self.names[i]}", "ceiling": self.ceiling[i], "floor": self.floor[i]}
+            row = {"name": f"{number[i]}. {self.names[i]}", "ceiling": self.ceiling[i], "floor": self.floor[i]}
             if others := [j for j in self.order if j != i]:
                 j = max(others, key=lambda j: (not self.shared_seed[i, j], self.cka_periodic[i, j]))
                 row |= {"nearest": f"{number[j]}{'†' if self.shared_seed[i, j] else ''}", **self._cell(i, j)}
@@ -398,9 +398,9 @@ def _matrix_figure(similarity: Similarity) -> Figure:
     tree_width, top, bottom = 0.4, 0.25, 0.4
     width = style.COLUMN_WIDTH if count <= 4 else style.PAGE_WIDTH
     room = max(width - tree_width - 0.34 * count, 1.4) - 0.1
-    names = [style.wrapped(f"{place} {similarity.names[i]}", room) for place, i in enumerate(order, 1)]
+    names = [style.wrapped(f"{place}. {similarity.names[i]}", room) for place, i in enumerate(order, 1)]
     left = max(map(style.text_width, names)) + 0.1
-    across = min(0.45, (width - left - tree_width) / count) * count
+    across = width - left - tree_width
     down = count * max(min(across / count, 0.3), 0.05 + 0.11 * max(name.count("\n") + 1 for name in names))
     figure = style.new_figure(height := top + down + bottom, width, layout=None)
     axes = figure.add_axes((left / width, bottom / height, across / width, down / height))

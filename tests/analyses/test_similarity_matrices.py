@@ -95,7 +95,7 @@ def test_the_tree_puts_alike_lines_side_by_side():
     )
     names = [found.names[index] for index in found.order]
     assert [name[0] for name in names[::2]] == [name[0] for name in names[1::2]]
-    assert [label.get_text()[2:] for label in found.figure().axes[0].get_yticklabels()] == names
+    assert [label.get_text()[3:] for label in found.figure().axes[0].get_yticklabels()] == names
 
 
 @pytest.mark.parametrize("count", [2, 8, pytest.param(similarity.MOST_CONDITIONS, marks=pytest.mark.slow)])
