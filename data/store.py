@@ -281,6 +281,8 @@ def _read_manifest(path: Path) -> dict[str, Any]:
         manifest = json.loads(file.read_bytes())
         newer = manifest["format"] > FORMAT
         is_valid = newer or all({"bytes", "sha256"} <= manifest["files"][name].keys() for name in FILES)
+        if "recipe" in manifest and not newer:  # `prepare` made it
+            is_valid &= {"source", "tokenizer", "unknown_id"} <= manifest.keys()
     except (ValueError, LookupError, TypeError, AttributeError):
         is_valid = False
     if not is_valid:

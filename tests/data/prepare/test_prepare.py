@@ -381,13 +381,15 @@ def test_repeating_prepare_finds_one_changed_byte_of_a_large_file(make, recipe, 
         lambda manifest: manifest["splits"]["held_out"]["number_counts"].reverse(),
         lambda manifest: manifest.update(unknown_id=5),
         lambda manifest: manifest.pop("splits"),
+        lambda manifest: manifest.pop("source"),
+        lambda manifest: manifest.pop("unknown_id"),
     ],
 )
 def test_a_manifest_with_edited_counts_is_refused(make, recipe, edit):
     store = make(recipe := replace(recipe, vocab=1120))
     edit(store.manifest)
     (store.path / MANIFEST).write_text(json.dumps(store.manifest))
-    with pytest.raises(UserError, match=r"manifest\.json is damaged or edited"):
+    with pytest.raises(UserError, match=r"manifest\.json is damaged"):
         make(recipe)
 
 
