@@ -73,7 +73,7 @@ SIGNATURES = {
         "on_period=None, on_shuffle=None"
     ),
     "reports.page:Section": "title, text='', sheet=None, picture='', facts=..., folded=False",
-    "reports.sheets:Line": "cells, aside=False, detail='', picture=''",
+    "reports.sheets:Line": "cells, aside=False, detail=''",
     "reports.sheets:Sheet": "header, lines, notes=(), wordy=...",
 }
 ANALYSES = ["embeddings", "layers", "value", "variability", "ablation", "manifold"]
