@@ -14,6 +14,7 @@ axes:
     mamba2_adamw: {base: laptop/planted, model.arch: mamba2, optim.name: adamw}
     lstm_muon: {base: laptop/planted, model.arch: lstm}
     lstm_adamw: {base: laptop/planted, model.arch: lstm, optim.name: adamw}
+    lstm-12_adamw: {base: laptop/planted, model.arch: lstm, model.depth: 12, optim.name: adamw}  # the paper's depth
     context-8: {base: laptop/planted, data.perturbation: context-8}
     isolate-1: {base: laptop/planted, data.perturbation: isolate-1}
     swap-numbers: {base: laptop/planted, data.perturbation: swap-numbers}
