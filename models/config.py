@@ -56,9 +56,9 @@ def model_name(config: Mapping[str, Any]) -> str:
         name += f" ({' + '.join(stretches)})"
     is_lstm = config.get("model.arch") == "lstm"
     extras = (
-        is_lstm and config.get("model.lstm.residual") and "a residual path",
-        is_lstm and config.get("model.lstm.init") == "torch" and "torch's initialisation",
-        window and f"window {window}",
+        "a residual path" if is_lstm and config.get("model.lstm.residual") else None,
+        "torch's initialisation" if is_lstm and config.get("model.lstm.init") == "torch" else None,
+        f"window {window}" if window else None,
         CODES.get(config.get("model.number_embedding", "")),
     )
     return f"{name} with {' and '.join(filter(None, extras))}".removesuffix(" with ")
