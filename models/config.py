@@ -61,7 +61,7 @@ def model_name(config: Mapping[str, Any]) -> str:
         f"window {window}" if window else None,
         CODES.get(config.get("model.number_embedding", "")),
     )
-    return f"{name} with {' and '.join(filter(None, extras))}".removesuffix(" with ")
+    return f"{name} with {' and '.join(extra for extra in extras if extra)}".removesuffix(" with ")
 
 
 def family(arch: str, attention_rate: float = 1.0) -> str:

@@ -14,7 +14,7 @@ from ...experiment.run import Run
 from ...probes.results import metric_key
 
 PUBLISHED_PERIODS = (2, 5, 10)
-PARAMETERS = 300_000_000
+PARAMETERS, DEPTH = 300_000_000, 12
 TEXT_TOKENS = 10_000_000_000
 # The paper says "about 300M", and gives the shape of one model only.
 SCALE_TOLERANCE = 0.25
@@ -96,9 +96,11 @@ def rank_correlations(lines: Sequence[tuple[Run, Mapping[str, float]]]) -> list[
     """Return the correlation at each period, over all lines and over the controls alone.
 
     A line is one of its runs, and its mean metrics. There is no correlation if a published figure stands beside several
-    lines, as in a sweep over rates or sizes.
+    lines, as in a sweep over rates or sizes, unless just one of those has the paper's depth.
     """
     known = [(run, ours, theirs.kappa) for run, ours in lines if (theirs := published_for(run)) and theirs.kappa]
+    as_deep = [run.traits for run, _, _ in known if run.config.get("model.depth") == DEPTH]
+    known = [line for line in known if line[0].config.get("model.depth") == DEPTH or line[0].traits not in as_deep]
     if len({tuple(run.traits.values()) for run, _, _ in known}) < len(known):
         return []
     controls = [(ours, theirs) for run, ours, theirs in known if CONTROLLED.items() <= run.traits.items()]

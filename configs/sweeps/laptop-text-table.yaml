@@ -24,6 +24,8 @@ axes:
     gdn: {model.arch: gdn}
     mamba2: {model.arch: mamba2, optim.lr: 0.01}
     lstm: {model.arch: lstm, optim: {name: adamw, lr: 0.3}}
+    # Deep and plain, as the paper's. It has 12 times the others' layers and the rate of laptop-lstm, and takes longest.
+    lstm-12: {model: {arch: lstm, depth: 12}, optim: {name: adamw, lr: 0.003}}
 baselines:
   - {method: frequency, tokens: 6_000_000}
   - {method: ppmi, tokens: 6_000_000}

@@ -42,5 +42,9 @@ def test_the_table_gives_the_rank_correlation_over_all_sound_lines_and_over_the_
     assert "over the 5 lines that have one: 0.90 mod 10 (p = 0.042)." in " ".join(result.tables[0].sheet.notes)
     assert [found["n"] for found in result.figures["rank_correlations"]] == [5, 4]
 
+    # Of two LSTMs, the one with the paper's depth counts. It falls below unigram, so two pairs are swapped.
+    write_line(tmp_path / "deep", 0, {"model.arch": "lstm", "optim.name": "adamw", "model.depth": 12})
+    assert correlations_in(tmp_path)[0][:3] == ("lines", 5, pytest.approx(0.8))
+
     write_line(tmp_path / "wider", 50, {"model.width": 256})
     assert correlations_in(tmp_path) == []
