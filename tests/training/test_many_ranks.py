@@ -106,8 +106,6 @@ def test_a_dead_rank_ends_the_other_and_the_run_resumes_on_two(store, one_rank, 
 # As under NCCL, the process group cannot be closed while another rank waits in a collective.
 FAILING = """
 import atexit, os, time, torch
-from numscope.slurm.job_errors import read_ending
-from support.private_slurm import private_slurm
 from support import faults
 
 atexit.register(lambda: torch.distributed.is_initialized() and time.sleep(600))
