@@ -167,12 +167,12 @@ class Similarity:
         ]
 
     def sheet(self) -> Sheet:
-        """Return each line with the one that is most like it. One that began independently is preferred."""
+        """Return each line with the one that is most like it."""
         rows, number = [], {line: place for place, line in enumerate(self.order, 1)}
         for i in self.order:
             row = {"name": f"{number[i]}. {self.names[i]}", "ceiling": self.ceiling[i], "floor": self.floor[i]}
             if others := [j for j in self.order if j != i]:
-                j = max(others, key=lambda j: (not self.shared_seed[i, j], self.cka_periodic[i, j]))
+                j = max(others, key=lambda j: self.cka_periodic[i, j])
                 row |= {"nearest": f"{number[j]}{'†' if self.shared_seed[i, j] else ''}", **self._cell(i, j)}
             rows.append(row)
         scope = f"Over the numbers 0 to {self.numbers - 1}. Retrieval by chance is {1 / candidates(self.numbers):.2f}."

@@ -144,6 +144,13 @@ def test_a_report_compares_conditions_on_different_seeds_between_a_ceiling_and_a
     assert Path("runs/report/similarity.pdf").exists()
 
 
+def test_the_nearest_line_is_the_most_alike_even_if_it_shares_the_seed():
+    np.save("noise.npy", planted(0, seed=5))
+    found = numscope.similarity([run("a", 0), run("b", 0, {"model.arch": "gdn"}), "noise.npy"])
+    sheet, places = found.sheet(), [found.order.index(line) for line in (0, 1)]
+    assert sheet.lines[places[0]].cells[sheet.header.index("nearest")] == f"{places[1] + 1}†"
+
+
 def test_a_report_on_one_seed_marks_the_pair_and_one_over_the_limit_says_so(monkeypatch):
     runs = [run(arch, 0, {"model.arch": arch}) for arch in ("gdn", "lstm")]
     found = numscope.report(runs).to_dict()["similarity"]
