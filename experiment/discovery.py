@@ -58,7 +58,7 @@ class FoundRuns:
     planned: dict[str, dict[str, Any]] = field(default_factory=dict)
     """The config of each run that a sweep has planned, started or not, by the run's name."""
     searches: list["FoundRuns"] = field(default_factory=list)
-    """The trials of each search for rates in a study. They are in none of the other fields."""
+    """The trials of each search for rates in a study. They are among `runs` only until another run has begun."""
 
 
 def find_runs(folders: Sequence[Path]) -> FoundRuns:
@@ -72,6 +72,8 @@ def find_runs(folders: Sequence[Path]) -> FoundRuns:
             raise UserError(f"{folder} holds no run: there is no run.json in it or below it.")
 
     trials = {path: search.paths.pop(path) for paths in search.trials.values() for path in paths}
+    if trials and not any(Run(path).exists() for path in search.paths.values()):  # there is nothing else to report yet
+        search.paths |= {resolved: path for resolved, path in trials.items() if Run(path).exists()}
     title = listed(search.sweeps or dict.fromkeys(printable(name_of(folder)) for folder in folders))
     found = FoundRuns(title, axes=search.axes, sweeps=search.sweeps)
     paths = list(search.paths.values())

@@ -111,13 +111,14 @@ class SweepRecord:
     def swept_columns(self) -> dict[str, str]:
         """The axis or config key behind each column that a table of the sweep's runs needs, by column name.
 
-        These are the axes of the sweep's file, every other key in which the runs differ, and the seed.
+        These are a study's stage, the axes of the sweep's file, every other key in which the runs differ, and the seed.
         """
         configs = [DEFAULTS | flatten(entry.config) for entry in self.runs if not entry.is_baseline]
         differing = [key for key in DEFAULTS if any(config[key] != configs[0][key] for config in configs)]
         written = [axis for choices in self.choices.values() for axis in choices]
         of_baselines = [key for entry in self.runs if entry.is_baseline for key in entry.values]
-        every = (*written, *self.axes, *differing, *of_baselines)
+        stage = ["stage"] if any(entry.stage for entry in self.runs) else []
+        every = (*stage, *written, *self.axes, *differing, *of_baselines)
         keys = [key for key in every if key != "seed" and not key.startswith("wandb.")]
         return {f"{key}_variant" if key in ("run", "step", "tokens") else key: key for key in (*keys, "seed")}
 
@@ -125,7 +126,8 @@ class SweepRecord:
         """Return the value in each of `swept_columns` for the run of this name, which was trained with `config`."""
         flat = flatten(config)
         values = flat if "baseline.method" in flat else self.choices.get(name, {}) | DEFAULTS | flat
-        values |= next((prepare_values(entry.values) for entry in self.runs if entry.name == name), {})
+        if entry := next((entry for entry in self.runs if entry.name == name), None):
+            values |= prepare_values(entry.values) | ({"stage": entry.stage} if entry.stage else {})
         found = {column: values.get(key) for column, key in self.swept_columns.items()}
         # A list, such as model.layers, is spelt as in a flag, since pandas cannot group by lists.
         return {column: ",".join(map(str, v)) if isinstance(v, list) else v for column, v in found.items()}

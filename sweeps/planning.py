@@ -141,7 +141,7 @@ class LaunchPlan:
             if old := next((e for e in alike if not changes(run, e)), None):
                 del dropped[old.name]
             name, run_folder = (old.name, old.folder) if old else (run.name, run.folder)
-            trials = [entry_of[trial].name for trial in run.trials]
+            trials = [entry_of[trial].name if trial in entry_of else trial for trial in run.trials]
             entry = RunEntry(name, run_folder, run.values, config, run.config.steps, run.stage, run.is_trial, trials)
             entries.append(entry)
             entry_of[run.name] = entry

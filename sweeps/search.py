@@ -57,9 +57,14 @@ class SearchResults:
         if entry.is_trial and entry.name not in self.entries:
             return None
         awaited = trials_to_wait_for(entry, self.entries.values())
-        if missing := [name for name in self.entries if name in awaited and not self._has_result(name)]:
-            which = listed((printable(f"{name} ({self.runs[name].state})") for name in missing), most=3)
-            raise NumscopeError(f"The search for rates has no result from {which}. Repeat the sweep's command.")
+        missing = {name: run.state for name, run in self.runs.items() if name in awaited and not self._has_result(name)}
+        # A later command may have taken a trial that never began out of the record.
+        missing |= {name: State.NOT_STARTED for name in entry.trials if name not in self.entries}
+        if missing:
+            which = listed((printable(f"{name} ({state})") for name, state in missing.items()), most=3)
+            is_damaged = not {State.INCOMPLETE, State.UNREADABLE}.isdisjoint(missing.values())
+            remedy = "Remove the folder of each damaged trial, and repeat" if is_damaged else "Repeat"
+            raise NumscopeError(f"The search for rates has no result from {which}. {remedy} the sweep's command.")
         combination = self._combination(entry)
         if entry.is_trial:
             return combination.next_rate and rounded_rate(combination.next_rate)

@@ -82,6 +82,8 @@ def _searched(models: Sequence[Combination], groups: Sequence[list[Combination]]
     if len(by_values) < len(groups):
         raise UserError(f"The stage {groups[0][0].stage} may vary no other rate than {RATE}, and that as an axis.")
     for model in models:
+        if any(choice.axis == RATE for choice in model.cell):
+            raise UserError(f"The stage {model.stage} takes its {RATE} from a search. Leave out that axis, or `rates`.")
         values = flatten(model.config.to_dict())
         if not (group := by_values.get(repr([values[key] for key in keys]))):
             raise UserError(

@@ -52,7 +52,8 @@ def hints_of(run: Run) -> Hints | None:
     kept = set(SURVIVORS[control.replacement])
     if control.isolate == 1:
         kept -= {"number"}
-    if (control.context or config["data.context"] + 1) <= CUE_DISTANCE:  # a row has its last label too
+    window = config["data.context"] + 1  # a row has its last label too
+    if min(control.context or window, window) <= CUE_DISTANCE:
         kept -= {"far"}
     return Hints(tuple(recipe["channels"]), tuple(channel for channel in recipe["channels"] if channel in kept))
 

@@ -18,6 +18,7 @@ from numscope.errors import NumscopeError, UserError
 from numscope.experiment.config import flatten
 from numscope.experiment.discovery import find_runs
 from numscope.experiment.run import State
+from numscope.sweeps.planning import LaunchPlan, RunSize
 from numscope.sweeps.search import fill_in_rate
 from numscope.sweeps.status import SweepStatus
 from numscope.sweeps.sweep import SweepSpec
@@ -72,7 +73,8 @@ def test_one_more_rate_is_tried_only_at_an_edge_and_the_long_runs_take_the_best(
         "controls_unigram_seed0": 0.001,  # and controls_none_seed0 is the first of the models
     }
     assert study().summary() == "out: 11 runs; 10 finished, 1 not needed."
-    assert numscope.open_sweep(OUT).runs.keys() == rates.keys()
+    stages = numscope.open_sweep(OUT).metrics().groupby("run").stage.first()
+    assert stages.to_dict() == {name: name.split("_")[0] for name in rates}
 
 
 def test_a_diverged_trial_loses_and_is_not_trained_again():
@@ -100,6 +102,36 @@ def test_a_failed_trial_that_has_left_the_file_holds_nothing_up():
     with pytest.raises(NumscopeError, match="no result"):
         carry_out(study(), best, {"search_gdn_lr0.001_seed0": State.FAILED})
     assert carry_out(study({"model.arch": "transformer"}), best)["models_transformer_seed0"] == 0.001
+
+
+def test_a_queued_run_takes_no_rate_once_a_trial_of_its_own_has_left_the_record():
+    carry_out(study(only=["search_*_lr0*"]), {"transformer": 0.001, "gdn": 0.001})
+    plan = saved(study())
+    queued = next(run for run in plan.todo if run.entry.name == "models_gdn_seed0")
+    gone = ("search_gdn_lr0.001_seed0", "search_gdn_lr-next_seed0")  # as when they never began, and a flag drops them
+    plan.record.runs[:] = [entry for entry in plan.record.runs if entry.name not in gone]
+    job = plan.add_job("local", "code", [queued])
+    with pytest.raises(NumscopeError, match=r"no result from search_gdn_lr0\.001_seed0 \(not started"):
+        fill_in_rate(plan.folder, job.config(0), queued.entry.folder)
+    recorded = SweepSpec.read("out/sweep.json", OUT)
+    sizes = {run.name: RunSize(1000, 60, "store-a") for run in recorded.runs}
+    assert "models_gdn_seed0" in to_start(LaunchPlan.of(recorded, sizes, plan.folder))
+
+
+def test_a_damaged_trial_is_named_with_a_remedy_that_works():
+    carry_out(study(only=["search_*_lr0*"]), best := {"transformer": 0.001, "gdn": 0.001})
+    (OUT / "runs/search_gdn_lr0.001_seed0/metrics.jsonl").write_text("")
+    with pytest.raises(NumscopeError, match="Remove the folder of each damaged trial"):
+        carry_out(study(), best)
+    shutil.rmtree(OUT / "runs/search_gdn_lr0.001_seed0")
+    assert carry_out(study(), best)["models_gdn_seed0"] == 0.001
+
+
+def test_a_search_that_was_run_by_itself_has_a_report_with_its_rates():
+    carry_out(study(only=["search_*"]), {"transformer": 0.001, "gdn": 0.1})
+    report = numscope.report(OUT).to_dict()
+    assert [each["best"]["optim.lr"] for each in report["rates"]] == [0.001, 0.01]
+    assert {each["name"].split("_")[0] for each in report["absent"]} == {"models", "controls"}
 
 
 def test_more_seeds_leave_the_search_alone_and_a_search_cannot_grow_under_runs_that_took_its_rate():
@@ -154,6 +186,7 @@ def test_a_part_of_a_study_brings_its_search_along_and_given_rates_need_none():
     [
         ({"stages": {"a": {}, "b": {"rates": "a"}}}, "needs `search` or an axis"),
         ({"stages": STAGES | {"search": {"search": {}}}}, "tries no rates for .* model.arch gdn"),
+        ({"stages": STAGES | {"b": {"axes": {"optim.lr": [0.1]}, "rates": "search"}}}, "Leave out that axis"),
         ({"stages": {"a": {"like": "sweeps/paper"}}}, "only the whole study"),
         ({"stages": {"a": {"search": {"factors": [1]}}}}, "factors"),
         ({"stages": {"a": {"search": {}, "rates": "a"}}}, "search of another|are no file"),

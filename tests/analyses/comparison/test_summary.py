@@ -165,6 +165,7 @@ def test_a_strip_does_not_depend_on_the_scale_of_the_embeddings(tmp_path):
         ({"data.perturbation": "unigram"}, ()),
         ({"data.perturbation": "swap-numbers+isolate-1"}, ()),
         ({"data.context": 7}, ("word", "number")),
+        ({"data.context": 7, "data.perturbation": "context-64"}, ("word", "number")),
         ({"data.context": 8}, CHANNELS),
         ({"data.perturbation": "a-plugins"}, None),
         ({"data.sampling": "balanced"}, None),
