@@ -126,8 +126,9 @@ def test_a_hybrid_ignores_only_the_keys_that_all_its_mixers_ignore():
     def ignored(**keys):
         return {key for key in ignored_keys(load_config([], {"model": keys})) if key.startswith("model.")}
 
-    assert ignored(layers=["gdn", "transformer"], window=4) == {"model.number_periods"}
-    assert ignored(layers=["gdn", "mamba2"]) == {"model.number_periods", "model.positions", "model.rope_base"}
+    by_all = {"model.number_periods", "model.lstm.init", "model.lstm.residual"}
+    assert ignored(layers=["gdn", "transformer"], window=4) == by_all
+    assert ignored(layers=["gdn", "mamba2"]) == by_all | {"model.positions", "model.rope_base"}
     assert "model.window" in ignored(window=10**6)
 
 

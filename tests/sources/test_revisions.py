@@ -152,7 +152,9 @@ def test_a_model_and_a_run_share_the_axis_of_tokens_and_their_numbers():
     write_trainer_folder(tokens_a_step=10**6)
     run = write_run(Path("run"))
     probed, text, axes = on_the_same_axes("out", "run", "example:counterexample", max_numbers=35)
-    assert [list(line.get_xdata()) for line in axes.lines] == [[5e6, 25e6, 1005e6], [0, 50 * 4096, 100 * 4096]]
+    *curves, chance = axes.lines
+    assert [list(line.get_xdata()) for line in curves] == [[5e6, 25e6, 1005e6], [0, 50 * 4096, 100 * 4096]]
+    assert list(chance.get_ydata()) == [0, 0]
     assert {state.result.n for one in probed for state in one.steps} == {35}
     halfway = probe_embeddings(np.load(run.embedding_files[50])[:35], periods=[5], shuffles=39)
     assert axes.lines[1].get_ydata()[1] == pytest.approx(halfway.periods[5].kappa)
@@ -163,7 +165,7 @@ def test_they_share_the_axis_of_steps_if_one_counted_no_tokens():
     write_trainer_folder()
     write_run(Path("run"))
     _, text, axes = on_the_same_axes("out", "run")
-    assert [list(line.get_xdata()) for line in axes.lines] == [[5, 25, 1005], [0, 50, 100]]
+    assert [list(line.get_xdata()) for line in axes.lines[:-1]] == [[5, 25, 1005], [0, 50, 100]]
     assert axes.get_xlabel() == "step"
     assert "κ depends on N" in text
 
