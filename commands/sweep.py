@@ -75,8 +75,8 @@ def _sweep(options: argparse.Namespace, overrides: dict[str, str], out: Path) ->
             print(note, file=sys.stderr)
         if any(kappa or exact_match is not None for kappa, exact_match in map(latest_scores, runs)):
             report.main([str(out.absolute())])
-        entries = {entry.name: entry for entry in Sweep(out).read().runs}
-        if left := sum(not has_ended(entries[run.name], run) for run in runs):
+        entries = {Path(entry.folder).name: entry for entry in Sweep(out).read().runs}
+        if left := sum(not has_ended(entries[run.path.name], run) for run in runs):
             raise NumscopeError(f"{left} of {len(runs)} runs are unfinished. {status_command} shows why.")
 
 

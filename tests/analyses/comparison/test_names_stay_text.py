@@ -69,7 +69,7 @@ def test_in_a_browser_that_shows_every_picture_and_fetches_nothing(report, brows
     shown = browser.find_elements("css selector", "section:nth-of-type(2) tbody tr:not(.aside) th")
     assert [cell.text.splitlines()[0] for cell in shown] == NAMES
     widths = browser.execute_script("return [...document.images].map(image => image.naturalWidth)")
-    assert len(widths) == 5
+    assert len(widths) == 7
     assert all(widths)
     assert browser.execute_script("return document.scripts.length") == 0
     assert browser.execute_script("return performance.getEntriesByType('resource').length") == 0

@@ -79,6 +79,6 @@ def test_every_format_says_so(tmp_path, capsys, command):
     assert [line["learned_no_context"] for line in lines] == [False, True]
     for name in ("table.md", "table.tex", "table.svg", "report.html"):
         assert "learned no context" in (out / name).read_text(encoding="utf-8"), name
-    for file in out.glob("*.csv"):
+    for file in {*out.glob("*.csv")} - {out / "similarity.csv"}:  # whose rows are pairs
         first, *_, last = csv.DictReader(file.read_text(encoding="utf-8").splitlines())
         assert (first["learned_no_context"], last["learned_no_context"]) in {("False", "True"), ("0", "1")}
