@@ -169,10 +169,9 @@ def print_sheet(sheet: Sheet) -> None:
     longest_name = _names_width(header, lines)
     if _figures_width(header, lines) + longest_name > stdout.width:
         header = [header[0], *map(_on_two_lines, header[1:])]
-    if header[-1] == "verdict" and _figures_width(header, lines) + min(longest_name, NARROWEST_NAME) > stdout.width:
-        lines = [
-            replace(line, cells=[*line.cells[:-1], textwrap.fill(line.cells[-1], NARROWEST_VERDICT)]) for line in lines
-        ]
+    if header[-1] == "verdict" and (excess := _figures_width(header, lines) + longest_name - stdout.width) > 0:
+        room = max(max(len(line.cells[-1]) for line in lines) - excess, NARROWEST_VERDICT)  # before any name is broken
+        lines = [replace(line, cells=[*line.cells[:-1], textwrap.fill(line.cells[-1], room)]) for line in lines]
     figures_width = _figures_width(header, lines)
     name_width = max(stdout.width - figures_width, NARROWEST_NAME)
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)

@@ -4,6 +4,7 @@ import pytest
 
 from numscope.core.terminal import stdout
 from numscope.errors import UserError
+from numscope.reports import sheets
 from numscope.reports.output import PAGE, Report, print_summary, write_report
 from numscope.reports.page import Page, Section, latex_of, markdown_of
 from numscope.reports.sheets import Column, Line, Sheet, decimals, print_sheet, to_csv, with_interval
@@ -76,3 +77,12 @@ def test_every_form_spells_out_what_cannot_be_printed(tmp_path, capsys):
     page, table = write_report(report)[0].read_text("utf-8"), to_csv([{"name": name}])
     for text in (capsys.readouterr().out, page, table, markdown_of(sections), latex_of(sections)):
         assert "udcff" in text and not any(raw in text for raw in ("\x1b", "\udcff", "\nforged"))
+
+
+def test_one_long_verdict_wraps_and_leaves_every_other_row_on_one_line(capsys, monkeypatch):
+    monkeypatch.setattr(sheets.stdout, "width", 60)
+    names = ["Gated DeltaNet, AdamW, depth 1", "LSTM, AdamW, depth 12"]
+    lines = [sheets.Line([names[0], "100", "both"]), sheets.Line([names[1], "9", "spectral, some learned no context"])]
+    sheets.print_sheet(sheets.Sheet(["", "κ", "verdict"], lines))
+    rows = [" ".join(row.split()) for row in capsys.readouterr().out.splitlines()]
+    assert f"{names[0]} 100 both" in rows and rows[-1].endswith("no context")
