@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from numscope.core.terminal import stdout
 from support.figures import skip_rendering
 
 # The tests in these folders and files do not look at pictures.
@@ -33,3 +34,10 @@ def _private_environment(monkeypatch):
     monkeypatch.setenv("WANDB_MODE", "offline")
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
     monkeypatch.setattr(logging.getLogger("numscope"), "propagate", True)
+
+
+@pytest.fixture(autouse=True)
+def _width_of_a_log_file(monkeypatch):
+    """Tables wrap alike in every terminal, and in xdist's workers, which are given 80 columns."""
+    monkeypatch.delenv("COLUMNS", raising=False)
+    monkeypatch.setattr(stdout, "_width", 100)

@@ -4,7 +4,6 @@ import pytest
 
 from numscope.core.terminal import stdout
 from numscope.errors import UserError
-from numscope.reports import sheets
 from numscope.reports.output import PAGE, Report, print_summary, write_report
 from numscope.reports.page import Page, Section, latex_of, markdown_of
 from numscope.reports.sheets import Column, Line, Sheet, decimals, print_sheet, to_csv, with_interval
@@ -80,9 +79,9 @@ def test_every_form_spells_out_what_cannot_be_printed(tmp_path, capsys):
 
 
 def test_one_long_verdict_wraps_and_leaves_every_other_row_on_one_line(capsys, monkeypatch):
-    monkeypatch.setattr(sheets.stdout, "width", 60)
+    monkeypatch.setattr(stdout, "_width", 60)
     names = ["Gated DeltaNet, AdamW, depth 1", "LSTM, AdamW, depth 12"]
-    lines = [sheets.Line([names[0], "100", "both"]), sheets.Line([names[1], "9", "spectral, some learned no context"])]
-    sheets.print_sheet(sheets.Sheet(["", "κ", "verdict"], lines))
+    lines = [Line([names[0], "100", "both"]), Line([names[1], "9", "spectral, some learned no context"])]
+    print_sheet(Sheet(["", "κ", "verdict"], lines))
     rows = [" ".join(row.split()) for row in capsys.readouterr().out.splitlines()]
     assert f"{names[0]} 100 both" in rows and rows[-1].endswith("no context")

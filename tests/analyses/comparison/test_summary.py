@@ -12,7 +12,6 @@ from numscope.analyses.comparison.analysis import compare_runs
 from numscope.analyses.comparison.figures import summary_picture
 from numscope.analyses.comparison.planted import hints_of
 from numscope.analyses.comparison.tables import kappa_sheet
-from numscope.core.terminal import stdout
 from numscope.data.controls import Perturbation
 from numscope.data.planted import CHANNELS, CUES, WORDS, plant
 from numscope.errors import UserError
@@ -104,8 +103,7 @@ def test_twenty_five_rows_fit_a_papers_page_and_a_small_file(study):
     assert figure.get_figheight() < 7 and len(svg(figure).encode()) < 150_000
 
 
-def test_the_terminal_has_one_line_for_each_condition_and_says_each_note_once(study, capsys, monkeypatch):
-    monkeypatch.setattr(stdout, "_width", 100)
+def test_the_terminal_has_one_line_for_each_condition_and_says_each_note_once(study, capsys):
     print_sheet(sheet := kappa_sheet(study))
     table, _, notes = capsys.readouterr().out.partition("\n\n")
     lines = table.rpartition("─\n")[2].splitlines()
