@@ -144,14 +144,14 @@ def analyse_subject(request: Request, subject: Subject, source: str, precision: 
     facts = {"source": source, "description": subject.description, "step": subject.step}
     facts |= {"untrained": subject.untrained, "precision": precision}
     facts |= {"commit": subject.commit} if subject.commit else {}
-    is_coded = subject.config.model.number_embedding != "learned" if subject.config else subject.is_coded_export
+    facts |= NUMBER_CODE if subject.by_construction else {}
     result = request.analysis.analyse(subject, request.options)
     if not isinstance(result, Result):
         raise UserError(
             f"The analysis {request.name!r} returned {type(result).__name__}. "
             "It must return a numscope.analyses.result.Result."
         )
-    return ProbeResult(request, result, subject.name, facts | (NUMBER_CODE if is_coded else {}))
+    return ProbeResult(request, result, subject.name, facts)
 
 
 def analyse_latest_checkpoint(run: Run, name: str) -> dict[str, Any]:

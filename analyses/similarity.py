@@ -315,7 +315,7 @@ def _origins(source: Source) -> set[object]:
     A branch, and a run that took another's embeddings, have that run's origins too. A baseline's seed draws no weights.
     """
     if source.kind == "model":
-        return {source.location.partition("@")[0]}
+        return {source.path.resolve() if source.path else source.name.partition("@")[0]}  # OWNER/MODEL@REVISION
     found: set[object] = {source.config["seed"]} if source.kind == "checkpoint" else set()
     paths = [source.path] if source.path else []
     for path in paths:  # which grows by the ancestors

@@ -17,7 +17,7 @@ from ...experiment.config_files import load_config
 from ...experiment.fixes import missing_fixes
 from ...experiment.model_state import initial_model, load_model
 from ...experiment.run import Run
-from ...experiment.traits import describe, name_of, traits
+from ...experiment.traits import by_construction, describe, name_of, traits
 from ...models import kernels
 from ...models.language_model import LanguageModel
 from ..locations import open_checkpoint
@@ -60,6 +60,7 @@ def subject_of(name: str, model: LanguageModel, config: Config, task: Task) -> S
         description=describe(traits(flatten(config.to_dict()), digits=task.store_digits)),
         config=config,
         task=task,
+        by_construction=by_construction(flatten(config.to_dict())),
     )
 
 
@@ -68,13 +69,15 @@ def open_model(path: Path, device: torch.device, *, untrained: bool, step: int |
     config = load_config([], checkpoint.config)
     model = load_model(checkpoint.path)
     task = task_of(config, checkpoint, len(model.embedding.weight), store)
-    if untrained:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(config.seed)  # the very weights that the run began with
-            model = initial_model(config, task.vocabulary)
-    subject = subject_of(name_of(path), model.to(device), config, task)
-    is_lost = not untrained and "subtraction" in missing_fixes(Run(checkpoint.path.parent.parent))
-    return replace(subject, untrained=untrained, step=0 if untrained else checkpoint.step, held_out_is_lost=is_lost)
+    if not untrained:
+        is_lost = "subtraction" in missing_fixes(Run(checkpoint.path.parent.parent))
+        subject = subject_of(name_of(path), model.to(device), config, task)
+        return replace(subject, step=checkpoint.step, held_out_is_lost=is_lost)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(config.seed)  # the very weights that the run began with
+        subject = subject_of(name_of(path), initial_model(config, task.vocabulary).to(device), config, task)
+    # A built-in code is part of the architecture, and given embeddings are not.
+    return replace(subject, untrained=True, step=0, by_construction=config.model.number_embedding != "learned")
 
 
 def task_of(config: Config, checkpoint: Checkpoint, tokens: int, store: Path | None = None) -> Task:

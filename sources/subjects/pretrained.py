@@ -158,7 +158,7 @@ def open_model(location: Location, device: torch.device, *, untrained: bool, pre
         _check_same_embeddings(saved, subject)
     adapter = f", with its adapter {saved.facts['adapter']}" if saved.adapter and not untrained else ""
     is_coded = bool(saved.config.get(CODED)) and not untrained
-    return replace(subject, description=subject.description + adapter, commit=saved.commit, is_coded_export=is_coded)
+    return replace(subject, description=subject.description + adapter, commit=saved.commit, by_construction=is_coded)
 
 
 def subject_of(

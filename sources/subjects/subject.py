@@ -50,8 +50,8 @@ class Subject:
     task: Task | None = None
     closing_ids: Ids = ()
     """The tokens that end each of an encoder's prompts, such as BERT's [SEP]."""
-    is_coded_export: bool = False
-    """Whether it was exported from a run with a built-in code for the numbers."""
+    by_construction: bool = False
+    """Whether its number embeddings are a built-in code, or were given and frozen."""
     held_out_is_lost: bool = False
     """Whether it trained under an earlier release, which held out other problems than `task` does."""
     _advance: terminal.Advance | None = field(default=None, init=False, repr=False)

@@ -14,6 +14,7 @@ from numscope.analyses import similarity
 from numscope.errors import UserError
 from support.figures import assert_ready_for_a_paper, skip_rendering
 from support.planted_runs import ODD_NAMES, planted, write_baseline, write_run
+from support.pretrained import table, write_model
 
 
 @pytest.fixture(autouse=True)
@@ -62,6 +63,12 @@ def test_whatever_began_with_the_same_embeddings_is_marked_and_has_no_p():
     found = numscope.similarity([first, *related, run("other", 1), baseline, planted(3, seed=8)])
     assert found.shared_seed[0].tolist() == [True] * 7 + [False] * 3
     assert np.array_equal(np.isnan(found.p), found.shared_seed)
+
+
+def test_two_models_in_a_folder_whose_name_has_an_at_sign_are_not_taken_for_revisions_of_one():
+    (home := Path("ada@college.edu").absolute()).mkdir()
+    first, second = (write_model(home / f"model-{seed}", {"wte.weight": table(seed)}) for seed in (0, 1))
+    assert numscope.similarity([first, second, first]).shared_seed[0].tolist() == [True, False, True]
 
 
 def test_a_source_with_few_numbers_is_left_out_and_does_not_shorten_the_others():

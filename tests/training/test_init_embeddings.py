@@ -3,6 +3,7 @@ import hashlib
 import numpy as np
 import pytest
 
+import numscope
 from numscope.__main__ import main
 from numscope.analyses.comparison.conditions import experiment_of, labels
 from numscope.core import atomic
@@ -49,6 +50,14 @@ def test_frozen_embeddings_never_move_even_over_a_resume_without_their_source(tm
     assert np.array_equal(weights(tmp_path / "whole")["embedding.weight"][:NUMBERS], table)
     losses = [row["train/loss"] for row in RunWriter(tmp_path / "whole").rows[1:]]
     assert losses[-1] < losses[0]
+
+
+def test_an_analysis_of_the_model_says_that_frozen_embeddings_hold_by_construction(tmp_path, given):
+    def is_marked(**options):
+        return "number_code" in numscope.probe(tmp_path / "run", "layers", periods=[2], **options).to_dict()
+
+    assert train(tmp_path, "run", init__embeddings=given, init__frozen=True) == 0
+    assert is_marked() and not is_marked(untrained=True)  # whose table is drawn afresh
 
 
 def test_embeddings_that_do_not_fit_are_refused_before_anything_is_written(tmp_path, given, capsys):
