@@ -21,6 +21,8 @@ from ..errors import NumscopeError, check_limit
 if TYPE_CHECKING:
     from ..tools.bench import BenchmarkRow
 
+AGAINST_OTHERS = ("step/", "library/")  # the peer of every other row is our own model
+
 
 def main(arguments: list[str]) -> None:
     parser = Parser("bench", __doc__)
@@ -51,7 +53,7 @@ def main(arguments: list[str]) -> None:
 
 
 def _table(results: list["BenchmarkRow"]) -> Table:
-    peers = [f"{r.name}: {r.ours_is} / {r.peer_is}" for r in results if not r.peer_is.startswith("numscope")]
+    peers = [f"{r.name}: {r.ours_is} / {r.peer_is}" for r in results if r.name.startswith(AGAINST_OTHERS)]
     rate = _rate(statistics.median(r.matmul_flops for r in results))
     caption = "\n".join(
         [f"Share: of the rate of a large matrix product, timed in turn with each row (about {rate}).", *peers]

@@ -14,6 +14,8 @@ CONNECTION = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_CLUSTERS")
 # Variables that the commands must not see. SQUEUE_STATES and its like would hide jobs, which we would submit again.
 # The others would overrule the script's request for GPUs, or add one to a job that uses none.
 OVERRIDES = ("SQUEUE_", "SBATCH_GPUS", "SBATCH_GRES", "SBATCH_TRES_PER_TASK")
+# In a job's log, this stands before the reason why it could not be requeued. `numscope status` looks for it.
+NOT_REQUEUED_MARK = "== Not requeued:"
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from types import FrameType
 from typing import Any
 
 from ..core import atomic
-from ..core.scheduler import call
+from ..core.scheduler import NOT_REQUEUED_MARK, call
 from ..core.signals import SIGNALS, Stopped
 from ..core.terminal import show_notes
 from ..errors import NumscopeError
@@ -69,7 +69,7 @@ def requeue(*runs: Path) -> None:
         call("scontrol", "requeue", job)
         logger.info("Job %s is back in the queue.", job)
     except (NumscopeError, OSError) as error:
-        logger.warning("Job %s was not requeued: %s", job, error)
+        logger.warning("%s %s", NOT_REQUEUED_MARK, error)
 
 
 def _should_requeue(job: str) -> bool:

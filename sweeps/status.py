@@ -15,7 +15,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from ..core.scheduler import SlurmTask, queue
+from ..core.scheduler import NOT_REQUEUED_MARK, SlurmTask, queue
 from ..errors import NumscopeError, UserError
 from ..experiment.run import Run, State
 from ..experiment.sweep_folder import Job, RunEntry, Sweep, SweepRecord
@@ -35,7 +35,7 @@ PATTERNS = (
         State.FAILED,
         "SLURM killed it for want of memory. Raise `memory` in the cluster file.",
     ),
-    (r"was not requeued: (.+)", State.FAILED, "Not requeued: {}"),
+    (rf"{NOT_REQUEUED_MARK} (.+)", State.FAILED, "Not requeued: {}"),
     (r"DUE TO NODE FAILURE", State.FAILED, "Its node failed."),
     (r"DUE TO TIME LIMIT", State.STOPPED, "It reached the time limit."),
     (r"DUE TO PREEMPTION", State.STOPPED, "It was pre-empted."),

@@ -1,5 +1,6 @@
 import pytest
 
+from numscope.core.scheduler import NOT_REQUEUED_MARK
 from numscope.sweeps.status import START_MARK, read_ending
 
 EXITED = "srun: error: n1: task 0: Exited with exit code 1"
@@ -14,6 +15,7 @@ ENDED_FROM_25_05 = "[2026-01-01T11:42:37.050] error: *** JOB 5 ON n1 CANCELLED A
         (["slurmstepd: error: Detected 1 oom-kill event(s) in StepId=7.0.", EXITED], "failed", "memory"),
         (["slurmstepd: error: Detected 1 oom_kill event in StepId=7.0.", EXITED], "failed", "memory"),
         ([ENDED.format(" DUE TO TIME LIMIT"), STOPPED, EXITED], "stopped", "time limit"),
+        ([ENDED.format(" DUE TO TIME LIMIT"), f"WARNING: {NOT_REQUEUED_MARK} no luck", STOPPED], "failed", "no luck"),
         ([ENDED.format(" DUE TO NODE FAILURE, SEE SLURMCTLD LOG FOR DETAILS")], "failed", "node failed"),
         ([ENDED.format(""), STOPPED, EXITED], "cancelled", "scancel"),
         ([ENDED_FROM_25_05.format("to SIGNAL Terminated"), STOPPED, EXITED], "cancelled", "scancel"),
