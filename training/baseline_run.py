@@ -21,7 +21,7 @@ from ..experiment.run import Row, Run, State
 from ..experiment.run_writer import RunWriter, check_resumable, offering_to_resume
 from ..probes import probe_embeddings
 from ..probes.table import MIN_ROWS
-from .wandb_log import logging_to_wandb
+from .recorder import running
 
 STEP = 1
 DATA_KEYS = ("task", "store", "perturbation", "context", "sampling")
@@ -118,17 +118,10 @@ def _write(
     folder.describe(settings, describe_environment(plugins) | info)
     folder.rewind(STEP - 1)
     folder.report.unlink(missing_ok=True)
-    folder.set_state(State.RUNNING)
-    with logging_to_wandb(folder, wandb):
-        try:
-            embeddings = embed(task, baseline)
-            if baseline.tokens:
-                read = count_numbers(task, baseline.tokens).tolist()
-                folder.describe(settings, folder.info | {"number_counts": read})
-            task.store.guard.confirm()
-            folder.save_embeddings(STEP, embeddings)
-            folder.append_metrics({"step": STEP, "tokens": baseline.tokens, **probe_embeddings(embeddings).metrics()})
-        except BaseException as error:
-            folder.set_ended_by(error)
-            raise
-        folder.set_state(State.FINISHED)
+    with running(folder, wandb):
+        embeddings = embed(task, baseline)
+        if baseline.tokens:
+            folder.describe(settings, folder.info | {"number_counts": count_numbers(task, baseline.tokens).tolist()})
+        task.store.guard.confirm()
+        folder.save_embeddings(STEP, embeddings)
+        folder.append_metrics({"step": STEP, "tokens": baseline.tokens, **probe_embeddings(embeddings).metrics()})

@@ -30,7 +30,7 @@ from ..models.language_model import LanguageModel
 from .evaluation import Unigram, held_out_metrics
 from .number_embeddings import constraint_of
 from .optimizers import build_optimizers, lr_factor, set_learning_rates
-from .ranks import Ranks
+from .ranks import ALONE, Ranks
 from .recorder import Recorder
 from .set_up import halve_until_it_fits
 
@@ -122,10 +122,7 @@ class Loop:
     def gradient(self, batch: Batch, labels: int, rows: int) -> Tensor:
         """Compute the gradient of the mean loss over all ranks' labels, and return this rank's part of that loss."""
         self.model.zero_grad()  # an attempt that ran out of memory may have left gradients
-        replica = self.replica
-        return accumulate(
-            replica.loss, batch, rows=rows, labels=labels, backward=replica.backward, no_sync=replica.no_sync
-        )
+        return accumulate(self.replica, batch, rows=rows, labels=labels, ranks=self.ranks)
 
     def record(self, step: int, metrics: Row, probe: bool) -> None:
         """Log a row. With `probe`, add the held-out metrics, the probe of the embeddings and any analyses."""
@@ -168,13 +165,7 @@ class Loop:
 
 
 def accumulate(
-    summed_loss: Callable[[Batch], Tensor],
-    batch: Batch,
-    *,
-    rows: int,
-    labels: int,
-    backward: Callable[[Tensor], object] = Tensor.backward,
-    no_sync: Callable[[], AbstractContextManager[object]] = contextlib.nullcontext,
+    summed_loss: Callable[[Batch], Tensor], batch: Batch, *, rows: int, labels: int, ranks: Ranks = ALONE
 ) -> Tensor:
     """Accumulate the gradient of the summed loss divided by `labels`, `rows` at a time, and return that loss.
 
@@ -182,9 +173,9 @@ def accumulate(
     """
     parts, losses = batch.split(rows), []
     for part in parts:
-        with contextlib.nullcontext() if part is parts[-1] else no_sync():
+        with ranks.exchanging(summed_loss, is_last := part is parts[-1]):
             loss = summed_loss(part) / max(1, labels)
-            backward(loss)
+            ranks.backward(loss, is_last)
         losses.append(loss.detach())
     return torch.stack(losses).sum()
 

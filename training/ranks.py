@@ -21,7 +21,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NoReturn, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NoReturn, Self, TypeVar
 
 import numpy as np
 import torch
@@ -73,15 +73,6 @@ def own_rank() -> int:
     """Return this process's rank among all nodes."""
     variables = {"torchrun": "RANK", "srun": "SLURM_PROCID", "first rank": "LOCAL_RANK"}
     return int(os.environ[variables[started_by]]) if (started_by := launcher()) else 0
-
-
-@dataclass(frozen=True)
-class Replica:
-    """This rank's copy of the model, whose backward pass adds up the gradients of all ranks."""
-
-    loss: Callable[[Batch], Tensor]
-    backward: Callable[[Tensor], object] = Tensor.backward
-    no_sync: Callable[[], AbstractContextManager[object]] = contextlib.nullcontext
 
 
 @dataclass(frozen=True)
@@ -172,35 +163,28 @@ class Ranks:
         """Return this rank's rows of a batch."""
         return share_of(rows, self.rank, self.count)
 
-    def replicate(self, model: LanguageModel) -> Replica:
-        """Wrap the model for training. Load its weights first, since DDP reads them on a stream of its own."""
-        if (fabric := self.fabric) is None:
-            return Replica(_Loss(model).forward)
-        wrapped = fabric.setup_module(_Loss(model), move_to_device=False)
-        is_exchanging = True
+    def replicate(self, model: LanguageModel) -> Callable[[Batch], Tensor]:
+        """Return the model's summed loss, under DDP. Load its weights first: DDP reads them on a stream of its own."""
+        return self.fabric.setup_module(_Loss(model), move_to_device=False) if self.fabric else _Loss(model)
 
-        @contextlib.contextmanager
-        def no_sync() -> Iterator[None]:
-            nonlocal is_exchanging
-            is_exchanging = False
-            try:
-                with fabric.no_backward_sync(wrapped):
-                    yield
-            finally:
-                is_exchanging = True
+    def exchanging(self, replica: Any, exchange: bool) -> AbstractContextManager[object]:
+        """Within this block, a pass through the `replica` adds up the ranks' gradients only if `exchange` is true."""
+        return self.fabric.no_backward_sync(replica, not exchange) if self.fabric else contextlib.nullcontext()
 
-        def backward(loss: Tensor) -> None:
-            try:
-                fabric.backward(loss * self.count)  # DDP takes the ranks' mean, and we want their sum
-            except torch.OutOfMemoryError as error:
-                if is_exchanging:  # a part has been sent already, so this rank cannot repeat the step alone
-                    raise NumscopeError(
-                        "The GPU ran out of memory while the ranks exchanged gradients. "
-                        "Resume with a lower --train.micro_batch, which does not change the result."
-                    ) from error
-                raise
-
-        return Replica(wrapped, backward, no_sync)
+    def backward(self, loss: Tensor, exchange: bool) -> None:
+        """Add the gradient of this rank's loss, within `exchanging`."""
+        if self.fabric is None:
+            loss.backward()
+            return
+        try:
+            self.fabric.backward(loss * self.count)  # DDP takes the ranks' mean, and we want their sum
+        except torch.OutOfMemoryError as error:
+            if exchange:  # a part has been sent already, so this rank cannot repeat the step alone
+                raise NumscopeError(
+                    "The GPU ran out of memory while the ranks exchanged gradients. "
+                    "Resume with a lower --train.micro_batch, which does not change the result."
+                ) from error
+            raise
 
     def gather(self, values: Sequence[Tensor | float]) -> Tensor:
         """Return every rank's scalars as a [ranks, values] tensor on the host, which waits for the device once."""
@@ -232,6 +216,9 @@ class Ranks:
             key = f"wait {next(_waits)}"
             with contextlib.suppress(dist.DistNetworkError):  # it has exited already
                 _store().set(key, "") if self.is_first else _store().wait([key], FIRST_RANK_TIMEOUT)
+
+
+ALONE = Ranks(torch.device("cpu"))
 
 
 class _Loss(nn.Module):

@@ -19,7 +19,7 @@ from ..data.tasks import Task, open_task
 from ..data.text import TextTask
 from ..errors import NumscopeError, UserError, explain_os_error
 from ..experiment.checkpoint import WITH_OPTIMIZER, Arrays, Checkpoint, write_checkpoint
-from ..experiment.config import Config, base_of
+from ..experiment.config import Config, WandbConfig, base_of
 from ..experiment.run import Row, Run, State, files_by_step
 from ..experiment.run_writer import NotFinite, RunWriter
 from ..probes.fourier import key_frequency_metrics
@@ -218,13 +218,12 @@ def numbers_read(run: Run, checkpoint: Checkpoint, task: Task) -> list[int] | No
 
 
 @contextmanager
-def recording(folder: RunWriter, config: Config, task: Task, resume: Checkpoint | None) -> Iterator[Recorder]:
-    """Yield the recorder. However the block ends, write the files and the status, and only then close W&B."""
+def running(folder: RunWriter, wandb: WandbConfig) -> Iterator[None]:
+    """Mark a run as running, and copy its rows to W&B. However the block ends, write the status and then close W&B."""
     folder.set_state(State.RUNNING)
-    with logging_to_wandb(folder, config.wandb):
+    with logging_to_wandb(folder, wandb):
         try:
-            with Recorder(folder, config, task, resume) as recorder:
-                yield recorder
+            yield
         except BaseException as error:
             _record_failure(folder, error)
             raise

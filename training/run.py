@@ -37,7 +37,7 @@ from .loop import Loop
 from .number_embeddings import given_embeddings, load_number_embeddings
 from .optimizers import lr_factor
 from .ranks import Ranks
-from .recorder import numbers_read, recording
+from .recorder import Recorder, numbers_read, running
 from .set_up import explained_failures, set_up
 
 logger = logging.getLogger(__name__)
@@ -91,7 +91,8 @@ def train(config: Config, out: str | Path) -> None:
                 _record_start(folder, config, task, model, ranks, selection.in_use, resume, checksum)
                 if parent:
                     resume = _start_branch(folder, config, task, parent, identity)
-                recorder = resources.enter_context(recording(folder, config, task, resume))
+                resources.enter_context(running(folder, config.wandb))
+                recorder = resources.enter_context(Recorder(folder, config, task, resume))
             Loop(config, task, model, micro_batch, ranks, recorder, stop, analyses, ranks.broadcast(resume)).run()
     if recorder:
         _report(folder, recorder.last_probe)

@@ -11,12 +11,14 @@ from numscope.__main__ import main
 from numscope.data.addition import AdditionTask
 from numscope.data.config import AdditionConfig
 from numscope.data.text import TextTask
+from numscope.errors import NumscopeError
 from numscope.models.config import ModelConfig
 from numscope.models.language_model import LanguageModel
 from numscope.probes import probe_embeddings
 from numscope.training import loop, probe_worker
 from numscope.training.loop import accumulate, clip_and_step
 from numscope.training.optimizers import Muon
+from numscope.training.ranks import Ranks
 from numscope.training.set_up import as_tensors, halve_until_it_fits
 from support.training import assert_identical, command
 
@@ -35,19 +37,33 @@ def test_the_host_reads_nothing_from_the_device_during_an_update(arch, monkeypat
         loss.item()
 
 
+def two_ranks(backward, no_backward_sync=lambda *_: contextlib.nullcontext()):
+    return Ranks(torch.device("cpu"), 0, 2, SimpleNamespace(backward=backward, no_backward_sync=no_backward_sync))
+
+
+def rows_of(part):
+    return torch.tensor(float(len(part)))
+
+
 def test_gradients_are_exchanged_after_the_last_micro_batch_alone():
     events = []
 
     @contextlib.contextmanager
-    def no_sync():
-        events.append("held")
+    def no_backward_sync(_, enabled):
+        events.append("held" if enabled else "sent")
         yield
 
-    def summed_loss(part):
-        return torch.tensor(float(len(part)))
+    loss = accumulate(rows_of, BATCH, rows=2, labels=2, ranks=two_ranks(events.append, no_backward_sync))
+    assert events == ["held", 2, "held", 2, "sent", 1] and loss == 2.5  # doubled, since DDP takes the mean
 
-    loss = accumulate(summed_loss, BATCH, rows=2, labels=2, backward=events.append, no_sync=no_sync)
-    assert events == ["held", 1, "held", 1, 0.5] and loss == 2.5
+
+@pytest.mark.parametrize(("rows", "raised"), [(2, torch.OutOfMemoryError), (5, NumscopeError)])
+def test_a_rank_that_runs_out_of_memory_may_try_again_only_before_the_exchange(rows, raised):
+    def backward(_):
+        raise torch.OutOfMemoryError
+
+    with pytest.raises(raised):
+        accumulate(rows_of, BATCH, rows=rows, labels=2, ranks=two_ranks(backward))
 
 
 @pytest.mark.parametrize(("clip", "moved"), [(1.0, [-0.6, -0.8]), (10.0, [-3, -4]), (None, [-3, -4])])
