@@ -44,8 +44,8 @@ def main(arguments: list[str]) -> None:
         documents=options.documents,
         seed=options.seed,
     )
-    recipe, splits = store.manifest["planted"], store.manifest["splits"].values()
-    totals = {key: sum(split[key] for split in splits) for key in ("tokens", "number_tokens")}
+    recipe = store.manifest["planted"]
+    totals = {key: store.train.totals[key] + store.held_out.totals[key] for key in ("tokens", "number_tokens")}
     if options.json:
         print_json({**recipe, **totals, "fingerprint": store.fingerprint})
     else:

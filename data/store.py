@@ -24,10 +24,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..core import atomic, host
+from ..core.input_files import reading
 from ..core.terminal import progress
 from ..errors import UserError
 from .batch import Ints
-from .vocabulary import DIGIT_TOKEN, OWN, REGROUPINGS, UNKNOWN, Grouping, Vocabulary
+from .vocabulary import DIGIT_TOKEN, OWN, REGROUPINGS, Grouping, Vocabulary
 
 FORMAT = 1
 
@@ -52,11 +53,10 @@ SECONDS_AT_START = 2.0
 """How long a start waits for large files, before it leaves them to the background."""
 REMEDY = "Copy the store again, or remove it and repeat `numscope prepare`."
 
-T = TypeVar("T")
-
-
 COUNTED_TOKENS = 1 << 26
 MOST_DIGITS = 18  # so that a value fits in 63 bits
+
+T = TypeVar("T")
 
 logger = logging.getLogger(__name__)
 
@@ -97,6 +97,11 @@ class Split:
         """How often the number 0 occurs, the number 1, and so on."""
         return self.counts[list(self.vocabulary.number_ids)]
 
+    @property
+    def totals(self) -> dict[str, int]:
+        """How many documents it has, and how many tokens of each kind. Separators are not counted."""
+        return _totals(self.counts, self.vocabulary)
+
     @cached_property
     def number_offsets(self) -> Ints:
         """The index in `tokens` of each of `numbers`. Computing it reads the whole split."""
@@ -126,8 +131,6 @@ class Store:
         """Open a store, checking its manifest and its files' sizes. No tokens are read, so it is quick at any size."""
         path = Path(path)
         manifest = _read_manifest(path)
-        for name in FILES:
-            _check_size(path / name, manifest["files"][name]["bytes"])
         for name in (VOCABULARY, "train.counts", "held_out.counts"):
             StoreFile(path / name, manifest["files"][name]["sha256"]).verify()
         if not manifest["files"]["train.tokens"]["bytes"]:
@@ -136,10 +139,6 @@ class Store:
         pieces, number_ids, digit_ids = (tuple(fields[key]) for key in ("pieces", "number_ids", "digit_ids"))
         vocabulary = Vocabulary(pieces, number_ids, digit_ids, fields["separator_id"])
         train, held_out = (Split(path.absolute(), name, vocabulary) for name in SPLITS)
-        counted = {split.name: _split_counts(split.counts, vocabulary) for split in (train, held_out)}
-        unknown_id = len(pieces) - 1 if pieces[-1] == UNKNOWN else None
-        if manifest.get("splits") != counted or manifest.get("unknown_id") not in (None, unknown_id):
-            raise DamagedStore(f"{path / MANIFEST} is damaged or edited: its counts are not the store's. {REMEDY}")
         return cls(path, manifest, vocabulary, train, held_out)
 
     @property
@@ -207,7 +206,7 @@ def write_blocks(
     try:
         with atomic.writing(path):
             manifest = {"format": FORMAT, **about, **_write_files(path, vocabulary, blocks)}
-        atomic.write_json(path / MANIFEST, manifest)
+        atomic.write_json(path / MANIFEST, manifest | {"checksum": _checksum(manifest)})
     except BaseException:
         for name in (MANIFEST, *FILES):
             (path / name).unlink(missing_ok=True)
@@ -246,7 +245,10 @@ def _write_files(path: Path, vocabulary: Vocabulary, blocks: Iterable[tuple[Toke
             file.flush()
             os.fsync(file.fileno())
     listing = {name: {"bytes": (path / name).stat().st_size, "sha256": digests[name].hexdigest()} for name in FILES}
-    splits = {split: _split_counts(counts[split], vocabulary) for split in SPLITS}
+    splits = {
+        split: _totals(found, vocabulary) | {"number_counts": found[list(vocabulary.number_ids)].tolist()}
+        for split, found in counts.items()
+    }
     return {"dtype": dtype.str, "files": listing, "splits": splits}
 
 
@@ -260,44 +262,42 @@ def _as_json(vocabulary: Vocabulary) -> bytes:
     return json.dumps(fields).encode()
 
 
-def _split_counts(counts: Ints, vocabulary: Vocabulary) -> dict[str, Any]:
-    documents, number_counts = int(counts[vocabulary.separator_id]), counts[list(vocabulary.number_ids)]
+def _totals(counts: Ints, vocabulary: Vocabulary) -> dict[str, int]:
+    documents = int(counts[vocabulary.separator_id])
     return {
         "documents": documents,
         "tokens": int(counts.sum()) - documents,
-        "number_tokens": int(number_counts.sum()),
+        "number_tokens": int(counts[list(vocabulary.number_ids)].sum()),
         "digit_tokens": int(counts[vocabulary.is_digits].sum()),
-        "number_counts": number_counts.tolist(),
     }
 
 
+def _checksum(manifest: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(manifest, sort_keys=True).encode()).hexdigest()
+
+
 def _read_manifest(path: Path) -> dict[str, Any]:
+    """Return the manifest, after comparing it with its own checksum and with the sizes of the files."""
     file = path / MANIFEST
     if not file.exists():
         if (path / UNFINISHED).exists():
             raise UserError(f"The store {path} is unfinished. Repeat its `numscope prepare` to resume it.")
         raise UserError(f"There is no store at {path}. Make one with `numscope prepare TEXT --out STORE`.")
-    try:
+    with reading(file):
         manifest = json.loads(file.read_bytes())
-        newer = manifest["format"] > FORMAT
-        is_valid = newer or all({"bytes", "sha256"} <= manifest["files"][name].keys() for name in FILES)
-        if "recipe" in manifest and not newer:  # `prepare` made it
-            is_valid &= {"source", "tokenizer", "unknown_id"} <= manifest.keys()
-    except (ValueError, LookupError, TypeError, AttributeError):
-        is_valid = False
-    if not is_valid:
-        raise UserError(f"{file} is damaged, or is not a store's manifest. {REMEDY}")
-    if newer:
-        raise UserError(f"{path} has store format {manifest['format']}. Upgrade numscope to read it.")
+        if manifest["format"] > FORMAT:
+            raise UserError(f"{path} has store format {manifest['format']}. Upgrade numscope to read it.")
+        checksum = manifest.pop("checksum", None)  # earlier releases wrote none
+        if checksum and checksum != _checksum(manifest):
+            raise DamagedStore(f"{file} is damaged or edited: it fails its checksum. {REMEDY}")
+        sizes = {path / name: manifest["files"][name]["bytes"] for name in FILES}
+    for file, expected in sizes.items():
+        if not file.is_file():
+            raise UserError(f"{file} is missing from its store. {REMEDY}")
+        if (size := file.stat().st_size) != expected:
+            fault = "truncated" if size < expected else "too long"
+            raise UserError(f"{file} is {fault}: {size:,} bytes, not the manifest's {expected:,}. {REMEDY}")
     return manifest
-
-
-def _check_size(file: Path, expected: int) -> None:
-    if not file.is_file():
-        raise UserError(f"{file} is missing from its store. {REMEDY}")
-    if (size := file.stat().st_size) != expected:
-        fault = "truncated" if size < expected else "too long"
-        raise UserError(f"{file} is {fault}: {size:,} bytes, not the manifest's {expected:,}. {REMEDY}")
 
 
 class DamagedStore(UserError):

@@ -99,11 +99,9 @@ def prepare(recipe: Recipe, out: str | Path, workers: int | None = None, check_d
 
 def summary(store: Store) -> dict[str, Any]:
     """Return the counts that `numscope prepare --json` prints. Tokens are counted without separators."""
-    keys = ("documents", "tokens", "number_tokens", "digit_tokens")
-    splits = {name: {key: tally[key] for key in keys} for name, tally in store.manifest["splits"].items()}
-    totals = {key: sum(split[key] for split in splits.values()) for key in keys}
-    unknown_id = store.manifest["unknown_id"]
-    unknown = 0 if unknown_id is None else int(store.train.counts[unknown_id] + store.held_out.counts[unknown_id])
+    train, held_out, unknown_id = store.train, store.held_out, store.manifest["unknown_id"]
+    totals = {key: count + held_out.totals[key] for key, count in train.totals.items()}
+    unknown = 0 if unknown_id is None else int(train.counts[unknown_id] + held_out.counts[unknown_id])
     return {
         **totals,
         "vocab": len(store.vocabulary),
@@ -112,7 +110,8 @@ def summary(store: Store) -> dict[str, Any]:
         **{key: store.manifest["source"][key] for key in ("skipped_records", "empty_records")},
         **{key: _recipe_of(store)[key] for key in ("max_tokens", "min_number_share", "digits")},
         "read": store.manifest.get("read"),
-        **splits,
+        "train": train.totals,
+        "held_out": held_out.totals,
         "store": str(store.path),
         "fingerprint": store.fingerprint,
     }

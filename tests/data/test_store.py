@@ -80,7 +80,8 @@ def test_what_is_no_store_is_named(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("manifest", "cause"), [("", "damaged"), ("[]", "damaged"), (json.dumps({"format": 99}), "Upgrade")]
+    ("manifest", "cause"),
+    [("", MANIFEST), ("[]", MANIFEST), ('{"format": 1}', MANIFEST), (json.dumps({"format": 99}), "Upgrade")],
 )
 def test_a_manifest_that_we_cannot_read_is_named(store, manifest, cause):
     (store.path / MANIFEST).write_text(manifest)

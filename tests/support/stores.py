@@ -11,7 +11,7 @@ from numscope.data.store import MANIFEST, Store
 
 def stretch(store: Store, tokens: int, numbers: int) -> Store:
     """Lengthen the training split with a hole, which reads as id 0 and takes no disk. Checksums go stale."""
-    manifest = json.loads((store.path / MANIFEST).read_text())
+    manifest = Store.open(store.path).manifest
     for name, length in (("train.tokens", tokens), ("train.numbers", numbers)):
         manifest["files"][name]["bytes"] = length * store.train.dtype.itemsize
         os.truncate(store.path / name, manifest["files"][name]["bytes"])

@@ -379,18 +379,29 @@ def test_repeating_prepare_finds_one_changed_byte_of_a_large_file(make, recipe, 
     [
         lambda manifest: manifest["splits"]["train"].update(tokens=100),
         lambda manifest: manifest["splits"]["held_out"]["number_counts"].reverse(),
+        lambda manifest: manifest["source"].update(skipped_records=5),
+        lambda manifest: manifest["recipe"].update(digits="right-3"),
         lambda manifest: manifest.update(unknown_id=5),
-        lambda manifest: manifest.pop("splits"),
         lambda manifest: manifest.pop("source"),
-        lambda manifest: manifest.pop("unknown_id"),
     ],
 )
-def test_a_manifest_with_edited_counts_is_refused(make, recipe, edit):
+def test_an_edited_manifest_is_refused_and_one_that_is_only_laid_out_anew_is_not(make, recipe, edit):
     store = make(recipe := replace(recipe, vocab=1120))
-    edit(store.manifest)
-    (store.path / MANIFEST).write_text(json.dumps(store.manifest))
+    manifest = json.loads((file := store.path / MANIFEST).read_text())
+    file.write_text(json.dumps(manifest, sort_keys=True, indent="\t"), newline="\r\n")
+    assert summary(make(recipe)) == summary(store)
+    edit(manifest)
+    file.write_text(json.dumps(manifest))
     with pytest.raises(UserError, match=r"manifest\.json is damaged"):
         make(recipe)
+
+
+def test_the_counts_come_from_the_files_where_a_manifest_is_too_old_to_have_a_checksum(make, recipe):
+    store = make(recipe := replace(recipe, vocab=1120))
+    expected = summary(store)
+    store.manifest["splits"]["train"]["tokens"] = 5
+    (store.path / MANIFEST).write_text(json.dumps(store.manifest))
+    assert summary(make(recipe)) == expected
 
 
 @pytest.mark.parametrize(
