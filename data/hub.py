@@ -23,6 +23,10 @@ _XET_REQUEST_FAILED = re.compile(r"CAS (client|service) error(?! : IO Error)", r
 class FetchError(NumscopeError):
     """A request to the hub failed, and might succeed later."""
 
+    def __init__(self, what: str, cause: str) -> None:
+        super().__init__(f"Could not fetch {what} ({cause}). Repeat the command to resume.")
+        self.cause = cause
+
 
 def download_tokenizer(name: str, beside: Iterable[str]) -> Path:
     """Download a model's tokenizer.json, and those of the files `beside` it that the model has."""
@@ -47,11 +51,12 @@ def download_dataset_file(repo: str, commit: str, path: str, folder: Path) -> Pa
         return Path(hf_hub_download(repo, path, repo_type="dataset", revision=commit, local_dir=folder))
 
 
-def ask_api(path: str, **backoff: Any) -> Any:
-    """Return the answer of the hub's API. HfApi makes these requests without its library's backoff."""
+def ask_api(what: str, path: str, **backoff: Any) -> Any:
+    """Return what the hub's API says about `what`. HfApi makes these requests without its library's backoff."""
     url = f"{constants.ENDPOINT}/api/{path}"
-    response = http_backoff("GET", url, headers=build_hf_headers(), timeout=TIMEOUT_SECONDS, **backoff)
-    hf_raise_for_status(response)
+    with fetching(what):
+        response = http_backoff("GET", url, headers=build_hf_headers(), timeout=TIMEOUT_SECONDS, **backoff)
+        hf_raise_for_status(response)
     return response.json()
 
 
@@ -60,28 +65,21 @@ def fetching(what: str, folder: Path | None = None) -> Iterator[None]:
     """Name the cause if a request in this block fails. `folder` is where it writes, if not in the hub's cache."""
     try:
         yield
+    except errors.GatedRepoError:
+        raise UserError(f"{what} is gated. Accept its terms on the hub, and run `hf auth login`.") from None
+    except (errors.RepositoryNotFoundError, errors.HFValidationError):
+        raise UserError(f"The hub has no {what}. Check the name; if it is private, run `hf auth login`.") from None
+    except (errors.RevisionNotFoundError, errors.RemoteEntryNotFoundError):
+        raise UserError(f"The hub has the repository, but no {what}. Check the revision and the path.") from None
     except Exception as error:
-        if refused := permanent_error(what, error):
-            raise refused from None
-        if not is_request_error(error):
+        if not _is_request_error(error):
             with atomic.writing(folder or Path(constants.HF_HUB_CACHE)):
                 raise
-        cause = describe_error((isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__) or error)
-        raise FetchError(f"Could not fetch {what} ({cause}). Repeat the command to resume.") from None
+        cause = _describe((isinstance(error, errors.LocalEntryNotFoundError) and error.__cause__) or error)
+        raise FetchError(what, cause) from None
 
 
-def permanent_error(what: str, error: BaseException) -> UserError | None:
-    """Return a UserError if the hub refused the request for a reason that a retry would not change."""
-    if isinstance(error, errors.GatedRepoError):
-        return UserError(f"{what} is gated. Accept its terms on the hub, and run `hf auth login`.")
-    if isinstance(error, errors.RepositoryNotFoundError | errors.HFValidationError):
-        return UserError(f"The hub has no {what}. Check the name; if it is private, run `hf auth login`.")
-    if isinstance(error, errors.RevisionNotFoundError | errors.RemoteEntryNotFoundError):
-        return UserError(f"The hub has the repository, but no {what}. Check the revision and the path.")
-    return None
-
-
-def is_request_error(error: BaseException) -> bool:
+def _is_request_error(error: Exception) -> bool:
     """Return True if a request failed, and False for a bug or a full disk."""
     if isinstance(error, RuntimeError) and _XET_REQUEST_FAILED.search(str(error)):
         return True
@@ -89,6 +87,6 @@ def is_request_error(error: BaseException) -> bool:
     return type(error).__module__.startswith(("httpx", "huggingface_hub"))
 
 
-def describe_error(error: BaseException) -> str:
+def _describe(error: BaseException) -> str:
     status = getattr(getattr(error, "response", None), "status_code", None)
     return f"HTTP {status}" if status else str(error).partition("\n")[0].rstrip(".") or type(error).__name__

@@ -41,8 +41,8 @@ _OLD_TORCH_MAGIC = b"\x80\x02\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19"
 _DICT_CLASSES = re.compile(r"(?<!Module)(?<!Parameter)[Dd]ict$")
 
 
-class HubUnreachable(UserError):
-    """The hub gave no answer about a model, and the cache does not have it."""
+class NotCached(UserError):
+    """The hub is out of reach, and the cache lacks a file of the model."""
 
 
 class ModelFiles(Protocol):
@@ -100,7 +100,7 @@ def read_json(files: ModelFiles, name: str) -> dict[str, Any]:
 
 def optional_json(files: ModelFiles, name: str) -> dict[str, Any]:
     """Read a file of settings that a model can do without. It is also empty if it is offline and not cached."""
-    with suppress(HubUnreachable):
+    with suppress(NotCached):
         return read_json(files, name)
     return {}
 

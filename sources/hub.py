@@ -7,58 +7,30 @@ for use offline, and it takes the whole file for the range if a mirror ignores r
 import hashlib
 import json
 import logging
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from http import HTTPStatus
 from pathlib import Path
 from typing import Self
 from urllib.parse import quote, urlsplit
 
-from huggingface_hub import constants, errors, get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
+from huggingface_hub import constants, get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, http_backoff, http_stream_backoff
 
 from ..core import atomic
 from ..core.terminal import progress
-from ..data.hub import ask_api, describe_error, fetching, is_request_error, permanent_error
+from ..data.hub import FetchError, ask_api, fetching
 from ..errors import UserError
-from .files import HubUnreachable, Span, read_spans
+from .files import NotCached, Span, read_spans
 from .locations import Location
 
 THREADS = 8
 GAP = 1 << 17  # fetching this many unwanted bytes is cheaper than another request
 LONGEST_REQUEST = 1 << 23
 
-_CHECK = "Check the name; if the model is private, run `hf auth login`."
-
 logger = logging.getLogger(__name__)
-
-
-@contextmanager
-def hub_failures(name: str) -> Iterator[None]:
-    """Turn the hub's failures into a UserError, also where transformers has wrapped them in its own."""
-    try:
-        yield
-    except UserError:
-        raise
-    except Exception as error:
-        chain = [error]
-        while isinstance(cause := chain[-1].__cause__, Exception):
-            chain.append(cause)
-        if any(type(link) is errors.RepositoryNotFoundError for link in chain):
-            raise UserError(f"{name} is no path here, and the hub has no such model. {_CHECK}") from None
-        if refused := next(filter(None, (permanent_error(name, link) for link in chain)), None):
-            raise refused from None
-        if not (causes := [describe_error(link) for link in chain if is_request_error(link)]):
-            raise
-        if causes[-1] in ("HTTP 401", "HTTP 403", "HTTP 404"):  # as a mirror answers
-            raise HubUnreachable(f"{name} is no path here, and the hub refuses it ({causes[-1]}). {_CHECK}") from None
-        why = "HF_HUB_OFFLINE is set" if constants.HF_HUB_OFFLINE else causes[-1]
-        raise HubUnreachable(
-            f"{name} is no path here, is not in the cache, and the hub cannot be reached ({why}). Check the name "
-            "and the network, or give the model's folder."
-        ) from None
 
 
 @dataclass(frozen=True)
@@ -66,8 +38,7 @@ class HubModel:
     repo: str
     commit: str
     names: Collection[str]
-    offline: str = ""
-    """Why the hub cannot be reached; empty if it can."""
+    is_offline: bool = False
     scratch: Path | None = None
     """A folder for whole files of weights, if they are not to stay in the cache."""
     _storage: dict[str, str | None] = field(default_factory=dict, compare=False)
@@ -81,13 +52,17 @@ class HubModel:
         # A rate limit is waited out if the cache cannot help. A machine without a network is told so at once.
         backoff = {"max_retries": 0} if cached else {"retry_on_exceptions": ()}
         try:
-            with hub_failures(str(location)):
-                info = ask_api(f"models/{location.name}/revision/{revision}", **backoff)
-        except HubUnreachable as error:
+            info = ask_api(f"model {location}", f"models/{location.name}/revision/{revision}", **backoff)
+        except UserError as error:
+            raise UserError(f"{location} is no path here. {error}") from None
+        except FetchError as error:
             if not cached:
-                raise
+                raise UserError(
+                    f"{location} is no path here, is not in the cache, and the hub did not give it ({error.cause}). "
+                    "Check the name and the network. If the model is private, run `hf auth login`."
+                ) from None
             logger.info("The hub is out of reach. Using %s from the cache, at commit %s.", location, cached.commit[:7])
-            return replace(cached, offline=str(error))
+            return replace(cached, is_offline=True)
         commit, names = info["sha"], [file["rfilename"] for file in info.get("siblings") or ()]
         save_to_cache(listing, json.dumps([commit, names]).encode())
         return cls(location.name, commit, names)
@@ -141,8 +116,8 @@ class HubModel:
         return Path(found) if isinstance(found, str) else None
 
     def _require_network(self, name: str) -> None:
-        if self.offline:
-            raise HubUnreachable(
+        if self.is_offline:
+            raise NotCached(
                 f"The cache lacks what is needed of {self.describe(name)}, and the hub cannot be reached. "
                 "Repeat the command once with a network."
             )
@@ -150,12 +125,10 @@ class HubModel:
 
 def branches_and_tags(repo: str) -> list[str]:
     try:
-        refs = ask_api(f"models/{repo}/refs", retry_on_exceptions=())
-    except Exception as error:
-        if not is_request_error(error):
-            raise
-        raise permanent_error(repo, error) or UserError(
-            f"The hub did not list the revisions of {repo} ({describe_error(error)}). "
+        refs = ask_api(f"model {repo}", f"models/{repo}/refs", retry_on_exceptions=())
+    except FetchError as error:
+        raise UserError(
+            f"The hub did not list the revisions of {repo} ({error.cause}). "
             "Name them, as in --revisions step0,step1000."
         ) from None
     return [ref["name"] for ref in refs["branches"] + refs["tags"]]

@@ -12,7 +12,7 @@ from ..core.input_files import decoded, reading
 from ..data.tokenizer import LLAMA3, llama3_vocabulary
 from ..data.vocabulary import FEWEST_NUMBERS, IN_WORDS, NumberTokens, default_spelling, number_tokens
 from ..errors import UserError, in_a_line
-from .files import HubUnreachable, ModelFiles, ModelFolder, optional_json
+from .files import ModelFiles, ModelFolder, NotCached, optional_json
 from .locations import locate
 from .options import SourceOptions
 
@@ -152,7 +152,7 @@ def converted_tokenizer(files: ModelFiles, config: Any = None) -> Any:
 
     fetched = []
     for name in {*VOCABULARIES, *_SETTINGS}.intersection(files.names):
-        with suppress(HubUnreachable):  # no tokenizer needs them all
+        with suppress(NotCached):  # no tokenizer needs them all
             fetched.append(files.fetch(name))
     try:
         folder = fetched[0].parent

@@ -108,11 +108,12 @@ class Dataset:
 
     def files(self, commit: str | None = None, **backoff: Any) -> list[HubFile]:
         """Return the text files in the order of their paths, at `commit` or else at the address's revision."""
-        from ..hub import ask_api, fetching, list_dataset_files
+        from ..hub import ask_api, list_dataset_files
 
         revision = commit or self.revision
-        with fetching(f"{self.repo}@{revision}"):
-            info = ask_api(f"datasets/{self.repo}/revision/{quote(revision, safe='')}", **backoff)
+        info = ask_api(
+            f"{self.repo}@{revision}", f"datasets/{self.repo}/revision/{quote(revision, safe='')}", **backoff
+        )
         configurations = (info.get("cardData") or {}).get("configs") or []
         patterns = [self.path] if self.path else _subset_patterns(self.repo, configurations, self.subset)
         found = {

@@ -88,7 +88,7 @@ def test_a_new_commit_is_not_answered_from_the_cache_and_an_old_one_can_be_named
 
 def test_without_a_network_one_request_is_tried_and_then_the_cache(hub):
     hub.faults = [("", "drop")] * 9
-    with pytest.raises(UserError, match="not in the cache, and the hub cannot be reached"):
+    with pytest.raises(UserError, match="not in the cache, and the hub did not give it"):
         read(REPO)
     assert len(hub.faults) == 8
     hub.faults = []
@@ -111,7 +111,7 @@ def test_offline_a_model_that_another_tool_downloaded_is_read(hub, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "cause"),
     [
-        ("lab/other", "no path here, and the hub has no such model"),
+        ("lab/other", "no path here. The hub has no model lab/other"),
         (f"{REPO}@v9", "Check the revision"),
         (REPO, "gated"),
     ],

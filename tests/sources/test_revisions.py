@@ -213,7 +213,7 @@ def test_a_hub_that_lists_no_branches_says_to_name_them(hub):
 @pytest.mark.parametrize(
     ("source", "options", "cause"),
     [
-        (REPO, {"revisions": "step7"}, "no lab/corpus@step7. Check the revision"),
+        (REPO, {"revisions": "step7"}, "no model lab/corpus@step7. Check the revision"),
         (REPO, {"revisions": "tokens*"}, "finds no revision"),
         (REPO, {"revisions": "step0,"}, "empty name"),
         (REPO, {"revisions": "all", "revision": "step0"}, "Give one of them"),
