@@ -150,6 +150,7 @@ def _read_from_hub(saved: SavedModel, options: SourceOptions) -> Embeddings:
         if isinstance(saved.files, HubModel) and saved.base is None:  # an adapter's base serves every revision
             saved = replace(saved, files=replace(saved.files, scratch=Path(scratch)))
         found = read_model(saved, options)
-    np.savez(content := io.BytesIO(), rows=found.rows, about=json.dumps([found.description, found.facts, found.base]))
+    about = json.dumps([found.description, found.facts, found.base, found.by_construction])
+    np.savez(content := io.BytesIO(), rows=found.rows, about=about)
     save_to_cache(file, content.getvalue())
     return found

@@ -121,6 +121,12 @@ def test_the_cache_answers_for_no_other_commit_rows_or_settings(hub):
     assert len({*found, spike()}) == 4
 
 
+def test_a_built_in_code_is_still_known_as_one_when_its_rows_come_from_the_cache(hub):
+    hub.branches["step0"] = hub.commit(pickled_in_two_shards(TABLES[1000]) | {"config.json": b'{"numscope_coded": 1}'})
+    for _ in range(2):
+        assert numscope.probe(REPO, revisions="step0", **QUICK).to_dict()["by_construction"] is True
+
+
 def test_a_cached_probe_equals_a_fresh_one():
     rows, settings = TABLES[1000][BARE], {"periods": [2, 5], "shuffles": 39, "blocks": True}
     first, again = (measuring.cached_probe(rows, settings) for _ in range(2))
