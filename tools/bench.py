@@ -16,22 +16,10 @@ from ..core.terminal import progress
 from ..errors import UserError, in_a_line
 from ..experiment.config import Config
 from ..experiment.config_files import TIMED_CONFIGS, load_config
-from ..models.language_model import LanguageModel
 from ..training.set_up import ENOUGH_LSTM_ROWS
 from .counting import Counts, card_named, count
 from .peers import GPU_PEERS, LIBRARIES, PEERS, Builder, is_installed
-from .timing import (
-    Contender,
-    Timing,
-    default_device,
-    hours_for_10b_tokens,
-    ours,
-    peer,
-    random_store,
-    save_profile,
-    time_in_turn,
-    warmed_up,
-)
+from .timing import Contender, Timing, default_device, ours, peer, random_store, save_profile, time_in_turn, warmed_up
 
 GPU_BATCH = 64  # rows: one of eight GPUs' share of the paper's batch
 CONTROLS = ("swap-numbers", "unigram", "isolate-1", "isolate-8", "context-2", "context-64")
@@ -158,13 +146,9 @@ class _Bench:
             others = self._both_ways(partial(peer, name, build, config, vocabulary, self.device))
         timings = time_in_turn([*own, *others], self.rounds, self.device)
         mine, theirs = (max(side, key=lambda t: t.speed) for side in (timings[: len(own)], timings[len(own) :]))
-        best = own[timings.index(mine)]
         if self.profiles:
-            save_profile(best, self.profiles / case.name.replace("/", "-"), self.device)
-        assert isinstance(best.model, LanguageModel)
-        flops = mine.speed * best.model.flops_per_token(config.data.context)
-        counted = [_counted(*pair) for pair in zip([*own, *others], timings, strict=True) if self.on_gpu]
-        return self._result(case.name, mine, theirs, flops, counted)
+            save_profile(mine.contender, self.profiles / case.name.replace("/", "-"), self.device)
+        return self._result(case.name, mine, theirs, [_counted(timing) for timing in timings if self.on_gpu])
 
     def _both_ways(self, build: Callable[[bool], Contender]) -> list[Contender]:
         """Build a model uncompiled, and compiled too if that works."""
@@ -176,9 +160,7 @@ class _Bench:
                 logger.warning("%s does not compile (%s).", found[0].label, in_a_line(error))
         return found
 
-    def _result(
-        self, name: str, mine: Timing, theirs: Timing, flops: float, counted: list[CountedUpdate]
-    ) -> BenchmarkRow:
+    def _result(self, name: str, mine: Timing, theirs: Timing, counted: list[CountedUpdate]) -> BenchmarkRow:
         device = torch.cuda.get_device_name() if self.on_gpu else f"cpu, {torch.get_num_threads()} threads"
         card = card_named(device)
         return BenchmarkRow(
@@ -187,22 +169,23 @@ class _Bench:
             ours=mine.speed,
             peer=theirs.speed,
             ratio=mine.speed / theirs.speed,
-            ours_is=mine.label,
-            peer_is=theirs.label,
+            ours_is=mine.contender.label,
+            peer_is=theirs.contender.label,
             ours_spread=mine.spread,
             peer_spread=theirs.spread,
             ours_peak_bytes=mine.peak_bytes,
             peer_peak_bytes=theirs.peak_bytes,
-            flops=flops,
+            flops=mine.flops,
             matmul_flops=mine.matmul_flops,
-            share_of_matmul=flops / mine.matmul_flops,
-            share_of_peak=flops / card.flops if card else None,
-            hours_for_10b_tokens=hours_for_10b_tokens(mine.speed),
+            share_of_matmul=mine.flops / mine.matmul_flops,
+            share_of_peak=mine.flops / card.flops if card else None,
+            hours_for_10b_tokens=mine.hours_for_10b_tokens,
             counted=counted,
         )
 
 
-def _counted(contender: Contender, timing: Timing) -> CountedUpdate:
-    counts, config = count(contender.step, card_named(torch.cuda.get_device_name())), contender.config
+def _counted(timing: Timing) -> CountedUpdate:
+    contender, config = timing.contender, timing.contender.config
+    counts = count(contender.step, card_named(torch.cuda.get_device_name()))
     speed = counts.estimated_seconds and config.tokens_per_step / counts.estimated_seconds
     return CountedUpdate(contender.label, config.train.batch, contender.micro_batch, timing.peak_bytes, speed, counts)

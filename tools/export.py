@@ -2,11 +2,10 @@
 
 import json
 import logging
+import os
 import re
-import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -249,8 +248,6 @@ def _with_separator(
 
 SUFFIX = ".safetensors"
 
-Writers = Mapping[str, Callable[[Path], object]]
-
 logger = logging.getLogger(__name__)
 
 
@@ -273,41 +270,32 @@ def export(
         raise UserError(f"transformers loads a folder, and {out} names a file. Choose another --out.")
     if format == "safetensors" and store is not None:
         raise UserError("--store is for the tokenizer of --format transformers, and plain weights have none.")
-    if out.is_symlink() and not out.exists():
-        raise UserError(f"{out} is a broken link. Choose another --out.")
-    if out.exists() and (is_a_file or not out.is_dir() or any(out.iterdir())):
+    if os.path.lexists(out) and (is_a_file or not out.is_dir() or any(out.iterdir())):
         raise UserError(f"{out} exists, and is never overwritten. Choose another --out.")
     if locate(source).kind not in ("run", "file"):
         raise UserError(f"{source} is no run or checkpoint of numscope's, and only those are exported.")
 
     checkpoint = open_checkpoint(Path(source).expanduser(), step)
+    weights, file = checkpoint.arrays("model/"), out if is_a_file else out / f"model{SUFFIX}"
     caveats: list[str] = []
     if format == "safetensors":
-        writers = _safetensors_writers(checkpoint, out.name if is_a_file else f"model{SUFFIX}")
+        notes = _metadata(checkpoint) | {"numscope_config": checkpoint.config}
+        files = _write(file, weights, {key: json.dumps(value) for key, value in notes.items()}, beside={})
     else:
-        writers, caveats = _transformers_writers(checkpoint, store)
-    files = _write(out.parent if is_a_file else out, writers)
+        config = load_config([], checkpoint.config)
+        check_is_llama(config)
+        beside, caveats = _files_for_transformers(checkpoint, config, len(weights["embedding.weight"]), store)
+        files = _write(file, llama_weights(weights), {}, beside)
     for caveat in caveats:
         logger.warning("%s", caveat)
     return ExportResult(format, str(checkpoint.path), checkpoint.step, list(map(str, files)), caveats)
 
 
-def _safetensors_writers(checkpoint: Checkpoint, name: str) -> Writers:
-    """Return a writer of the model's state_dict, with its config and number ids as metadata."""
-    notes = _metadata(checkpoint) | {"numscope_config": checkpoint.config}
-    metadata = {key: json.dumps(value) for key, value in notes.items()}
-    return {name: partial(_write_weights, checkpoint.arrays("model/"), metadata)}
-
-
-def _transformers_writers(checkpoint: Checkpoint, store: Path | None) -> tuple[Writers, list[str]]:
-    config = load_config([], checkpoint.config)
-    check_is_llama(config)
-    weights = checkpoint.arrays("model/")
-    tokens = len(weights["embedding.weight"])
-    writers: dict[str, Callable[[Path], object]] = {
-        f"model{SUFFIX}": partial(_write_weights, llama_weights(weights), {})
-    }
-    task = separator_id = None
+def _files_for_transformers(
+    checkpoint: Checkpoint, config: Config, tokens: int, store: Path | None
+) -> tuple[dict[str, str], list[str]]:
+    """Return the text of each file that lies beside the weights, and the caveats about them."""
+    files, task, separator_id = {}, None, None
     try:
         task = task_of(config, checkpoint, tokens, store)
         converted = convert_tokenizer(task)
@@ -319,16 +307,16 @@ def _transformers_writers(checkpoint: Checkpoint, store: Path | None) -> tuple[W
         # In training, text that spells a special token is text.
         settings = {"tokenizer_class": "PreTrainedTokenizerFast", "split_special_tokens": True, **converted.special}
         settings |= {"model_input_names": ["input_ids", "attention_mask"], "clean_up_tokenization_spaces": False}
-        writers["tokenizer.json"] = lambda path: path.write_text(converted.tokenizer.to_str(), encoding="utf-8")
-        writers["tokenizer_config.json"] = partial(_write_json, settings)
+        files["tokenizer.json"] = converted.tokenizer.to_str()
+        files["tokenizer_config.json"] = _as_json(settings)
         caveats = [converted.caveat] if converted.caveat else []
     if task is not None and config.data.task != "modular":
         separator_id = task.vocabulary.separator_id
     if config.model.learns_positions:
-        writers[MODEL_CODE.name] = partial(shutil.copyfile, MODEL_CODE)
+        files[MODEL_CODE.name] = MODEL_CODE.read_text(encoding="utf-8")
         caveats.append(f"Load it with trust_remote_code=True, which runs {MODEL_CODE.name}: no stock class fits it.")
-    writers["config.json"] = partial(_write_json, llama_config(config, tokens, separator_id) | _metadata(checkpoint))
-    return writers, caveats
+    files["config.json"] = _as_json(llama_config(config, tokens, separator_id) | _metadata(checkpoint))
+    return files, caveats
 
 
 def _metadata(checkpoint: Checkpoint) -> dict[str, Any]:
@@ -337,25 +325,16 @@ def _metadata(checkpoint: Checkpoint) -> dict[str, Any]:
     return found | ({CODED: True} if by_construction(flatten(checkpoint.config)) else {})
 
 
-def _write(folder: Path, writers: Writers) -> list[Path]:
-    """Write all the files or none, so that a failed command can be repeated."""
-    folder.mkdir(parents=True, exist_ok=True)
-    written = []
-    try:
-        for name, write in writers.items():
-            with atomic.replacing(folder / name) as partial_file:
-                write(partial_file)
-            written.append(folder / name)
-    except BaseException:
-        for file in written:
-            file.unlink()
-        raise
-    return written
+def _write(file: Path, weights: Arrays, metadata: dict[str, str], beside: dict[str, str]) -> list[Path]:
+    """Write the weights and the texts `beside` them, all or none, so that a failed command can be repeated."""
+    others = {file.with_name(name): text.encode() for name, text in beside.items()}
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with atomic.replacing(file) as partial:
+        save_arrays(partial, weights, {"format": "pt", **metadata})
+        atomic.sync(partial)
+        atomic.write_together(others)
+    return [file, *others]
 
 
-def _write_weights(weights: Arrays, metadata: dict[str, str], path: Path) -> None:
-    save_arrays(path, weights, {"format": "pt", **metadata})
-
-
-def _write_json(document: dict[str, Any], path: Path) -> None:
-    path.write_text(json.dumps(document, indent=2) + "\n", encoding="utf-8")
+def _as_json(document: dict[str, Any]) -> str:
+    return json.dumps(document, indent=2) + "\n"

@@ -23,7 +23,7 @@ from ..models.language_model import LanguageModel
 from ..training.devices import compute_dtype, driver_cuda_version, require_compiler, require_gpus
 from ..training.set_up import explained_failures, first_micro_batch, halve_until_it_fits
 from .counting import card_named
-from .timing import default_device, hours_for_10b_tokens, ours, random_store, time_in_turn, warmed_up
+from .timing import default_device, ours, random_store, time_in_turn, warmed_up
 
 ROUNDS = 3
 RANKS_TIME_LIMIT = 200  # seconds for each of its two runs, so that a hang leaves no process behind the stage
@@ -106,22 +106,21 @@ def speed(arch: str) -> Finding:
     with _config(device, arch, {"train.kernels": "fused" if on_gpu else "auto"}) as config, explained_failures():
         contender = warmed_up(ours(config, TIMED_CONFIGS[device.type][1], device, compiled=on_gpu))
         (timing,) = time_in_turn([contender], ROUNDS, device)
-    assert isinstance(contender.model, LanguageModel)
     card = card_named(torch.cuda.get_device_name(device)) if on_gpu else None
-    share = card and timing.speed * contender.model.flops_per_token(config.data.context) / card.flops
+    share = card and timing.flops / card.flops
     details = {
         "config": TIMED_CONFIGS[device.type][0],
         "tokens_per_second": timing.speed,
         "share_of_peak": share,
         "peak_bytes": timing.peak_bytes,
         "micro_batch": contender.micro_batch,
-        "hours_for_10b_tokens": hours_for_10b_tokens(timing.speed),
+        "hours_for_10b_tokens": timing.hours_for_10b_tokens,
         **asdict(contender.selection),
     }
     summary = (
         f"{timing.speed:,.0f} tokens a second{f' ({share:.0%} of the peak)' if share else ''} in "
         f"{timing.peak_bytes / 2**30:.2f} GiB, {contender.micro_batch} rows at a time: "
-        f"{details['hours_for_10b_tokens']:,.1f} hours for 10B tokens."
+        f"{timing.hours_for_10b_tokens:,.1f} hours for 10B tokens."
     )
     return summary, details
 

@@ -47,7 +47,7 @@ def llama(config: ModelConfig, vocabulary: int) -> Peer:
         "rms_norm_eps": NORM_EPSILON,
         "attn_implementation": "sdpa",
     }
-    return _from_transformers(LlamaForCausalLM(LlamaConfig(**_shell(config, vocabulary) | shape)))
+    return _by_its_logits(LlamaForCausalLM(LlamaConfig(**_shell(config, vocabulary) | shape)))
 
 
 def mamba2(config: ModelConfig, vocabulary: int) -> Peer:
@@ -68,7 +68,7 @@ def mamba2(config: ModelConfig, vocabulary: int) -> Peer:
     vars(theirs).update(expand=heads / config.heads, num_heads=heads)
     model = Mamba2ForCausalLM(theirs)
     # In training mode it calls a kernel that needs causal-conv1d. It has no dropout, and else takes the Triton scan.
-    return _from_transformers(model.train(HAS_CAUSAL_CONV1D))
+    return _by_its_logits(model.train(HAS_CAUSAL_CONV1D))
 
 
 def qwen3_next(config: ModelConfig, vocabulary: int) -> Peer:
@@ -85,7 +85,7 @@ def qwen3_next(config: ModelConfig, vocabulary: int) -> Peer:
         "linear_key_head_dim": size,
         "linear_value_head_dim": size,
     }
-    return _from_transformers(Qwen3NextForCausalLM(Qwen3NextConfig(**_shell(config, vocabulary) | shape)))
+    return _by_its_logits(Qwen3NextForCausalLM(Qwen3NextConfig(**_shell(config, vocabulary) | shape)))
 
 
 def plain_lstm(config: ModelConfig, vocabulary: int) -> Peer:
@@ -117,8 +117,7 @@ def mamba_ssm_mamba2(config: ModelConfig, vocabulary: int) -> Peer:
         "expand": Fraction(heads, config.heads),
         "use_mem_eff_path": HAS_CAUSAL_CONV1D,
     }
-    model = MambaLMHeadModel(MambaConfig(config.width, 0, 2 * config.depth, vocabulary, ssm_cfg=layer))
-    return Peer(model, lambda tokens, labels: _cross_entropy(model(tokens).logits, labels))
+    return _by_its_logits(MambaLMHeadModel(MambaConfig(config.width, 0, 2 * config.depth, vocabulary, ssm_cfg=layer)))
 
 
 Builder = Callable[[ModelConfig, int], Peer]
@@ -159,7 +158,7 @@ def _shell(config: ModelConfig, vocabulary: int) -> dict[str, Any]:
     }
 
 
-def _from_transformers(model: nn.Module) -> Peer:
+def _by_its_logits(model: nn.Module) -> Peer:
     return Peer(model, lambda tokens, labels: _cross_entropy(model(tokens).logits, labels))
 
 

@@ -1,20 +1,16 @@
 """A table of docs/results/text.md: κ mod 10 for each planted channel under each control.
 
-    python tools/planted.py runs/planted
+    python -m numscope.tools.planted runs/planted
 
 Repeating the command resumes it.
 """
 
 import argparse
-import subprocess
-import sys
 from itertools import product
 from pathlib import Path
 
-import numpy as np
-
+import numscope
 from numscope.data.planted import CHANNELS, FREQUENCIES, plant
-from numscope.experiment.run import Run
 from numscope.probes import PeriodProbe, probe_embeddings
 
 CONTROLS = ("none", "swap-numbers", "isolate-1", "context-8", "unigram")
@@ -39,18 +35,10 @@ def main() -> None:
 
 def measure(out: Path, seed: int, frequencies: str, channel: str, control: str) -> PeriodProbe:
     corpus = f"{frequencies}-{channel}-seed{seed}"
-    store, run = out / "stores" / corpus, Run(out / "runs" / f"{corpus}-{control}")
-    plant(store, channels=[channel], frequencies=frequencies, seed=seed)
-    data = ("--data.store", store, "--data.perturbation", control)
-    numscope("train", "laptop/planted", *data, "--seed", seed, "--wandb.mode", "disabled", "--out", run.path)
-    *_, last = run.embedding_files.values()
-    return probe_embeddings(np.load(last), periods=[10], counts=run.info["number_counts"]).periods[10]
-
-
-def numscope(*arguments: object) -> None:
-    command = [sys.executable, "-P", "-m", "numscope", *map(str, arguments)]
-    if status := subprocess.run(command, stdout=sys.stderr).returncode:  # standard output is for the table
-        raise SystemExit(status)
+    store = plant(out / "stores" / corpus, channels=[channel], frequencies=frequencies, seed=seed)
+    keys = {"data.store": store.path, "data.perturbation": control, "seed": seed, "wandb.mode": "disabled"}
+    run = numscope.train("laptop/planted", keys, out=out / "runs" / f"{corpus}-{control}")
+    return probe_embeddings(run.embeddings(), periods=[10], counts=run.info["number_counts"]).periods[10]
 
 
 if __name__ == "__main__":

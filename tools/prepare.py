@@ -20,7 +20,6 @@ from pathlib import Path
 
 import numpy as np
 
-from numscope.data.prepare.readers import read_documents
 from numscope.data.tokenizer import llama3_encoding, llama3_vocabulary
 
 CORES = len(os.sched_getaffinity(0))
@@ -46,17 +45,6 @@ def generated_texts() -> list[str]:
     weights = 1 / np.arange(3, len(words) + 3)
     drawn = random.choice(len(words), (SAMPLE_BYTES // 4000, 850), p=weights / weights.sum())
     return ["".join(words[index] for index in row) for row in drawn]
-
-
-def sampled_texts(file: Path) -> list[str]:
-    texts, size = [], 0
-    with file.open("rb") as raw:
-        for text in read_documents(raw, file.name):
-            if isinstance(text, str):
-                texts.append(text)
-                if (size := size + len(text)) > SAMPLE_BYTES:
-                    break
-    return texts
 
 
 def repeated(texts: list[str], megabytes: float) -> list[str]:
@@ -106,12 +94,10 @@ def timed(work: Callable[[], None]) -> tuple[float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--megabytes", type=float, default=1000, help="of text, in the larger of the two sizes")
-    parser.add_argument("--text", type=Path, help="repeat the start of this file, in place of generated text")
-    options = parser.parse_args()
-    texts = sampled_texts(options.text) if options.text else generated_texts()
+    most, texts = parser.parse_args().megabytes, generated_texts()
     llama3_encoding()  # the peers' loading is not timed
     peaks: list[float] = []
-    for megabytes in (options.megabytes / 10, options.megabytes):
+    for megabytes in (most / 10, most):
         documents = repeated(texts, megabytes)
         with tempfile.TemporaryDirectory() as folder:
             with (file := Path(folder, "text.jsonl")).open("w") as lines:

@@ -44,12 +44,9 @@ print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--store", type=Path, help="measure the speed on this store instead")
-    given = parser.parse_args().store
+    argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter).parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        dense = Store.open(given) if given else generated_store(Path(scratch, "dense"))
-        sparse = sparse_store(Path(scratch, "sparse"))
+        dense, sparse = generated_store(Path(scratch, "dense")), sparse_store(Path(scratch, "sparse"))
         peer = tokens_per_second(lambda step: sliced(dense, step))
         print(f"Bare slicing reads {peer / 1e6:.0f}M tokens a second.\n")
         print("| control | M tokens a second | ratio to bare slicing | first batch, s | peak memory, MB |")

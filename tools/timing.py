@@ -138,7 +138,7 @@ MATMUL_SIZE = {"cpu": 1024, "cuda": 8192}  # large enough that the wait after ea
 
 @dataclass(frozen=True)
 class Timing:
-    label: str
+    contender: Contender
     speeds: list[float]
     """Tokens a second, in each round."""
     peak_bytes: int
@@ -155,9 +155,15 @@ class Timing:
         low, _, high = statistics.quantiles(self.speeds, n=4, method="inclusive")
         return (high - low) / 2 / self.speed
 
+    @property
+    def flops(self) -> float:
+        """The FLOPs a second, if the model is ours."""
+        assert isinstance(self.contender.model, LanguageModel)
+        return self.speed * self.contender.model.flops_per_token(self.contender.config.data.context)
 
-def hours_for_10b_tokens(tokens_per_second: float) -> float:
-    return 1e10 / tokens_per_second / 3600
+    @property
+    def hours_for_10b_tokens(self) -> float:
+        return 1e10 / self.speed / 3600
 
 
 def warmed_up(contender: Contender) -> Contender:
@@ -178,7 +184,7 @@ def time_in_turn(contenders: Sequence[Contender], rounds: int, device: torch.dev
         for contender, found in zip(contenders, speeds, strict=True):
             found.append(contender.config.tokens_per_step * _turn(contender.step))
     return [
-        Timing(c.label, found, peak_bytes(c.step, device) + c.state_bytes(), statistics.median(matmul_rates))
+        Timing(c, found, peak_bytes(c.step, device) + c.state_bytes(), statistics.median(matmul_rates))
         for c, found in zip(contenders, speeds, strict=True)
     ]
 

@@ -217,7 +217,7 @@ def test_a_failed_export_leaves_nothing_in_the_way_of_the_next(monkeypatch):
 
     save()
     with monkeypatch.context() as patch:
-        patch.setattr(exporting, "_write_json", full_disk)
+        patch.setattr(Path, "write_bytes", full_disk)
         assert export() == 1
     assert export() == 0
 
