@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from ..core.input_files import reading
 from ..errors import UserError
 from .batch import Ints
 from .store import TOKENIZER, Store
@@ -21,6 +22,7 @@ from .vocabulary import DIGIT_TOKEN, Vocabulary, default_spelling, number_tokens
 
 if TYPE_CHECKING:
     import tiktoken
+    import tokenizers
 
 LLAMA3 = "llama3"
 LLAMA3_SEPARATOR = "<|end_of_text|>"
@@ -135,24 +137,25 @@ def _cut_in_long_blanks(text: str) -> list[str]:
     return [text[start:end] for start, end in pairwise([0, *cuts, len(text)])]
 
 
+def parse_tokenizer(text: str) -> "tokenizers.Tokenizer":
+    """Parse a tokenizer.json, without its settings for a model's inputs, which would drop text or randomise it."""
+    import tokenizers
+
+    tokenizer = tokenizers.Tokenizer.from_str(text)
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    if isinstance(tokenizer.model, tokenizers.models.BPE):
+        tokenizer.model.dropout = None
+    return tokenizer
+
+
 class HuggingFaceTokenizer:
     def __init__(self, file: Path) -> None:
-        import tokenizers
-
         if not file.is_file():
             raise UserError(f"{file.parent} has no {file.name}. Save one with transformers' save_pretrained.")
         content = file.read_bytes()
-        try:
-            tokenizer = tokenizers.Tokenizer.from_str(content.decode(json.detect_encoding(content)))
-        except Exception as error:  # the library raises no narrower class
-            raise UserError(
-                f"{file} is not a Hugging Face tokenizer.json that tokenizers {tokenizers.__version__} reads: {error}."
-            ) from None
-        # The file may carry settings for a model's inputs, which would drop text or randomise it.
-        tokenizer.no_truncation()
-        tokenizer.no_padding()
-        if isinstance(tokenizer.model, tokenizers.models.BPE):
-            tokenizer.model.dropout = None
+        with reading(file):
+            tokenizer = parse_tokenizer(content.decode(json.detect_encoding(content)))
         tokenizer.encode_special_tokens = True
         added = tokenizer.get_added_tokens_decoder()
         self._specials = {token.content: id_ for id_, token in added.items() if token.special}
@@ -202,11 +205,9 @@ _USUAL_ENDS = (LLAMA3_SEPARATOR, "<|endoftext|>", "</s>", "<eos>", "<｜end▁of
 def _declared_end(folder: Path) -> str | None:
     """Return the `eos_token` that a tokenizer's folder declares, if any."""
     for file in filter(Path.is_file, (folder / name for name in SETTINGS)):
-        try:
+        with reading(file):
             if token := json.loads(file.read_bytes()).get("eos_token"):
                 return token if isinstance(token, str) else str(token["content"])
-        except (ValueError, AttributeError, LookupError, TypeError):
-            raise UserError(f"{file} is damaged, so the end-of-text token is not known. Restore it.") from None
     return None
 
 

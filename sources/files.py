@@ -195,10 +195,7 @@ def tensors_in(files: ModelFiles, name: str) -> Tensors:
 
 def npy_tensor(path: Path) -> LazyTensor:
     with reading(path):
-        array = np.lib.format.open_memmap(path, mode="r")
-    if array.ndim != 2:
-        raise UserError(f"{path} has the shape {array.shape}. Give an [N, d] array whose row n is the number n.")
-    return LazyTensor.of_array(array)
+        return LazyTensor.of_array(np.lib.format.open_memmap(path, mode="r"))
 
 
 def _npz_tensor(path: Path, name: str) -> LazyTensor:
@@ -285,7 +282,7 @@ def _unpickled(path: Path) -> Any:
     import torch
 
     is_zip = read_spans(path, [(0, 4)]) == b"PK\3\4"
-    if is_zip and not zipfile.is_zipfile(path):
+    if is_zip and not zipfile.is_zipfile(path):  # torch's own error would be "Invalid argument"
         raise UserError(f"{path} is truncated. Save or download it again.")
     with reading(path), warnings.catch_warnings(action="ignore"):
         foreign = torch.serialization.get_unsafe_globals_in_checkpoint(path) if is_zip else []

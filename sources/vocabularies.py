@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from ..core.input_files import decoded, reading
-from ..data.tokenizer import LLAMA3, llama3_vocabulary
+from ..data.tokenizer import LLAMA3, llama3_vocabulary, parse_tokenizer
 from ..data.vocabulary import FEWEST_NUMBERS, IN_WORDS, NumberTokens, default_spelling, number_tokens
 from ..errors import UserError, in_a_line
 from .files import ModelFiles, ModelFolder, NotCached, optional_json
@@ -75,14 +75,9 @@ def choose(runs: Mapping[str, NumberTokens], spelling: str, name: str) -> Number
         others = " or ".join(f"--tokens {key} ({len(run.ids)} numbers)" for key, run in usable.items())
         lack = f"lacks some of 0 to {FEWEST_NUMBERS - 1} as tokens {IN_WORDS[spelling]}"
         raise UserError(f"{name} {lack}. Use {others}.")
-    if any(run.ids for run in runs.values()):
-        raise UserError(
-            f"{name} has a token for each digit, but not for each of 10 to {FEWEST_NUMBERS - 1}, which the probes need "
-            "at least. If it splits numbers into digits, probe its hidden states with --analysis layers."
-        )
     raise UserError(
-        f"{name} has no number tokens: its vocabulary lacks even some of 0 to 9. If it reads text, probe its "
-        "hidden states with --analysis layers."
+        f"{name} does not have a token for each of 0 to {FEWEST_NUMBERS - 1}, which the probes need at least. "
+        "If it splits numbers into digits, probe its hidden states with --analysis layers."
     )
 
 
@@ -177,8 +172,6 @@ def _added_tokens(files: ModelFiles) -> dict[str, int]:
 
 def _read_file(files: ModelFiles, name: str) -> "Tokenizer | Mapping[str, int]":
     """Read a tokenizer.json, a JSON object of ids by token, or a file with a token on each line."""
-    from tokenizers import Tokenizer, models
-
     path = files.fetch(name)
     with reading(files.describe(name)), path.open("rb") as file:
         text = decoded(file).read()
@@ -186,10 +179,4 @@ def _read_file(files: ModelFiles, name: str) -> "Tokenizer | Mapping[str, int]":
             return {token.rstrip(): id_ for id_, token in enumerate(text.removesuffix("\n").split("\n"))}
         if not isinstance((document := json.loads(text)).get("model"), dict):  # a vocabulary has the token "model"
             return {token: int(id_) for token, id_ in document.items()}
-        tokenizer = Tokenizer.from_str(text)
-    # The file keeps the settings of the training run that saved it.
-    tokenizer.no_padding()
-    tokenizer.no_truncation()
-    if isinstance(tokenizer.model, models.BPE):
-        tokenizer.model.dropout = None
-    return tokenizer
+        return parse_tokenizer(text)

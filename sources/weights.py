@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 
 from ..core.formatting import listed
-from ..data.vocabulary import FEWEST_NUMBERS
 from ..errors import UserError, did_you_mean
 from .files import FLOATS, LazyTensor, Tensors
 from .options import Embeddings, SourceOptions
@@ -99,9 +98,7 @@ def read_rows(table: LazyTensor, numbers: NumberRows, options: SourceOptions, na
         raise UserError(f"{size} It is transposed, or they do not belong together. Check --tokenizer and --tensor.")
     for number, id_ in enumerate(numbers.chosen.ids):
         if not 0 <= id_ < rows:
-            fewer = f"Give --max-numbers {number}." if number >= FEWEST_NUMBERS else "Use the model's own tokenizer."
-            token = numbers.chosen.form.format(number)
-            raise UserError(f"{name}: the token {token!r} has the id {id_}, and {table.name} has {rows} rows. {fewer}")
+            raise UserError(f"{size} It has no row for {number}. Check the tokenizer, or give --max-numbers {number}.")
     if tokens and rows > 1.1 * tokens + 128:
         logger.warning("%s If they do not belong together, the rows that are read are not numbers.", size)
     facts = {"tokens": numbers.in_words, **({"tokenizer": options.tokenizer} if options.tokenizer else {})}

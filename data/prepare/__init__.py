@@ -1,7 +1,7 @@
 """Turning text into a token store: the work of `numscope prepare`.
 
-inputs.py lists the files, readers.py streams their records, and fields.py finds each record's text. staging.py
-tokenizes it into files from which a killed command resumes, and splitting.py turns those into the two splits.
+inputs.py has the recipe and lists its files, readers.py streams their records, and fields.py finds each record's text.
+staging.py tokenizes it into files from which a killed command resumes, and splitting.py turns those into the splits.
 """
 
 import json
@@ -9,7 +9,7 @@ import logging
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -21,14 +21,14 @@ from ...core.atomic import FileLock
 from ...core.flags import flag_of
 from ...core.input_files import COMPRESSED_SUFFIXES
 from ...core.version import __version__
-from ...errors import NO_ROOM, NumscopeError, UserError, check_limit, check_range, explain_os_error
+from ...errors import UserError, check_limit, check_range
 from ..store import FILES, MANIFEST, TOKENIZER, UNFINISHED, Store, write_blocks
 from ..tokenizer import LLAMA3, HuggingFaceTokenizer, load_tokenizer
-from ..vocabulary import GROUPING_NAMES, OWN, REGROUPINGS, SINGLE
-from .inputs import HUB, CorpusFile, Dataset, HubFile, chain_checksum, file_sha256, local_files
+from ..vocabulary import OWN, REGROUPINGS, SINGLE
+from .inputs import CorpusFile, Dataset, HubFile, Recipe, chain_checksum, file_sha256, local_files
 from .readers import format_of
 from .splitting import Regrouper, check_vocab_size, choose_held_out, shrink_vocabulary
-from .staging import TOKEN, Cursor, ReadOptions, Staging, read_journal, texts_checksum
+from .staging import TOKEN, Cursor, Staging, read_journal, texts_checksum
 
 FEW_TOKENS = 2048
 MOST_WORKERS = 1024
@@ -37,58 +37,10 @@ BYTES_PER_TOKEN = 4.5
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """The options that decide a store's content. Each field after the first is the flag of its name."""
-
-    inputs: list[str]
-    subset: str | None = None
-    tokenizer: str = LLAMA3
-    vocab: int | None = None
-    held_out: float | None = None
-    text_column: str | None = None
-    encoding: str = "utf-8"
-    skip_bad: bool = False
-    max_tokens: int | None = None
-    min_number_share: float = 0.0
-    digits: str | None = None
-
-    def __post_init__(self) -> None:
-        check_range("--max-tokens", self.max_tokens, 1)
-        if not 0 <= self.min_number_share <= 1:
-            raise UserError(f"--min-number-share {self.min_number_share:g} must be a share from 0 to 1, such as 0.05.")
-        if self.held_out is not None and not 0 < self.held_out <= 0.5:
-            raise UserError(f"--held-out {self.held_out:g} must be a share above 0 and up to 0.5, such as 0.02.")
-        if self.digits not in (None, *GROUPING_NAMES):
-            raise UserError(f"--digits is one of {', '.join(GROUPING_NAMES)}, not {self.digits!r}.")
-        if self.digits and self.tokenizer != LLAMA3:
-            raise UserError(
-                "--digits regroups the tokens of Llama-3, which has one for every group of up to three digits. "
-                "Leave out --tokenizer, or --digits."
-            )
-        if self.from_hub and len(self.inputs) > 1:
-            raise UserError(f"A dataset on the hub must be the only input, and {len(self.inputs)} were given.")
-        if self.subset and not self.from_hub:
-            raise UserError(f"--subset needs a dataset on the hub, written {HUB}datasets/OWNER/NAME.")
-        try:
-            "a".encode(self.encoding)
-        except (LookupError, ValueError):
-            raise UserError(f"--encoding {self.encoding} is unknown. Try cp1252 or latin-1.") from None
-
-    @property
-    def from_hub(self) -> bool:
-        return any(given.startswith(HUB) for given in self.inputs)
-
-    @property
-    def read_options(self) -> ReadOptions:
-        return ReadOptions(self.text_column, self.encoding, self.skip_bad, self.max_tokens, self.min_number_share)
-
-
 def prepare(recipe: Recipe, out: str | Path, workers: int | None = None, check_disk: bool = True) -> Store:
     """Make the store, finish it if an earlier call was cut short, or return it if it is already made."""
     out = Path(out)
-    if workers is not None and workers < 1:
-        raise UserError(f"--workers {workers} must be at least 1.")
+    check_range("--workers", workers, 1)
     check_limit("--workers", workers, MOST_WORKERS)
     if not (out / MANIFEST).exists() or (out / UNFINISHED).exists():
         with claimed(out) as work:
@@ -131,7 +83,7 @@ def _make(recipe: Recipe, out: Path, work: Path, workers: int, check_disk: bool)
     tokenizer = load_tokenizer(recipe.tokenizer)
     if recipe.vocab is not None:
         check_vocab_size(tokenizer.vocabulary, recipe.vocab)
-    staging = Staging(work, sources, tokenizer, recipe.read_options)
+    staging = Staging(work, sources, tokenizer, recipe)
     if read_journal(work) and not staging.cursors:
         if not same_inputs:
             raise UserError(
@@ -192,10 +144,6 @@ def claimed(out: Path) -> Iterator[Path]:
         try:
             with atomic.writing(out):
                 yield work
-        except OSError as error:
-            if error.errno not in NO_ROOM:
-                raise
-            raise NumscopeError(explain_os_error(error)) from None
         finally:
             if (out / MANIFEST).exists():
                 shutil.rmtree(work, ignore_errors=True)
@@ -335,7 +283,7 @@ def _same_text(recipe: Recipe, store: Store) -> bool:
     if recipe.max_tokens:
         read = store.manifest["read"]
         documents = read["documents"] if read["stopped_at_max_tokens"] else None
-        return texts_checksum(sources, recipe.read_options, documents) == made["checksum"]
+        return texts_checksum(sources, recipe, documents) == made["checksum"]
     if sum(source.size for source in sources) != made["bytes"]:
         return False
     return reduce(chain_checksum, (file_sha256(Path(source.name)) for source in sources), "") == made["checksum"]

@@ -1,4 +1,4 @@
-"""The inputs of `numscope prepare` as a list of files, on the disk or on the Hugging Face hub.
+"""What `numscope prepare` is given: its recipe, and the files that this names, on the disk or on the Hugging Face hub.
 
 A dataset's files are downloaded one at a time, and read as local files are, so both give the same store. Streaming
 with the datasets library does not. It checks no checksum, makes a document of each line of a .txt, reads a CSV's 007 as
@@ -20,8 +20,10 @@ from pathlib import Path, PurePosixPath
 from typing import Any, Self
 from urllib.parse import quote, unquote
 
-from ...errors import NumscopeError, UserError, did_you_mean
+from ...errors import NumscopeError, UserError, check_range, did_you_mean
 from ..store import UNFINISHED
+from ..tokenizer import LLAMA3
+from ..vocabulary import GROUPING_NAMES
 from .readers import FORMATS, format_of
 
 HUB = "hf://"
@@ -35,6 +37,49 @@ _NOT_DATA = re.compile(rf"(.*/)?(\..*|readme.*|licen[cs]e.*|{DATASET_RECORDS.pat
 _KINDS = f"{', '.join(FORMATS)}, also compressed"
 
 logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The options that decide a store's content. Each field after the first is the flag of its name."""
+
+    inputs: list[str]
+    subset: str | None = None
+    tokenizer: str = LLAMA3
+    vocab: int | None = None
+    held_out: float | None = None
+    text_column: str | None = None
+    encoding: str = "utf-8"
+    skip_bad: bool = False
+    max_tokens: int | None = None
+    min_number_share: float = 0.0
+    digits: str | None = None
+
+    def __post_init__(self) -> None:
+        check_range("--max-tokens", self.max_tokens, 1)
+        if not 0 <= self.min_number_share <= 1:
+            raise UserError(f"--min-number-share {self.min_number_share:g} must be a share from 0 to 1, such as 0.05.")
+        if self.held_out is not None and not 0 < self.held_out <= 0.5:
+            raise UserError(f"--held-out {self.held_out:g} must be a share above 0 and up to 0.5, such as 0.02.")
+        if self.digits not in (None, *GROUPING_NAMES):
+            raise UserError(f"--digits is one of {', '.join(GROUPING_NAMES)}, not {self.digits!r}.")
+        if self.digits and self.tokenizer != LLAMA3:
+            raise UserError(
+                "--digits regroups the tokens of Llama-3, which has one for every group of up to three digits. "
+                "Leave out --tokenizer, or --digits."
+            )
+        if self.from_hub and len(self.inputs) > 1:
+            raise UserError(f"A dataset on the hub must be the only input, and {len(self.inputs)} were given.")
+        if self.subset and not self.from_hub:
+            raise UserError(f"--subset needs a dataset on the hub, written {HUB}datasets/OWNER/NAME.")
+        try:
+            "a".encode(self.encoding)
+        except (LookupError, ValueError):
+            raise UserError(f"--encoding {self.encoding} is unknown. Try cp1252 or latin-1.") from None
+
+    @property
+    def from_hub(self) -> bool:
+        return any(given.startswith(HUB) for given in self.inputs)
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ from ...core.terminal import progress
 from ...errors import UserError
 from ..tokenizer import Encoded, HuggingFaceTokenizer, Tokenizer
 from .fields import BadRecord
-from .inputs import CorpusFile, HubFile, chain_checksum, file_sha256
+from .inputs import CorpusFile, HubFile, Recipe, chain_checksum, file_sha256
 from .readers import read_documents
 
 CHUNK_CHARACTERS = 1 << 20
@@ -42,17 +42,6 @@ DOCUMENT = np.dtype([("hash", "<u4"), ("length", "<u4")])
 _DIGIT = re.compile(r"\d")
 
 logger = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class ReadOptions:
-    """The flags that say how records are read, and which of their text is kept."""
-
-    column: str | None
-    encoding: str
-    skip_bad: bool
-    max_tokens: int | None
-    min_number_share: float
 
 
 @dataclass(frozen=True)
@@ -79,7 +68,7 @@ class Chunk:
 
 
 def read_chunks(
-    sources: list[CorpusFile], options: ReadOptions, characters: int, scratch: Path, start: tuple[int, int] = (0, 0)
+    sources: list[CorpusFile], recipe: Recipe, characters: int, scratch: Path, start: tuple[int, int] = (0, 0)
 ) -> Generator[Chunk, None, None]:
     """Yield chunks of about so many characters, from `start`: a source's index, and the records to pass over in it."""
     first, done = start
@@ -90,11 +79,11 @@ def read_chunks(
                 yield replace(chunk, is_barrier=True)
                 chunk, size = Chunk(), 0
             with source.fetched(scratch) as path, path.open("rb") as raw:
-                for record in islice(read_documents(raw, source.name, options.column, options.encoding), done, None):
+                for record in islice(read_documents(raw, source.name, recipe.text_column, recipe.encoding), done, None):
                     if isinstance(record, str):
                         chunk.records.append("" if record.isspace() else record)
                         size += len(record) + 1
-                    elif options.skip_bad:
+                    elif recipe.skip_bad:
                         chunk.records.append(record)
                         size += len(str(record))
                     else:
@@ -102,7 +91,7 @@ def read_chunks(
                     if size >= characters:
                         yield replace(chunk, bytes_read=bytes_before + raw.tell())
                         chunk, size = Chunk(), 0
-                chunk.records.append(FileEnd(None if options.max_tokens else file_sha256(path)))
+                chunk.records.append(FileEnd(None if recipe.max_tokens else file_sha256(path)))
             done, bytes_before = 0, bytes_before + source.size
             chunk.bytes_read = bytes_before
     except Exception:
@@ -144,15 +133,15 @@ Tokenized = tuple[Chunk, list[str], Encoded]
 class Staging:
     """Tokenizes the sources into `folder`: one file of tokens, and one of each document's hash and length."""
 
-    def __init__(self, folder: Path, sources: list[CorpusFile], tokenizer: Tokenizer, options: ReadOptions) -> None:
-        self.folder, self.sources, self.tokenizer, self.options = folder, sources, tokenizer, options
+    def __init__(self, folder: Path, sources: list[CorpusFile], tokenizer: Tokenizer, recipe: Recipe) -> None:
+        self.folder, self.sources, self.tokenizer, self.recipe = folder, sources, tokenizer, recipe
         self.tokens_file, self.documents_file = folder / "tokens", folder / "documents"
-        settings = [tokenizer.sha256, options.column, options.encoding]
+        settings = [tokenizer.sha256, recipe.text_column, recipe.encoding]
         # These are added only where they matter, so that older journals stay valid.
         if isinstance(tokenizer, HuggingFaceTokenizer):
             settings.append(f"separator: {tokenizer.vocabulary.separator_id}")
-        if options.max_tokens or options.min_number_share:
-            settings.append(f"limited: {bool(options.max_tokens)}, share: {options.min_number_share}")
+        if recipe.max_tokens or recipe.min_number_share:
+            settings.append(f"limited: {bool(recipe.max_tokens)}, share: {recipe.min_number_share}")
         stamps = [source.stamp for source in sources] + ["end"]
         self._stamps = list(accumulate(stamps, chain_checksum, initial=json.dumps(settings)))[1:]
         self.cursors = [cursor for cursor in read_journal(folder) if self._is_valid(cursor)]
@@ -164,14 +153,14 @@ class Staging:
         }
         return (
             self._stamps[cursor.source : cursor.source + 1] == [cursor.stamp]
-            and (self.options.skip_bad or not cursor.skipped)
+            and (self.recipe.skip_bad or not cursor.skipped)
             and not self.is_full(cursor)
             and all(file.exists() and file.stat().st_size >= length for file, length in lengths.items())
         )
 
     def is_full(self, cursor: Cursor) -> bool:
         """Return True if the cursor has reached `max_tokens`."""
-        return self.options.max_tokens is not None and cursor.kept_tokens >= self.options.max_tokens
+        return self.recipe.max_tokens is not None and cursor.kept_tokens >= self.recipe.max_tokens
 
     def run(self, workers: int) -> Cursor:
         """Tokenize from the last valid cursor to the end of the text or to `max_tokens`. Return the final cursor."""
@@ -180,7 +169,7 @@ class Staging:
             logger.info("Resuming after %s documents.", f"{saved.documents:,}")
         self._write_journal()  # before the files are cut, so that no later cursor outlives its tokens
         cursor, sizes = replace(saved), [source.size for source in self.sources]
-        chunks = read_chunks(self.sources, self.options, CHUNK_CHARACTERS, self.folder, (saved.source, saved.records))
+        chunks = read_chunks(self.sources, self.recipe, CHUNK_CHARACTERS, self.folder, (saved.source, saved.records))
         total = sum(sizes)
         shown = self._bytes_done(saved, sum(sizes[: saved.source]), total)
         with (
@@ -217,7 +206,7 @@ class Staging:
 
     def _bytes_done(self, cursor: Cursor, bytes_read: int, total: int) -> int:
         """Return the progress out of `total` bytes: through the text or towards `max_tokens`, whichever is further."""
-        limit = self.options.max_tokens
+        limit = self.recipe.max_tokens
         return max(bytes_read, total * cursor.kept_tokens // limit if limit else 0)
 
     def _write_journal(self) -> None:
@@ -226,7 +215,7 @@ class Staging:
         atomic.write_text(self.folder / "journal.json", json.dumps(list(map(asdict, self.cursors))))
 
     def _tokenize(self, chunk: Chunk) -> Tokenized:
-        share = self.options.min_number_share
+        share = self.recipe.min_number_share
         kept = keep_number_rich(chunk.texts, self.tokenizer, share) if share else chunk.texts
         return chunk, kept, self.tokenizer.encode([text for text in kept if text])
 
@@ -235,7 +224,7 @@ class Staging:
 
         At `max_tokens` the document is cut short, and the later records are ignored.
         """
-        limit, documents = self.options.max_tokens, []
+        limit, documents = self.recipe.max_tokens, []
         for record in chunk.records:
             if self.is_full(cursor):
                 break
@@ -265,9 +254,9 @@ class Staging:
         return np.array(documents, DOCUMENT)
 
 
-def texts_checksum(sources: list[CorpusFile], options: ReadOptions, documents: int | None) -> str:
+def texts_checksum(sources: list[CorpusFile], recipe: Recipe, documents: int | None) -> str:
     """Return the checksum that a cursor has under `max_tokens` after so many documents of local files, or after all."""
-    with closing(read_chunks(sources, options, CHUNK_CHARACTERS, scratch=Path())) as chunks:
+    with closing(read_chunks(sources, recipe, CHUNK_CHARACTERS, scratch=Path())) as chunks:
         return reduce(_chain_text, islice((text for chunk in chunks for text in chunk.texts), documents), "")
 
 

@@ -73,5 +73,5 @@ def test_what_is_no_tokenizer_is_named(tmp_path):
     with pytest.raises(UserError, match="no tokenizer at"):
         load_tokenizer(str(tmp_path / "absent"))
     (tmp_path / "tokenizer.json").write_text("{}")
-    with pytest.raises(UserError, match="not a Hugging Face tokenizer"):
+    with pytest.raises(UserError, match=r"Cannot read .*tokenizer\.json"):
         load_tokenizer(str(tmp_path))

@@ -36,7 +36,7 @@ def test_the_numbers_are_the_unbroken_run_from_0_cut_to_tens(runs, spelling, fir
     ("runs", "spelling", "cause"),
     [
         ([("{}", 10)], "auto", "splits numbers into digits.*--analysis layers"),
-        ([("w{}", 50)], "auto", "no number tokens"),
+        ([("w{}", 50)], "auto", "a token for each of 0 to 19"),
         ([("{}", 50)], "space", r"Use --tokens bare \(50 numbers\)"),
     ],
 )

@@ -137,7 +137,7 @@ def test_a_token_beyond_the_table_is_refused_only_where_it_is_used():
     tokenizer.save("model/tokenizer.json")
     with pytest.raises(UserError, match=r"'<late>' the id 348.*348 rows"):
         open_subject(MODEL)
-    with pytest.raises(UserError, match=r"'100' has the id 349.*348 rows. Give --max-numbers 100"):
+    with pytest.raises(UserError, match=r"348 × .* no row for 100.* --max-numbers 100"):
         read(MODEL)
 
 

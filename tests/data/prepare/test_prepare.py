@@ -15,7 +15,7 @@ import tokenizers
 from numscope.data.prepare import Recipe, claimed, prepare, splitting, staging, summary
 from numscope.data.store import FILES, MANIFEST, UNFINISHED, Store
 from numscope.data.tokenizer import Llama3Tokenizer, llama3_encoding
-from numscope.errors import NumscopeError, UserError
+from numscope.errors import UserError
 from numscope.sources.subjects.prompt import StoreTokenizer
 from support.stores import documents, overwrite, sample_texts, small_tokenizer, write_jsonl
 
@@ -178,7 +178,7 @@ def test_a_full_disk_keeps_the_work(make, recipe, monkeypatch, encoded):
     def fail(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    with monkeypatch.context() as patch, pytest.raises(NumscopeError, match="is full"):
+    with monkeypatch.context() as patch, pytest.raises(OSError, match=r"No space left.*store"):
         patch.setattr("numscope.data.store._as_json", fail)
         make(recipe)
     assert summary(make(recipe))["documents"] == 600
