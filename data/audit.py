@@ -88,10 +88,14 @@ def audit(task: TextTask, tokens: int = TOKENS) -> Audit:
     totals = np.cumsum(counts)
     fresh = np.searchsorted(totals, below(totals[-1], "audit", task.seed, np.arange(len(samples[0]))), side="right")
 
-    measures = []
+    # A stretch of numbers may be copied into many rows, and must count once, as a repeated row does.
+    places = np.arange(roles.size).reshape(roles.shape)
+    donors = task.donors(np.arange(rows)) if task.perturbation.replacement == "swap-numbers" else places
+
+    measures, is_digits = [], task.vocabulary.is_digits
     with progress("Auditing", 2) as advance:
-        for batch, sample in zip((before, after), samples, strict=True):
-            measures.append(_measure(batch, task.vocabulary.is_digits, _distance(sample, counts), number_labels, roles))
+        for batch, sample, sources in zip((before, after), samples, (places, donors), strict=True):
+            measures.append(_measure(batch, is_digits, _distance(sample, counts), number_labels, roles, sources))
             advance()
     return Audit(
         perturbation=str(task.perturbation),
@@ -126,32 +130,44 @@ def _roles(task: TextTask, rows: int) -> Ints:
     return np.where(is_new, np.where(is_anchor, ANCHOR, OTHER), REPEATED)
 
 
-def _measure(batch: Batch, is_digits: np.ndarray, distance: float, number_labels: np.ndarray, roles: Ints) -> Measures:
+def _measure(
+    batch: Batch, is_digits: np.ndarray, distance: float, number_labels: np.ndarray, roles: Ints, sources: Ints
+) -> Measures:
     tokens, segments = batch.flatten()
-    role, _ = Batch(roles[:, :-1], np.where(batch.labels == IGNORE, IGNORE, roles[:, 1:]), batch.segments).flatten()
+    role, source = (_beside_tokens(values, batch) for values in (roles, sources))
     is_number = is_digits[tokens]
     positions = np.flatnonzero(is_number)
 
-    def paired(numbers: Ints, others: Ints) -> Information:
-        groups = [(segments[numbers] == segments[others]) & (role[numbers] == each) for each in (ANCHOR, OTHER)]
-        return _mean([information(tokens[numbers[group]], tokens[others[group]]) for group in groups])
+    def paired(numbers: Ints, others: Ints, origin: Ints) -> Information:
+        """Measure the pairs that share a segment. Of those in one role and with one origin, only the first counts."""
+        measured = []
+        for each in (ANCHOR, OTHER):
+            group = np.flatnonzero((segments[numbers] == segments[others]) & (role[numbers] == each))
+            first = group[np.sort(np.unique(origin[group], return_index=True)[1])]
+            measured.append(information(tokens[numbers[first]], tokens[others[first]]))
+        return _mean(measured)
 
     def with_word(offset: int) -> Information:
         inside = positions[(positions + offset >= 0) & (positions + offset < len(tokens))]
         beside_a_word = inside[~is_number[inside + offset]]
-        return paired(beside_a_word, beside_a_word + offset)
+        return paired(beside_a_word, beside_a_word + offset, origin=beside_a_word)
 
     numbers_in_segment = np.bincount(segments[positions], minlength=segments[-1] + 1)
     return Measures(
         frequency_distance=distance,
         words={offset: with_word(offset) for offset in WORD_OFFSETS},
-        next_number=paired(positions[:-1], positions[1:]),
+        next_number=paired(positions[:-1], positions[1:], origin=source[positions[:-1]]),
         mean_numbers_in_segment=float(numbers_in_segment.mean()),
         most_numbers_in_segment=int(numbers_in_segment.max()),
         mean_tokens_in_segment=len(tokens) / len(numbers_in_segment),
         labels_dropped=_share(batch.labels == IGNORE),
         number_labels_dropped=_share(batch.labels[number_labels] == IGNORE),
     )
+
+
+def _beside_tokens(values: Ints, batch: Batch) -> Ints:
+    """Return values [rows, context + 1] in the order of `batch.flatten()`."""
+    return Batch(values[:, :-1], np.where(batch.labels == IGNORE, IGNORE, values[:, 1:]), batch.segments).flatten()[0]
 
 
 def information(x: Ints, y: Ints) -> Information:

@@ -101,13 +101,18 @@ def unigram(rows: Rows) -> Ints:
 
 
 @control("swap-numbers")
-def swap_numbers(rows: Rows) -> Tokens | Ints:
+def swap_numbers(rows: Rows) -> Tokens:
     """Give each row a run of consecutive number tokens from elsewhere in the split."""
+    return rows.split.numbers[donor_places(rows)]
+
+
+def donor_places(rows: Rows) -> Ints:
+    """Return the index in `split.numbers` of each number that `swap-numbers` puts into these rows."""
     split, lengths = rows.split, rows.lengths
-    if rows.pool:
-        return rows.pool.runs(lengths, rows.indices)
     total, keys = len(split.numbers), ("swap", rows.seed, rows.indices)
-    if split.is_small:
+    if rows.pool:
+        starts = rows.pool.starts(lengths, rows.indices)
+    elif split.is_small:
         own = np.searchsorted(split.number_offsets, rows.offsets)
         before, after = np.maximum(own - lengths + 1, 0), np.maximum(total - own - 2 * lengths + 1, 0)
         picks = below(np.maximum(before + after, 1), *keys)
@@ -120,7 +125,7 @@ def swap_numbers(rows: Rows) -> Tokens | Ints:
         # or fewer, and then by chance: the draw is independent of the row.
         starts = below(total - lengths + 1, *keys)
     prefetch(split.numbers, starts % total, int(lengths.max()))
-    return split.numbers[(np.repeat(starts, lengths) + indices_within(lengths)) % total]
+    return (np.repeat(starts, lengths) + indices_within(lengths)) % total
 
 
 def run_control(name: str, rows: Rows) -> NDArray[np.integer]:

@@ -24,7 +24,7 @@ from ..core.terminal import progress
 from ..errors import UserError
 from .batch import Ints, indices_within
 from .randomness import Key, below, hashed, permuted
-from .store import Split, Store, Tokens, prefetch
+from .store import Split, Store, prefetch
 
 Sampling = Literal["sequential", "numbers", "balanced"]
 
@@ -186,22 +186,21 @@ class NumberPool:
     seed: int | str
     counts: Ints
     """How often each number token occurs in many sampled rows, by id."""
-    _donors: dict[int, tuple[Tokens, Ints]] = field(default_factory=dict, repr=False)
+    _donors: dict[int, tuple[Ints, Ints]] = field(default_factory=dict, repr=False)
 
-    def runs(self, lengths: Ints, keys: Ints) -> Ints:
-        """Return, end to end, a run of the split's consecutive numbers for each of these lengths and keys."""
+    def starts(self, lengths: Ints, keys: Ints) -> Ints:
+        """Return where in `split.numbers` a run starts, for each of these lengths and keys."""
         widths = 1 << np.frexp(np.maximum(lengths - 1, 0))[1]  # a power of two, so that few sets of donors are fitted
-        numbers = np.empty(lengths.sum(), np.int64)
+        starts = np.empty_like(lengths)
         for width in np.unique(widths).tolist():
             if width not in self._donors:
                 self._donors[width] = self._fit_donors(width)
             (donors, totals), own = self._donors[width], widths == width
-            picks = np.searchsorted(totals, below(totals[-1], "swap", self.seed, keys[own]), side="right")
-            numbers[np.repeat(own, lengths)] = donors[picks][np.arange(width) < lengths[own, None]]
-        return numbers
+            starts[own] = donors[np.searchsorted(totals, below(totals[-1], "swap", self.seed, keys[own]), side="right")]
+        return starts
 
-    def _fit_donors(self, width: int) -> tuple[Tokens, Ints]:
-        """Return runs [donors, width] from all over the split, and the running total of their weights.
+    def _fit_donors(self, width: int) -> tuple[Ints, Ints]:
+        """Return the starts of runs from all over the split, and the running total of their weights.
 
         The words of a row say how many numbers it has, and which comes first. A replacement would tell of those words
         if its frequencies depended on either. So the weights are fitted, by expectation maximisation, to give every
@@ -219,4 +218,4 @@ class NumberPool:
         for _ in range(FITTING_ROUNDS):
             found = np.bincount(cells.ravel(), np.tile(weights, width), len(wanted))
             weights *= (wanted / np.maximum(found, 1e-9))[cells].mean(axis=0)
-        return donors, np.cumsum(np.ceil(weights * 2**24).astype(np.int64))
+        return starts, np.cumsum(np.ceil(weights * 2**24).astype(np.int64))

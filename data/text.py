@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from ..errors import UserError
 from .batch import ALL_ROWS, Batch, Ints
-from .controls import Perturbation, Rows, run_control
+from .controls import Perturbation, Rows, donor_places, run_control
 from .randomness import hashed
 from .sampling import POOL_TOKENS, NumberPool, Sampler, Sampling, Sequential, sampler_for
 from .store import Store, Tokens, prefetch
@@ -83,6 +83,14 @@ class TextTask:
         positions, sampler = self.offsets(indices)[:, None] + np.arange(self.context + 1), self._train.sampler
         return positions == (-1 if isinstance(sampler, Sequential) else sampler.anchors(indices, self.seed)[:, None])
 
+    def donors(self, indices: Ints) -> Ints:
+        """Return [rows, context + 1]: for each number of these rows, the place that `swap-numbers` copies."""
+        offsets = self.offsets(indices)
+        text = self._train.windows(offsets).astype(np.int64)
+        is_number, places = self.vocabulary.is_digits[text], np.zeros_like(text)
+        places[is_number] = donor_places(self._train.rows(text, is_number, indices, offsets))
+        return places
+
     def expected_counts(self) -> Ints:
         """Return how often each digit token is read, by id, up to a common factor."""
         pool = self.store.guard.read(lambda: self._train.pool)
@@ -142,21 +150,23 @@ class _Reader:
         if isinstance(self.sampler, Sequential):
             return None
         split, indices = self.sampler.split, np.arange(max(POOL_TOKENS // self.sampler.context, 16))
-        windows = self._windows(self.sampler.offsets(indices, hashed("pool", self.seed)))
+        windows = self.windows(self.sampler.offsets(indices, hashed("pool", self.seed)))
         counts = np.bincount(windows[split.vocabulary.is_digits[windows]], minlength=len(split.vocabulary))
         return NumberPool(split, self.seed, counts)
 
     def read(self, offsets: Ints, indices: Ints, perturbation: Perturbation) -> Batch:
         """Return the rows that start here. Replacements are keyed by `indices`, so they differ in each epoch."""
-        split, text = self.sampler.split, self._windows(offsets).astype(np.int64)
-        is_number = split.vocabulary.is_digits[text]
+        text = self.windows(offsets).astype(np.int64)
+        is_number = self.sampler.split.vocabulary.is_digits[text]
         if perturbation.replacement and is_number.any():
-            arrays = text, is_number, np.count_nonzero(is_number, axis=1), indices, offsets
-            rows = Rows(split, self.seed, self.pool, *map(_read_only, arrays))
-            text[is_number] = run_control(perturbation.replacement, rows)
+            text[is_number] = run_control(perturbation.replacement, self.rows(text, is_number, indices, offsets))
         return perturbation.cut(text, is_number)
 
-    def _windows(self, offsets: Ints) -> Tokens:
+    def rows(self, text: Ints, is_number: NDArray[np.bool_], indices: Ints, offsets: Ints) -> Rows:
+        arrays = text, is_number, np.count_nonzero(is_number, axis=1), indices, offsets
+        return Rows(self.sampler.split, self.seed, self.pool, *map(_read_only, arrays))
+
+    def windows(self, offsets: Ints) -> Tokens:
         tokens, length = self.sampler.split.tokens, self.sampler.context + 1
         prefetch(tokens, offsets, length)
         return np.lib.stride_tricks.sliding_window_view(tokens, length)[offsets]

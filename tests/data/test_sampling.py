@@ -127,6 +127,16 @@ def test_the_audit_finds_text_with_permuted_numbers_at_its_chance_level(tmp_path
         assert measure.bits == pytest.approx(measure.shuffled, abs=0.003)
 
 
+@pytest.mark.parametrize("sampling", ["sequential", "numbers", "balanced"])
+def test_the_audit_takes_no_recopied_stretch_for_a_link_between_numbers(tmp_path, sampling):
+    """The numbers are independent, and so few that `swap-numbers` copies most of their pairs more than once."""
+    vocabulary = vocabulary_of(numbers=100, words=1)
+    tokens = np.random.default_rng(0).integers(100, size=5000)
+    task = task_of(store_of(tmp_path / "s", vocabulary, tokens), "swap-numbers", context=2, sampling=sampling)
+    found = audit(task).after.next_number
+    assert found.pairs > 1500 and found.bits == pytest.approx(found.shuffled, abs=0.04)
+
+
 @ANCHORED
 @pytest.mark.parametrize("control", ["none", "isolate-1"])
 def test_the_audit_finds_unchanged_frequencies_at_their_chance_level(tmp_path, sampling, control):
