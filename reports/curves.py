@@ -97,13 +97,11 @@ def _draw_parent(axes: Axes, tokens: Sequence[float], values: NDArray[np.float64
 
 
 def _draw(axes: Axes, panel: Panel) -> None:
-    positive = False
     for curve in panel.curves:
         tokens, logged = curve.points()
         if not tokens:
             continue
         values = np.array(logged, dtype=float) * (100 / panel.percent_of if panel.percent_of else 1)
-        positive |= bool(np.any(values > 0))
         if curve.fork is not None and (inherited := bisect_right(tokens, curve.fork)):
             _draw_parent(axes, tokens[:inherited], values[:inherited].mean(axis=1), curve.style)
             tokens, values = tokens[inherited - 1 :], values[inherited - 1 :]
@@ -120,6 +118,6 @@ def _draw(axes: Axes, panel: Panel) -> None:
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: formatting.count(value)))
     if panel.percent_of:
         axes.set_ylim(min(axes.get_ylim()[0], -4), 104)
-    elif panel.log and positive and axes.dataLim.ymax > 3 * axes.dataLim.ymin:
+    elif panel.log and axes.dataLim.ymax > max(3 * axes.dataLim.ymin, 0):
         axes.set_yscale("log")
         plain_log_ticks(axes.yaxis)

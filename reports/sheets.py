@@ -9,15 +9,11 @@ The same rows are the CSV. Every form escapes text as it writes it, so give name
 import csv
 import io
 import re
-import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Any, Literal, Self
 
-from rich import box
-from rich.console import JustifyMethod
-from rich.table import Table
 from rich.text import Text
 
 from ..core.formatting import MISSING, fixed, printable
@@ -27,10 +23,12 @@ Tint = Literal["both", "geometric", "spectral", "neither", "faulty"]
 """The colour of a cell, named after the verdict that has it. page.css has a class for each."""
 TINT_STYLES = {"both": "bold green", "geometric": "cyan", "spectral": "yellow", "neither": "dim", "faulty": "red"}
 NARROWEST_NAME = 13
-NARROWEST_VERDICT = 10
+WIDEST_VERDICT = len("spectral, undecided")
+GAP = 2
 NAME_ABOVE = "  ..."  # begins a row whose name stands on the line above
 
-PLAIN_LETTERS = {"κ": "kappa", "Φ": "Phi", "λ": "lambda", "±": "+-", "†": "*", "–": "-", "·": "-"}
+GREEK = {"α": "alpha", "δ": "delta", "Δ": "Delta", "κ": "kappa", "λ": "lambda", "π": "pi", "ρ": "rho", "Φ": "Phi"}
+PLAIN_LETTERS = {**GREEK, "±": "+-", "†": "*", "–": "-", "·": "-", "─": "-"}
 LATEX = {
     **{char: f"\\{char}" for char in "&%$#_{}"},
     "\\": r"\textbackslash{}",
@@ -44,9 +42,9 @@ LATEX = {
     "[": "{[}",
     "]": "{]}",
     "*": "{*}",
-    "κ": r"$\kappa$",
-    "Φ": r"$\Phi$",
-    "λ": r"$\lambda$",
+    **{letter: f"$\\{name}$" for letter, name in GREEK.items()},
+    "√": r"$\surd$",
+    "∝": r"$\propto$",
     "±": r"$\pm$",
     "†": r"$^\dagger$",
     "·": r"$\cdot$",
@@ -138,13 +136,13 @@ class Sheet:
 
     @classmethod
     def of(cls, rows: Iterable[Row], columns: Iterable[Column], notes: Iterable[str] = ()) -> Self:
-        """Return the table of these rows. A row may say that it is an `aside` or a `heading`, as `Line` has them."""
+        """Return the table of these rows. A row may have the `aside`, `detail` and `heading` of a `Line`."""
         rows = list(rows)
         shown = [c for c in columns if not c.optional or {c.cell(row) for row in rows} - {"", MISSING}]
 
         def line(row: Row) -> Line:
             cells, tints = [c.cell(row) for c in shown], [c.tint(row) for c in shown]
-            return Line(cells, bool(row.get("aside")), tints=tints, heading=bool(row.get("heading")))
+            return Line(cells, bool(row.get("aside")), row.get("detail", ""), tints, bool(row.get("heading")))
 
         return cls(
             [column.title for column in shown],
@@ -162,57 +160,58 @@ def with_notes(sheet: Sheet, notes: Iterable[str]) -> Sheet:
 
 
 def print_sheet(sheet: Sheet) -> None:
-    """Print a table. Its header and words wrap to fit the terminal, and no number is ever cut."""
-    sheet = _without_spare_columns(sheet)
-    header = [*map(printable, sheet.header)]
-    lines = [replace(line, cells=[*map(printable, line.cells)]) for line in sheet.lines]
-    longest_name = _names_width(header, lines)
-    if _figures_width(header, lines) + longest_name > stdout.width:
-        header = [header[0], *map(_on_two_lines, header[1:])]
-    if header[-1] == "verdict" and (excess := _figures_width(header, lines) + longest_name - stdout.width) > 0:
-        room = max(max(len(line.cells[-1]) for line in lines) - excess, NARROWEST_VERDICT)  # before any name is broken
-        lines = [replace(line, cells=[*line.cells[:-1], textwrap.fill(line.cells[-1], room)]) for line in lines]
-    figures_width = _figures_width(header, lines)
-    name_width = max(stdout.width - figures_width, NARROWEST_NAME)
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for column, title in enumerate(header):
-        justify: JustifyMethod = "left" if sheet.is_words(column) else "right"
-        table.add_column(_text(title), justify=justify, no_wrap=column > 0, overflow="fold")
-    # Breaking "optim.lr=0.001" would show another number, so such a name stands on a line above its figures.
-    names_above: list[Line] = []
-    for line in lines:
-        name, *rest = line.cells
-        indent = _indent(line, lines)
-        parts = textwrap.wrap(name, name_width, initial_indent=indent, break_long_words=False)  # also at hyphens
-        if line.heading or any(_text(part).cell_len > name_width for part in parts):
-            names_above, parts = [*names_above, replace(line, cells=[indent + name])], [NAME_ABOVE]
-        table.add_row(
-            _text("\n".join(parts)),
-            *(_text(cell, TINT_STYLES.get(line.tint(column) or "", "")) for column, cell in enumerate(rest, 1)),
-            style="dim" if line.aside else "",
-        )
-    options = stdout.options.update_width(name_width + figures_width)
-    for segments in stdout.render_lines(table, options, pad=False):
-        text = Text.assemble(*((segment.text, segment.style or "") for segment in segments))
+    """Print a table with one line for each row. To fit the terminal it is narrowed, and no cell is ever broken."""
+    sheet = _narrowed(replace(sheet, lines=_indented(sheet.lines)))
+    header = min([Line(sheet.header)], _on_two_lines(sheet.header), key=lambda top: _excess([*top, *sheet.lines]))
+    widths = _widths([*header, *sheet.lines])
+    widths[0] = min(widths[0], max(widths[0] - _excess([*header, *sheet.lines]), NARROWEST_NAME))
+
+    def print_line(line: Line, style: str) -> None:
+        cells = [_text(cell, TINT_STYLES.get(line.tint(column) or "", "")) for column, cell in enumerate(line.cells)]
+        if cells[0].cell_len > widths[0]:
+            print_words(line.cells[0], style)
+            cells[0] = Text(NAME_ABOVE)
+        for column, cell in enumerate(cells):
+            cell.align("left" if sheet.is_words(column) else "right", widths[column])
+        text = Text(" " * GAP).join(cells)
         text.rstrip()
-        if names_above and text.plain.startswith(NAME_ABOVE):
-            above = names_above.pop(0)
-            print_words(above.cells[0], "bold" if above.heading else "")
-            if above.heading:
-                continue
-        stdout.print(text, soft_wrap=True)
+        stdout.print(text, style=style, soft_wrap=True)
+
+    for line in header:
+        print_line(line, "bold")
+    stdout.print(_text("─" * (sum(widths) + GAP * (len(widths) - 1))), soft_wrap=True)
+    for line in sheet.lines:
+        if line.heading:
+            print_words(line.cells[0], "bold")
+        else:
+            print_line(line, "dim" if line.aside else "")
     if sheet.notes:
         stdout.print()
     for note in sheet.notes:
         print_words(note)
 
 
-def _without_spare_columns(sheet: Sheet) -> Sheet:
-    """Return the table without as many of its spare columns as keep it from fitting the terminal."""
+def _indented(lines: Sequence[Line]) -> list[Line]:
+    """Return the lines with space before each aside, and before every row under a heading."""
+    indents = ("" if line.heading else "  " * line.aside + " " * lines[0].heading for line in lines)
+    return [replace(x, cells=[indent + x.cells[0], *x.cells[1:]]) for x, indent in zip(lines, indents, strict=True)]
+
+
+def _narrowed(sheet: Sheet) -> Sheet:
+    """While the table is too wide for the terminal, move its long verdicts into notes, and then drop spare columns."""
+
+    def is_too_wide() -> bool:
+        return _excess([*_on_two_lines(sheet.header), *sheet.lines]) > 0
+
+    if sheet.header[-1] == "verdict" and is_too_wide():
+        long = dict.fromkeys(line.cells[-1] for line in sheet.lines if len(line.cells[-1]) > WIDEST_VERDICT)
+        marks = {verdict: f"see ({number})" for number, verdict in enumerate(long, 1)}
+        lines = [replace(x, cells=[*x.cells[:-1], marks.get(x.cells[-1], x.cells[-1])]) for x in sheet.lines]
+        notes = [f"({number}) {verdict}" for number, verdict in enumerate(long, 1)]
+        sheet = replace(sheet, lines=lines, notes=[*notes, *sheet.notes])
     left_out = []
     for title in sheet.spare:
-        header = [*map(_on_two_lines, sheet.header)]
-        if _names_width(header, sheet.lines) + _figures_width(header, sheet.lines) > stdout.width:
+        if is_too_wide():
             kept = [other != title for other in sheet.header]
             lines = [
                 replace(x, cells=[*compress(x.cells, kept)], tints=[*compress(x.tints, kept)]) for x in sheet.lines
@@ -222,25 +221,20 @@ def _without_spare_columns(sheet: Sheet) -> Sheet:
     return with_notes(sheet, [f"The page has more columns: {', '.join(left_out)}"] if left_out else [])
 
 
-def _indent(line: Line, lines: Sequence[Line]) -> str:
-    """Return the space before a name in the terminal. Under headings, every row has some."""
-    return "" if line.heading else "  " * line.aside + " " * lines[0].heading
+def _on_two_lines(header: Sequence[str]) -> list[Line]:
+    """Break the title of each column but the first at its last space."""
+    above, _, below = zip(("", "", header[0]), *(title.rpartition(" ") for title in header[1:]), strict=True)
+    return [Line(cells) for cells in (above, below) if any(cells)]
 
 
-def _names_width(header: Sequence[str], lines: Sequence[Line]) -> int:
-    names = (_indent(line, lines) + line.cells[0] for line in lines if not line.heading)
-    return max(_text(name).cell_len for name in (header[0], *names))
+def _widths(lines: Sequence[Line]) -> list[int]:
+    columns = zip(*(line.cells for line in lines if not line.heading), strict=True)
+    return [max(_text(cell).cell_len for cell in column) for column in columns]
 
 
-def _on_two_lines(title: str) -> str:
-    """Break a column's title at its last space."""
-    return "\n".join(title.rsplit(" ", 1))
-
-
-def _figures_width(header: Sequence[str], lines: Sequence[Line]) -> int:
-    """Return the characters that all columns but the first take in the terminal."""
-    _, *columns = zip(header, *(line.cells for line in lines), strict=True)
-    return sum(2 + max(_text(part).cell_len for cell in column for part in cell.split("\n")) for column in columns)
+def _excess(lines: Sequence[Line]) -> int:
+    """Return by how many characters the lines are wider than the terminal, or 0 if they fit."""
+    return max(sum(width + GAP for width in _widths(lines)) - GAP - stdout.width, 0)
 
 
 def print_warnings(warnings: Sequence[str]) -> None:
@@ -252,14 +246,15 @@ def print_warnings(warnings: Sequence[str]) -> None:
 
 def print_words(words: str, style: str = "") -> None:
     """Print a paragraph, with its later lines indented."""
-    first, *rest = _text(printable(words), style).wrap(stdout, max(stdout.width - 2, 20))
+    first, *rest = _text(words, style).wrap(stdout, max(stdout.width - 2, 20))
     for line in (first, *(Text("  ") + line for line in rest)):
         line.rstrip()
         stdout.print(line, soft_wrap=True)
 
 
 def _text(words: str, style: str = "") -> Text:
-    """Return the text, with the letters that the terminal's encoding lacks spelt out."""
+    """Return the text, with control characters and the letters that the terminal's encoding lacks spelt out."""
+    words = printable(words)
     if not stdout.encoding.startswith("utf"):
         words = words.translate(str.maketrans(PLAIN_LETTERS))
         words = words.encode(stdout.encoding, "backslashreplace").decode(stdout.encoding)

@@ -5,6 +5,7 @@ A figure has the size at which a paper prints it, so a font size here is the siz
 
 import io
 import itertools
+import re
 import textwrap
 import warnings
 import zlib
@@ -131,11 +132,11 @@ def text_width(text: str, size: float = FONT_SIZE) -> float:
 
 def wrapped(text: str, inches: float, size: float = FONT_SIZE) -> str:
     """Break a user's text into lines of at most this width, and keep matplotlib from reading `$x$` as mathematics."""
-    text = printable(text)
+    text = re.sub(r"(?<=\w) (?=\d)", "\N{NO-BREAK SPACE}", printable(text))  # "depth 12" stays together
     characters = max(1, round(len(text) * inches / (text_width(text, size) or 1)))
     while characters > 1 and text_width(textwrap.fill(text, characters), size) > inches:
         characters -= 1
-    return textwrap.fill(text, characters).replace("$", r"\$")
+    return textwrap.fill(text, characters).replace("\N{NO-BREAK SPACE}", " ").replace("$", r"\$")
 
 
 def style_axes(axes: Axes, title: str = "", xlabel: str = "", ylabel: str = "", grid: bool = True) -> None:

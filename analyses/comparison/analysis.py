@@ -125,11 +125,6 @@ class Condition:
         """Its name in a figure, which has no notes to say that left-2 has fewer numbers."""
         return self.title + (f", {NUMBERS_OF_PAIRS} numbers" if self.first.digits == PAIRS else "")
 
-    @property
-    def caveat(self) -> str:
-        """Why its κ is not what it seems, in a few words, unless its title says so. The summary picture has it."""
-        return self.shown_verdict.caveat if self.is_finished or self.first.by_construction else ""
-
     @cached_property
     def published(self) -> Published | None:
         return published_for(self.first) if self.is_finished else None
@@ -293,10 +288,6 @@ class Comparison:
         """The conditions in the order of the table and the picture."""
         groups = sorted({each.group for each in self.conditions}, key=lambda g: ([*GROUPS].index(g.title), g))
         return {group: [each for each in self.conditions if each.group == group] for group in groups}
-
-    @property
-    def has_seeds(self) -> bool:
-        return len(self.runs) > len(self.conditions)
 
     @property
     def seeds_in_words(self) -> str:

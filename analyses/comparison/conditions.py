@@ -6,13 +6,13 @@ A difference that nobody planned could be the real cause of a difference in κ, 
 import json
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...core.formatting import listed, printable
-from ...experiment.config import BUDGET_KEYS
+from ...experiment.config import BUDGET_KEYS, DEFAULTS
 from ...experiment.discovery import FoundRuns
 from ...experiment.identity import EMBEDDINGS, PARENT, STORE, condition_of, short_checksums
 from ...experiment.rates import RATE_KEYS
@@ -41,12 +41,23 @@ KEY_NAMES = {
     "optim.decay": "decay phase",
     "optim.clip": "gradient clip",
     "train.batch": "batch size",
+    "data.context": "row length",
+    "data.perturbation": "control",
     "model.init_std": "initial std",
     "model.mlp_ratio": "MLP ratio",
     "model.kv_heads": "KV heads",
     "model.state": "state size",
     "init.embeddings": "embeddings from",
     "init.run": "branch of",
+    "optim.embedding_lr": "embeddings' learning rate",
+}
+# The settings that the rules of `_phrase` would word badly.
+PHRASES = {
+    ("model.tie_embeddings", "true"): "tied head",
+    ("model.tie_embeddings", "false"): "untied head",
+    ("init.embeddings", "null"): "random embeddings",
+    ("init.frozen", "false"): "not frozen",
+    ("data.perturbation", "none"): "no control",
 }
 # Matched models have non-embedding parameters within this share of each other.
 MATCHED_WITHIN = 0.02
@@ -65,14 +76,31 @@ class Label:
 
     @property
     def text(self) -> str:
-        """The label in a table, such as "Muon, optim.lr=0.01"."""
+        """The label in the CSV and the JSON, such as "Muon, optim.lr=0.01"."""
         return ", ".join([*self.words, *(f"{key}={value}" for key, value in self.settings)])
 
     @property
     def caption(self) -> str:
-        """The label in a figure, such as "Muon, learning rate 0.01"."""
-        names = {key: KEY_NAMES.get(key, key.rpartition(".")[2].replace("_", " ")) for key, _ in self.settings}
-        return ", ".join([*self.words, *(f"{names[key]} {value}" for key, value in self.settings)])
+        """The label for a reader, such as "Muon, learning rate 0.01". An idle switch is named only for want of more."""
+        telling = [_phrase(key, value) for key, value in self.settings if not _is_idle(key, value)]
+        return ", ".join([*self.words, *telling] or [_phrase(key, value) for key, value in self.settings])
+
+
+def _is_idle(key: str, value: str) -> bool:
+    """Return True for a switch or an optional setting that is at its default."""
+    return value in ("true", "false", "null") and value == in_words(DEFAULTS.get(key))
+
+
+def _phrase(key: str, value: str) -> str:
+    """Return a setting as a paper would write it: "depth 12", "4,800 steps", "balanced sampling" or "untied head"."""
+    name = KEY_NAMES.get(key, key.rpartition(".")[2].replace("_", " "))
+    switches = {"true": name, "false": f"no {name}", "null": f"{'default' if _is_idle(key, value) else 'no'} {name}"}
+    if phrase := PHRASES.get((key, value), switches.get(value)):
+        return phrase
+    if value.isdecimal() and name.endswith("s"):
+        return f"1 {name[:-1]}" if value == "1" else f"{int(value):,} {name}"
+    is_choice = isinstance(DEFAULTS.get(key), str)
+    return f"{value} {name}" if is_choice else f"{name} {value}"
 
 
 def is_on_text(run: Run) -> bool:
@@ -125,7 +153,7 @@ def labels(runs: Sequence[Run], *, always: str = "", is_brief: bool = False) -> 
     """Return a distinct label for each run: the traits that vary, plus settings if needed, or else the run's name.
 
     The trait `always` is named even if it does not vary. A brief label has no learning rate that merely goes with
-    another setting, as a tuned one does.
+    another setting, as a tuned one does. It does have the model's size, if that is not the size of most others.
     """
     varying = [t for t in runs[0].traits if t == always or len({run.traits[t] for run in runs} - {""}) > 1]
 
@@ -137,21 +165,26 @@ def labels(runs: Sequence[Run], *, always: str = "", is_brief: bool = False) -> 
     without_rates = [{key: value for key, value in each.items() if key not in RATE_KEYS} for each in identities]
     if is_brief and len(set(map(repr, without_rates))) == len(set(map(repr, identities))):
         identities = without_rates
-    names = _names_of_embeddings(runs) | _names_of_parents(runs)
+    names = _names_of_origins(runs)
     recipes = {run.info.get("fingerprint"): run.prepared for run in runs if run.prepared}
     values: dict[object, set[str]] = defaultdict(set)  # of each setting, among the runs that have the same traits
     for run, identity in zip(runs, identities, strict=True):
         for key, value in identity.items():
             values[shown(run), key].add(value)
 
+    def is_unusual(key: str, value: str) -> bool:
+        return 2 * sum(other.get(key, value) == value for other in identities) <= len(identities)
+
     found = []
     for run, identity in zip(runs, identities, strict=True):
-        differing = [key for key in identity if not _is_trait(key) and len(values[shown(run), key]) > 1]
-        details = {key: names.get(identity[key], identity[key]) for key in differing}
+        differing = [key for key in identity if not is_trait(key) and len(values[shown(run), key]) > 1]
+        sizes = [key for key in SIZE_KEYS if is_brief and key in identity and is_unusual(key, identity[key])]
+        details = {key: names.get(value, value) for key, value in identity.items() if key in differing + sizes}
         if recipe := recipes.get(details.get("store")):  # a sweep's axis prepared the store, and names it better
             del details["store"]
             details |= {key: in_words(value) for key, value in recipe.items()}
-        if len(differing) > MOST_DETAILS and (variant := re.fullmatch(r"(.+)_seed\d+", run.name)):
+        counted = [key for key in differing if not (is_brief and key in RATE_KEYS)]
+        if len(counted) > MOST_DETAILS and (variant := re.fullmatch(r"(.+)_seed\d+", run.name)):
             found.append(Label((variant[1],)))  # the sweep's name for this variant
         else:
             found.append(Label(shown(run) if shown(run) or details else (describe(run.traits),), (*details.items(),)))
@@ -162,24 +195,17 @@ def labels(runs: Sequence[Run], *, always: str = "", is_brief: bool = False) -> 
     ]
 
 
-def _names_of_embeddings(runs: Sequence[Run]) -> dict[str, str]:
-    """Return the path of each table of initial embeddings by its checksum, with that too if the path held several."""
-    paths = {
-        short_checksums(run)[EMBEDDINGS]: printable(run.config[EMBEDDINGS])
-        for run in runs
-        if EMBEDDINGS in short_checksums(run)
-    }
+def _names_of_origins(runs: Sequence[Run]) -> dict[str, str]:
+    """Name each parent and each table of initial embeddings, by its checksum.
+
+    A parent goes by its folder, without the seed. A table goes by its path, and its checksum if the path held several.
+    """
+    checksums = {run: short_checksums(run) for run in runs}
+    parents = {checksums[run][PARENT]: Path(without_seed(run.config[PARENT])).name for run in runs if run.branch}
+    paths = {own[EMBEDDINGS]: run.config[EMBEDDINGS] for run, own in checksums.items() if EMBEDDINGS in own}
     uses = Counter(paths.values())
-    return {table: path if uses[path] == 1 else f"{path} ({table})" for table, path in paths.items()}
-
-
-def _names_of_parents(runs: Sequence[Run]) -> dict[str, str]:
-    """Return the folder's name of each parent, without its seed, by its lineage."""
-    return {
-        short_checksums(run)[PARENT]: printable(Path(without_seed(run.config[PARENT])).name)
-        for run in runs
-        if run.branch
-    }
+    tables = {table: path if uses[path] == 1 else f"{path} ({table})" for table, path in paths.items()}
+    return {checksum: printable(name) for checksum, name in (parents | tables).items()}
 
 
 def without_seed(path: str) -> str:
@@ -189,10 +215,8 @@ def without_seed(path: str) -> str:
 
 def swept_keys(found: FoundRuns) -> list[str]:
     """Return the keys, other than the seed, that a sweep among these runs varies."""
-    keys = dict.fromkeys(
-        key for run in found.runs for key in run.config | run.prepared if found.sweeps and key != "seed"
-    )
-    return [key for key in keys if is_planned(key, found.axes)]
+    keys = dict.fromkeys(key for run in found.runs for key in run.config | run.prepared)
+    return [key for key in keys if found.sweeps and key != "seed" and is_planned(key, found.axes)]
 
 
 def swept_values(runs: Sequence[Run], keys: Sequence[str]) -> dict[str, Any]:
@@ -201,7 +225,7 @@ def swept_values(runs: Sequence[Run], keys: Sequence[str]) -> dict[str, Any]:
     return {key: first.get(key) if all(other.get(key) == first.get(key) for other in others) else None for key in keys}
 
 
-def _is_trait(key: str) -> bool:
+def is_trait(key: str) -> bool:
     """Return True if the run's traits already include this config key."""
     return key in TRAIT_KEYS or (key.startswith("data.addition.") and key != "data.addition.vocabulary")
 
@@ -243,33 +267,30 @@ def unplanned_differences(runs: Sequence[Run], axes: Collection[str]) -> list[Di
 
 def _recorded_differences(runs: Sequence[Run], axes: Collection[str]) -> Iterator[Difference]:
     """Compare what run.json records: a config can stay the same while its store, or the machine, changes."""
-
-    def unplanned(*keys: str) -> bool:
-        return not any(is_planned(key, axes) for key in keys)
-
-    if unplanned("data.store"):
-        yield _grouped("store", [*filter(is_on_text, runs)], lambda run: run.info.get("fingerprint"))
-
     models = [run for run in runs if not run.is_baseline]
-    if unplanned(*BUDGET_KEYS):
-        yield _grouped("budget", models, lambda run: _amount(run.info.get("tokens"), "tokens"))
-
     sizes = [size for run in models if (size := run.parameters.get("non_embedding"))]
-    if unplanned(*SIZE_KEYS) and sizes and max(sizes) > (1 + MATCHED_WITHIN) * min(sizes):
-        unit = "non-embedding parameters"
-        yield _grouped("size", models, lambda run: _amount(run.parameters.get("non_embedding"), unit))
+    unmatched = models if sizes and max(sizes) > (1 + MATCHED_WITHIN) * min(sizes) else []
+    # Only beside a baseline. That of frequency has one column, and counts all of the text.
+    learnt = [run for run in runs if run.info.get("method") != "frequency"] if len(models) < len(runs) else []
 
-    if any(run.is_baseline for run in runs):
-        learnt = [run for run in runs if run.info.get("method") != "frequency"]  # which has one column, and counts all
-        if unplanned("model.width", "baseline.width"):
-            yield _grouped("width", learnt, lambda run: _amount(_width(run), "dimensions"))
-        if unplanned(*BUDGET_KEYS, "baseline.tokens"):
-            yield _grouped("text read", learnt, lambda run: _amount(run.info.get("tokens"), "tokens"))
-        if unplanned("baseline.window"):
-            yield _grouped("window", learnt, lambda run: _amount(run.config.get("baseline.window"), "tokens"))
+    def varied(what: str, among: Iterable[Run], read: Callable[[Run], Any], *keys: str, unit: str = "") -> Difference:
+        """Group the runs by a value, unless one of the keys that set it is planned."""
+        groups: dict[str, list[str]] = {}
+        for run in () if any(is_planned(key, axes) for key in keys) else among:
+            if (value := read(run)) is not None:
+                groups.setdefault(f"{value:,} {unit}" if unit else printable(value), []).append(run.name)
+        return Difference(what, groups)
 
-    if unplanned("train.precision"):
-        yield _grouped("precision", models, lambda run: (run.info.get("hardware") or {}).get("precision"))
+    yield varied("store", filter(is_on_text, runs), lambda run: run.info.get("fingerprint"), "data.store")
+    yield varied("budget", models, lambda run: run.info.get("tokens"), *BUDGET_KEYS, unit="tokens")
+    unit = "non-embedding parameters"
+    yield varied("size", unmatched, lambda run: run.parameters.get("non_embedding"), *SIZE_KEYS, unit=unit)
+    yield varied("width", learnt, _width, "model.width", "baseline.width", unit="dimensions")
+    yield varied(
+        "text read", learnt, lambda run: run.info.get("tokens"), *BUDGET_KEYS, "baseline.tokens", unit="tokens"
+    )
+    yield varied("window", learnt, lambda run: run.config.get("baseline.window"), "baseline.window", unit="tokens")
+    yield varied("precision", models, lambda run: (run.info.get("hardware") or {}).get("precision"), "train.precision")
 
 
 def _config_differences(runs: Sequence[Run], axes: Collection[str]) -> Iterator[Difference]:
@@ -286,20 +307,8 @@ def _config_differences(runs: Sequence[Run], axes: Collection[str]) -> Iterator[
     yield from found.values()
 
 
-def _grouped(what: str, runs: Sequence[Run], value_of: Callable[[Run], str | None]) -> Difference:
-    groups: dict[str, list[str]] = {}
-    for run in runs:
-        if (value := value_of(run)) is not None:
-            groups.setdefault(printable(value), []).append(run.name)
-    return Difference(what, groups)
-
-
 def _width(run: Run) -> int | None:
     return run.config.get("baseline.width" if run.is_baseline else "model.width")
-
-
-def _amount(value: int | None, unit: str) -> str | None:
-    return None if value is None else f"{value:,} {unit}"
 
 
 def in_words(value: Any) -> str:

@@ -3,7 +3,7 @@
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -30,9 +30,8 @@ from .published import PARAMETERS, PUBLISHED_PERIODS, published_tokens
 from .tables import shared_by
 
 MARKERS = "osD^v<>PXph*dH8."
-# In inches. The layout is by hand, since fitting hundreds of labels takes matplotlib longer than drawing them.
-ROW, TOP, BOTTOM, WIDEST_LABEL = 0.125, 0.62, 0.38, 3.4
-COLUMNS = 100  # of the picture of training
+ROW, MARGINS, WIDEST_LABEL = 0.125, 1.0, 3.4  # of the overview, in inches
+COLUMNS = 100  # of the overview
 
 LOSSES = {"Training loss": None, "Held-out loss": "loss", "Held-out loss on numbers": "loss_numbers"}
 MOST_PANELS = 4  # of one loss
@@ -69,37 +68,37 @@ def _summary_row(condition: Condition, periods: Sequence[int]) -> SummaryRow:
         references = [Cell(statistics.fmean(paper.kappa_range), words=paper.kappas_in_words)]
     elif paper:
         references = [*map(Cell, paper.kappa.values())]
-    label = condition.caption + (f" ({condition.caveat})" if condition.caveat else "")
-    plot = plot_data(condition, style.LineStyle())
-    return SummaryRow(label, plot.n, plot.spectrum, kappas, references)
+    # The caption of a run that is in no mean already says why.
+    caveat = condition.shown_verdict.caveat if condition.is_finished or condition.first.by_construction else ""
+    label = condition.caption + (f" ({caveat})" if caveat else "")
+    return SummaryRow(label, *_spectrum(condition), kappas, references)
 
 
-def plot_data(condition: Condition, line: style.LineStyle) -> PlotData:
-    means = condition.means
-    kappas = {t: means[key] for t in condition.first.periods if (key := metric_key("kappa", t)) in means}
+def _spectrum(condition: Condition) -> tuple[int, list[float]]:
+    """Return how many numbers were probed, and the seeds' mean spectrum, each over its own median."""
     spectra = [_mean([over_median(f.spectrum).tolist() for f in seed if f.spectrum]) for seed in condition.seeds]
-    return PlotData(
-        label=condition.caption,
-        n=max(final.n for final in condition.finals),
-        spectrum=_mean(spectra),
-        kappas={period: kappa.mean for period, kappa in kappas.items()},
-        kappa_intervals={t: (k.mean - k.sd, k.mean + k.sd) for t, k in kappas.items() if k.sd is not None},
-        period=condition.period,
-        colour=line.colour,
-    )
+    return max(final.n for final in condition.finals), _mean(spectra)
 
 
 def mean_structure_figure(comparison: Comparison, styles: Sequence[style.LineStyle]) -> Figure:
-    """Draw each condition's spectrum, κ and Fisher eigenvalues. Only this figure needs the last to be computed."""
-    plots = map(plot_data, comparison.conditions, styles)
-    return structure_figure(list(map(_with_fisher, plots, comparison.conditions)))
+    """Draw each condition's spectrum, κ and Fisher eigenvalues."""
+    return structure_figure(list(map(_plot_data, comparison.conditions, styles)))
 
 
-def _with_fisher(plot: PlotData, condition: Condition) -> PlotData:
-    seeds = [[final.fisher() for final in seed] for seed in condition.seeds]
-    eigenvalues = [_mean([values for values, _ in seed]) for seed in seeds]
-    shuffled = _mean([_mean([[ratio] for _, ratio in seed if ratio is not None]) for seed in seeds])
-    return replace(plot, eigenvalues=_mean(eigenvalues), shuffled=shuffled[0] if shuffled else None)
+def _plot_data(condition: Condition, line: style.LineStyle) -> PlotData:
+    kappas = {t: kappa for t in condition.first.periods if (kappa := condition.means.get(metric_key("kappa", t)))}
+    fishers = [[final.fisher() for final in seed] for seed in condition.seeds]
+    shuffled = _mean([_mean([[ratio] for _, ratio in seed if ratio is not None]) for seed in fishers])
+    return PlotData(
+        condition.caption,
+        *_spectrum(condition),
+        kappas={period: kappa.mean for period, kappa in kappas.items()},
+        kappa_intervals={t: (k.mean - k.sd, k.mean + k.sd) for t, k in kappas.items() if k.sd is not None},
+        eigenvalues=_mean([_mean([values for values, _ in seed]) for seed in fishers]),
+        shuffled=shuffled[0] if shuffled else None,
+        period=condition.period,
+        colour=line.colour,
+    )
 
 
 def _mean(by_seed: Sequence[Sequence[float]]) -> list[float]:
@@ -156,13 +155,8 @@ class Scale(NamedTuple):
     parameters: int
 
 
-@dataclass(frozen=True)
-class Ladder:
-    """The conditions that one line of the figure joins, from the smallest up."""
-
-    label: str
-    rungs: Sequence[Condition]
-    shows_published: bool = True
+Ladder = list[Condition]
+"""The conditions that one line of the figure joins, from the smallest up."""
 
 
 def scaling_figure(comparison: Comparison) -> Figure | None:
@@ -171,23 +165,26 @@ def scaling_figure(comparison: Comparison) -> Figure | None:
     Return None if no model was trained at two scales, or if there are more lines than markers to tell them apart.
     """
     groups = _by_traits(comparison.conditions)
-    ladders = [ladder for group in groups for ladder in _ladders(group)]
-    if all(len(set(map(_scale, group))) == 1 for group in groups) or len(ladders) > len(MARKERS):
+    named = [ladder for group in groups for ladder in _ladders(group)]
+    if all(len(set(map(_scale, group))) == 1 for group in groups) or len(named) > len(MARKERS):
         return None
+    labels, ladders = [label for label, _ in named], [ladder for _, ladder in named]
     periods = sorted({period for group in groups for period in group[0].first.headline_periods})
     figure, grid = style.panel_grid(2 * len(periods), len(periods), row_height=1.65)
     looks = _looks(ladders)
+    published = {next((each for each in group if each.published), None) for group in groups} - {None}
     for index, axes in enumerate(grid):
         measure, period = Scale._fields[index // len(periods)], periods[index % len(periods)]
         for ladder, look in zip(ladders, looks, strict=True):
             _draw_ours(axes, ladder, measure, period, look)
-            _draw_published(axes, ladder, measure, period, look)
+            if rung := next((rung for rung in ladder if rung in published), None):
+                _draw_published(axes, rung, measure, period, look)
         _style_panel(axes, measure, period)
     lowest = min(0, *(axes.dataLim.ymin for axes in grid))
     for axes in grid:
         axes.set_ylim(lowest - 5, 105)
-    handles, labels = [Line2D([], [], **look) for look in looks], [ladder.label for ladder in ladders]
-    if any(group[0].published for group in groups):
+    handles = [Line2D([], [], **look) for look in looks]
+    if published:
         handles.append(Line2D([], [], **_hollow({"color": style.INK, "marker": "o"})))
         labels.append("hollow: published")
     style.add_legend(figure, handles, labels)
@@ -205,16 +202,15 @@ def _by_traits(conditions: Sequence[Condition]) -> list[list[Condition]]:
     return [sorted(group, key=_scale) for group in _grouped(models, lambda c: tuple(c.first.traits.values()))]
 
 
-def _ladders(group: Sequence[Condition]) -> list[Ladder]:
-    """Join the sizes of each recipe, if each is larger than the last. A line through a grid would mislead."""
+def _ladders(group: list[Condition]) -> list[tuple[str, Ladder]]:
+    """Join and name the sizes of each recipe, if each is larger than the last. A line through a grid would mislead."""
     lines: list[list[Condition]] = []
     for rungs in min(_grouped(group, _recipe), _grouped(group, partial(_recipe, follows_width=True)), key=len):
         rises = all(low != high and low.parameters <= high.parameters for low, high in pairwise(map(_scale, rungs)))
         lines += [rungs] if rises else [[rung] for rung in rungs]
     if len(lines) == 1:
-        return [Ladder(describe(group[0].first.traits), group)]
-    ends = (dict.fromkeys([rungs[0].caption, rungs[-1].caption]) for rungs in lines)
-    return [Ladder(" to ".join(own), rungs, rungs is lines[0]) for own, rungs in zip(ends, lines, strict=True)]
+        return [(describe(group[0].first.traits), group)]
+    return [(" to ".join(dict.fromkeys([rungs[0].caption, rungs[-1].caption])), rungs) for rungs in lines]
 
 
 def _recipe(condition: Condition, follows_width: bool = False) -> str:
@@ -235,7 +231,7 @@ def _grouped(conditions: Iterable[Condition], key: Callable[[Condition], Hashabl
 def _looks(ladders: Sequence[Ladder]) -> list[dict[str, Any]]:
     """Return each line's look. Lines of one colour differ by their markers, since a lone point has no dashes."""
     looks, uses = [], Counter[str]()
-    for line in style.line_styles([ladder.rungs[0].first.traits["model"] for ladder in ladders]):
+    for line in style.line_styles([ladder[0].first.traits["model"] for ladder in ladders]):
         marker = MARKERS[uses[line.colour]]
         looks.append({"color": line.colour, "linestyle": line.dashes, "marker": marker, "ms": 3.5, "lw": 1.1})
         uses[line.colour] += 1
@@ -248,19 +244,18 @@ def _hollow(look: dict[str, Any]) -> dict[str, Any]:
 
 def _draw_ours(axes: Axes, ladder: Ladder, measure: str, period: int, look: dict[str, Any]) -> None:
     key = metric_key("kappa", period)
-    points = [(getattr(_scale(rung), measure), rung.means[key]) for rung in ladder.rungs if key in rung.means]
+    points = [(getattr(_scale(rung), measure), rung.means[key]) for rung in ladder if key in rung.means]
     axes.plot([x for x, _ in points], [kappa.mean for _, kappa in points], **look)
     for x, kappa in points:
         if kappa.sd:
             axes.vlines(x, kappa.mean - kappa.sd, kappa.mean + kappa.sd, color=look["color"], linewidth=0.7)
 
 
-def _draw_published(axes: Axes, ladder: Ladder, measure: str, period: int, look: dict[str, Any]) -> None:
+def _draw_published(axes: Axes, condition: Condition, measure: str, period: int, look: dict[str, Any]) -> None:
     """Mark the paper's κ, or both ends of its range where it gives only that."""
-    first = ladder.rungs[0]
-    if ladder.shows_published and first.published and period in PUBLISHED_PERIODS:
-        x = getattr(Scale(published_tokens(first.first), PARAMETERS), measure)
-        kappas = first.published.kappa_range or [first.published.kappa[period]]
+    if condition.published and period in PUBLISHED_PERIODS:
+        x = getattr(Scale(published_tokens(condition.first), PARAMETERS), measure)
+        kappas = condition.published.kappa_range or [condition.published.kappa[period]]
         axes.plot([x] * len(kappas), kappas, **_hollow(look))
 
 
@@ -280,26 +275,14 @@ def overview_figure(comparison: Comparison) -> Figure:
     conditions = [condition for group in comparison.groups.values() for condition in group]
     labels = [style.wrapped(condition.caption, WIDEST_LABEL) for condition in conditions]
     edges = np.cumsum([0, *(label.count("\n") + 1 for label in labels)])
-    middles, height = (edges[:-1] + edges[1:]) / 2, TOP + BOTTOM + ROW * edges[-1]
-    left = 0.12 + max(map(style.text_width, labels))
-    width = style.PAGE_WIDTH - left - 0.2
-    figure = style.new_figure(height, layout=None)
-
-    def panel(bottom: float, tall: float) -> Axes:
-        return figure.add_axes(tuple(np.array([left, bottom, width, tall]) / np.tile([style.PAGE_WIDTH, height], 2)))
-
-    course, moments = panel(BOTTOM, ROW * edges[-1]), np.linspace(0, 1, COLUMNS + 1)
+    figure = style.new_figure(MARGINS + ROW * edges[-1])
+    axes, moments = figure.add_subplot(), np.linspace(0, 1, COLUMNS + 1)
     kappas = np.array([_kappa_over_training(condition) for condition in conditions])
-    image = course.pcolormesh(moments, edges, kappas, cmap=KAPPA_COLOURS, vmin=0, vmax=100, rasterized=True)
-    course.set(ylim=(edges[-1], 0), yticks=[])
-    course.xaxis.set_major_formatter(PercentFormatter(1))
-    style.style_axes(course, xlabel="share of training", grid=False)
-    key = figure.colorbar(image, cax=panel(height - TOP + 0.22, 0.08), orientation="horizontal")
-    key.ax.set_frame_on(False)
-    style.style_axes(key.ax, f"κ at {comparison.base}, %", grid=False)
-    for middle, label in zip(middles, labels, strict=True):
-        look = {"ha": "right", "va": "center", "fontsize": style.FONT_SIZE, "color": style.INK}
-        course.text(-0.06 / width, middle, label, look)
+    image = axes.pcolormesh(moments, edges, kappas, cmap=KAPPA_COLOURS, vmin=0, vmax=100, rasterized=True)
+    axes.set(ylim=(edges[-1], 0), yticks=(edges[:-1] + edges[1:]) / 2, yticklabels=labels)
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    style.style_axes(axes, f"κ at {comparison.base}, %", "share of training", grid=False)
+    style.add_colourbar(image, [axes], aspect=8 * figure.get_figheight())
     return figure
 
 

@@ -1,4 +1,7 @@
-"""The paper's results, which tables show beside ours, and whether our lines stand in the same order."""
+"""The paper's results, which tables show beside ours, and whether our lines stand in the same order.
+
+A result stands only beside the paper's own experiment. That may be at another scale, which a table then marks.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,15 +13,17 @@ import numpy as np
 import yaml
 
 from ...data.vocabulary import OWN
+from ...experiment.config import DEFAULTS
 from ...experiment.run import Run
 from ...probes.results import metric_key
 
 PUBLISHED_PERIODS = (2, 5, 10)
-PARAMETERS, DEPTH = 300_000_000, 12
-TEXT_TOKENS = 10_000_000_000
+PARAMETERS, TEXT_TOKENS, ROW = 300_000_000, 10_000_000_000, 1024
+LSTM_DEPTH = 12
+CUTS, LONGEST_CUT = ("context-", "isolate-"), 64  # the controls that cut the context, and the paper's longest
 # The paper says "about 300M", and gives the shape of one model only.
 SCALE_TOLERANCE = 0.25
-CONTROLLED = {"task": "text", "model": "Transformer", "optimizer": "Muon"}  # what the paper runs under each control
+CONTROLLED = ("text", "Transformer", "Muon")  # what the paper runs under each control
 FEWEST_LINES = 3
 ORDERS = 40_320  # all those of 8 lines; of more lines, so many at random
 
@@ -39,21 +44,46 @@ class Published:
 
 
 def published_for(run: Run) -> Published | None:
-    entry = _entry(run)
-    if not entry or run.config.get("init.embeddings") or run.config.get("init.run"):
+    entry = _entries().get(_experiment(run))
+    if not entry or _is_variant(run):
         return None
-    same_size = run.is_baseline or _is_near(run.parameters.get("total"), PARAMETERS)
     return Published(
         kappa=dict(zip(PUBLISHED_PERIODS, entry.get("kappa", ()), strict=False)),
         kappa_range=tuple(entry["range"]) if "range" in entry else None,
         scatter=tuple(entry["scatter"]) if "scatter" in entry else None,
-        same_scale=same_size and _is_near(run.info.get("tokens"), published_tokens(run)),
+        same_scale=_has_same_scale(run),
     )
+
+
+def _experiment(run: Run) -> tuple[str, ...]:
+    """Return a run's traits as published.yaml has them. Hybrids, number codes and regrouped digits show in these."""
+    traits = run.traits | ({"task": "text"} if run.digits == OWN else {})
+    return tuple(filter(None, traits.values()))
+
+
+def _is_variant(run: Run) -> bool:
+    """Return True if a run differs from the paper's in something that matters, and that its traits do not show."""
+    config = DEFAULTS | run.config
+    has_past = config["init.embeddings"] or config["init.run"]
+    # Depth decides the κ of a plain LSTM, and not that of a model with a residual path: see docs/results/lstm.md.
+    is_other_lstm = run.traits["model"] == "LSTM" and config["model.depth"] != LSTM_DEPTH
+    # Short rows have already removed what these controls would.
+    is_idle_control = run.traits["corpus"].startswith(CUTS) and config["data.context"] <= LONGEST_CUT
+    return bool(has_past or is_other_lstm or is_idle_control or not config["model.tie_embeddings"])
+
+
+def _has_same_scale(run: Run) -> bool:
+    same_size = run.is_baseline or _is_near(run.parameters.get("total"), PARAMETERS)
+    same_rows = _is_near(run.config.get("data.context"), ROW) and run.config.get("data.sampling") in (
+        None,
+        "sequential",
+    )
+    return same_size and same_rows and _is_near(run.info.get("tokens"), published_tokens(run))
 
 
 def published_tokens(run: Run) -> int:
     """Return the tokens on which the paper trained its counterpart of this run."""
-    return _entry(run).get("tokens", TEXT_TOKENS)
+    return _entries()[_experiment(run)].get("tokens", TEXT_TOKENS)
 
 
 def published_kappas() -> dict[tuple[str, ...], list[str]]:
@@ -62,12 +92,6 @@ def published_kappas() -> dict[tuple[str, ...], list[str]]:
         traits: [*map(str, entry.get("kappa", ()))] or ["{} to {}".format(*entry["range"])] * len(PUBLISHED_PERIODS)
         for traits, entry in _entries().items()
     }
-
-
-def _entry(run: Run) -> dict[str, Any]:
-    """Return the paper's entry with the run's traits. Regrouped digits show in the task, and so match none."""
-    traits = run.traits | ({"task": "text"} if run.digits == OWN else {})
-    return _entries().get(tuple(filter(None, traits.values())), {})
 
 
 def _is_near(ours: int | None, theirs: int) -> bool:
@@ -96,14 +120,13 @@ def rank_correlations(lines: Sequence[tuple[Run, Mapping[str, float]]]) -> list[
     """Return the correlation at each period, over all lines and over the controls alone.
 
     A line is one of its runs, and its mean metrics. There is no correlation if a published figure stands beside several
-    lines, as in a sweep over rates or sizes, unless just one of those has the paper's depth.
+    lines, as in a sweep over rates or sizes.
     """
-    known = [(run, ours, theirs.kappa) for run, ours in lines if (theirs := published_for(run)) and theirs.kappa]
-    as_deep = [run.traits for run, _, _ in known if run.config.get("model.depth") == DEPTH]
-    known = [line for line in known if line[0].config.get("model.depth") == DEPTH or line[0].traits not in as_deep]
-    if len({tuple(run.traits.values()) for run, _, _ in known}) < len(known):
+    known = [(_experiment(run), ours, paper.kappa) for run, ours in lines if (paper := published_for(run))]
+    known = [(experiment, ours, theirs) for experiment, ours, theirs in known if theirs]  # a range has no rank
+    if len({experiment for experiment, _, _ in known}) < len(known):
         return []
-    controls = [(ours, theirs) for run, ours, theirs in known if CONTROLLED.items() <= run.traits.items()]
+    controls = [(ours, theirs) for experiment, ours, theirs in known if experiment[:-1] == CONTROLLED]
     every = [(ours, theirs) for _, ours, theirs in known] if len(known) > len(controls) else []
     return [*_correlations("lines", every), *_correlations("controls", controls)]
 

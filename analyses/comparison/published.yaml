@@ -1,6 +1,6 @@
 # Fu, Zhou, Belkin, Sharan, Jia, "Convergent Evolution", arXiv 2604.20817, from the authors' project page.
 #
-# when:    the traits of the runs that an entry stands beside
+# when:    the traits of the runs that an entry stands beside, unless published.py finds them to be a variant
 # kappa:   mod 2, mod 5 and mod 10, in percent; `range` where only the range over all of them is given
 # scatter: at T = 10, the Fisher ratio, Φ and cond(S_W), given for an architecture and not for an optimizer
 - {when: [text, Transformer, Muon, original], kappa: [96.1, 63.5, 85.4], scatter: [23.3, 33.8, 122]}

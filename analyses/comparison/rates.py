@@ -10,20 +10,22 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from ...core.formatting import listed, printable, significant
+from ...core.formatting import listed, significant
 from ...experiment.config import BUDGET_KEYS, DEFAULTS, flatten, is_operational
 from ...experiment.discovery import FoundRuns
 from ...experiment.identity import MUON_KEYS, PARENT
 from ...experiment.rates import RATE, RATE_KEYS, RATES_FILE, RatesEntry, in_words, to_yaml
 from ...experiment.run import Run, State
+from ...experiment.traits import describe, traits
 from ...reports.page import Page, Section
 from ...reports.sheets import Column, Sheet, decimals, to_markdown, with_notes
 from ..result import Result
-from .conditions import without_seed
+from . import conditions
 
 LOSS = "held_out/loss"
 # A rate that was found for one of these says nothing about another, so they name a combination even if they never vary.
 ALWAYS_NAMED = ("data.task", "model.arch", "optim.name")
+ALL_DIVERGED = "every rate diverged. Try lower ones."
 RULE = (
     "The lowest held-out loss at the last step wins, as a mean over seeds. Rates with a diverged, incomplete or "
     "unfinished run cannot win. The lead is over the second best, in nats."
@@ -86,13 +88,13 @@ class Combination:
     @cached_property
     def edges(self) -> dict[str, str]:
         """For each key whose best value has no worse one on some side, whether it is the "lowest" or the "highest"."""
-        closed, found = [trial for trial in self.trials if not trial.is_open], {}
-        for key in self.searched_keys if self.best else ():
-            tried = [trial.rate(key) for trial in closed]
-            if self.best and min(tried) < max(tried):
-                ends = {min(tried): "lowest", max(tried): "highest"}
-                if end := ends.get(self.best.rate(key)):
-                    found[key] = end
+        if not self.best:
+            return {}
+        found = {}
+        for key in self.searched_keys:
+            tried = sorted({trial.rate(key) for trial in self.trials if not trial.is_open})
+            if len(tried) > 1 and (end := {tried[0]: "lowest", tried[-1]: "highest"}.get(self.best.rate(key))):
+                found[key] = end
         return found
 
     @property
@@ -126,11 +128,7 @@ class Combination:
     def _doubts(self) -> Iterator[str]:
         awaited = listed(name for trial in self.trials if trial.is_open for name in trial.awaited)
         if not self.best:
-            yield (
-                f"no rate has a result yet, for want of {awaited}."
-                if awaited
-                else "every rate diverged. Try lower ones."
-            )
+            yield f"no rate has a result yet, for want of {awaited}." if awaited else ALL_DIVERGED
             return
         if awaited:
             yield f"the best rate may still change, for want of a result from {awaited}."
@@ -154,24 +152,22 @@ def search_rates(found: FoundRuns, is_alone: bool = True) -> list[Combination]:
         return []
     configs = {name: DEFAULTS | flatten(config) for name, config in found.planned.items() if "baseline" not in config}
     for config in configs.values():
-        config[PARENT] = config[PARENT] and without_seed(config[PARENT])  # each seed has a trunk of its own
+        config[PARENT] = config[PARENT] and conditions.without_seed(config[PARENT])  # each seed has its own trunk
     keys = naming_keys(list(configs.values()), with_store="data.store" in found.axes or len(found.sweeps) > 1)
     runs = {run.name: run for run in found.runs}
-    whens, trials = {}, defaultdict[str, dict[str, Trial]](dict)
+    firsts, trials = dict[str, dict[str, Any]](), defaultdict[str, dict[str, Trial]](dict)
     for name, config in configs.items():
-        when = {key: config[key] for key in keys}
+        combination = repr([config[key] for key in keys])
         rates = {key: config[key] for key in RATE_KEYS if key not in MUON_KEYS or config["optim.name"] == "muon"}
-        whens[repr(when)] = when
-        trials[repr(when)].setdefault(repr(rates), Trial(rates)).add(name, config["seed"], runs.get(name))
+        firsts.setdefault(combination, config)
+        trials[combination].setdefault(repr(rates), Trial(rates)).add(name, config["seed"], runs.get(name))
     if all(len(tried) == 1 for tried in trials.values()):
         return []
-    is_one_task = is_alone and len({when["data.task"] for when in whens.values()}) == 1
-    for key in reversed(keys):  # a label needs no key that follows from the others
-        rest = [other for other in keys if other != key]
-        if key not in (*ALWAYS_NAMED, "model.layers") and _count(whens.values(), rest) == len(whens):
-            keys = rest
-    labels = {name: _label({key: when[key] for key in keys}, is_one_task) for name, when in whens.items()}
-    return [Combination(labels[name], when, [*trials[name].values()]) for name, when in whens.items()]
+    labels = _labels([*firsts.values()], keys, is_alone)
+    return [
+        Combination(label, {key: config[key] for key in keys}, [*tried.values()])
+        for label, config, tried in zip(labels, firsts.values(), trials.values(), strict=True)
+    ]
 
 
 def _count(configs: Iterable[Mapping[str, Any]], keys: Sequence[str]) -> int:
@@ -189,11 +185,17 @@ def naming_keys(configs: Sequence[Mapping[str, Any]], with_store: bool) -> list[
     return without_budget if _count(configs, without_budget) == _count(configs, keys) else keys
 
 
-def _label(when: Mapping[str, Any], is_one_task: bool) -> str:
-    shown = {key: value for key, value in when.items() if key != "data.task" or not is_one_task}
-    if pattern := shown.pop("model.layers", None):
-        shown["model.arch"] = " + ".join(pattern)
-    return printable(", ".join(value if key in ALWAYS_NAMED else f"{key}={value}" for key, value in shown.items()))
+def _labels(configs: Sequence[Mapping[str, Any]], keys: Sequence[str], is_alone: bool) -> Iterator[str]:
+    """Yield each combination's traits, and those of its other keys that do not follow from the rest."""
+    for key in reversed(keys):
+        rest = [other for other in keys if other != key]
+        if not conditions.is_trait(key) and _count(configs, rest) == len(configs):
+            keys = rest
+    is_one_task = is_alone and len({traits(config)["task"] for config in configs}) == 1
+    for config in configs:
+        words = describe(traits(config) | ({"task": ""} if is_one_task else {}))
+        settings = ((key, conditions.in_words(config[key])) for key in keys if not conditions.is_trait(key))
+        yield conditions.Label((words,), tuple(settings)).caption
 
 
 def with_best_rates(result: Result, combinations: Sequence[Combination]) -> Result:

@@ -66,7 +66,7 @@ SCORES = {
 }
 TRAINED = {"trained κ": Measure("probe/kappa_trained/mod{base}")}
 HEAD = {"head κ": Measure("head/kappa/mod{base}")}
-SPARE = ("spike", "loss", "promin.", "exact %")  # in the order in which a narrow terminal leaves them out
+SPARE = ("spike", "loss", "promin.", "exact %", *HEAD)  # in the order in which a narrow terminal leaves them out
 SCATTER = {
     "Fisher ratio": Measure("probe/fisher_max/T{base}", significant),
     "Φ": Measure("probe/phi/T{base}", significant),
@@ -94,7 +94,7 @@ def kappa_sheet(comparison: Comparison) -> Sheet:
     known = {"planted": any(c.hints for c in conditions), "paper": any(c.published for c in conditions)}
     if title := " or ".join(name for name, is_there in known.items() if is_there):
         columns.append(Column(title, "known"))
-    sheet = _sheet(rows, [*columns, VERDICT], list(_kappa_notes(comparison, measures)))
+    sheet = Sheet.of(rows, [*columns, VERDICT], _kappa_notes(comparison, measures))
     return replace(sheet, spare=[title for title in SPARE if title in measures])
 
 
@@ -115,7 +115,7 @@ def scatter_sheet(comparison: Comparison) -> Sheet:
             cells = dict(zip(SCATTER, map(significant, published.scatter), strict=True))
             rows.append({"name": "paper", "aside": True, **cells})
             notes = ["The paper does not say how it took these three, so they compare with ours in order only."]
-    return _sheet(rows, [NAME, *_columns(*SCATTER)], notes)
+    return Sheet.of(rows, [NAME, *_columns(*SCATTER)], notes)
 
 
 def accuracy_sheet(comparison: Comparison, kind: str) -> Sheet | None:
@@ -124,7 +124,7 @@ def accuracy_sheet(comparison: Comparison, kind: str) -> Sheet | None:
     measures = {str(size): Measure(key, decimals(0, scale=100)) for size, key in keys.items()}
     rows = [_mean_row(c, measures) for c in comparison.conditions if not is_on_text(c.first)]
     note = "In percent. The rarest kinds have few problems."
-    return _sheet(rows, [Column(kind, "name"), *_columns(*measures)], [note]) if keys else None
+    return Sheet.of(rows, [Column(kind, "name"), *_columns(*measures)], [note]) if keys else None
 
 
 def emergence_sheet(comparison: Comparison) -> Sheet | None:
@@ -219,19 +219,12 @@ def runs_sheet(comparison: Comparison) -> Sheet:
     ]
     rows += [{**undefined, "run": run.name, "state": run.state.in_report} for run in comparison.absent]
     rows += [{**undefined, "run": name, "state": "a repeat"} for name in comparison.repeats]
-    return _sheet(rows, [*_columns("run"), *figures, Column("state", "state", wordy=True)])
+    return Sheet.of(rows, [*_columns("run"), *figures, Column("state", "state", wordy=True)])
 
 
 def _columns(*titles: str) -> list[Column]:
     """Return columns whose keys are their titles."""
     return [Column(title, title) for title in titles]
-
-
-def _sheet(rows: Sequence[Row], columns: Sequence[Column], notes: Sequence[str] = ()) -> Sheet:
-    """Return the table, in which a page shows each row's `detail` under its name."""
-    sheet = Sheet.of(rows, columns, notes)
-    lines = [replace(line, detail=row.get("detail", "")) for line, row in zip(sheet.lines, rows, strict=True)]
-    return replace(sheet, lines=lines)
 
 
 def _measured(measures: Mapping[str, Measure], conditions: Sequence[Condition]) -> dict[str, Measure]:
@@ -256,10 +249,8 @@ def _further_rows(condition: Condition, periods: Mapping[str, int]) -> Iterator[
             yield {"name": name, "aside": True, **{title: _with_spread(kappa) for title, kappa in kappas.items()}}
 
 
-def _kappas_of(published: Published | None) -> str:
-    if published is None:
-        return ""
-    return published.kappas_in_words + ("" if published.same_scale else OTHER_SCALE)
+def _kappas_of(paper: Published | None) -> str:
+    return paper.kappas_in_words + ("" if paper.same_scale else OTHER_SCALE) if paper else ""
 
 
 def _range(
@@ -274,7 +265,8 @@ def _kappa_notes(comparison: Comparison, measures: Mapping[str, Measure]) -> Ite
     conditions = comparison.conditions
     yield from planted_notes(comparison.runs)
     seeds = comparison.seeds_in_words or "seeds"
-    spread = f"Figures are means over {seeds}, ± their standard deviation" if comparison.has_seeds else "One seed each"
+    has_seeds = len(comparison.runs) > len(conditions)
+    spread = f"Figures are means over {seeds}, ± their standard deviation" if has_seeds else "One seed each"
     others = "".join(f", {title}" for title in TRAINED | HEAD if title in measures)
     names = {"loss": "Loss", "exact %": "Exact match"}
     held_out = "".join(f" {name} is held out." for title, name in names.items() if title in measures)
@@ -295,14 +287,8 @@ def _kappa_notes(comparison: Comparison, measures: Mapping[str, Measure]) -> Ite
     for note, labels in cautioned.items():
         yield note if len(labels) == len(conditions) > 1 else f"{'; '.join(labels)}: {note}"
     yield from _grouping_notes(comparison)
-    yield from _frequency_notes(conditions)
-    if published := [condition.published for condition in conditions if condition.published]:
-        corpus = " Their text is FineWeb-Edu." if any(c.published and is_on_text(c.first) for c in conditions) else ""
-        sentences = [f"Paper: κ mod 2/5/10 in Fu et al., Convergent Evolution, arXiv 2604.20817.{corpus}"]
-        if not all(figures.same_scale for figures in published):
-            sentences.append(f"{OTHER_SCALE} marks another scale than ours: about 300M parameters, 3B to 10B tokens.")
-        yield " ".join(sentences)
-        yield from _correlation_notes(comparison.rank_correlations)
+    yield from _frequency_notes(comparison.runs)
+    yield from _paper_notes(comparison)
 
 
 def _cautions(condition: Condition) -> Iterator[str]:
@@ -324,34 +310,26 @@ def _cautions(condition: Condition) -> Iterator[str]:
 
 def _grouping_notes(comparison: Comparison) -> Iterator[str]:
     """Yield the notes on what the groupings of digits among these runs do to the table's figures."""
-    runs = comparison.runs
-    if any(run.digits == PAIRS for run in runs):
+    if any(run.digits == PAIRS for run in comparison.runs):
         yield FEWER_NUMBERS
     if any(kappa_key(HIDDEN, condition.period) in condition.means for condition in comparison.conditions):
         yield BY_SPELLING
-    if not _groupings_differ(runs):
+    models = [run for run in comparison.runs if is_on_text(run) and not run.is_baseline]
+    lengths = dict.fromkeys((run.digits or OWN, run.config.get("data.context")) for run in models)
+    groupings = {digits for digits, _ in lengths}
+    if len(groupings) < 2:
         return
     yield OTHER_TOKENS
-    if any(run.config.get("data.sampling") == "balanced" for run in runs):
+    if any(run.config.get("data.sampling") == "balanced" for run in models):
         yield OTHER_ROWS
     # If the length of a row goes with the grouping, the labels do not show it.
-    pairs = dict.fromkeys((run.digits or OWN, run.config.get("data.context")) for run in _models_on_text(runs))
-    groupings, lengths = map(set, zip(*pairs, strict=True))
-    if len(pairs) == len(groupings) and len(lengths) > 1:
-        yield f"Tokens in a row: {listed(f'{length} for {digits}' for digits, length in pairs)}."
+    if len(lengths) == len(groupings) and len({length for _, length in lengths}) > 1:
+        yield f"Tokens in a row: {listed(f'{length} for {digits}' for digits, length in lengths)}."
 
 
-def _groupings_differ(runs: Sequence[Run]) -> bool:
-    return len({run.digits or OWN for run in _models_on_text(runs)}) > 1
-
-
-def _models_on_text(runs: Sequence[Run]) -> list[Run]:
-    return [run for run in runs if is_on_text(run) and not run.is_baseline]
-
-
-def _frequency_notes(conditions: Sequence[Condition]) -> Iterator[str]:
-    """Say what frequency alone gives. Lines that read other rows have other counts, so it may be a range."""
-    every = {tuple(condition.first.info.get("number_counts") or ()) for condition in conditions}
+def _frequency_notes(runs: Sequence[Run]) -> Iterator[str]:
+    """Say what frequency alone gives. Each seed and each control reads other numbers, so it may be a range."""
+    every = {tuple(run.info.get("number_counts") or ()) for run in runs}
     if counted := [counts for counts in every if len(counts) >= MIN_ROWS]:
         kappas = {
             t: [frequency_alone(counts, t, 0)["frequency_kappa"] for counts in counted] for t in PUBLISHED_PERIODS
@@ -360,10 +338,22 @@ def _frequency_notes(conditions: Sequence[Condition]) -> Iterator[str]:
         yield f"The numbers' frequency in the text alone gives κ {', '.join(each)}."
 
 
-def _correlation_notes(correlations: Sequence[RankCorrelation]) -> Iterator[str]:
+def _paper_notes(comparison: Comparison) -> Iterator[str]:
+    """Say where the published values come from, and how well our lines follow their order."""
+    published = {each.first: each.published for each in comparison.conditions if each.published}
+    if not published:
+        return
+    note = "Paper: κ mod 2/5/10 in Fu et al., Convergent Evolution, arXiv 2604.20817."
+    if any(map(is_on_text, published)):
+        note += " Their text is FineWeb-Edu, read in sequence in rows of 1,024 tokens."
+    if not all(figures.same_scale for figures in published.values()):
+        note += f" {OTHER_SCALE} marks another scale than ours: about 300M parameters, 3B to 10B tokens."
+    yield note
+
     def in_words(found: RankCorrelation) -> str:
         return f"{found.rho:.2f} mod {found.period} ({'p < 0.001' if found.p < 0.001 else f'p = {found.p:.2g}'})"
 
+    correlations = comparison.rank_correlations
     for of, n in dict.fromkeys((found.of, found.n) for found in correlations):
         each = ", ".join(in_words(found) for found in correlations if (found.of, found.n) == (of, n))
         lines = "lines that have one" if of == "lines" else "lines of the Transformer with Muon"

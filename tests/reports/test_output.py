@@ -78,10 +78,18 @@ def test_every_form_spells_out_what_cannot_be_printed(tmp_path, capsys):
         assert "udcff" in text and not any(raw in text for raw in ("\x1b", "\udcff", "\nforged"))
 
 
-def test_one_long_verdict_wraps_and_leaves_every_other_row_on_one_line(capsys, monkeypatch):
-    monkeypatch.setattr(stdout, "_width", 60)
-    names = ["Gated DeltaNet, AdamW, depth 1", "LSTM, AdamW, depth 12"]
-    lines = [Line([names[0], "100", "both"]), Line([names[1], "9", "spectral, some learned no context"])]
-    print_sheet(Sheet(["", "κ", "verdict"], lines))
-    rows = [" ".join(row.split()) for row in capsys.readouterr().out.splitlines()]
-    assert f"{names[0]} 100 both" in rows and rows[-1].endswith("no context")
+def test_a_long_verdict_moves_into_the_notes_only_if_its_row_would_not_fit_on_one_line(capsys, monkeypatch):
+    verdicts = {"Gated DeltaNet, AdamW": "spectral, undecided", "LSTM, depth 12": "spectral, some learned no context"}
+    sheet = Sheet(["", "κ", "verdict"], [Line([name, "9", verdict]) for name, verdict in verdicts.items()])
+    printed = {}
+    for width in (58, 59):
+        monkeypatch.setattr(stdout, "_width", width)
+        print_sheet(sheet)
+        printed[width] = capsys.readouterr().out.splitlines()[2:]
+    first = "Gated DeltaNet, AdamW  9  spectral, undecided"
+    assert printed[58] == [first, "LSTM, depth 12         9  see (1)", "", "(1) spectral, some learned no context"]
+    assert printed[59] == [first, "LSTM, depth 12         9  spectral, some learned no context"]
+
+
+def test_latex_has_commands_for_the_symbols_of_the_analyses_since_pdflatex_stops_at_them():
+    assert latex_of([Section("", sheet=Sheet(["α", "ρ", "with δ %", "|Δ√n|"], [], ["V ∝ n"]))]).isascii()

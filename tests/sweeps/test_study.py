@@ -163,9 +163,9 @@ def test_the_searches_of_one_study_are_told_apart_in_its_report():
     stages = {"a": {"search": {}}, "b": sums | {"search": {}}, "c": {"rates": "a"}, "d": sums | {"rates": "b"}}
     saved(study(stages=stages))
     assert [combination.label for combination in search_rates(find_runs([OUT]))] == [
-        "text, transformer, muon",
-        "addition, transformer, muon, data.addition.digits=3",
-        "addition, transformer, muon, data.addition.digits=9",
+        "text, Transformer, Muon",
+        "3-digit addition, Transformer, Muon",
+        "9-digit addition, Transformer, Muon",
     ]
 
 

@@ -14,6 +14,8 @@ from support.planted_runs import planted, write_baseline, write_run, write_sweep
 KAPPA = "probe/kappa/mod10"
 NINE_DIGITS = {"data.task": "addition", "data.addition.digits": 9}
 THREE_DIGITS = {"data.task": "addition", "data.addition.digits": 3, "data.addition.sampling": "bounded-sum"}
+DEEP_LSTM = {"model.arch": "lstm", "optim.name": "adamw", "model.depth": 12}
+FULL_SIZE = {"parameters": {"total": 310_000_000}, "tokens": 10**10}
 
 
 def compare(folders):
@@ -184,13 +186,27 @@ def test_logged_figures_are_read_and_only_missing_ones_computed(tmp_path):
     ("settings", "info", "published"),
     [
         ({}, {}, "96.1/63.5/85.4†"),
-        ({}, {"parameters": {"total": 310_000_000}}, "96.1/63.5/85.4†"),
-        ({}, {"parameters": {"total": 310_000_000}, "tokens": 10**10}, "96.1/63.5/85.4"),
-        ({"model.arch": "lstm", "optim.name": "adamw"}, {}, "9.0/2.7/2.0†"),
-        ({"data.perturbation": "swap-numbers"}, {}, "70.7/22.8/28.8†"),
+        ({"data.context": 1024}, {"parameters": {"total": 310_000_000}}, "96.1/63.5/85.4†"),
+        ({"data.context": 1024}, FULL_SIZE, "96.1/63.5/85.4"),
+        ({"data.context": 128}, FULL_SIZE, "96.1/63.5/85.4†"),
+        ({"data.context": 1024, "data.sampling": "balanced"}, FULL_SIZE, "96.1/63.5/85.4†"),
+        (DEEP_LSTM, {}, "9.0/2.7/2.0†"),
+        (DEEP_LSTM | {"model.depth": 1}, {}, None),
+        (DEEP_LSTM | {"model.lstm.residual": True}, {}, None),
+        (DEEP_LSTM | {"model.tie_embeddings": False}, {}, None),
+        (DEEP_LSTM | {"model.arch": "lstm-block"}, {}, None),
+        ({"model.tie_embeddings": False}, {}, None),
+        ({"model.arch": "hybrid", "model.layers": ["gdn", "transformer"]}, {}, None),
+        ({"model.window": 4}, {}, None),
+        ({"model.number_embedding": "fourier"}, {}, None),
+        ({"init.embeddings": "given.npy"}, {}, None),
+        ({"data.perturbation": "context-64", "data.context": 128}, {}, "93.5/46.6/72.0†"),
+        ({"data.perturbation": "context-64", "data.context": 64}, {}, None),
+        ({"data.perturbation": "isolate-2", "data.context": 4}, {}, None),
+        ({"data.perturbation": "swap-numbers", "data.context": 4}, {}, "70.7/22.8/28.8†"),
         (THREE_DIGITS, {}, "-14 to 6†"),
         ({**THREE_DIGITS, "data.addition.sampling": "by-length"}, {}, None),
-        ({"model.arch": "lstm"}, {}, None),
+        (DEEP_LSTM | {"optim.name": "muon"}, {}, None),
         ({"model.arch": "gdn", "data.perturbation": "unigram"}, {}, None),
     ],
 )
@@ -218,6 +234,14 @@ def test_a_planted_run_never_stands_beside_the_papers_result(tmp_path):
     comparison = compare([tmp_path])
     assert comparison.conditions[0].published is None
     assert any("calibrates" in note for note in kappa_sheet(comparison).notes)
+
+
+def test_what_frequency_alone_gives_covers_the_counts_of_every_seed(tmp_path):
+    every = [[1 + 99 * (n % 2) + n % 7 for n in range(100)], [1 + n % 7 for n in range(100)]]
+    for seed, counts in enumerate(every):
+        write_run(tmp_path / f"s{seed}", {"seed": seed}, info={"number_counts": counts})
+    (note,) = (note for note in kappa_sheet(compare([tmp_path])).notes if "frequency in the text" in note)
+    assert " to 100.0 mod 2" in note
 
 
 def test_the_table_has_the_loss_on_the_original_text(tmp_path):

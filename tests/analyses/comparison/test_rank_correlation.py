@@ -31,7 +31,8 @@ def test_p_is_the_share_of_orders_that_agree_as_well_also_with_ties():
 def test_the_table_gives_the_rank_correlation_over_all_sound_lines_and_over_the_controls(tmp_path):
     for control, kappa in zip(CONTROLS, (30, 20, 25, 1), strict=True):
         write_line(tmp_path / control, kappa, {"data.perturbation": control})
-    write_line(tmp_path / "lstm", 2, {"model.arch": "lstm", "optim.name": "adamw"})
+    write_line(tmp_path / "lstm", 2, {"model.arch": "lstm", "optim.name": "adamw", "model.depth": 12})
+    write_line(tmp_path / "shallow", 99, {"model.arch": "lstm", "optim.name": "adamw"})  # which is not the paper's
     write_line(tmp_path / "stopped", 0, {"model.arch": "gdn"}, reached=50, state="stopped")
     # One pair of neighbours is swapped: ρ = 1 - 12 / (n³ - n), and n orders do as well.
     assert correlations_in(tmp_path) == [
@@ -42,9 +43,6 @@ def test_the_table_gives_the_rank_correlation_over_all_sound_lines_and_over_the_
     assert "over the 5 lines that have one: 0.90 mod 10 (p = 0.042)." in " ".join(result.tables[0].sheet.notes)
     assert [found["n"] for found in result.figures["rank_correlations"]] == [5, 4]
 
-    # Of two LSTMs, the one with the paper's depth counts. It falls below unigram, so two pairs are swapped.
-    write_line(tmp_path / "deep", 0, {"model.arch": "lstm", "optim.name": "adamw", "model.depth": 12})
-    assert correlations_in(tmp_path)[0][:3] == ("lines", 5, pytest.approx(0.8))
-
-    write_line(tmp_path / "wider", 50, {"model.width": 256})
+    # The paper's first line now stands beside two of ours, since left-3 is the tokenizer's own grouping.
+    write_line(tmp_path / "again", 50, {}, info={"digits": "left-3", "fingerprint": "store-b"})
     assert correlations_in(tmp_path) == []

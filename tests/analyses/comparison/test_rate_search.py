@@ -51,7 +51,7 @@ def test_the_report_writes_a_file_that_another_sweep_takes(tmp_path, capsys):
     document, report = json.loads(capsys.readouterr().out), tmp_path / "search" / "report"
     assert [rank["loss"] for rank in document["rates"][0]["ranking"]] == pytest.approx([3, 3.1])
     assert "grid's edge (optim.lr 0.1)" in document["warnings"][-1]
-    assert "| gdn, muon | 0.1 | 3.000 | 0.100 | 2 of 2 | highest |" in (report / "rates.md").read_text()
+    assert "| Gated DeltaNet, Muon | 0.1 | 3.000 | 0.100 | 2 of 2 | highest |" in (report / "rates.md").read_text()
 
     base = write_yaml(tmp_path / "base.yaml", optim={"muon_lr": 0.5})
     keys = {"base": str(base), "set": {"model.arch": "gdn"}, "axes": {"data.perturbation": ["none", "unigram"]}}
@@ -108,7 +108,7 @@ def test_a_rate_with_one_bad_seed_cannot_win_however_low_its_loss(tmp_path, spoi
     spoil(runs["lr0.1_seed1"])
     (found,) = searched(tmp_path).values()
     assert found.best.rates["optim.lr"] == 0.01
-    doubt = "gdn, muon: the best rate may still change, for want of a result from lr0.1_seed1."
+    doubt = "Gated DeltaNet, Muon: the best rate may still change, for want of a result from lr0.1_seed1."
     assert found.warnings[:1] == ([] if is_settled else [doubt])
 
 

@@ -52,6 +52,13 @@ def test_a_ladder_is_drawn_in_order_beside_the_published_point(tmp_path):
     assert marks(by_parameters, hollow=True) == [[[3 * 10**8, 85.4]]]
 
 
+def test_a_ladder_has_the_published_point_if_any_of_its_rungs_is_the_papers(tmp_path):
+    for depth in (1, 12):
+        lstm = {"model.arch": "lstm", "optim.name": "adamw", "model.depth": depth}
+        write_sized(tmp_path, f"depth{depth}", 10**7, depth * 10**6, lstm, strength=0)
+    assert marks(scaling_figure(compared(tmp_path)).axes[2], hollow=True) == [[[10**10, 2.0]]]
+
+
 @pytest.mark.slow
 def test_the_report_has_the_figure_ready_for_a_paper(tmp_path):
     for name, tokens in (("short", 10**7), ("long", 3 * 10**7)):

@@ -50,8 +50,8 @@ def test_controls_share_the_axis_of_the_original_text_only(tmp_path):
     losses = {"train/loss": 3, "held_out/loss": 6, "held_out_original/loss": 5}
     write_with_losses(tmp_path / "b", {"data.perturbation": "unigram"}, losses)
     assert drawn(compare_runs(find_runs([tmp_path])), "loss") == {
-        "Training loss, perturbation none": [2],
-        "Training loss, perturbation unigram": [3],
+        "Training loss, no control": [2],
+        "Training loss, unigram control": [3],
         "Held-out loss": [4, 5],
     }
 

@@ -40,6 +40,7 @@ ARCHITECTURES = {"transformer": "Transformer", "gdn": "Gated DeltaNet", "mamba2"
 OPTIMIZERS = {"muon": "Muon", "adamw": "AdamW"}
 THREE_DIGITS = {"data.task": "addition", "data.addition.digits": 3, "data.addition.sampling": "bounded-sum"}
 DEEP = {"model.arch": "lstm", "optim.name": "adamw", "model.depth": 12, "optim.lr": 0.001}
+UNTIED = {"model.tie_embeddings": False}
 STUDY = {
     **{f"9-digit addition, {name}": {"data.task": "addition", "optim.name": key} for key, name in OPTIMIZERS.items()},
     **{f"3-digit addition, {name}": THREE_DIGITS | {"optim.name": key} for key, name in OPTIMIZERS.items()},
@@ -84,6 +85,24 @@ def test_the_papers_study_stands_in_groups_under_short_names(study):
     assert list(found) == ["Architectures", "Controls", "Baselines", "Addition"]
     assert found["Controls"] == set(CONTROLS) and found["Baselines"] == set(BASELINES.values())
     assert set.union(*found.values()) == {*STUDY, *BASELINES.values()} and len(study.conditions) == 25
+
+
+@pytest.mark.parametrize(
+    "named",
+    [
+        {"tied head": {}, "untied head": UNTIED},
+        {"depth 2": {}, "depth 4": {"model.depth": 4}, "depth 4, untied head": {"model.depth": 4} | UNTIED},
+        {"gradient clip 1": {}, "no gradient clip": {"optim.clip": None}},
+        {
+            "1 head, sequential sampling": {"model.heads": 1},
+            "4 heads, balanced sampling": {"data.sampling": "balanced"},
+        },
+        # A size that would pass for the effect of an architecture is named, although the names differ without it.
+        {"Transformer": {}, "Mamba-2": {"model.arch": "mamba2"}, "LSTM, depth 12": DEEP | {"optim.name": "muon"}},
+    ],
+)
+def test_a_lines_name_reads_as_in_a_paper(tmp_path, named):
+    assert [condition.title for condition in write_study(tmp_path, named.values()).conditions] == list(named)
 
 
 def test_a_row_has_the_logged_kappas_with_their_spread_and_then_the_papers(study):
