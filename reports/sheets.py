@@ -194,7 +194,7 @@ def print_sheet(sheet: Sheet) -> None:
 def _indented(lines: Sequence[Line]) -> list[Line]:
     """Return the lines with space before each aside, and before every row under a heading."""
     indents = ("" if line.heading else "  " * line.aside + " " * lines[0].heading for line in lines)
-    return [replace(x, cells=[indent + x.cells[0], *x.cells[1:]]) for x, indent in zip(lines, indents, strict=True)]
+    return [replace(x, cells=[f"{space}{x.cells[0]}", *x.cells[1:]]) for x, space in zip(lines, indents, strict=True)]
 
 
 def _narrowed(sheet: Sheet) -> Sheet:
@@ -223,7 +223,7 @@ def _narrowed(sheet: Sheet) -> Sheet:
 
 def _on_two_lines(header: Sequence[str]) -> list[Line]:
     """Break the title of each column but the first at its last space."""
-    above, _, below = zip(("", "", header[0]), *(title.rpartition(" ") for title in header[1:]), strict=True)
+    above, _, below = zip(("", "", header[0]), *(str(title).rpartition(" ") for title in header[1:]), strict=True)
     return [Line(cells) for cells in (above, below) if any(cells)]
 
 
