@@ -23,7 +23,7 @@ Tint = Literal["both", "geometric", "spectral", "neither", "faulty"]
 """The colour of a cell, named after the verdict that has it. page.css has a class for each."""
 TINT_STYLES = {"both": "bold green", "geometric": "cyan", "spectral": "yellow", "neither": "dim", "faulty": "red"}
 NARROWEST_NAME = 13
-WIDEST_VERDICT = len("spectral, undecided")
+NARROWEST_VERDICT = 10
 GAP = 2
 NAME_ABOVE = "  ..."  # begins a row whose name stands on the line above
 
@@ -198,26 +198,27 @@ def _indented(lines: Sequence[Line]) -> list[Line]:
 
 
 def _narrowed(sheet: Sheet) -> Sheet:
-    """While the table is too wide for the terminal, move its long verdicts into notes, and then drop spare columns."""
+    """While the table is too wide for the terminal, drop its spare columns, and then move long verdicts into notes."""
 
-    def is_too_wide() -> bool:
-        return _excess([*_on_two_lines(sheet.header), *sheet.lines]) > 0
+    def excess() -> int:
+        return _excess([*_on_two_lines(sheet.header), *sheet.lines])
 
-    if sheet.header[-1] == "verdict" and is_too_wide():
-        long = dict.fromkeys(line.cells[-1] for line in sheet.lines if len(line.cells[-1]) > WIDEST_VERDICT)
-        marks = {verdict: f"see ({number})" for number, verdict in enumerate(long, 1)}
-        lines = [replace(x, cells=[*x.cells[:-1], marks.get(x.cells[-1], x.cells[-1])]) for x in sheet.lines]
-        notes = [f"({number}) {verdict}" for number, verdict in enumerate(long, 1)]
-        sheet = replace(sheet, lines=lines, notes=[*notes, *sheet.notes])
     left_out = []
     for title in sheet.spare:
-        if is_too_wide():
+        if excess():
             kept = [other != title for other in sheet.header]
             lines = [
                 replace(x, cells=[*compress(x.cells, kept)], tints=[*compress(x.tints, kept)]) for x in sheet.lines
             ]
             sheet = replace(sheet, header=[*compress(sheet.header, kept)], lines=lines)
             left_out.append(title)
+    if sheet.header[-1] == "verdict" and sheet.lines:
+        room = max(_widths(sheet.lines)[-1] - excess(), NARROWEST_VERDICT)
+        long = dict.fromkeys(line.cells[-1] for line in sheet.lines if len(line.cells[-1]) > room)
+        marks = {verdict: f"see ({number})" for number, verdict in enumerate(long, 1)}
+        lines = [replace(x, cells=[*x.cells[:-1], marks.get(x.cells[-1], x.cells[-1])]) for x in sheet.lines]
+        notes = [f"({number}) {verdict}" for number, verdict in enumerate(long, 1)]
+        sheet = replace(sheet, lines=lines, notes=[*notes, *sheet.notes])
     return with_notes(sheet, [f"The page has more columns: {', '.join(left_out)}"] if left_out else [])
 
 

@@ -183,8 +183,7 @@ def labels(runs: Sequence[Run], *, always: str = "", is_brief: bool = False) -> 
         if recipe := recipes.get(details.get("store")):  # a sweep's axis prepared the store, and names it better
             del details["store"]
             details |= {key: in_words(value) for key, value in recipe.items()}
-        counted = [key for key in differing if not (is_brief and key in RATE_KEYS)]
-        if len(counted) > MOST_DETAILS and (variant := re.fullmatch(r"(.+)_seed\d+", run.name)):
+        if len(differing) > MOST_DETAILS and (variant := re.fullmatch(r"(.+)_seed\d+", run.name)):
             found.append(Label((variant[1],)))  # the sweep's name for this variant
         else:
             found.append(Label(shown(run) if shown(run) or details else (describe(run.traits),), (*details.items(),)))
