@@ -6,7 +6,7 @@ notation, in words or in another script. Beside the layers stands what their tok
 
 import sys
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cache, partial
@@ -21,7 +21,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from scipy.ndimage import maximum_filter1d
 
-from ..core.formatting import MISSING, fixed, listed
+from ..core.formatting import MISSING, fixed
 from ..core.plugins import analysis
 from ..core.terminal import progress
 from ..errors import UserError, check_limit, check_range, did_you_mean
@@ -32,21 +32,20 @@ from ..probes.table import MIN_ROWS
 from ..reports.page import Section
 from ..reports.sheets import Column, Row, Sheet
 from ..reports.style import add_colourbar, add_legend, colour, new_figure, plain_log_ticks, style_axes
-from ..sources.subjects.prompt import Floats, Prompt
 from ..sources.subjects.subject import Subject
 from .embeddings.figures import over_median
+from .embeddings.tables import shared_notes
 from .embeddings.verdicts import ExplainedVerdict
 from .result import Result, metrics_of
-from .user_text import SLOT, Template, read_templates
+from .sentences import SLOT, ItemStates, ReadAt, Template, first_that_fits, read_states, read_templates
 
 Notation = Literal["digits", "grouped", "scientific", "words"]
 
 FORMATS = {"digits": "f", "grouped": ",f", "scientific": "e"}
 
 COUNT = 1000
-# The last is for a planted corpus.
-SENTENCES = ("The number is {n}.", "and {n}.")
-READ_AT = {"number": "the number's last token", "next": "the token after the number", "end": "the last token"}
+# The second is for a planted corpus.
+SENTENCES = ("The number is {n}.", "and {n}.", SLOT)
 COLUMNS = ("kappa", "kappa_low", "kappa_high", "kappa_p", "spike", "prominence", "prominence_p", "phi", "verdict")
 BASELINES = {"last_token": "last token", "all_tokens": "all tokens"}
 METRICS = {"layer{layer}/kappa/mod{period}": "kappa", "layer{layer}/prominence/T{period}": "prominence"}
@@ -80,13 +79,12 @@ class Options:
     language: str = "en"
     template: tuple[str, ...] = ()
     templates: Path | None = None
-    read: Literal["number", "next", "end"] = "number"
+    read: ReadAt = "number"
     periods: tuple[int, ...] = ()
     seed: int = 0
 
     def __post_init__(self) -> None:
-        check_range("--count", self.count, MIN_ROWS)
-        check_limit("--count", self.count, 100_000)
+        check_range("--count", self.count, MIN_ROWS, 100_000)
         if not self.stride:
             raise UserError("--stride 0 would give one number over and over. Give another.")
         check_limit("The size of --start or --stride", max(abs(self.start), abs(self.stride)), 10**200)
@@ -99,43 +97,15 @@ class Options:
         if self.periods:
             checked_periods(self.periods)
         self.written([self.start])
-        self.own_templates()
+        read_templates(self.template, self.templates)
 
     def written(self, numbers: Sequence[int]) -> list[str]:
-        return numerals(
-            numbers, decimals=self.decimals, notation=self.notation, script=self.script, language=self.language
-        )
-
-    def own_templates(self) -> list[Template]:
-        return read_templates(self.template, self.templates)
-
-
-@dataclass(frozen=True)
-class NumberPrompt:
-    """A number in a sentence, with the positions of its tokens and the position at which the state is read."""
-
-    prompt: Prompt
-    number_positions: list[int]
-    position: int
-    is_fused: bool
-    """Whether the number's last token also holds some of the text after it, as T5's "5." does."""
-
-    @property
-    def spelling(self) -> list[int]:
-        return [self.prompt.ids[position] for position in self.number_positions]
-
-
-@dataclass(frozen=True, eq=False)
-class NumberStates:
-    """The states of numbers in sentences."""
-
-    numerals: list[str]
-    templates: list[str]
-    spellings: list[list[int]]
-    """Each number's token ids, in the first template."""
-    states: Floats
-    """[numbers, layers, width]: the mean over the templates."""
-    notes: list[str]
+        """Write each number divided by 10^decimals, exactly. Trailing zeros are kept."""
+        if self.notation == "words":
+            return _in_words(numbers, self.language)
+        digits = str.maketrans("0123456789", _digits_of(self.script))
+        values = (Decimal(f"{number}e-{self.decimals}") for number in numbers)
+        return [format(value, FORMATS[self.notation]).translate(digits) for value in values]
 
 
 @analysis("layers")
@@ -145,22 +115,17 @@ def analyse(subject: Subject, options: Options) -> Result:
             "A run on modular addition has no periods of its own. Give --periods, or try --analysis manifold."
         )
     read = number_states(subject, options)
-    states, spellings = read.states, read.spellings
+    with progress("Probing the layers", len(read.layers) * len(periods)) as advance:
+        probes = [probe_embeddings(each, periods=periods, seed=options.seed, on_period=advance) for each in read.layers]
 
-    probes = []
-    with progress("Probing the layers", len(subject.widths) * len(periods)) as advance:
-        for layer, width in enumerate(subject.widths):
-            probes += [
-                probe_embeddings(states[:, layer, :width], periods=periods, seed=options.seed, on_period=advance)
-            ]
-
+    spellings = read.spellings
     baselines = {"last_token": spelling_kappas([tokens[-1:] for tokens in spellings], periods, options.seed)}
     is_split = max(map(len, spellings)) > 1
     baselines["all_tokens"] = spelling_kappas(spellings, periods, options.seed) if is_split else baselines["last_token"]
     figures = {
-        "n": len(read.numerals),
-        "first": read.numerals[0],
-        "last": read.numerals[-1],
+        "n": len(read.items),
+        "first": read.items[0],
+        "last": read.items[-1],
         "templates": read.templates,
         "tokens": {"fewest": min(map(len, spellings)), "most": max(map(len, spellings))},
         "baselines": {name: {str(t): kappa for t, kappa in by.items()} for name, by in baselines.items()},
@@ -172,7 +137,7 @@ def analyse(subject: Subject, options: Options) -> Result:
     text = "Bands are 95% intervals. A dotted line is the most that the number's tokens give with no model."
     return Result(
         figures,
-        [Section("Numbers at every layer", _setting(figures, options), sheet)],
+        [Section("Numbers at every layer", _setting(figures, read.where), sheet)],
         lambda: [Section("κ and spectrum by layer", text, picture=_figure(rows, probes, spelt))],
         metrics_of(rows, METRICS),
         rows,
@@ -180,19 +145,15 @@ def analyse(subject: Subject, options: Options) -> Result:
     )
 
 
-def number_states(subject: Subject, options: Options, usual_count: int = COUNT) -> NumberStates:
+def number_states(subject: Subject, options: Options, usual_count: int = COUNT) -> ItemStates:
     """Run the model on the numbers. Unless the options give a count, there are at most `usual_count`."""
-    written = options.written(_numbers(subject, options)[: options.count or usual_count])
-    templates = options.own_templates() or [_usual_template(subject, written)]
-    prompts = [[_number_prompt(subject, template, numeral, options) for numeral in written] for template in templates]
-    sentences, spellings = [each.text for each in templates], [prompt.spelling for prompt in prompts[0]]
-    return NumberStates(
-        written, sentences, spellings, _mean_states(subject, prompts), _notes_on_reading(subject, prompts)
-    )
+    written = options.written(_numbers(subject, options, usual_count))
+    templates = read_templates(options.template, options.templates) or [_usual_template(subject, written)]
+    return read_states(subject, written, templates, options.read)
 
 
-def _numbers(subject: Subject, options: Options) -> range:
-    count, data = options.count or COUNT, subject.config and subject.config.data
+def _numbers(subject: Subject, options: Options, usual_count: int) -> range:
+    count, data = options.count or usual_count, subject.config and subject.config.data
     if options.count is None and data and data.task != "text":
         limit = data.addition.base**data.addition.digits if data.task == "addition" else len(subject.number_ids)
         count = len(range(options.start, limit if options.stride > 0 else -1, options.stride)[:count])
@@ -206,67 +167,12 @@ def _numbers(subject: Subject, options: Options) -> range:
 
 
 def _usual_template(subject: Subject, numerals: list[str]) -> Template:
-    """Return the first sentence that the model can spell and has the positions for, or else the number alone."""
     if subject.config and subject.config.data.task != "text":
         return Template(f"{{n}}{getattr(subject.task, 'sign', '+')}1=")
-    for template in map(Template, SENTENCES):
-        text = template.filled(max(numerals, key=len))[0]
-        if subject.can_spell(text) and subject.has_room_for(text):
-            return template
-    return Template(SLOT)
+    return first_that_fits(subject, SENTENCES, numerals)
 
 
-def _number_prompt(subject: Subject, template: Template, numeral: str, options: Options) -> NumberPrompt:
-    text, start, end = template.filled(numeral)
-    prompt = subject.encode(text)
-    own = prompt.places(start, end)
-    last = len(prompt) - len(subject.closing_ids) - 1
-    if options.read != "number" and own[-1] == last:
-        raise UserError(f"No token follows the number in {text!r}. Lengthen the template, or give --read number.")
-    return NumberPrompt(
-        prompt,
-        own,
-        {"number": own[-1], "next": own[-1] + 1, "end": last}[options.read],
-        prompt.tokens[own[-1]][2] > end,
-    )
-
-
-def _notes_on_reading(subject: Subject, prompts: list[list[NumberPrompt]]) -> list[str]:
-    notes = []
-    if not subject.network.is_causal:
-        notes.append("This is an encoder: from layer 1, each state has seen the whole sentence and its special tokens.")
-    if fused := [each for alike in prompts for each in alike if each.is_fused]:
-        notes.append(
-            f"In {len(fused):,} of the prompts, such as {fused[0].prompt.text!r}, the number's last token "
-            "also holds text that follows it. To avoid that, give a --template with a space after {n}."
-        )
-    return notes
-
-
-def _mean_states(subject: Subject, prompts: list[list[NumberPrompt]]) -> Floats:
-    """Return the mean state over the templates, [numbers, layers, width]."""
-    total = np.zeros((len(prompts[0]), subject.depth + 1, subject.width), np.float32)
-    with subject.progress("Reading the states", sum(map(len, prompts))):
-        for alike in prompts:
-            total += subject.states([each.prompt for each in alike], [each.position for each in alike])[:, 0]
-    return total / np.float32(len(prompts))
-
-
-def numerals(numbers: Sequence[int], *, decimals: int, notation: Notation, script: str, language: str) -> list[str]:
-    """Write each number divided by 10^decimals, exactly. Trailing zeros are kept."""
-    values = [Decimal(f"{number}e-{decimals}") for number in numbers]
-    if notation != "words":
-        digits = str.maketrans("0123456789", digits_of(script))
-        return [format(value, FORMATS[notation]).translate(digits) for value in values]
-    written = [*map(_speller(language), values)]
-    first_use: dict[str, Decimal] = {}
-    for words, value in zip(written, values, strict=True):
-        if not words or first_use.setdefault(words, value) != value:
-            raise UserError(f"--language {language} has no words of its own for {value}. Give other numbers.")
-    return written
-
-
-def digits_of(script: str) -> str:
+def _digits_of(script: str) -> str:
     """Return the digits 0 to 9 of a script, by the name that Unicode gives its digits."""
     zeros = {"latin": ord("0")} if script == "latin" else _zeros()
     if (zero := zeros.get(script.lower())) is None:
@@ -281,23 +187,23 @@ def _zeros() -> dict[str, int]:
     return {unicodedata.name(chr(code)).removesuffix("DIGIT ZERO").strip().lower() or "latin": code for code in codes}
 
 
-def _speller(language: str) -> Callable[[Decimal], str]:
-    """Return a function that spells a number by Unicode's CLDR rules, and gives "" where they have no words."""
+def _in_words(numbers: Sequence[int], language: str) -> list[str]:
+    """Spell the numbers by Unicode's CLDR rules."""
     from unicode_rbnf import RbnfEngine
     from unicode_rbnf.engine import RbnfError
 
     if language not in (known := RbnfEngine.get_supported_languages()):
         hint = did_you_mean(language, known) or " Give a code, such as en, de, fr or zh."
         raise UserError(f"There are no number words for --language {language}.{hint}")
-    engine = RbnfEngine.for_language(language)
-
-    def spell(value: Decimal) -> str:
+    engine, written = RbnfEngine.for_language(language), dict[str, int]()
+    for number in numbers:
         try:
-            return engine.format_number(int(value)).text.replace("\N{SOFT HYPHEN}", "")
+            words = engine.format_number(number).text.replace("\N{SOFT HYPHEN}", "")
         except RbnfError:
-            return ""
-
-    return spell
+            words = ""
+        if not words or written.setdefault(words, number) != number:
+            raise UserError(f"--language {language} has no words of its own for {number}. Give other numbers.")
+    return list(written)
 
 
 def _row(layer: int, period: int, at: PeriodProbe) -> Row:
@@ -314,14 +220,10 @@ def _row(layer: int, period: int, at: PeriodProbe) -> Row:
     }
 
 
-def _setting(figures: Row, options: Options) -> str:
+def _setting(figures: Row, where: str) -> str:
     fewest, most = figures["tokens"].values()
     tokens = "one token" if most == 1 else f"{most} tokens" if fewest == most else f"{fewest} to {most} tokens"
-    sentences = listed(f'"{template}"' for template in figures["templates"])
-    return (
-        f'{figures["n"]:,} numbers from "{figures["first"]}" to "{figures["last"]}", of {tokens} each, '
-        f"in {sentences}, read at {READ_AT[options.read]}."
-    )
+    return f'{figures["n"]:,} numbers from "{figures["first"]}" to "{figures["last"]}", of {tokens} each, {where}.'
 
 
 def _sheet(figures: Row, rows: Sequence[Row], notes: list[str]) -> Sheet:
@@ -344,7 +246,7 @@ def _sheet(figures: Row, rows: Sequence[Row], notes: list[str]) -> Sheet:
     return Sheet.of(lines, columns, notes)
 
 
-def _notes(options: Options, read: NumberStates, probes: list[EmbeddingProbe], spelt: dict[int, float]) -> list[str]:
+def _notes(options: Options, read: ItemStates, probes: list[EmbeddingProbe], spelt: dict[int, float]) -> list[str]:
     """Return the table's notes. `spelt` has, for each period, the highest κ that the tokens alone give."""
     notes = [
         f"* κ of at least {GEOMETRIC_KAPPA}% (geometric) or prominence of at least {SPECTRAL_PROMINENCE} "
@@ -362,15 +264,11 @@ def _notes(options: Options, read: NumberStates, probes: list[EmbeddingProbe], s
     if options.stride != 1 or options.decimals:
         step = f"{options.stride / 10**options.decimals:g}"
         notes.append(f"A period counts steps of {step}: the probe reads a number's place in the list, mod T.")
-    if options.start * (options.start + options.stride * (len(read.numerals) - 1)) < 0:
+    if options.start * (options.start + options.stride * (len(read.items) - 1)) < 0:
         notes.append("The numbers cross 0, where the last digit stops giving the class: -3 is 7 mod 10.")
     if any(at.kappa is None for at in probes[0].periods.values()):
         notes.append(f"{MISSING} stands where the numbers span too few cycles. Raise --count.")
-    layers: dict[str, list[str]] = {}
-    for layer, probe in enumerate(probes):
-        for note in probe.notes:
-            layers.setdefault(note, []).append(str(layer))
-    return notes + [f"Layer {', '.join(sharing)}: {note}" for note, sharing in layers.items()]
+    return notes + shared_notes("Layer", {layer: probe.notes for layer, probe in enumerate(probes)})
 
 
 def _figure(rows: Sequence[Row], probes: list[EmbeddingProbe], spelt: dict[int, float]) -> Figure:

@@ -22,7 +22,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ..core.formatting import listed
 from ..core.plugins import analysis
-from ..core.terminal import progress
+from ..core.terminal import tracked
 from ..errors import UserError, did_you_mean
 from ..probes.embeddings import one_blas_thread
 from ..probes.list_shape import FEWEST_ITEMS, LEAST_FIT, MOST_ITEMS, SIGNIFICANT_P, list_shape
@@ -36,7 +36,8 @@ from ..sources.subjects.subject import Subject
 from ..sources.vectors import find_vectors
 from .readouts import EMBEDDING, Layer, LayerChoice, metrics_by_layer
 from .result import Result
-from .user_text import Template, read_text
+from .sentences import Template, first_that_fits, read_states, read_templates
+from .user_text import read_text
 
 LISTS = {
     "months": "January February March April May June July August September October November December",
@@ -50,7 +51,7 @@ MOST_CHARACTERS = 100_000
 # A comment, Excel's hint at the separator, or a code fence.
 NO_ITEM = re.compile(r"^(# |sep=|```).*", re.MULTILINE)
 # A word is not put first, where many models have states of another kind.
-SENTENCE = "and {n}"
+SENTENCES = ("and {n}", " {n}")
 
 COLUMNS = (
     Column("layer", "layer"),
@@ -100,14 +101,12 @@ def analyse(subject: Subject, options: Options) -> Result:
     if not options.layers:
         rows, spelling = embeddings_of(subject, words)
         return _measure({EMBEDDING: rows}, words, options, f", {spelling}")
-    layers, sentences = options.layers_of(subject), options.template or [_usual_sentence(subject, words)]
-    states, split = zip(*(states_of(subject, words, Template(sentence)) for sentence in sentences), strict=True)
-    mean = np.mean(states, axis=0)
+    layers = options.layers_of(subject)
+    read = read_states(subject, words, read_templates(options.template) or [first_that_fits(subject, SENTENCES, words)])
     notes = ["Layer 0 is what the first block reads. p is not corrected for the layers. Compare with --untrained."]
-    if several := set().union(*split):
-        notes.append(f"{len(several)} items take several tokens. Early layers know little more of them than the last.")
-    where = " in " + listed(f'"{sentence}"' for sentence in sentences) + ", read at their last token"
-    return _measure({at: mean[:, at, : subject.widths[at]] for at in layers}, words, options, where, notes)
+    if several := sum(len(ids) > 1 for ids in read.spellings):
+        notes.append(f"{several} items take several tokens. Early layers know little more of them than the last.")
+    return _measure({at: read.layers[at] for at in layers}, words, options, f" {read.where}", [*notes, *read.notes])
 
 
 def read_rows(path: Path, options: Options) -> NDArray[Any]:
@@ -132,18 +131,12 @@ def analyse_embeddings(embeddings: ArrayLike, options: Options, base: int = 10) 
     return _measure({EMBEDDING: rows}, words, options, "")
 
 
-def _usual_sentence(subject: Subject, words: Sequence[str]) -> str:
-    return SENTENCE if all(subject.has_room_for(SENTENCE.format(n=word)) for word in words) else " {n}"
-
-
 def _measure(
     tables: Mapping[Layer, ArrayLike], words: Sequence[str], options: Options, where: str, notes: Sequence[str] = ()
 ) -> Result:
-    vectors, rows = [Table.of(each, fewest_rows=1).rows for each in tables.values()], []
-    with one_blas_thread(), progress("Fitting shapes", len(vectors)) as advance:
-        for layer, own in zip(tables, vectors, strict=True):
-            rows.append({"layer": layer, **asdict(list_shape(own, options.seed))})
-            advance()
+    vectors = {layer: Table.of(each, fewest_rows=1).rows for layer, each in tables.items()}
+    with one_blas_thread():
+        rows = [{"layer": at, **asdict(list_shape(vectors[at], options.seed))} for at in tracked("Fitting", vectors)]
     text = f'{len(words)} items from "{words[0]}" to "{words[-1]}"{where}.'
     return Result(
         figures={"items": list(words), "layers": rows},
@@ -163,10 +156,10 @@ def _notes(rows: Sequence[Row]) -> Iterator[str]:
         yield "neither, with a small p: the order shows, but most of the distances have other causes."
 
 
-def _figure(words: Sequence[str], rows: Sequence[Row], vectors: Sequence[np.ndarray]) -> Figure:
+def _figure(words: Sequence[str], rows: Sequence[Row], vectors: Mapping[Layer, np.ndarray]) -> Figure:
     figure, grid = panel_grid(len(rows), most_columns=4, row_height=2.4 if len(rows) == 1 else 1.7)
     colours = CYCLIC_COLOURS(np.arange(len(words)) / len(words))
-    for axes, row, own in zip(grid, rows, vectors, strict=True):
+    for axes, row, own in zip(grid, rows, vectors.values(), strict=True):
         left, singular, _ = np.linalg.svd(np.pad(own, ((0, 0), (0, 1))), full_matrices=False)  # one column has a plane
         x, y = (left * singular).T[:2]
         axes.plot(x, y, color=RULE, linewidth=1, zorder=1)
@@ -238,15 +231,6 @@ def embeddings_of(subject: Subject, words: Sequence[str]) -> tuple[Floats, str]:
     return subject.network.rows("input", [ids[0] for ids in found.values()]), spelling
 
 
-def states_of(subject: Subject, words: Sequence[str], template: Template) -> tuple[Floats, list[str]]:
-    """Return [words, layers, width], at each word's last token in the sentence, and the words of several tokens."""
-    sentences = [template.filled(word) for word in words]
-    prompts = [subject.encode(text) for text, _, _ in sentences]
-    places = [prompt.places(start, end) for prompt, (_, start, end) in zip(prompts, sentences, strict=True)]
-    split = [word for word, own in zip(words, places, strict=True) if len(own) > 1]
-    return subject.states(prompts, [own[-1] for own in places])[:, 0], split
-
-
 def vectors_of(path: Path, words: Sequence[str]) -> NDArray[Any]:
     """Return the words' vectors from a GloVe, word2vec or fastText file: as they are written, or all in lower case."""
     spellings = [words, [word.lower() for word in words]]
@@ -259,11 +243,7 @@ def vectors_of(path: Path, words: Sequence[str]) -> NDArray[Any]:
 
 def _own_tokens(subject: Subject, template: Template, word: str) -> list[int]:
     """Return the ids that spell a word, or none if the vocabulary cannot."""
-    text, start, end = template.filled(word)
-    if not subject.can_spell(text):
-        return []
-    prompt = subject.encode(text)
-    return [prompt.ids[place] for place in prompt.places(start, end)]
+    return template.encode(subject, word).spelling if subject.can_spell(template.filled(word)) else []
 
 
 def _quoted(words: Sequence[str]) -> str:

@@ -12,8 +12,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
-from ..core.formatting import listed
-from ..core.terminal import progress
+from ..core.terminal import tracked
 from ..errors import UserError, check_limit, check_range
 from ..probes.embeddings import one_blas_thread, spelling_table
 from ..probes.estimates import Estimate
@@ -25,7 +24,7 @@ from ..sources.subjects.subject import Subject
 from .layers import COUNT, number_states
 from .layers import Options as LayersOptions
 from .result import Result
-from .user_text import Template
+from .sentences import read_templates
 
 MOST_NUMBERS = 4000
 TOKENS = "tokens alone"
@@ -62,7 +61,7 @@ class LayerChoice:
     def __post_init__(self) -> None:
         if self._words not in ([], ["all"]) and not all(word.isdecimal() and len(word) < 10 for word in self._words):
             raise UserError(f"--layers takes all, or numbers such as 0,6,12, and not {','.join(self.layers)!r}.")
-        if [*map(Template, self.template)] and not self.layers:
+        if read_templates(self.template) and not self.layers:
             raise UserError("--template is for hidden states. Add --layers all, or leave it out.")
         check_range("--seed", self.seed, 0, 2**32 - 1)
 
@@ -125,31 +124,31 @@ class NumberProbe(Generic[Scores]):
         layers = options.layers_of(subject)
         numbers = LayersOptions(count=options.count, template=options.template)
         read = number_states(subject, numbers, self.usual_count(subject.base))
-        tables: dict[Layer, Table] = {at: Table.of(read.states[:, at, : subject.widths[at]]) for at in layers}
+        tables: dict[Layer, Table] = {at: Table.of(read.layers[at]) for at in layers}
         notes = ["Layer 0 is what the first block reads. Compare with --untrained.", *read.notes]
         if (spelling := spelling_table(read.spellings)).size:
             tables[TOKENS] = Table.of(spelling)
             notes.append(f"Numbers share tokens. `{TOKENS}` is what their ids give away, with no model.")
-        sentences = listed(f'"{template}"' for template in read.templates)
-        return self._result(tables, options, subject.base, f" in {sentences}, read at their last token", notes)
+        return self._result(tables, options, subject.base, f" {read.where}", notes)
 
     def _result(
         self, tables: Mapping[Layer, Table], options: NumberOptions, base: int, where: str, notes: list[str]
     ) -> Result:
-        scores: dict[Layer, Any] = {}
-        with one_blas_thread(), progress(self.title, len(tables)) as advance:
-            for layer, table in tables.items():
-                scores[layer] = self.measure(table, options, base)
-                advance()
+        with one_blas_thread():
+            scores: dict[Layer, Any] = {
+                at: self.measure(tables[at], options, base) for at in tracked(self.title, tables)
+            }
         estimates = {layer: self.columns(found) for layer, found in scores.items()}
-        rows, names = [_row(layer, own) for layer, own in estimates.items()], list(estimates[layer])
+        rows = [_row(layer, own) for layer, own in estimates.items()]
+        first = next(iter(tables))
+        n, names = len(tables[first]), list(estimates[first])
         tokens = scores.pop(TOKENS, None)
-        text = f"The numbers 0 to {len(table) - 1}{where}. {self.unit} in percent, in 10-fold cross-validation."
+        text = f"The numbers 0 to {n - 1}{where}. {self.unit} in percent, in 10-fold cross-validation."
         sheet = _sheet(rows, names, [INTERVALS, *self.notes([*scores.values()]), *notes])
         layers = [row for row in rows if row["layer"] != TOKENS]
         return Result(
             figures={
-                "n": len(table),
+                "n": n,
                 "layers": [{"layer": layer, **asdict(found)} for layer, found in scores.items()],
                 "tokens_alone": tokens and asdict(tokens),
             },

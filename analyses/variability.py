@@ -19,20 +19,13 @@ from ..core.plugins import analysis
 from ..data.addition import AdditionTask
 from ..data.store import Store, count_numbers
 from ..errors import UserError, check_range
-from ..probes.variability import (
-    GEOMETRIES,
-    MEASURES,
-    OUTLIER_FACTOR,
-    SCALAR_RANGE,
-    measure_variability,
-)
+from ..probes.variability import GEOMETRIES, MEASURES, OUTLIER_FACTOR, SCALAR_RANGE, measure_variability
 from ..reports.page import Section
 from ..reports.sheets import Column, Row, Sheet, decimals, value_at, with_interval
 from ..reports.style import QUIET, RULE, add_legend, colour, draw_band, new_figure, plain_log_ticks, style_axes
-from ..sources.subjects.prompt import Prompt
 from ..sources.subjects.subject import Subject
 from .result import Result, metrics_of
-from .user_text import SLOT, Template, read_templates
+from .sentences import SLOT, Template, read_templates
 
 MAGNITUDES = (*range(1, 11), 15, *range(20, 101, 10), 150, 200, 300, 500, 700, 1000)
 FEWEST_MAGNITUDES = 5
@@ -116,11 +109,11 @@ class Options:
 @analysis("variability")
 def analyse(subject: Subject, options: Options) -> Result:
     sentences, magnitudes, notes = _stimuli(subject, options)
-    prompts, positions = zip(*(_read(subject, sentence, n) for n in magnitudes for sentence in sentences), strict=True)
+    read = [Template(sentence).encode(subject, str(n)) for n in magnitudes for sentence in sentences]
+    prompts, positions = [each.prompt for each in read], [each.place for each in read]
     store = Store.open(options.corpus) if options.corpus else subject.store
     counts, tokens = count_numbers(store, magnitudes) if store else (None, None)
-    last_tokens = {prompt.ids[position] for prompt, position in zip(prompts, positions, strict=True)}
-    if len(last_tokens) < 0.75 * len(magnitudes):
+    if len({each.spelling[-1] for each in read}) < 0.75 * len(magnitudes):
         notes.append("Many magnitudes end in the same token, so the first layers hardly tell them apart.")
     if len(set(positions[:: len(sentences)])) > 1:
         notes.append("The magnitudes differ in their count of tokens, which alone can give a slope or a geometry.")
@@ -128,7 +121,7 @@ def analyse(subject: Subject, options: Options) -> Result:
         notes.append("A number is a prompt's very first token, whose state can dwarf the others. Put a word before it.")
 
     states = subject.states(prompts, positions).reshape(len(magnitudes), len(sentences), subject.depth + 1, -1)
-    precision = max(subject.rounding, LEAST_ERROR)
+    precision = max(subject.network.rounding, LEAST_ERROR)
     found = measure_variability(np.moveaxis(states, 2, 0), magnitudes, counts, precision, options.seed)
     figures: dict[str, Any] = {
         "sentences": sentences,
@@ -169,16 +162,6 @@ def _stimuli(subject: Subject, options: Options) -> tuple[list[str], list[int], 
         given = [f"{first}{task.sign}{SLOT}=" for first in firsts]
         notes.append("This run spells no sentence, so the number is read as the second operand of five problems.")
     return given, magnitudes, notes
-
-
-def _read(subject: Subject, sentence: str, n: int) -> tuple[Prompt, int]:
-    """Return the prompt, and the position of the number's last token."""
-    text, start, end = Template(sentence).filled(str(n))
-    try:
-        prompt = subject.encode(text)
-    except UserError as error:
-        raise UserError(f"{error}\nOthers can be given with --template and --magnitudes.") from None
-    return prompt, prompt.last_token(start, end)
 
 
 def _check_sentences(sentences: list[str]) -> None:

@@ -4,10 +4,10 @@ import logging
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
@@ -21,6 +21,8 @@ if not (sys.stdout.isatty() or "COLUMNS" in os.environ):
 stderr = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
 SECONDS_BETWEEN_LINES = 15
+
+T = TypeVar("T")
 
 
 class Advance(Protocol):
@@ -56,6 +58,14 @@ def progress(title: str, total: float, done: int = 0) -> Iterator[Advance]:
             yield advance
     else:
         yield advance
+
+
+def tracked(title: str, items: Collection[T]) -> Iterator[T]:
+    """Yield the items, and move a progress bar on after each."""
+    with progress(title, len(items)) as advance:
+        for item in items:
+            yield item
+            advance()
 
 
 class _Notes(logging.Handler):

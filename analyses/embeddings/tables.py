@@ -1,6 +1,6 @@
 """The tables of the embedding probe, for the terminal, the page and a paper. Each picks columns of `ProbedStep.row`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 
 from ...core.formatting import count, fixed, significant
@@ -58,8 +58,8 @@ def verdict_sheet(probed: ProbedSource) -> Sheet:
     alone = ", ".join(f"{fixed(result.periods[t].frequency_prominence)} at T = {t}" for t in probed.headlines)
     note = f"freq. κ is what the numbers' frequency in the data gives alone. Its prominence is {alone}."
     frequency = Column("freq. κ", "frequency_kappa", decimals(0), optional=True, note=note)
-    notes = [*result.notes, *_notes_by_period(result), RULE, *verdict_notes(row["shown"] for row in rows)]
-    notes.append(_about_p(result))
+    of_periods = shared_notes("T =", {period: at.notes for period, at in result.periods.items()})
+    notes = [*result.notes, *of_periods, RULE, *verdict_notes(row["shown"] for row in rows), _about_p(result)]
     if all(row["kappa_blocks"] is None and row["kappa_mlp"] is None for row in rows):
         notes.append("For a second opinion on κ, add --blocks or --mlp.")
     return Sheet.of(rows, [Column("T", "period"), *KAPPAS, frequency, *PEAKS, VERDICT], notes)
@@ -149,13 +149,13 @@ def _about_p(result: EmbeddingProbe) -> str:
     return f"p is against {shuffles(result.shuffles)}, and is corrected for {tried} harmonics.{logistic}"
 
 
-def _notes_by_period(result: EmbeddingProbe) -> list[str]:
-    """Return the notes of all periods. One that several periods share is given once."""
-    periods: dict[str, list[str]] = {}
-    for period, at in result.periods.items():
-        for note in at.notes:
-            periods.setdefault(note, []).append(str(period))
-    return [f"T = {', '.join(shared)}: {note}" for note, shared in periods.items()]
+def shared_notes(name: str, notes: Mapping[int, Sequence[str]]) -> list[str]:
+    """Return each note once, after the periods or layers that have it, as in "Layer 1, 2: ..."."""
+    owners: dict[str, list[str]] = {}
+    for number, own in notes.items():
+        for note in own:
+            owners.setdefault(note, []).append(str(number))
+    return [f"{name} {', '.join(numbers)}: {note}" for note, numbers in owners.items()]
 
 
 def _period(frequency: Frequency) -> str:

@@ -35,6 +35,7 @@ from ...probes.value import (
 )
 from ...sources.subjects.prompt import Edit, Prompt
 from ...sources.subjects.subject import Subject
+from ..user_text import check_is_text
 
 OPERAND = re.compile(r"\{([ab])\}")
 NUMBER = re.compile(r"\s*(-?(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?)(?![.,]?\d)(.*)", re.DOTALL | re.ASCII)
@@ -51,8 +52,7 @@ FEWEST_CANDIDATES = 300  # a tenth of them make a held-out pair with any one sec
 
 
 def check_template(template: str, flag: str) -> None:
-    if re.search("[\ud800-\udfff]", template):
-        raise UserError(f"{flag} {template!r} is not in UTF-8. Type it in a terminal that uses UTF-8.")
+    check_is_text(template, f"{flag} {template!r}")
     if sorted(OPERAND.findall(template)) != ["a", "b"]:
         raise UserError(
             f"{flag} needs one {{a}} and one {{b}} for the operands, as in '{{a}} + {{b}} =': {template!r}."

@@ -259,7 +259,7 @@ def _check_same_embeddings(saved: SavedModel, subject: Subject) -> None:
     except UserError:  # then that probe gives no answer that could differ
         return
     loaded = subject.number_embeddings[: len(stored.rows)]
-    tolerance = max(1e-5, subject.rounding) * np.abs(loaded).max()
+    tolerance = max(1e-5, subject.network.rounding) * np.abs(loaded).max()
     if stored.rows.shape != loaded.shape or (np.abs(stored.rows - loaded) > tolerance).any():
         raise UserError(
             f"{saved.name} loads with other number embeddings than those in {stored.facts['tensor']}, which the "

@@ -86,11 +86,6 @@ class Subject:
         return self.network.module
 
     @property
-    def rounding(self) -> float:
-        """The relative precision of the states."""
-        return self.network.rounding
-
-    @property
     def number_embeddings(self) -> Floats:
         """[numbers, width]: row n is the input embedding of the number n."""
         return self.network.rows("input", self.number_ids)
@@ -118,10 +113,6 @@ class Subject:
         if not (tokens := self.tokenizer.encode(text)):
             raise UserError(f"The prompt {text!r} has no tokens. Give some text.")
         return Prompt(text, (*tokens, *((id_, 0, 0) for id_ in self.closing_ids)))
-
-    def has_room_for(self, text: str) -> bool:
-        """Return True if the text's prompt fits in the model's context."""
-        return not self.network.context or len(self.encode(text)) <= self.network.context
 
     def can_spell(self, text: str) -> bool:
         try:

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from numscope.analyses.layers import Options, analyse
+from numscope.analyses.sentences import read_templates
 from numscope.errors import UserError
 from support.figures import assert_pictures_ready_for_a_paper
 from support.subjects import our_subject, planted_subject, planted_vocabulary, pretrained_subject
@@ -100,17 +101,14 @@ def test_a_number_is_written_exactly(options, number, numeral):
 )
 def test_templates_are_read_however_the_file_was_saved(tmp_path, save):
     (file := tmp_path / "templates.txt").write_bytes(save("数字是{n}。\r\n\r\n{x} = {n}"))
-    assert [each.filled("12") for each in Options(templates=file).own_templates()] == [
-        ("数字是12。", 3, 5),
-        ("{x} = 12", 6, 8),
-    ]
+    assert [each.filled("12") for each in read_templates((), file)] == ["数字是12。", "{x} = 12"]
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"template": ("The number.",)}, "no place for the number"),
-        ({"template": ("{n} or {n}",)}, "2 places"),
+        ({"template": ("The number.",)}, "exactly once"),
+        ({"template": ("{n} or {n}",)}, "exactly once"),
         ({"templates": "missing.txt"}, "Cannot read missing.txt"),
         ({"script": "devanagri"}, "Did you mean devanagari"),
         ({"script": "superscript"}, "no decimal digits"),
@@ -129,10 +127,10 @@ def test_a_mistake_is_named(options, message):
         analyse(our_subject(), Options(**options))
 
 
-def test_a_file_in_another_encoding_or_with_a_bad_line_is_named_by_line(tmp_path):
+def test_a_file_in_another_encoding_or_with_a_bad_line_is_refused(tmp_path):
     (file := tmp_path / "templates.txt").write_bytes("a {n}\ncafé {n}".encode("latin-1"))
-    with pytest.raises(UserError, match="line 2, is not text"):
+    with pytest.raises(UserError, match="is not text in UTF-8"):
         Options(templates=file)
     file.write_text("a {n}\n\nnone")
-    with pytest.raises(UserError, match=r"line 3: .* no place"):
+    with pytest.raises(UserError, match="'none' must have"):
         Options(templates=file)

@@ -106,7 +106,7 @@ def test_sentences_are_read_from_a_file_however_it_was_saved(tmp_path, encoding)
 @pytest.mark.parametrize(
     ("given", "cause"),
     [
-        ({"template": ("No place.", "A {n}")}, "no place for the number"),
+        ({"template": ("No place.", "A {n}")}, "exactly once"),
         ({"template": ("A {n}",)}, "at least 2"),
         ({"template": ("A {n} cats", "A {n} dogs")}, "alike up to the number"),
         ({"template": ("Größe {n}", "A {n}")}, "cannot spell"),
