@@ -1,1 +1,1 @@
-"""What `numscope probe` measures, with one folder for each analysis."""
+"""What `numscope probe` measures, with a file or a folder for each analysis, and the comparison of runs."""

@@ -6,11 +6,10 @@ components of its size and rank. The score is the loss on number tokens, and in 
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import partial
-from itertools import chain
+from itertools import chain, product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -18,9 +17,9 @@ import numpy as np
 
 from ..core.formatting import MISSING, fixed
 from ..core.plugins import analysis
-from ..core.terminal import progress
+from ..core.terminal import tracked
 from ..data.batch import IGNORE, Batch
-from ..errors import UserError, check_limit, check_range
+from ..errors import UserError, check_range
 from ..probes import ablation
 from ..probes.ablation import SIGNIFICANT_P
 from ..probes.embeddings import checked_periods
@@ -36,6 +35,9 @@ from .user_text import read_text
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+Waves = Callable[[int], Floats]
+"""Returns a component's cosines and sines over that many numbers."""
 
 STRONGEST = 3
 CONTROLS = {"rotated": ablation.rotated, "shuffled": ablation.shuffled}
@@ -66,8 +68,6 @@ CONTROL_NOTES = {
     "directions, so a component that is needed can be like random too. --control rotated is milder.",
 }
 
-logger = logging.getLogger(__name__)
-
 
 @dataclass(frozen=True)
 class Options:
@@ -96,26 +96,25 @@ class Options:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        for name, least in {"draws": ablation.FEWEST_DRAWS, "rows": 1, "context": 4, "seed": 0}.items():
-            check_range(f"--{name}", getattr(self, name), least)
-        for name, most in {"draws": 100_000, "rows": 100_000, "context": 2**20, "seed": 2**63 - 1}.items():
-            check_limit(f"--{name}", getattr(self, name), most)
+        check_range("--draws", self.draws, ablation.FEWEST_DRAWS, 100_000)
+        check_range("--rows", self.rows, 1, 100_000)
+        check_range("--context", self.context, 4, 2**20)
+        check_range("--seed", self.seed, 0, 2**63 - 1)
+        check_range("--frequencies", min(self.frequencies, default=None), 1)
         if self.periods:
             checked_periods(self.periods)
-        if min(self.frequencies, default=1) < 1:
-            raise UserError(f"--frequencies are counted from 1, and {min(self.frequencies)} was given.")
-        if self.text and not Path(self.text).expanduser().exists():
-            raise UserError(f"There is no text at {self.text}. Check the path.")
+        if self.text:
+            read_text(self.text, CHARACTERS)  # so that it fails before a model is loaded, or trained
 
 
 @dataclass(frozen=True)
-class FourierComponent:
-    """A period with all its harmonics, or a single frequency."""
+class Removal:
+    """A period with all its harmonics, or a single frequency, and the table that it is taken from."""
 
-    name: str
+    component: str
     """Such as T10, or k3."""
-    waves: Callable[[int], Floats]
-    """Returns the component's cosines and sines over that many numbers."""
+    waves: Waves
+    side: Side
 
 
 @analysis("ablation")
@@ -127,14 +126,13 @@ def analyse(subject: Subject, options: Options) -> Result:
     sides: tuple[Side, ...] = ("input", "output") if options.side == "both" else (options.side,)
     eval_set = eval_set_for(subject, options.text, options.rows, options.context)
     evaluator = _Evaluator(subject, eval_set)
-    tests = [(component, side) for component in components for side in sides]
+    tests = [Removal(name, waves, side) for name, waves in components.items() for side in sides]
 
-    removals, sums = _removals(subject, tests, options.seed), []
-    with progress("Removing components", len(tests) * (1 + options.draws)) as advance:
-        for component, side in tests:
-            for draw in range(1 + options.draws):
-                sums.append(evaluator.score(side, *_without(subject, side, component, options, draw)))
-                advance()
+    removals, cases = _sizes(subject, tests, options.seed), list(product(tests, range(1 + options.draws)))
+    sums = [
+        evaluator.score(test.side, *_without(subject, test, options, draw))
+        for test, draw in tracked("Removing components", cases)
+    ]
     changes = (np.array(sums) - evaluator.intact).reshape(len(tests), 1 + options.draws, *evaluator.intact.shape)
 
     intact, spike_ps = {}, [removal["spike_p"] for removal in removals]
@@ -157,8 +155,8 @@ def analyse(subject: Subject, options: Options) -> Result:
     return _result(figures, options)
 
 
-def _components(subject: Subject, options: Options) -> tuple[list[FourierComponent], list[str]]:
-    """Return the components to remove, and notes on how they were chosen."""
+def _components(subject: Subject, options: Options) -> tuple[dict[str, Waves], list[str]]:
+    """Return the components to remove by name, and notes on how they were chosen."""
     n, notes = len(subject.number_ids), []
     periods, frequencies = sorted(set(options.periods)), sorted(set(options.frequencies))
     too_long = f"has tokens for only the numbers 0 to {n - 1}, under {MIN_CYCLES} cycles of"
@@ -175,22 +173,18 @@ def _components(subject: Subject, options: Options) -> tuple[list[FourierCompone
         norms = np.linalg.norm(np.fft.rfft(subject.number_embeddings, axis=0)[1:], axis=1)
         frequencies = sorted((1 + np.argsort(-norms)[:STRONGEST]).tolist())
         notes.append("These are the strongest frequencies of the input embedding.")
-    return [
-        *(FourierComponent(f"T{period}", partial(ablation.period_waves, period=period)) for period in periods),
-        *(FourierComponent(f"k{k}", partial(ablation.frequency_waves, frequency=k / n)) for k in frequencies),
-    ], notes
+    components: dict[str, Waves] = {f"T{t}": partial(ablation.period_waves, period=t) for t in periods}
+    return components | {f"k{k}": partial(ablation.frequency_waves, frequency=k / n) for k in frequencies}, notes
 
 
-def _without(
-    subject: Subject, side: Side, component: FourierComponent, options: Options, draw: int
-) -> tuple[list[int], Floats]:
+def _without(subject: Subject, test: Removal, options: Options, draw: int) -> tuple[list[int], Floats]:
     """Return the number tokens, and their rows without the real component (at draw 0) or without a random one.
 
     Bare numbers and numbers after a space are treated as separate tables.
     """
     spellings, rows = [ids for ids in (subject.number_ids, subject.spaced_ids) if ids], []
     for spelling in spellings:
-        table, waves = subject.network.rows(side, spelling).astype(np.float64), component.waves(len(spelling))
+        table, waves = subject.network.rows(test.side, spelling).astype(np.float64), test.waves(len(spelling))
         if len(spelling) > waves.shape[1] + 1:  # else the component would be all that tells these numbers apart
             random = np.random.default_rng([options.seed, draw])
             table -= CONTROLS[options.control](table, waves, random) if draw else ablation.component(table, waves)
@@ -198,15 +192,15 @@ def _without(
     return [*chain(*spellings)], np.vstack(rows)
 
 
-def _removals(subject: Subject, tests: list[tuple[FourierComponent, Side]], seed: int) -> list[dict[str, Any]]:
+def _sizes(subject: Subject, tests: list[Removal], seed: int) -> list[dict[str, Any]]:
     """Return a row for each test. `share` is of the table's variance, in percent, and `spike_p` is its p-value."""
     n = len(subject.number_ids)
-    parts = [(subject.network.rows(side, subject.number_ids).astype(np.float64), t.waves(n)) for t, side in tests]
+    parts = [(subject.network.rows(t.side, subject.number_ids).astype(np.float64), t.waves(n)) for t in tests]
     spike_ps = ablation.spike_p_values(parts, seed)
     return [
-        {"component": component.name, "side": side, "rank": waves.shape[1]}
+        {"component": test.component, "side": test.side, "rank": waves.shape[1]}
         | {"share": ablation.variance_share(table, waves), "spike_p": spike_p}
-        for (component, side), (table, waves), spike_p in zip(tests, parts, spike_ps, strict=True)
+        for test, (table, waves), spike_p in zip(tests, parts, spike_ps, strict=True)
     ]
 
 
@@ -220,11 +214,8 @@ class _Evaluator:
         self._is_number = eval_set.is_number[row, time]
         segments = np.column_stack([row, batch.segments[row, time]])
         problems, self._problem = np.unique(segments, axis=0, return_inverse=True)
-        self._unit, self._problem_unit, self._units = (
-            eval_set.units[row],
-            eval_set.units[problems[:, 0]],
-            eval_set.units.max() + 1,
-        )
+        self._unit, self._problem_unit = eval_set.units[row], eval_set.units[problems[:, 0]]
+        self._units = eval_set.units.max() + 1
 
         self.counts = self._by_unit(np.ones(len(row)), np.ones(len(problems)))
         self._intact_states = self._states()
@@ -249,12 +240,8 @@ class _Evaluator:
         return self._by_unit(losses, 100.0 * (np.bincount(self._problem.ravel(), ~correct) == 0))
 
     def _by_unit(self, of_labels: np.ndarray, of_problems: np.ndarray) -> Floats:
-        return np.array(
-            [
-                np.bincount(self._unit, of_labels * self._is_number, self._units),
-                np.bincount(self._problem_unit, of_problems, self._units),
-            ]
-        )
+        on_numbers = np.bincount(self._unit, of_labels * self._is_number, self._units)
+        return np.array([on_numbers, np.bincount(self._problem_unit, of_problems, self._units)])
 
 
 @dataclass(frozen=True)
@@ -288,12 +275,13 @@ def eval_set_for(subject: Subject, text: Path | None, rows: int | None, context:
         if (batch := batches.get("held_out")) is None:
             remedy = "Train it with some held out" if is_arithmetic else "Give --text"
             raise UserError(f"{subject.name} has no {name}. {remedy}.")
-        name += ", perturbed as in training" * ("held_out_original" in batches)
+        name += ", perturbed as in training" if "held_out_original" in batches else ""
     else:
         rows, context = rows or TEXT_ROWS, context or min(CONTEXT, subject.network.context or CONTEXT)
         name = str(text or "generated sentences")
         numbers = subject.task.vocabulary.digit_ids if subject.task else (*subject.number_ids, *subject.spaced_ids)
-        batch = _rows(subject, _text_of(text) if text else sentences(rows * context // 8), numbers, rows, context)
+        words = read_text(text, CHARACTERS) if text else sentences(rows * context // 8)
+        batch = _rows(subject, words, numbers, rows, context)
     is_number = np.isin(batch.labels, numbers)
     if not is_number.any():
         raise UserError(f"There are no number tokens to predict in {name}. Give --text with numbers, or more --rows.")
@@ -311,12 +299,6 @@ def sentences(count: int) -> str:
         later = {f"a{step}": a + step for step in range(1, 21)}
         lines.append(SENTENCES[index % len(SENTENCES)].format(a=a, b=b, total=a + b, **later))
     return "\n".join(lines)
-
-
-def _text_of(path: Path) -> str:
-    if len(text := read_text(path, CHARACTERS)) == CHARACTERS:
-        logger.info("The rows come from the first %s characters of %s.", f"{CHARACTERS:,}", path)
-    return text
 
 
 def _rows(subject: Subject, text: str, numbers: tuple[int, ...], rows: int, context: int) -> Batch:

@@ -20,7 +20,7 @@ import re
 import shlex
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import MISSING, asdict, dataclass, field, fields, is_dataclass, replace
+from dataclasses import asdict, dataclass, field, is_dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, Self
@@ -176,22 +176,19 @@ def _globals(function: Callable[..., Any]) -> dict[str, Any]:
 def _options_class(name: str, function: Callable[..., Any]) -> type[Any]:
     """Return the dataclass that annotates the second parameter, or else the module's `Options`, or else none."""
     culprit = f"the analysis {name!r} ({origin(function)})"
-    signature = inspect.signature(function)
     try:
-        signature.bind("subject", "options")
-        annotation = list(signature.parameters.values())[:2][-1].annotation
+        _, second, *_ = inspect.signature(function).parameters.values()
         # Only this annotation is resolved: `Subject` may have been imported for type checkers alone.
-        annotation = eval(annotation, _globals(function)) if isinstance(annotation, str) else annotation
-    except (TypeError, NameError) as error:
-        raise UserError(f"Cannot call {culprit} as analyse(subject, options): {in_a_line(error)}.") from None
-    options = annotation if is_dataclass(annotation) else _globals(function).get("Options", NoOptions)
-    if not (isinstance(options, type) and is_dataclass(options)):
-        raise UserError(f"The Options of {culprit} must be a dataclass.")
-    for option in fields(options):
-        if option.default is MISSING and option.default_factory is MISSING:
-            raise UserError(f"The option {option.name} of {culprit} needs a default.")
-        if option.name in COMMAND_FLAGS | {own.name for own in fields(ModelOptions)}:
-            raise UserError(f"`numscope probe` has {flag_of(option.name)} already. Rename that option of {culprit}.")
+        hint = eval(second.annotation, _globals(function)) if isinstance(second.annotation, str) else second.annotation
+        options: Any = hint if is_dataclass(hint) else _globals(function).get("Options", NoOptions)
+        names = asdict(options()).keys()
+    except (ValueError, TypeError, NameError) as error:
+        raise UserError(
+            f"Cannot call {culprit} as analyse(subject, options), where options is a dataclass with a default for "
+            f"every field: {in_a_line(error)}."
+        ) from None
+    for taken in sorted(names & {*COMMAND_FLAGS, *vars(ModelOptions())}):
+        raise UserError(f"`numscope probe` has {flag_of(taken)} already. Rename that option of {culprit}.")
     return options
 
 

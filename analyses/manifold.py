@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike, NDArray
 
 from ..core.plugins import analysis
-from ..core.terminal import progress
+from ..core.terminal import tracked
 from ..data.modular import ModularTask
 from ..errors import UserError, check_range
 from ..probes.embeddings import LONGEST_PERIOD
@@ -47,7 +47,7 @@ from ..reports.style import FONT_SIZE, INK, QUIET, RULE, colour, style_axes
 from ..sources.subjects.subject import Subject
 from .result import Result
 
-MOST_LANDMARKS = 400
+MOST_LANDMARKS = 400  # more take gigabytes, and fewer than the default miss the void of a torus
 PAIRS_AT_ONCE = 512
 # The logits of all pairs are n³ numbers, and their copies here take some 50 bytes for each.
 LARGEST_MODULUS = 600
@@ -101,11 +101,7 @@ class Options:
 
     def __post_init__(self) -> None:
         check_range("--period", self.period, 2, LONGEST_PERIOD)
-        if not LANDMARKS <= self.landmarks <= MOST_LANDMARKS:
-            raise UserError(
-                f"--landmarks must be from {LANDMARKS} to {MOST_LANDMARKS}, not {self.landmarks}. "
-                "Fewer miss the void of a torus, and more take gigabytes."
-            )
+        check_range("--landmarks", self.landmarks, LANDMARKS, MOST_LANDMARKS)
 
 
 def check_ready() -> None:
@@ -117,18 +113,13 @@ def check_ready() -> None:
 def analyse(subject: Subject, options: Options) -> Result:
     if not isinstance(subject.task, ModularTask):
         return analyse_embeddings(subject.number_embeddings, options, subject.base)
-    check_ready()
     if options.period:
         raise UserError("--period is for number embeddings. In modular addition every key frequency is measured.")
     if subject.task.config.n > LARGEST_MODULUS:
         raise UserError(f"--analysis manifold holds all n³ logits in memory, so n must be at most {LARGEST_MODULUS}.")
     values, scores = _run_all_pairs(subject, subject.task)
-    layers = []
-    with progress("Measuring shapes", len(values) + 1) as advance:
-        for name, own in values.items():
-            layers.append(layer_manifolds(name, own, options.landmarks))
-            advance()
-        logits = logit_manifolds(scores, options.landmarks)
+    layers = [layer_manifolds(name, values[name], options.landmarks) for name in tracked("Measuring shapes", values)]
+    logits = logit_manifolds(scores, options.landmarks)
     accuracy, rows = _accuracy(scores, subject.task.is_held_out), _cloud_rows(layers, logits)
     splits = {"accuracy in training": accuracy["train"], "accuracy held out": accuracy["held_out"]}
     facts = {name: f"{PERCENT(share)}%" for name, share in splits.items() if share is not None}
@@ -152,7 +143,6 @@ def analyse(subject: Subject, options: Options) -> Result:
 
 def analyse_embeddings(embeddings: ArrayLike, options: Options, base: int = 10) -> Result:
     """Measure the shape of [N, d] embeddings, whose row n is the number n, in the plane of one period."""
-    check_ready()
     table, period = Table.of(embeddings), options.period or base
     plane = period_plane(table, period, options.landmarks)
     shuffled = Table(np.random.default_rng(0).permutation(table.rows), table.rounding)

@@ -22,7 +22,7 @@ from scipy.cluster import hierarchy
 from scipy.spatial.distance import squareform
 
 from ..core.formatting import fixed, listed, printable, strict_json
-from ..core.terminal import progress
+from ..core.terminal import progress, tracked
 from ..errors import UserError
 from ..experiment.identity import EMBEDDINGS, PARENT, embeddings_checksum, initial_embeddings
 from ..experiment.run import Run, State
@@ -195,9 +195,9 @@ class Similarity:
 
         courses: dict[tuple[int, int], list[list[Row]]] = {}
         trained = [i for i, line in enumerate(self.lines) if all(len(_steps(each)) > 1 for each in line.sources)]
-        with one_blas_thread(), progress("Comparing over training", len(trained)) as advance:
+        with one_blas_thread():
             references = {j: kernels(j) for j in self._references} if trained else {}
-            for i in trained:
+            for i in tracked("Comparing over training", trained):
                 last = {j: each for j, each in references.items() if j != i}
                 last |= {} if self.shared_seed[i, i] else {i: references.get(i) or kernels(i)}
                 for a, source in enumerate(self.lines[i].sources):
@@ -208,7 +208,6 @@ class Similarity:
                             names = {"name": self.names[i], "source": source.name, "against": self.names[j]}
                             log: list[Row] = [names | at | {"cka_periodic": each @ mean} for at, each in earlier]
                             courses.setdefault((i, j), []).append(log)
-                advance()
         return courses
 
     def _training_figure(self) -> Figure | None:

@@ -94,8 +94,8 @@ class Options:
     def __post_init__(self) -> None:
         if self.magnitudes and not FEWEST_MAGNITUDES <= len(set(self.magnitudes)) <= MOST_MAGNITUDES:
             raise UserError(f"--magnitudes needs {FEWEST_MAGNITUDES} to {MOST_MAGNITUDES} different numbers.")
-        if not all(0 < n <= LARGEST for n in self.magnitudes):
-            raise UserError(f"--magnitudes must be above 0, and at most {LARGEST:.0e}.")
+        for magnitude in self.magnitudes:
+            check_range("--magnitudes", magnitude, 1, LARGEST)
         check_range("--seed", self.seed, 0)
         if self.template or self.templates:
             _check_sentences(self.given_sentences())
@@ -109,7 +109,10 @@ class Options:
 @analysis("variability")
 def analyse(subject: Subject, options: Options) -> Result:
     sentences, magnitudes, notes = _stimuli(subject, options)
-    read = [Template(sentence).encode(subject, str(n)) for n in magnitudes for sentence in sentences]
+    try:
+        read = [Template(sentence).encode(subject, str(n)) for n in magnitudes for sentence in sentences]
+    except UserError as error:
+        raise UserError(f"{error}\nOthers can be given with --template and --magnitudes.") from None
     prompts, positions = [each.prompt for each in read], [each.place for each in read]
     store = Store.open(options.corpus) if options.corpus else subject.store
     counts, tokens = count_numbers(store, magnitudes) if store else (None, None)
@@ -165,16 +168,11 @@ def _stimuli(subject: Subject, options: Options) -> tuple[list[str], list[int], 
 
 
 def _check_sentences(sentences: list[str]) -> None:
-    openings: dict[str, str] = {}
-    for sentence in sentences:
-        if (opening := sentence.partition(SLOT)[0]) in openings:
-            raise UserError(
-                f"{openings[opening][:80]!r} and {sentence[:80]!r} are alike up to the number, and a causal model "
-                "reads no further. Begin them differently."
-            )
-        openings[opening] = sentence
-    if len(sentences) < 2:
-        raise UserError(f"A spread needs at least 2 sentences, not {len(sentences)}. Give more, each with {SLOT}.")
+    if len({sentence.partition(SLOT)[0] for sentence in sentences}) < max(2, len(sentences)):
+        raise UserError(
+            "A spread needs at least 2 sentences, and no two may be alike up to the number, since a causal model "
+            "reads no further. Give sentences that begin differently."
+        )
 
 
 def _tables(figures: Row, rows: Sequence[Row]) -> list[Section]:

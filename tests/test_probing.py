@@ -201,8 +201,8 @@ def second(subject, options): {echo}
     [
         ("", "def f(subject): pass", r"as analyse\(subject, options\)"),
         ("", "def f(subject, options): return {}", "returned dict"),
-        ("class Options: pass", "def f(subject, options): pass", "must be a dataclass"),
-        ("@dataclass\nclass Options:\n n: int", "def f(subject, options): pass", "n of .* needs a default"),
+        ("class Options: pass", "def f(subject, options): pass", "options is a dataclass"),
+        ("@dataclass\nclass Options:\n n: int", "def f(subject, options): pass", "a default for every field.*'n'"),
         ("@dataclass\nclass Options:\n batch: int = 1", "def f(subject, options): pass", "has --batch already"),
     ],
 )

@@ -13,6 +13,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from pydantic import TypeAdapter
 
 from ...core.formatting import listed, printable
 from ...core.terminal import progress
@@ -20,7 +21,7 @@ from ...errors import UserError
 from ...experiment.emergence import NO_CONTEXT, is_undecided, learned_no_context
 from ...experiment.run import NO_EVIDENCE, Run, State, divergence_of, matches_log
 from ...experiment.traits import headline_periods, numbers_in_addition
-from ...probes import EmbeddingProbe, PeriodProbe, fourier, notes, probe_embeddings
+from ...probes import EmbeddingProbe, fourier, notes, probe_embeddings
 from ...probes.embeddings import PERIODS, kappa_trained, one_blas_thread, table_notes, with_trained_kappa
 from ...probes.fisher import fisher, principal_components, shuffled_fisher
 from ...probes.linear import has_kappa
@@ -246,15 +247,9 @@ def _default_focus(source: Source, periods: Sequence[int]) -> int:
 
 def cached_probe(rows: NDArray[Any], settings: Mapping[str, Any]) -> EmbeddingProbe:
     """Return `probe_embeddings(rows, **settings)`, from the cache if it has these very rows and settings."""
-
-    def with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
-        return {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
-
     key = settings, rows.shape, rows.dtype.str, hashlib.sha256(np.ascontiguousarray(rows).data).hexdigest()
     saved = cached(key, lambda: asdict(probe_embeddings(rows, **settings)))
-    saved["periods"] = {int(period): PeriodProbe(**with_tuples(at)) for period, at in saved["periods"].items()}
-    saved["strongest"] = [fourier.Frequency(**at) for at in saved["strongest"]]
-    return EmbeddingProbe(**with_tuples(saved))
+    return TypeAdapter(EmbeddingProbe).validate_python(saved)
 
 
 def run_warnings(run: Run, *, undecided: bool = False) -> list[str]:
@@ -299,7 +294,7 @@ class FinalMetrics:
             # The first release let copies stand on both sides of a fold, so what a run logged of them may be too high.
             if table.copies.held_together(run.period) is not None or not any(k.startswith("probe/") for k in metrics):
                 metrics |= probe_embeddings(embeddings, periods=run.periods).metrics()
-            if not any(metric_key("prominence_p", period) in metrics for period in run.periods):  # it logged no p
+            if not any(metric_key("prominence_p", period) in metrics for period in run.periods):  # as in that release
                 metrics |= _p_values(table, run.periods)
             if (trained := run.trained_numbers(len(table))) is not None:
                 key = metric_key("kappa_trained", run.period)

@@ -15,7 +15,7 @@ from typing import Any, Self
 import numpy as np
 
 from ...core.formatting import listed
-from ...core.terminal import progress
+from ...core.terminal import tracked
 from ...errors import UserError
 from ...experiment.discovery import FoundRuns, absence_warnings
 from ...experiment.identity import other_code_warnings
@@ -208,10 +208,8 @@ class Distances:
     def of_diagrams(cls, networks: Sequence[TrainedNetwork]) -> Self:
         diagrams = {network: network.diagrams for network in networks if network.diagrams}
         every, matrix = list(diagrams.values()), np.zeros((len(diagrams), len(diagrams)))
-        with progress("Comparing diagrams", len(every) * (len(every) - 1) / 2) as advance:
-            for row, own in enumerate(every):
-                matrix[row, :row] = [diagram_distance(own, other) for other in every[:row]]
-                advance(row)
+        for first, second in tracked("Comparing diagrams", list(combinations(range(len(every)), 2))):
+            matrix[second, first] = diagram_distance(every[second], every[first])
         return cls._without_twins(list(diagrams), matrix + matrix.T)
 
     @classmethod
@@ -305,16 +303,12 @@ def contrast_all(families: Sequence[Family], diagrams: Distances, phases: Distan
     ]
     count = sum(map(len, plans))
     permutations, contrasts = max(FEWEST_PERMUTATIONS, PERMUTATIONS_A_TEST * count), []
-    with progress("Testing families", len(pairs)) as advance:
-        for pair, (by_diagrams, by_phases), plan in zip(pairs, samples, plans, strict=True):
-            tests = {
-                name: PermutationTest((two.ks_p if name == "ks" else two.excess_p)(permutations))
-                for name, two in plan.items()
-            }
-            could_reject = any(two.smallest_p * count <= LEVEL for two in plan.values())
-            gaps = Gap.of(by_diagrams) if by_diagrams else None, Gap.of(by_phases) if by_phases else None
-            contrasts.append(Contrast(*pair, *gaps, tests, could_reject))
-            advance()
+    for pair, two_samples, plan in zip(tracked("Testing families", pairs), samples, plans, strict=True):
+        p_values = {name: (two.ks_p if name == "ks" else two.excess_p)(permutations) for name, two in plan.items()}
+        tests = {name: PermutationTest(p) for name, p in p_values.items()}
+        could_reject = any(two.smallest_p * count <= LEVEL for two in plan.values())
+        of_diagrams, of_phases = (Gap.of(two) if two else None for two in two_samples)
+        contrasts.append(Contrast(*pair, of_diagrams, of_phases, tests, could_reject))
     every = [test for contrast in contrasts for test in contrast.tests.values()]
     for test, corrected in zip(every, holm([test.p for test in every]), strict=True):
         test.corrected = corrected
@@ -406,23 +400,21 @@ def compare_families(found: FoundRuns) -> FamilyComparison:
 def _read(runs: Sequence[Run]) -> tuple[list[TrainedNetwork], list[Run]]:
     networks, absent = [], []
     first_of: dict[object, str] = {}
-    with progress("Reading networks", len(runs)) as advance:
-        for run in runs:
-            identity = experiment_of(run), run.root_seed
-            if run.state is not State.FINISHED:
-                absent.append(run)
-            elif identity in first_of:  # counted twice, it would shrink every interval
-                how = "shares its config and an ancestor with" if run.branch else "repeats the config and seed of"
-                absent.append(run.with_state(State.LEFT_OUT, f"it {how} {first_of[identity]}"))
-            else:
-                try:
-                    network = TrainedNetwork(run, final_figures(run, "manifold"))
-                    _ = network.generalised, network.diagrams, network.phases  # a damaged analysis fails here
-                    networks.append(network)
-                    first_of[identity] = run.name
-                except Exception as error:  # whatever is wrong with one run, the others are reported
-                    absent.append(run.unreadable(error))
-            advance(1, run.name)
+    for run in tracked("Reading networks", runs):
+        identity = experiment_of(run), run.root_seed
+        if run.state is not State.FINISHED:
+            absent.append(run)
+        elif identity in first_of:  # counted twice, it would shrink every interval
+            how = "shares its config and an ancestor with" if run.branch else "repeats the config and seed of"
+            absent.append(run.with_state(State.LEFT_OUT, f"it {how} {first_of[identity]}"))
+        else:
+            try:
+                network = TrainedNetwork(run, final_figures(run, "manifold"))
+                _ = network.generalised, network.diagrams, network.phases  # a damaged analysis fails here
+                networks.append(network)
+                first_of[identity] = run.name
+            except Exception as error:  # whatever is wrong with one run, the others are reported
+                absent.append(run.unreadable(error))
     return networks, absent
 
 

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from ...core.flags import flag_of
 from ...core.plugins import analysis
 from ...data.addition import AdditionTask
 from ...data.config import AdditionConfig
@@ -73,10 +74,9 @@ class Options:
     def __post_init__(self) -> None:
         for name in ("template", "subtraction_template"):
             if (template := getattr(self, name)) is not None:
-                check_template(template, f"--{name.replace('_', '-')}")
+                check_template(template, flag_of(name))
         for name, least in {"pairs": 10, "trials": 1, "window": 1, "stride": 1}.items():
-            check_range(f"--{name}", getattr(self, name), least)
-            check_limit(f"--{name}", getattr(self, name), 1_000_000)
+            check_range(f"--{name}", getattr(self, name), least, 1_000_000)
         check_range("--seed", self.seed, 0, 2**32 - 1)
         for name in ("ridge", "delta"):
             if not (value := getattr(self, name)) > 0:

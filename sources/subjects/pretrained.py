@@ -28,6 +28,10 @@ from .subject import Precision, Subject
 CACHE_NAMES = ("cache", "past_key_values")  # transformers is changing from the second to the first
 
 
+def _inputs(tokens: Tensor, device: torch.device) -> dict[str, Any]:
+    return {"input_ids": tokens.to(device), "attention_mask": torch.ones_like(tokens, device=device)}
+
+
 class HookedPretrainedModel(HookedModel):
     def __init__(self, model: Any, name: str) -> None:
         config = model.config.get_text_config()
@@ -49,25 +53,21 @@ class HookedPretrainedModel(HookedModel):
             return args[0][:, :0]  # no logits are wanted
 
         with self.model.get_output_embeddings().register_forward_pre_hook(keep):
-            self.model(**self._inputs(tokens), use_cache=False)
+            self.model(**_inputs(tokens, self.device), use_cache=False)
         return found[0]
 
     def logits(self, hidden: Tensor) -> Tensor:
         """Run the model on one token, with `hidden` as its head's input, since some models scale or cap the logits."""
         with self.model.get_output_embeddings().register_forward_pre_hook(lambda *_: hidden[None]):
-            return self.model(**self._inputs(torch.zeros(1, 1, dtype=torch.int64)), use_cache=False).logits[0]
+            return self.model(**_inputs(torch.zeros(1, 1, dtype=torch.int64), self.device), use_cache=False).logits[0]
 
     def next_logits(self, tokens: Tensor, cache: Any) -> tuple[Tensor, Any]:
-        inputs = self._inputs(tokens)
+        inputs = _inputs(tokens, self.device)
         if self._cache_name and cache is not None:
             # With no mask: attention would want it over all the tokens, and Mamba over the new one.
             inputs = {"input_ids": inputs["input_ids"][:, -1:], self._cache_name: cache}
         output = self.model(**inputs, use_cache=bool(self._cache_name), **self._last_only)
         return output.logits[:, -1], output.get(self._cache_name) if self._cache_name else None
-
-    def _inputs(self, tokens: Tensor) -> dict[str, Any]:
-        tokens = tokens.to(self.device)
-        return {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}
 
 
 class HookedEncoder(HookedModel):
@@ -86,19 +86,15 @@ class HookedEncoder(HookedModel):
         return self.module.get_input_embeddings().weight  # type: ignore[operator]
 
     def hidden(self, tokens: Tensor, segments: Tensor | None = None) -> Tensor:
-        return self._run(tokens).last_hidden_state
+        return self.module(**_inputs(tokens, self.device)).last_hidden_state
 
     def check_states(self, tokens: Tensor, states: list[Tensor]) -> None:
         """Refuse hooked states that are not the model's own, as in XLM, whose blocks are no single modules."""
         with self.running():
-            reported = self._run(tokens, output_hidden_states=True).hidden_states
+            reported = self.module(**_inputs(tokens, self.device), output_hidden_states=True).hidden_states
         pairs = zip(states[:-1], reported[:-1], strict=True)  # the last is reported after any final norm
         if len(states) != len(reported) or not all(torch.equal(ours, theirs) for ours, theirs in pairs):
             raise UserError(f"{self.name} changes its states between the blocks that can be read. {EMBEDDINGS_ONLY}")
-
-    def _run(self, tokens: Tensor, **options: bool) -> Any:
-        tokens = tokens.to(self.device)
-        return self.module(input_ids=tokens, attention_mask=torch.ones_like(tokens), **options)
 
 
 class PretrainedTokenizer:
@@ -177,13 +173,14 @@ def subject_of(
         tuple(takewhile(lambda id_: id_ < rows, run.ids)) for run in (default_spelling(runs), runs["space"])
     )
     prompt_tokenizer = PretrainedTokenizer(tokenizer, frozenset(stop_ids), rows, name)
+    kind = f"{model.config.model_type} encoder" if encoder else model.config.model_type
     return Subject(
         name,
         network,
         prompt_tokenizer,
         number_ids=chosen or spaced,
         spaced_ids=spaced if chosen and spaced != chosen else (),
-        description=f"{model.config.model_type}{' encoder' * encoder}, {count(model.num_parameters())} parameters",
+        description=f"{kind}, {count(model.num_parameters())} parameters",
         untrained=untrained,
         closing_ids=prompt_tokenizer.closing_ids if encoder else (),
     )
@@ -237,12 +234,8 @@ def _check_residual_stream(network: HookedModel, name: str) -> None:
             network.hidden(tokens)
     except (RuntimeError, LookupError, TypeError, ValueError, AttributeError) as error:
         raise UserError(f"{name} cannot be run on text ({in_a_line(error)}). {EMBEDDINGS_ONLY}") from error
-    for state in states:
-        if state.shape[:-1] != tokens.shape:
-            what = "several residual streams" if state.ndim > 3 else "no [batch, time, width] residual stream"
-            raise UserError(
-                f"{name} has {what}: for 2 prompts of 3 tokens, a layer holds {list(state.shape)}. {EMBEDDINGS_ONLY}"
-            )
+    if any(state.shape[:-1] != tokens.shape for state in states):
+        raise UserError(f"{name} has several residual streams, or none of [batch, time, width]. {EMBEDDINGS_ONLY}")
     first, second = torch.cat([state[:, 1].float() for state in states], dim=1)
     if isinstance(network, HookedEncoder):
         network.check_states(tokens, states)

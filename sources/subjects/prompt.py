@@ -19,6 +19,9 @@ from ...data.tokenizer import Tokenizer, tokenizer_of
 from ...data.vocabulary import Grouping, Vocabulary
 from ...errors import UserError
 
+Floats = NDArray[np.float32]
+Ids = tuple[int, ...]
+Side = Literal["input", "output"]
 Token = tuple[int, int, int]
 """An id, and where its characters start and end. A token that the text does not spell, such as BOS, has none."""
 
@@ -37,9 +40,7 @@ class Prompt:
 
     def places(self, start: int, end: int) -> list[int]:
         """Return the positions of the tokens that hold any of `text[start:end]`."""
-        found = [
-            position for position, (_, left, right) in enumerate(self.tokens) if max(left, start) < min(right, end)
-        ]
+        found = [place for place, (_, left, right) in enumerate(self.tokens) if max(left, start) < min(right, end)]
         if not found:
             raise UserError(f"The tokenizer drops {self.text[start:end]!r} from {self.text!r}. Word it another way.")
         return found
@@ -182,11 +183,6 @@ def _ids_by_piece(vocabulary: Vocabulary) -> dict[str, list[int]]:
     for id_, piece in enumerate(vocabulary.pieces):
         ids[piece].append(id_)
     return ids
-
-
-Floats = NDArray[np.float32]
-Ids = tuple[int, ...]
-Side = Literal["input", "output"]
 
 
 @dataclass(frozen=True)

@@ -217,9 +217,9 @@ def test_a_mistake_is_named(tmp_path):
         analyse(pretrained_subject(), Options(text=file))
     with pytest.raises(UserError, match="reads only arithmetic"):
         analyse(our_subject(), Options(text=file))
-    with pytest.raises(UserError, match="no text at"):
+    with pytest.raises(UserError, match="which is no file"):
         Options(text=tmp_path / "missing.txt")
-    with pytest.raises(UserError, match="--draws must be at least 19"):
+    with pytest.raises(UserError, match="--draws must be from 19"):
         Options(draws=5)
     wordy = pretrained_subject()
     wordy.number_ids = ()

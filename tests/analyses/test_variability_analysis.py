@@ -110,7 +110,7 @@ def test_sentences_are_read_from_a_file_however_it_was_saved(tmp_path, encoding)
         ({"template": ("A {n}",)}, "at least 2"),
         ({"template": ("A {n} cats", "A {n} dogs")}, "alike up to the number"),
         ({"template": ("Größe {n}", "A {n}")}, "cannot spell"),
-        ({"magnitudes": (0, 1, 2, 3, 4)}, "above 0"),
+        ({"magnitudes": (0, 1, 2, 3, 4)}, "must be from 1"),
     ],
 )
 def test_bad_input_is_named(given, cause):
