@@ -96,7 +96,7 @@ def read_states(
     with subject.progress("Reading the states", len(templates) * len(items)):
         for alike in prompts:
             total += subject.states([each.prompt for each in alike], [each.place for each in alike])[:, 0]
-    layers = [total[:, layer, :width] / len(templates) for layer, width in enumerate(subject.widths)]
+    layers = [total[:, layer, :width] / np.float32(len(templates)) for layer, width in enumerate(subject.widths)]
 
     notes = []
     if not subject.network.is_causal:

@@ -115,7 +115,7 @@ def test_templates_are_read_however_the_file_was_saved(tmp_path, save):
         ({"notation": "words", "language": "elvish"}, "no number words"),
         ({"notation": "words", "start": 10**18}, "no words of its own"),
         ({"language": "de"}, "--notation words"),
-        ({"count": 5}, "at least 20"),
+        ({"count": 5}, "must be from 20"),
         ({"stride": 0}, "one number over and over"),
         ({"template": ("{n}",), "read": "next"}, "No token follows"),
         ({"template": ("It is {n}",)}, "cannot spell 'I'"),
