@@ -257,7 +257,8 @@ def _fabric(config: TrainConfig, device: torch.device, started_by: Launcher | No
     from lightning.fabric.plugins import environments
     from lightning.fabric.strategies import DDPStrategy
 
-    logging.getLogger("lightning.fabric").setLevel(logging.ERROR)
+    for name in ("lightning.fabric", "lightning.pytorch.utilities.rank_zero"):  # Fabric logs through both
+        logging.getLogger(name).setLevel(logging.ERROR)
     warnings.filterwarnings("ignore", module="lightning")  # advice on parts of it that we do not use
     if started_by is None and not dist.is_initialized():
         for name in LAUNCH_VARIABLES:  # a container or an earlier launch has left them

@@ -7,7 +7,18 @@ import pytest
 from numscope.experiment.run import Run
 from support import wandb_offline, wandb_server
 from support.private_slurm import private_slurm
-from support.sweeps import ADDITION, HOSTILE, NUMSCOPE, TINY, finish, run_printed_sync, start, wait_for, write_yaml
+from support.sweeps import (
+    ADDITION,
+    HOSTILE,
+    NUMSCOPE,
+    TINY,
+    UNPROBED,
+    finish,
+    run_printed_sync,
+    start,
+    wait_for,
+    write_yaml,
+)
 from support.training import tiny_store
 
 pytestmark = pytest.mark.slow
@@ -62,6 +73,18 @@ def test_a_sweep_whose_rows_are_refused_says_so_and_its_command_sends_them(serve
     for run in (out / "runs").iterdir():
         server.assert_has_every_row(run)
     assert states(out) == 2 * ["sent"] and not list(tmp_path.rglob("pwned"))
+
+
+def test_the_command_that_a_study_prints_sends_every_stage_once(server, out, tmp_path):
+    stages = {"search": {"axes": {"optim.lr": [0.001, 0.003]}}, "long": {"rates": "search", "seeds": [1, 2]}}
+    write_yaml(tmp_path / "study.yaml", set=TINY | UNPROBED | {"train.steps": 2}, stages=stages)
+    printed = numscope("sweep", "study.yaml", "--out", out, "--only", "long_seed1", "--jobs", 1, cwd=tmp_path)
+    assert "Sent 4 of 5" in run_printed_sync(printed, server)  # one run has not begun
+    for run in (out / "runs").iterdir():
+        server.assert_has_every_row(run)
+        assert json.loads(server.run(run).about["config"])["optim"]["value"]["lr"] == Run(run).config["optim.lr"]
+    requests = server.requests
+    assert len(server.runs) == 4 and "Sent 0 of 5" in run_printed_sync(printed, server) and server.requests == requests
 
 
 def test_a_pack_on_offline_nodes_is_synced_while_it_runs_and_after_a_requeue(server, out, tmp_path):

@@ -71,6 +71,7 @@ def test_two_ranks_match_one(store, one_rank, out, launcher):
     done = subprocess.run(program, env=os.environ | stray, capture_output=True, timeout=400)
     assert done.returncode == 0, done.stderr.decode()
     assert Run(out).info["hardware"]["ranks"] == 2 and done.stdout.count(b"report.html") == 1
+    assert b"distributed_backend" not in done.stderr  # Lightning's banner
     assert_matches_to_rounding(out, one_rank)
 
 
