@@ -37,7 +37,7 @@ def main(arguments: list[str]) -> None:
 
 def _sweep(options: argparse.Namespace, overrides: dict[str, str], out: Path) -> None:
     from ..slurm.cluster import EXAMPLE, Cluster
-    from ..slurm.dry_run import DryRun
+    from ..slurm.dry_run import dry_run
     from ..slurm.submission import submit
     from ..sweeps.local import run_locally
     from ..sweeps.search import has_ended
@@ -48,15 +48,16 @@ def _sweep(options: argparse.Namespace, overrides: dict[str, str], out: Path) ->
 
     status_command = f"`numscope status {shlex.quote(str(out))}`"
     sweep = replace(SweepSpec.read(options.sweep, out, overrides), only=options.only or ())
-    if not options.dry_run:
-        hand_on_local_settings()
     if options.dry_run:
         cluster = Cluster.find(options.cluster)
         is_local = not (options.slurm or cluster)
-        dry_run = DryRun.of(sweep, out, cluster, Doctor.find(options.doctor), is_local, options.jobs)
+        scripts, notes = dry_run(sweep, out, cluster, Doctor.find(options.doctor), is_local, options.jobs)
         # Programs rely on getting the script without --slurm. A person who trains here has no use for it.
-        print(*(dry_run.notes if is_local and sys.stdout.isatty() else dry_run.as_script()), sep="\n")
-    elif options.slurm:
+        as_script = [*scripts, *(f"# {note}".rstrip() for note in notes)]
+        print(*(notes if is_local and sys.stdout.isatty() else as_script), sep="\n")
+        return
+    hand_on_local_settings()
+    if options.slurm:
         if not (cluster := Cluster.find(options.cluster)):
             raise UserError(f"--slurm needs a cluster file. Copy {EXAMPLE} here and edit it, or give --cluster FILE.")
         earlier, jobs = submit(sweep, out, cluster, Doctor.find(options.doctor))
@@ -70,14 +71,13 @@ def _sweep(options: argparse.Namespace, overrides: dict[str, str], out: Path) ->
         if any(run.config.wandb.mode != "disabled" for run in sweep.runs):
             print(f"If the nodes cannot reach W&B, run this here, as often as you like: {sync_command(out)}")
     else:
-        runs = run_locally(sweep, out, options.jobs)
-        if note := wandb_note(list(map(wandb_state, runs)), out):
+        outcome = run_locally(sweep, out, options.jobs)
+        if note := wandb_note([wandb_state(run) for _, run in outcome], out):
             print(note, file=sys.stderr)
-        if any(kappa or exact_match is not None for kappa, exact_match in map(latest_scores, runs)):
+        if any(latest_scores(run) != ({}, None) for _, run in outcome):
             report.main([str(out.absolute())])
-        entries = {Path(entry.folder).name: entry for entry in Sweep(out).read().runs}
-        if left := sum(not has_ended(entries[run.path.name], run) for run in runs):
-            raise NumscopeError(f"{left} of {len(runs)} runs are unfinished. {status_command} shows why.")
+        if left := sum(not has_ended(entry, run) for entry, run in outcome):
+            raise NumscopeError(f"{left} of {len(outcome)} runs are unfinished. {status_command} shows why.")
 
 
 def _parse(arguments: list[str]) -> tuple[argparse.Namespace, dict[str, str]]:

@@ -6,19 +6,16 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
 
 from ..core.formatting import listed, printable
 from ..data.baselines import DEFAULT_MOST_TOKENS
-from ..data.planted import Planting
-from ..data.tokenizer import LLAMA3
 from ..experiment.sweep_folder import Sweep
 from ..sweeps.estimate import estimate, rounded, unwritten_bytes, warn_of_a_full_disk
 from ..sweeps.local import Machine
-from ..sweeps.planning import Launch, LaunchPlan, measure_runs
+from ..sweeps.planning import LaunchPlan, measured
 from ..sweeps.preparation import Preparation
 from ..sweeps.speeds import COUNTING, GPU_HOURS, WORD2VEC, Doctor, Speeds
-from ..sweeps.sweep import SweepSpec
+from ..sweeps.sweep import PlannedRun, SweepSpec
 from .cluster import Cluster
 from .submission import Submission, fitted_to_cluster, submissions
 
@@ -45,65 +42,45 @@ class Cost:
     """Whether each of its speeds is."""
 
 
-@dataclass(frozen=True)
-class DryRun:
-    submissions: list[Submission]
-    is_study: bool
-    notes: list[str]
-    """The runs by state, their time and disk space, and the stores."""
+def dry_run(
+    sweep: SweepSpec, out: Path, cluster: Cluster | None, doctor: Doctor | None, is_local: bool, jobs: int | None
+) -> tuple[list[str], list[str]]:
+    """Check every run. Return the scripts to show, and notes on the runs, their time and disk space, and the stores.
 
-    @classmethod
-    def of(
-        cls,
-        sweep: SweepSpec,
-        out: Path,
-        cluster: Cluster | None,
-        doctor: Doctor | None,
-        is_local: bool,
-        jobs: int | None,
-    ) -> Self:
-        """Check every run. The lines on time are for this machine if the sweep `is_local`, and else for the cluster."""
-        if cluster:
-            sweep = fitted_to_cluster(sweep, out, cluster)
-        plan = LaunchPlan.of(sweep, measure_runs(sweep, dry=True), Sweep(out))
-        machine = Machine.for_runs(plan.todo, jobs) if is_local and plan.todo else None
-        warn_of_a_full_disk(plan, (machine or cluster or Cluster()).at_once)
-        notes = [plan.summary(), *estimate(plan, has_gpus=machine is None or bool(machine.gpus), doctor=doctor)]
-        if coming := sweep.still_to_prepare(run.config for run in plan.todo):
-            notes += [line for preparation in coming for line in _on_a_store(preparation)]
-        elif any(run.size.fingerprint is None for run in plan.todo):
-            notes.append("There is no store yet, so the sizes are those with Llama-3's whole vocabulary.")
+    The lines on time are for this machine if the sweep `is_local`, and else for the cluster.
+    """
+    if cluster:
+        sweep = fitted_to_cluster(sweep, out, cluster)
+    plan = LaunchPlan.of(measured(sweep, dry=True), Sweep(out))
+    if not plan.todo:
+        return [], [plan.summary()]
+    machine = Machine.for_runs(plan.todo, jobs) if is_local else None
+    warn_of_a_full_disk(plan, (machine or cluster or Cluster()).at_once)
+    notes = [plan.summary(), *estimate(plan, has_gpus=machine is None or bool(machine.gpus), doctor=doctor)]
+    if coming := sweep.still_to_prepare(plan.todo):
+        notes += [line for preparation in coming for line in _on_a_store(preparation)]
+    elif any(run.size.fingerprint is None for run in plan.todo):
+        notes.append("There is no store yet, so the sizes are those with Llama-3's whole vocabulary.")
 
-        if not cluster:
-            cluster = Cluster()
-            plan = replace(plan, todo=[replace(run, config=cluster.fit(run.config)) for run in plan.todo])
-        planned = list(submissions(sweep, plan, cluster, "code/FROZEN")) if plan.todo else []
-        is_study = any(run.stage for run in sweep.runs)
-        if is_study and planned:
-            speeds = Speeds(plan, doctor, has_gpus=True)
-            notes += ["", f"On SLURM, where a run gets {cluster.usual_allocation}, and without queueing:"]
-            notes += [*_table(planned, [_cost(each, plan, speeds, cluster) for each in planned]), ASSUMPTIONS]
-        return cls(planned, is_study, notes)
-
-    def as_script(self) -> Iterator[str]:
-        """Yield a study's scripts, or the script of a sweep's first array, and then the notes as shell comments."""
-        notes = [*self.notes]
-        if self.is_study:
-            for each in self.submissions:
-                yield f"# ==== {' '.join(['sbatch', *each.flags, each.job.folder])}/job.sbatch\n{each.script}"
-        elif training := [each for each in self.submissions if each.runs]:
-            yield training[0].script
-            notes += [f"Another array trains {len(each.runs)} run(s), with {each.allocation}." for each in training[1:]]
-        yield from (f"# {note}".rstrip() for note in notes)
+    if not cluster:
+        cluster = Cluster()
+        plan = replace(plan, todo=[replace(run, config=cluster.fit(run.config)) for run in plan.todo])
+    planned = list(submissions(sweep, plan, cluster, "code/FROZEN"))
+    if not any(run.stage for run in sweep.runs):
+        first, *others = (each for each in planned if each.runs)
+        more = [f"# Another array trains {len(each.runs)} run(s), with {each.allocation}." for each in others]
+        return [first.script, *more], notes
+    speeds = Speeds(plan, doctor, has_gpus=True)
+    notes += ["", f"On SLURM, where a run gets {cluster.usual_allocation}, and without queueing:"]
+    notes += [*_table(planned, [_cost(each, plan, speeds, cluster) for each in planned]), ASSUMPTIONS]
+    calls = (" ".join(["sbatch", *each.flags, f"{each.job.folder}/job.sbatch"]) for each in planned)
+    return [f"# ==== {call}\n{each.script}" for call, each in zip(calls, planned, strict=True)], notes
 
 
 def _on_a_store(preparation: Preparation) -> Iterator[str]:
     """Yield the lines on a store that is still to be made, and on what that needs from the network."""
     yield f"The store {str(preparation.store)!r} is prepared first."
-    if isinstance(recipe := preparation.recipe, Planting):
-        return
-    is_local = recipe.tokenizer == LLAMA3 or Path(recipe.tokenizer).is_absolute()
-    if fetched := [*(recipe.inputs if recipe.from_hub else []), *([] if is_local else [recipe.tokenizer])]:
+    if fetched := preparation.downloads():
         yield printable(
             f"That downloads {listed(fetched)}, and nothing else needs the network. If the nodes have none, first run "
             f"this on a machine that has: numscope {shlex.join(preparation.arguments())}"
@@ -111,18 +88,20 @@ def _on_a_store(preparation: Preparation) -> Iterator[str]:
 
 
 def _cost(each: Submission, plan: LaunchPlan, speeds: Speeds, cluster: Cluster) -> Cost:
-    if each.preparation:
-        tokens, width = _store_size(each.preparation, plan)
+    if store := each.preparation:
+        readers = [run.config for run in plan.todo if run.config.data.store == str(store.store)]
+        tokens = getattr(store.recipe, "max_tokens", None) or max(c.steps * c.tokens_per_step for c in readers)
+        width = 2 if store.recipe.vocab and store.recipe.vocab <= 1 << 16 else 4
         return Cost("prepare", 1, 0, tokens * width, tokens / PREPARING / 3600, [False])
     if not (runs := each.runs):
         return Cost("report", 1, 0, 0, REPORTING, [False])
-    known = [(run, speeds.of(run)) for run in runs if not run.entry.is_baseline]
+    known = [(run, speeds.of(run)) for run in runs if not run.baseline]
     hours = [speed.hours(run) / (run.config.train.devices * run.config.train.nodes) for run, speed in known]
     hours = hours or [*map(_baseline_hours, runs)]
     elements = [sum(hours[first : first + each.job.pack]) for first in range(0, len(hours), each.job.pack)]
-    is_optional = runs[0].entry.is_trial and runs[0].entry.trials
+    is_optional = runs[0].is_trial and runs[0].trials
     return Cost(
-        stage=printable(runs[0].entry.stage) + (", next rate (at most)" if is_optional else ""),
+        stage=printable(runs[0].stage) + (", next rate (at most)" if is_optional else ""),
         jobs=len(elements),
         gpu_hours=sum(speed.hours(run) for run, speed in known if speed.unit == GPU_HOURS),
         disk_bytes=sum(unwritten_bytes(run, plan.folder.run(run.entry)) for run in runs),
@@ -131,16 +110,7 @@ def _cost(each: Submission, plan: LaunchPlan, speeds: Speeds, cluster: Cluster) 
     )
 
 
-def _store_size(preparation: Preparation, plan: LaunchPlan) -> tuple[int, int]:
-    """Return the tokens that a store is taken to have, and the bytes of each."""
-    readers = [run.config for run in plan.todo if run.config.data.store == str(preparation.store)]
-    longest = max(config.steps * config.tokens_per_step for config in readers)
-    if isinstance(recipe := preparation.recipe, Planting):
-        return longest, 2
-    return recipe.max_tokens or longest, 2 if recipe.vocab and recipe.vocab <= 1 << 16 else 4
-
-
-def _baseline_hours(run: Launch) -> float:
+def _baseline_hours(run: PlannedRun) -> float:
     method, tokens = (run.entry.config["baseline"][key] for key in ("method", "tokens"))
     return (tokens or DEFAULT_MOST_TOKENS[method]) / (WORD2VEC if method == "word2vec" else COUNTING) / 3600
 

@@ -12,6 +12,7 @@ from ..experiment.environment import plugin_flags
 from ..experiment.sweep_folder import Job, Kind
 from ..sweeps.search import NOT_NEEDED
 from ..sweeps.status import START_MARK
+from ..sweeps.sweep import PlannedRun
 from .cluster import GPU_OPTION, Allocation, Cluster
 
 TEMPLATE = Path(__file__).with_name("job.sbatch.jinja")
@@ -30,7 +31,7 @@ def script(
     sweep_folder: Path,
     arguments: Sequence[str],
     allocation: Allocation | None = None,
-    reads_rate: bool = False,
+    runs: Sequence[PlannedRun] = (),
 ) -> str:
     """Return a job's script. `arguments` are the run folders for a training job, and else those of `numscope`."""
     import jinja2
@@ -52,7 +53,8 @@ def script(
         here=Path.cwd(),
         sweep_folder=sweep_folder.absolute(),
         start_mark=START_MARK,
-        reads_rate=reads_rate,
+        reads_rate=any(run.trials for run in runs),
+        is_search=any(run.is_trial for run in runs),
         not_needed=NOT_NEEDED,
         signalled=[128 + signal.SIGUSR1, 128 + signal.SIGTERM],
     )

@@ -11,10 +11,10 @@ from ..core.scheduler import call, sbatch
 from ..errors import NumscopeError, UserError
 from ..experiment.sweep_folder import Job, Kind, Sweep
 from ..sweeps.estimate import estimate, plan_that_fits, warn_of_a_full_disk
-from ..sweeps.planning import Launch, LaunchPlan
+from ..sweeps.planning import LaunchPlan
 from ..sweeps.preparation import Preparation
 from ..sweeps.speeds import Doctor
-from ..sweeps.sweep import SweepSpec
+from ..sweeps.sweep import PlannedRun, SweepSpec
 from .cluster import Allocation, Cluster
 from .scripts import job_name, name_and_log_flags, script
 
@@ -31,16 +31,11 @@ class Submission:
     script: str
     after: Sequence[Job]
     """The jobs that it waits for."""
-    runs: Sequence[Launch]
+    flags: Sequence[str]
+    """Those that make it wait."""
+    runs: Sequence[PlannedRun]
     allocation: Allocation | None
     preparation: Preparation | None
-
-    @property
-    def flags(self) -> list[str]:
-        if self.preparation:
-            return ["--dependency=singleton"]
-        # Without the second flag, a failed preparation would leave the job in the queue for ever.
-        return [f"--dependency={_dependency(self.after)}", "--kill-on-invalid-dep=yes"] if self.after else []
 
 
 def submit(sweep: SweepSpec, out: Path, cluster: Cluster, doctor: Doctor | None) -> tuple[list[Job], list[Job]]:
@@ -71,16 +66,16 @@ def fitted_to_cluster(sweep: SweepSpec, out: Path, cluster: Cluster) -> SweepSpe
     return replace(sweep, runs=runs)
 
 
-def arrays(todo: list[Launch], cluster: Cluster) -> Iterator[tuple[Allocation, list[Launch]]]:
+def arrays(todo: list[PlannedRun], cluster: Cluster) -> Iterator[tuple[Allocation, list[PlannedRun]]]:
     """Divide the runs among job arrays, whose elements get the same hardware and wait alike. None waits for a later."""
 
-    def turn(run: Launch) -> tuple[bool, bool, bool]:
-        return not run.entry.is_trial, bool(run.entry.trials), bool(run.trunk)
+    def turn(run: PlannedRun) -> tuple[bool, bool, bool]:
+        return not run.is_trial, bool(run.trials), run.trunk in run.awaited
 
     alike = defaultdict(list)
     for run in sorted(todo, key=turn):
-        allocation = cluster.baseline_allocation if run.entry.is_baseline else cluster.allocation(run.config)
-        alike[allocation, run.entry.stage, turn(run)].append(run)
+        allocation = cluster.baseline_allocation if run.baseline else cluster.allocation(run.config)
+        alike[allocation, run.stage, turn(run)].append(run)
     for (allocation, *_), runs in alike.items():
         most = LONGEST_ARRAY * allocation.pack
         for first in range(0, len(runs), most):
@@ -98,23 +93,24 @@ def submissions(sweep: SweepSpec, plan: LaunchPlan, cluster: Cluster, code: str)
         kind: Kind,
         arguments: Sequence[str],
         after: Sequence[Job] = (),
-        runs: Sequence[Launch] = (),
+        runs: Sequence[PlannedRun] = (),
         allocation: Allocation | None = None,
         store: Preparation | None = None,
     ) -> Submission:
-        names = [run.entry.name for run in runs]
-        name = job_name(
-            f"{sweep.name} {runs[0].entry.stage}" if runs else sweep.name, kind, store.store if store else None
-        )
+        names = [run.name for run in runs]
+        name = job_name(f"{sweep.name} {runs[0].stage}" if runs else sweep.name, kind, store.store if store else None)
         under_way.append(job := plan.record.new_job(kind, code, names, name, allocation.pack if allocation else 1))
-        text = script(job, cluster, plan.folder.path, arguments, allocation, any(run.entry.trials for run in runs))
-        return Submission(job, text, after, runs, allocation, store)
+        text = script(job, cluster, plan.folder.path, arguments, allocation, runs)
+        condition = "singleton" if store else _dependency(kind, after, plan)
+        # Without the second flag, a job whose store or trial has failed would stay in the queue for ever.
+        flags = [f"--dependency={condition}", "--kill-on-invalid-dep=yes"] if condition else []
+        return Submission(job, text, after, flags, runs, allocation, store)
 
-    for each in sweep.still_to_prepare(run.config for run in plan.todo):
+    for each in sweep.still_to_prepare(plan.todo):
         if job_name(sweep.name, "prepare", each.store) not in {job.slurm_name for job in under_way}:
             yield added("prepare", each.arguments(), store=each)
     for allocation, runs in arrays(plan.todo, cluster):
-        yield added("train", [run.entry.folder for run in runs], _awaited(runs, under_way), runs, allocation)
+        yield added("train", [run.folder for run in runs], _awaited(runs, under_way), runs, allocation)
     # An earlier report must not overwrite this one.
     yield added("report", ["report", ".", "--out=report"], [job for job in under_way if job.kind != "prepare"])
 
@@ -125,7 +121,7 @@ def _submit(sweep: SweepSpec, plan: LaunchPlan, cluster: Cluster) -> Iterator[Jo
     if not plan.todo and ("report" in kinds or ("train" not in kinds and _is_reported(plan))):
         return
     for each in submissions(sweep, plan, cluster, plan.freeze()):
-        job = plan.write_job(each.job, each.runs)
+        plan.write_job(job := each.job, each.runs)
         atomic.write_text(file := plan.folder.path.absolute() / job.folder / "job.sbatch", each.script)
         try:
             job.slurm_id = sbatch(file, [*name_and_log_flags(job, plan.folder.path), *each.flags])
@@ -145,7 +141,7 @@ def _live_jobs(plan: LaunchPlan) -> list[Job]:
     return jobs
 
 
-def _awaited(runs: Sequence[Launch], jobs: Sequence[Job]) -> list[Job]:
+def _awaited(runs: Sequence[PlannedRun], jobs: Sequence[Job]) -> list[Job]:
     """Return those of the jobs that prepare the stores of these runs, or that train their trunks or trials."""
     stores = {run.config.data.store for run in runs if run.size.fingerprint is None}
     preparing = {job_name("", "prepare", Path(store)) for store in stores if store}
@@ -153,32 +149,37 @@ def _awaited(runs: Sequence[Launch], jobs: Sequence[Job]) -> list[Job]:
     return [job for job in jobs if job.slurm_name in preparing or not names.isdisjoint(job.runs)]
 
 
-def _dependency(after: Sequence[Job]) -> str:
-    """Return SLURM's condition for waiting. Only a store must succeed: a run that waits for others checks on them."""
-    ids = defaultdict(list)
+def _dependency(kind: Kind, after: Sequence[Job], plan: LaunchPlan) -> str:
+    """Return SLURM's condition for a job of this kind to start.
+
+    A store and the trials must succeed. A trunk need only end, since it may have saved the step that a branch needs.
+    """
+    trials, ids = {entry.name for entry in plan.record.runs if entry.is_trial}, defaultdict(list)
+    active = [plan.sweep_status.element_of(run.name) or "" for run in plan.active]
     for job in after:
-        ids["afterok" if job.kind == "prepare" else "afterany"].append(job.slurm_id or f"<{job.folder}>")
-    return ",".join(":".join([kind, *each]) for kind, each in ids.items())
+        own = [job.slurm_id or f"<{job.folder}>"]
+        is_search = kind == "train" and not trials.isdisjoint(job.runs)
+        if is_search and plan.sweep_status.tasks_of(job):  # one of its trials may have been killed and submitted again
+            own = [element for element in dict.fromkeys(active) if element.startswith(f"{job.slurm_id}_")]
+        ids["afterok" if is_search or job.kind == "prepare" else "afterany"] += own
+    return ",".join(":".join([condition, *each]) for condition, each in ids.items() if each)
 
 
 def _keep_waiting(plan: LaunchPlan, jobs: Sequence[Job]) -> None:
     """Make the runs of an earlier command wait for the trunks and trials that have just been submitted again."""
-    again = {run.entry.name for run in plan.todo}
-    places = {name: (job, index) for job in jobs for index, name in enumerate(job.runs)}
-    elements = defaultdict(list)
+    again, elements = {run.name for run in plan.todo}, defaultdict(list)
     for run in plan.active:
-        if run.entry.name in places and not plan.folder.run(run.entry).exists():
-            job, index = places[run.entry.name]
-            elements[f"{job.slurm_id}_{job.element(index)}"].append(run)
+        if (element := plan.sweep_status.element_of(run.name)) and not plan.folder.run(run.entry).exists():
+            elements[element].append(run)
     for element, runs in elements.items():
         if all(again.isdisjoint(run.awaited) for run in runs):
             continue
-        after = [job for job in _awaited(runs, jobs) if job is not places[runs[0].entry.name][0]]
-        update = ("scontrol", "update", f"JobId={element}", f"Dependency={_dependency(after)}")
+        after = [job for job in _awaited(runs, jobs) if runs[0].name not in job.runs]
+        update = ("scontrol", "update", f"JobId={element}", f"Dependency={_dependency('train', after, plan)}")
         try:
             try:
                 call(*update)
-            except NumscopeError:  # it has just started, and finds nothing to start from
+            except NumscopeError:  # it has just ended, or started and finds nothing to start from
                 call("scontrol", "requeue", element)
                 call(*update)
         except NumscopeError as error:

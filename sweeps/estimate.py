@@ -11,9 +11,9 @@ from ..errors import UserError
 from ..experiment.run import Run
 from ..experiment.run_writer import last_before_decay
 from ..experiment.sweep_folder import Sweep
-from .planning import Launch, LaunchPlan, measure_runs
+from .planning import LaunchPlan, measured
 from .speeds import GPU_BASIS, Doctor, Speeds, assumed_on_a_gpu
-from .sweep import SweepSpec
+from .sweep import PlannedRun, SweepSpec
 
 FLOAT = 4  # bytes
 REMEDIES = "Make room, choose another --out, start fewer runs with --only, or lower checkpoint.keep."
@@ -28,7 +28,7 @@ def estimate(plan: LaunchPlan, has_gpus: bool = True, doctor: Doctor | None = No
     """
     speeds = Speeds(plan, doctor, has_gpus)
     hours: dict[tuple[str, str], list[float]] = defaultdict(list)
-    models = [run for run in plan.todo if not run.entry.is_baseline]
+    models = [run for run in plan.todo if not run.baseline]
     for run in models:
         speed = speeds.of(run)
         hours[speed.unit, speed.basis].append(speed.hours(run))
@@ -54,12 +54,12 @@ def plan_that_fits(sweep: SweepSpec, folder: Sweep) -> Iterator[LaunchPlan]:
     """Lock the sweep's folder and yield its launch plan. If the disk is too small, raise and write nothing."""
 
     def checked() -> LaunchPlan:
-        plan = LaunchPlan.of(sweep, sizes, folder)
+        plan = LaunchPlan.of(sweep, folder)
         if shortage := _shortage(plan):
             raise UserError(f"{shortage}\n{REMEDIES}")
         return plan
 
-    sizes = measure_runs(sweep, dry=False)
+    sweep = measured(sweep, dry=False)
     if not folder.file.exists():
         checked()  # before the lock, which would make the folder
     with folder.locked():
@@ -77,12 +77,12 @@ def warn_of_a_full_disk(plan: LaunchPlan, at_once: int | None) -> None:
         )
 
 
-def disk_bytes(run: Launch) -> int:
+def disk_bytes(run: PlannedRun) -> int:
     """Return the most disk space that a run takes at any moment."""
     return _kept_bytes(run, run.config.steps) + _spare_bytes(run)
 
 
-def _kept_bytes(run: Launch, step: int) -> int:
+def _kept_bytes(run: PlannedRun, step: int) -> int:
     """Return the size of what a run keeps at this step: its whole checkpoints, older weights, and embeddings."""
     config, every = run.config, run.config.checkpoint.every_steps
     saves, displaced = _saves(run, step)
@@ -96,7 +96,7 @@ def _kept_bytes(run: Launch, step: int) -> int:
     return (min(saves, config.checkpoint.keep) + len(named)) * _checkpoint_bytes(run) + FLOAT * floats
 
 
-def _spare_bytes(run: Launch) -> int:
+def _spare_bytes(run: PlannedRun) -> int:
     """Return the extra space that a run needs while it saves, before it deletes an old checkpoint."""
     saves, displaced = _saves(run, run.config.steps)
     if saves > run.config.checkpoint.keep:
@@ -104,7 +104,7 @@ def _spare_bytes(run: Launch) -> int:
     return FLOAT * run.size.parameters if saves == run.config.checkpoint.keep and not run.first_step else 0
 
 
-def _saves(run: Launch, step: int) -> tuple[int, int]:
+def _saves(run: PlannedRun, step: int) -> tuple[int, int]:
     """Return how many whole checkpoints are due up to a step, and the step of the last that later ones displace."""
     checkpoint = run.config.checkpoint
     ordinal = -(-step // checkpoint.every_steps)
@@ -112,14 +112,14 @@ def _saves(run: Launch, step: int) -> tuple[int, int]:
     return saves, max(0, ordinal - checkpoint.keep) * checkpoint.every_steps
 
 
-def _branching_points(run: Launch) -> set[int]:
+def _branching_points(run: PlannedRun) -> set[int]:
     """Return the steps whose checkpoints stay whole."""
     before_decay = max(last_before_decay(run.config), min(run.first_step, run.config.decay_start))
     steps = (*run.config.checkpoint.keep_steps, before_decay)
     return {step for step in steps if step >= max(1, run.first_step)}
 
 
-def _checkpoint_bytes(run: Launch) -> int:
+def _checkpoint_bytes(run: PlannedRun) -> int:
     """Return the size of a checkpoint: the weights, two moments for AdamW's parameters, and one for Muon's."""
     with_muon = run.size.non_embedding if run.config.optim.name == "muon" else 0
     return FLOAT * (3 * run.size.parameters - with_muon)
@@ -132,7 +132,7 @@ def _needed_bytes(plan: LaunchPlan, saving: int | None = 1) -> int:
     return sum(unwritten_bytes(run, plan.folder.run(run.entry)) for run in runs) + sum(spares)
 
 
-def unwritten_bytes(run: Launch, folder: Run) -> int:
+def unwritten_bytes(run: PlannedRun, folder: Run) -> int:
     """Return the space that a run still needs. Older weights that the user deleted are not written again."""
     on_disk = 0
     for file in (

@@ -18,12 +18,12 @@ from ..core.terminal import progress
 from ..errors import NumscopeError, UserError
 from ..experiment.environment import plugin_flags
 from ..experiment.run import Run, State
-from ..experiment.sweep_folder import Job, Sweep
+from ..experiment.sweep_folder import Job, RunEntry, Sweep
 from .estimate import plan_that_fits, warn_of_a_full_disk
-from .planning import Launch
+from .planning import LaunchPlan
 from .search import fill_in_rate
 from .status import SweepStatus, log_signal, read_ending
-from .sweep import SweepSpec
+from .sweep import PlannedRun, SweepSpec
 from .worker import Worker, wait_for_any
 
 POLL = 0.5  # seconds
@@ -40,7 +40,7 @@ class Interrupted(NumscopeError):
         self.exit_status = 128 + by
 
 
-def run_locally(sweep: SweepSpec, out: Path, at_once: int | None = None) -> list[Run]:
+def run_locally(sweep: SweepSpec, out: Path, at_once: int | None = None) -> list[tuple[RunEntry, Run]]:
     """Train the runs that are neither finished nor active, going on past failures. Return all that were asked for."""
     folder = Sweep(out)
     if any(run.config.train.nodes > 1 for run in sweep.runs):
@@ -52,17 +52,22 @@ def run_locally(sweep: SweepSpec, out: Path, at_once: int | None = None) -> list
             logger.info("%s", plan.summary())
             plan.save()
             if not plan.todo:
-                return [run for name, run in SweepStatus.of(out).runs.items() if name in plan.asked]
+                return _outcome(plan)
             machine = Machine.for_runs(plan.todo, at_once)
             warn_of_a_full_disk(plan, machine.at_once)
             runs = [machine.fit(run) for run in plan.todo]
             job = plan.add_job("local", plan.freeze(), runs)
             stack.enter_context(folder.job_lock(job).held())
-        for preparation in sweep.still_to_prepare(run.config for run in runs):
+        for preparation in sweep.still_to_prepare(runs):
             preparation.run()
         logger.info("%s Their logs are in %s.", machine, out / job.folder)
         _WorkerPool(folder, job, runs, machine).run(printable(sweep.name))
-    return [run for name, run in SweepStatus.of(out).runs.items() if name in plan.asked]
+    return _outcome(plan)
+
+
+def _outcome(plan: LaunchPlan) -> list[tuple[RunEntry, Run]]:
+    status = SweepStatus.of(plan.folder.path)
+    return [(entry, status.runs[entry.name]) for entry in status.record.runs if entry.name in plan.asked]
 
 
 @dataclass(frozen=True)
@@ -77,7 +82,7 @@ class Machine:
     """The most devices that any one run uses."""
 
     @classmethod
-    def for_runs(cls, runs: list[Launch], at_once: int | None) -> Self:
+    def for_runs(cls, runs: list[PlannedRun], at_once: int | None) -> Self:
         """Divide the machine. By default `at_once` is as many runs as the GPUs hold, or else the cores and memory."""
         import torch
 
@@ -104,7 +109,7 @@ class Machine:
         """The CPU threads that each rank gets."""
         return max(1, self.cores // (self.at_once * self.devices))
 
-    def fit(self, run: Launch) -> Launch:
+    def fit(self, run: PlannedRun) -> PlannedRun:
         """Return the run with its share of the threads, unless it sets train.threads itself."""
         train = replace(run.config.train, threads=run.config.train.threads or self.threads)
         return replace(run, config=replace(run.config, train=train))
@@ -124,7 +129,7 @@ class _WorkerPool:
 
     folder: Sweep
     job: Job
-    runs: list[Launch]
+    runs: list[PlannedRun]
     machine: Machine
     workers: dict[int, Worker] = field(default_factory=dict)
     """The worker in each slot."""
@@ -161,13 +166,14 @@ class _WorkerPool:
 
     def _ready(self, waiting: list[int]) -> list[int]:
         """Return the waiting runs, other than those whose trunk or whose search has not ended."""
-        unended = {self.runs[index].entry.name for index in (*waiting, *self.running.values())}
+        unended = {self.runs[index].name for index in (*waiting, *self.running.values())}
         return [index for index in waiting if self.runs[index].awaited.isdisjoint(unended)]
 
     def _has_rate(self, index: int) -> bool:
         """Give a run the rate that its search has found, if it waits for one. Return False if it is not to start."""
+        run = self.runs[index]
         try:
-            return fill_in_rate(self.folder, self.job.config(index), self.runs[index].entry.folder)
+            return fill_in_rate(self.folder, self.job.config(index), run.folder, run.awaited)
         except NumscopeError as error:
             if str(error) not in self.warnings:
                 logger.warning("%s", error)
@@ -186,7 +192,7 @@ class _WorkerPool:
         if slot not in self.workers:
             self.workers[slot] = Worker(self.folder.path, environment, log)
         flags = plugin_flags(self.job.code)
-        self.workers[slot].start(self.job.config(index), run.entry.folder, log, *flags, command=run.entry.command)
+        self.workers[slot].start(self.job.config(index), run.folder, log, *flags, command=run.entry.command)
         self.running[slot] = index
         if self.stopped_by:
             self.workers[slot].process.terminate()
@@ -199,7 +205,7 @@ class _WorkerPool:
 
     def _end(self, index: int, status: int) -> None:
         """Mark a run as ended with this exit status, and tell the user."""
-        log, name = self.folder.path / self.job.log(index), printable(self.runs[index].entry.name)
+        log, name = self.folder.path / self.job.log(index), printable(self.runs[index].name)
         was_stopped = any(status in (-number, 128 + number) for number in SIGNALS)
         with contextlib.suppress(OSError):  # the disk may be full
             log_signal(log, status, was_asked=was_stopped)

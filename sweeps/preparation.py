@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -33,88 +34,115 @@ def has_recipe(values: Mapping[str, Any]) -> bool:
 
 
 @dataclass(frozen=True)
-class Preparation:
+class Preparation(ABC):
     """How to make one of a sweep's stores, and where."""
 
     recipe: Recipe | Planting
     store: Path
-
-    @classmethod
-    def of(cls, values: Mapping[str, Any], departures: Mapping[str, Any], sweep_folder: Path) -> Self:
-        """Build it from a value for every `prepare` key. Paths are made absolute, since a job starts elsewhere.
-
-        `departures` are the values in which an axis departs from the section. They end the store's name.
-        """
-        store = absolute_path(values[OUT] or str(sweep_folder / "store"))
-        if departures and OUT not in departures:
-            store = store.parent / "_".join([store.name, *(_label(*pair) for pair in departures.items())])
-        if planting := {key.removeprefix(PLANT): values[key] for key in PLANT_TYPES if values[key] is not None}:
-            if of_text := [key for key, default in TEXT_DEFAULTS.items() if values[key] != default]:
-                raise UserError(
-                    f"This sweep plants its text, so it has no use for {of_text[0]}. "
-                    "To train on other text, make its store with `numscope prepare`, and give --data.store."
-                )
-            return cls(Planting(**planting), store)
-        if not values["prepare.inputs"]:
-            raise UserError(
-                "prepare needs `inputs`: the files, or the dataset on the hub, to make the store from. "
-                "Give them with --prepare.inputs."
-            )
-        recipe = Recipe(**{key.removeprefix(PREFIX): values[key] for key in TEXT_DEFAULTS})
-        if recipe.tokenizer != LLAMA3 and os.path.exists(absolute_path(recipe.tokenizer)):  # noqa: PTH110 - it may be no path at all
-            recipe = replace(recipe, tokenizer=str(absolute_path(recipe.tokenizer)))
-        inputs = [source if source.startswith(HUB) else str(absolute_path(source)) for source in recipe.inputs]
-        return cls(replace(recipe, inputs=inputs), store)
 
     @property
     def is_done(self) -> bool:
         return (self.store / MANIFEST).exists()
 
     def check(self) -> None:
-        """Raise if the inputs are missing or the store holds other text, before any job waits in the queue."""
+        """Raise if the store holds other text, before any job waits in the queue."""
         if self.is_done:
             self.run()
-        elif isinstance(self.recipe, Recipe) and not self.recipe.from_hub:
-            local_files(self.recipe.inputs)
 
-    def run(self) -> None:
-        if isinstance(self.recipe, Planting):
-            plant(self.store, **asdict(self.recipe))
-        else:
-            prepare(self.recipe, self.store)
+    def downloads(self) -> list[str]:
+        """Return the names of what `run` fetches from the hub."""
+        return []
 
+    @abstractmethod
+    def run(self) -> None: ...
+
+    @abstractmethod
     def arguments(self) -> list[str]:
         """Return the arguments of the `numscope` command that does what `run` does."""
-        if isinstance(self.recipe, Planting):
-            flags = [f"{flag_of(key)}={value}" for key, value in asdict(self.recipe).items() if key != "channels"]
-            return ["plant", f"--out={self.store}", *flags, "--channels", *(self.recipe.channels or ["none"])]
-        defaults, words = asdict(Recipe([])), ["prepare", *self.recipe.inputs, f"--out={self.store}"]
+
+
+class PlantedText(Preparation):
+    recipe: Planting
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any], store: Path) -> Self:
+        if of_text := [key for key, default in TEXT_DEFAULTS.items() if values[key] != default]:
+            raise UserError(
+                f"This sweep plants its text, so it has no use for {of_text[0]}. "
+                "To train on other text, make its store with `numscope prepare`, and give --data.store."
+            )
+        given = {key.removeprefix(PLANT): values[key] for key in PLANT_TYPES if values[key] is not None}
+        return cls(Planting(**given), store)
+
+    def run(self) -> None:
+        plant(self.store, **asdict(self.recipe))
+
+    def arguments(self) -> list[str]:
+        flags = [f"{flag_of(key)}={value}" for key, value in asdict(self.recipe).items() if key != "channels"]
+        return ["plant", f"--out={self.store}", *flags, "--channels", *(self.recipe.channels or ["none"])]
+
+
+class RealText(Preparation):
+    recipe: Recipe
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any], store: Path) -> Self:
+        """Paths are made absolute, since a job starts elsewhere."""
+        if not values["prepare.inputs"]:
+            raise UserError("prepare needs `inputs`: files, or a dataset on the hub. Give them with --prepare.inputs.")
+        recipe = Recipe(**{key.removeprefix(PREFIX): values[key] for key in TEXT_DEFAULTS})
+        if recipe.tokenizer != LLAMA3 and os.path.exists(absolute_path(recipe.tokenizer)):  # noqa: PTH110 - it may be no path at all
+            recipe = replace(recipe, tokenizer=str(absolute_path(recipe.tokenizer)))
+        inputs = [source if source.startswith(HUB) else str(absolute_path(source)) for source in recipe.inputs]
+        return cls(replace(recipe, inputs=inputs), store)
+
+    def check(self) -> None:
+        """Also raise if the store is still to be made from files that are missing."""
+        super().check()
+        if not (self.is_done or self.recipe.from_hub):
+            local_files(self.recipe.inputs)
+
+    def downloads(self) -> list[str]:
+        tokenizer = self.recipe.tokenizer
+        is_local = tokenizer == LLAMA3 or Path(tokenizer).is_absolute()
+        return (self.recipe.inputs if self.recipe.from_hub else []) + ([] if is_local else [tokenizer])
+
+    def run(self) -> None:
+        prepare(self.recipe, self.store)
+
+    def arguments(self) -> list[str]:
+        words = ["prepare", *self.recipe.inputs, f"--out={self.store}"]
         for key, value in asdict(self.recipe).items():
-            if key != "inputs" and value != defaults[key]:
+            if key != "inputs" and value != TEXT_DEFAULTS[PREFIX + key]:
                 words.append(flag_of(key) if value is True else f"{flag_of(key)}={value}")
         return words
 
 
 class Stores:
-    """The stores that the cells of one sweep need, each once."""
+    """The stores that the cells of one sweep need."""
 
     def __init__(self, sweep_folder: Path, usual: Mapping[str, Any], swept: Collection[str]) -> None:
         """`usual` are the values that the sweep's file gives to every run, and `swept` the keys that its axes set."""
         self.sweep_folder, self.usual = sweep_folder, PREPARE_DEFAULTS | dict(usual)
         self.swept = [key for key in PREPARE_DEFAULTS if key in swept]
-        self.preparations: dict[str, Preparation] = {}
+        self.preparations: list[Preparation] = []
         self.values: dict[str | None, dict[str, Any]] = {}
         """Each store's values of the swept keys."""
 
     def add(self, given: Mapping[str, Any]) -> str:
-        """Note the store that a cell's `prepare` keys make, and return its path."""
+        """Note the store that a cell's `prepare` keys make, and return its path.
+
+        Its name ends with the values in which an axis departs from the section.
+        """
         values = PREPARE_DEFAULTS | dict(given)
-        departures = {key: values[key] for key in self.swept if values[key] != self.usual[key]}
-        preparation = Preparation.of(values, departures, self.sweep_folder)
-        if self.preparations.setdefault(store := str(preparation.store), preparation) != preparation:
-            raise UserError(f"Two different stores would be prepared in {store}. Give each a prepare.out.")
-        self.values[store] = {key: values[key] for key in self.swept}
-        return store
+        store = absolute_path(values[OUT] or str(self.sweep_folder / "store"))
+        departures = [key for key in self.swept if values[key] != self.usual[key]]
+        if departures and OUT not in departures:
+            store = store.parent / "_".join([store.name, *(_label(key, values[key]) for key in departures)])
+        kind = PlantedText if any(values[key] is not None for key in PLANT_TYPES) else RealText
+        self.preparations.append(kind.of(values, store))
+        self.values[str(store)] = {key: values[key] for key in self.swept}
+        return str(store)
 
 
 def _label(key: str, value: Any) -> str:

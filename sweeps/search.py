@@ -3,11 +3,12 @@
 Such a run is planned with an optim.lr of null. Its job fills that in from the results of the trials, so a whole study
 can be submitted before any rate is known. From a batch script, in the sweep's folder:
 
-python -m numscope.sweeps.search CONFIG RUN
+python -m numscope.sweeps.search rate CONFIG RUN    fills in the rate
+python -m numscope.sweeps.search ended RUN...       succeeds if each of these trials has its result
 """
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import yaml
@@ -21,13 +22,6 @@ from ..experiment.run import Run, State
 from ..experiment.sweep_folder import RunEntry, Sweep
 
 NOT_NEEDED = 3  # the exit status that tells a batch script to end without training
-
-
-def trials_to_wait_for(entry: RunEntry, entries: Iterable[RunEntry]) -> frozenset[str]:
-    """Return the names of the trials that must end before a run starts. One that is lost stops the whole study."""
-    if not entry.trials:
-        return frozenset()
-    return frozenset(e.name for e in entries if e.is_trial and not (entry.is_trial and e.trials))
 
 
 def has_ended(entry: RunEntry, run: Run) -> bool:
@@ -50,17 +44,19 @@ class SearchResults:
         """Return True for the trial beyond a grid, once the grid's best rate is known to lie inside it."""
         if not (entry.name in self.entries and entry.trials) or self.runs[entry.name].exists():
             return False
-        return all(map(self._has_result, entry.trials)) and self._combination(entry).next_rate is None
+        return all(map(self.has_result, entry.trials)) and self._combination(entry).next_rate is None
 
-    def rate_for(self, entry: RunEntry) -> float | None:
-        """Return the rate of a run that has waited, or None if it is not needed. Raise if a trial has no result."""
+    def rate_for(self, entry: RunEntry, awaited: Collection[str] = ()) -> float | None:
+        """Return the rate of a run that has waited, or None if it is not needed.
+
+        Raise if one of its own trials has no result, or one among the `awaited` runs.
+        """
         if entry.is_trial and entry.name not in self.entries:
             return None
-        awaited = trials_to_wait_for(entry, self.entries.values())
-        missing = {name: run.state for name, run in self.runs.items() if name in awaited and not self._has_result(name)}
+        trials = [*entry.trials, *(name for name in self.entries if name in awaited)]
         # A later command may have taken a trial that never began out of the record.
-        missing |= {name: State.NOT_STARTED for name in entry.trials if name not in self.entries}
-        if missing:
+        states = {name: self.runs[name].state if name in self.runs else State.NOT_STARTED for name in trials}
+        if missing := {name: state for name, state in states.items() if not self.has_result(name)}:
             which = listed((printable(f"{name} ({state})") for name, state in missing.items()), most=3)
             is_damaged = not {State.INCOMPLETE, State.UNREADABLE}.isdisjoint(missing.values())
             remedy = "Remove the folder of each damaged trial, and repeat" if is_damaged else "Repeat"
@@ -74,7 +70,7 @@ class SearchResults:
             )
         return combination.best.rate(RATE)
 
-    def _has_result(self, name: str) -> bool:
+    def has_result(self, name: str) -> bool:
         if name not in self.entries:
             return False
         entry, run = self.entries[name], self.runs[name]
@@ -87,7 +83,7 @@ class SearchResults:
         return Combination(entry.name, {}, [*trials.values()])
 
 
-def fill_in_rate(folder: Sweep, config_file: str, run_folder: str) -> bool:
+def fill_in_rate(folder: Sweep, config_file: str, run_folder: str, awaited: Collection[str] = ()) -> bool:
     """Give a job's config its rate if it has none yet. Return False if the run is a trial that is not needed."""
     config = yaml.safe_load((file := folder.path / config_file).read_bytes())
     if config.get("optim", {}).get("lr", "no optimizer") is not None:
@@ -95,17 +91,27 @@ def fill_in_rate(folder: Sweep, config_file: str, run_folder: str) -> bool:
     entries = folder.read().runs
     entry = next(entry for entry in entries if entry.folder == run_folder)
     begun = folder.run(entry)
-    config["optim"]["lr"] = begun.config[RATE] if begun.exists() else SearchResults(folder, entries).rate_for(entry)
-    if config["optim"]["lr"] is None:
+    rate = begun.config[RATE] if begun.exists() else SearchResults(folder, entries).rate_for(entry, awaited)
+    if rate is None:
         return False
+    config["optim"]["lr"] = rate
     atomic.write_text(file, yaml.safe_dump(config, sort_keys=False, allow_unicode=True))
     return True
 
 
+def _main(question: str, *paths: str) -> int:
+    folder = Sweep(Path())
+    if question == "ended":
+        results = SearchResults(folder, entries := folder.read().runs)
+        return int(not all(results.has_result(entry.name) for entry in entries if entry.folder in paths))
+    if fill_in_rate(folder, paths[0], paths[1]):
+        return 0
+    print("The best rate lies inside the grid, so there is no other to try.")
+    return NOT_NEEDED
+
+
 if __name__ == "__main__":
     try:
-        if not fill_in_rate(Sweep(Path()), *sys.argv[1:]):
-            print("The best rate lies inside the grid, so there is no other to try.")
-            sys.exit(NOT_NEEDED)
+        sys.exit(_main(*sys.argv[1:]))
     except NumscopeError as error:
         sys.exit(f"numscope: {error}")

@@ -13,7 +13,8 @@ from ..core.formatting import printable
 from ..errors import UserError
 from ..experiment.config import DEFAULTS, Config, flatten
 from ..experiment.config_files import TIMED_CONFIGS, load_config
-from .planning import Launch, LaunchPlan
+from .planning import LaunchPlan
+from .sweep import PlannedRun
 
 PEAK, PEAK_OF, ASSUMED_SHARE = 989e12, "an H100's bfloat16 peak", 0.3
 SHORTEST_STEP = 0.003  # seconds: however small the model, Python has to launch its kernels
@@ -39,7 +40,7 @@ class Speed:
     basis: str
     is_measured: bool = False
 
-    def hours(self, run: Launch) -> float:
+    def hours(self, run: PlannedRun) -> float:
         """Return the hours that a run has left, summed over its ranks."""
         return run.steps_left * run.config.tokens_per_step / self.tokens_per_second / 3600
 
@@ -69,7 +70,7 @@ class Doctor:
         except (ValueError, KeyError, TypeError, AttributeError):
             raise UserError(f"{path} is not what `numscope doctor` writes. Run that again, or remove it.") from None
 
-    def speed(self, run: Launch, on_gpu: bool) -> Speed | None:
+    def speed(self, run: PlannedRun, on_gpu: bool) -> Speed | None:
         """Return the speed of the run's architecture on this kind of device, scaled if another size was timed."""
         arch = run.config.model.arch
         if arch not in self.tokens_per_second or on_gpu == (self.device == "cpu"):
@@ -91,10 +92,10 @@ class Speeds:
     def __init__(self, plan: LaunchPlan, doctor: Doctor | None, has_gpus: bool) -> None:
         self._measured, self._doctor, self._has_gpus = _measured_speeds(plan), doctor, has_gpus
 
-    def is_on_gpu(self, run: Launch) -> bool:
+    def is_on_gpu(self, run: PlannedRun) -> bool:
         return {"cpu": False, "cuda": True, "auto": self._has_gpus}[run.config.train.accelerator]
 
-    def of(self, run: Launch) -> Speed:
+    def of(self, run: PlannedRun) -> Speed:
         on_gpu = self.is_on_gpu(run)
         return (
             self._measured.get((_model_key(run.config.to_dict()), run.config.train.batch))
@@ -103,7 +104,7 @@ class Speeds:
         )
 
 
-def assumed_on_a_gpu(run: Launch) -> Speed:
+def assumed_on_a_gpu(run: PlannedRun) -> Speed:
     by_flops = PEAK * ASSUMED_SHARE / (6 * run.size.parameters)
     return Speed(min(by_flops, run.config.tokens_per_step / SHORTEST_STEP), GPU_HOURS, GPU_BASIS)
 

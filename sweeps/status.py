@@ -79,6 +79,11 @@ class SweepStatus:
     def tasks_of(self, job: Job) -> list[SlurmTask]:
         return [t for t in self.tasks or [] if t.name == job.slurm_name and job.slurm_id in (None, t.job_id)]
 
+    def element_of(self, name: str) -> str | None:
+        """Return SLURM's id of the array element that a run was last given to, or None if SLURM never had the run."""
+        job, index = self._job_of.get(name, (None, 0))
+        return f"{job.slurm_id}_{job.element(index)}" if job and job.slurm_id else None
+
     @cached_property
     def runs(self) -> dict[str, Run]:
         """A snapshot of each planned run by name, in the state that its files, the queue and its log show together."""
@@ -95,9 +100,8 @@ class SweepStatus:
 
     def _run_row(self, entry: RunEntry) -> dict[str, Any]:
         run, (job, index) = self.runs[entry.name], self._job_of.get(entry.name, (None, 0))
-        slurm_id = f"{job.slurm_id}_{job.element(index)}" if job and job.slurm_id else None
         log = self._log(job, index) if job else None
-        row = _row(entry.name, run.state, run.cause, slurm_id, log) | {"steps": entry.steps}
+        row = _row(entry.name, run.state, run.cause, self.element_of(entry.name), log) | {"steps": entry.steps}
         with contextlib.suppress(UserError, OSError):  # then the run is unreadable, and says so
             kappa, row["exact_match"] = latest_scores(run)
             row |= {"step": run.steps_trained, "kappa": {} if run.state.is_faulty else kappa}
@@ -135,7 +139,7 @@ class SweepStatus:
             )
             return run.with_state(State.STOPPED if state is State.FAILED and is_stop else state, cause)
         if job.slurm_id and run.state is State.NOT_STARTED:
-            return run.with_state(State.CANCELLED, self._why_never_started())
+            return run.with_state(State.CANCELLED, self._why_never_started(entry))
         return run
 
     def _log(self, job: Job, index: int) -> Path:
@@ -182,10 +186,13 @@ class SweepStatus:
         """Return True if a local sweep has marked the run as ended by a stop signal."""
         return self._has_ended(job, index) and (self.folder.path / job.end(index)).read_text() == State.STOPPED
 
-    def _why_never_started(self) -> str:
+    def _why_never_started(self, entry: RunEntry) -> str:
         preparing = (job for job in self._side_jobs() if job.kind == "prepare")
         if any(self._side_job_state(job)[0] is not State.FINISHED for job in preparing):
             return "The store was not prepared."
+        trials = (name for name in self._search.entries if entry.trials and name in self._job_of and name != entry.name)
+        if lost := next((name for name in trials if not self._search.has_result(name)), None):
+            return f"The search for rates has no result from {lost}."
         return "It left the queue without a log: cancelled, or its node could not start it or reach this folder."
 
 

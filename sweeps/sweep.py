@@ -7,6 +7,7 @@ import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -32,10 +33,25 @@ logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
+class RunSize:
+    """The size of a run's model, and the fingerprint of its data."""
+
+    parameters: int = 0
+    numbers: int = 0
+    """How many number embeddings are saved at each probe."""
+    fingerprint: str | None = None
+    """None while the store is still to be made."""
+    non_embedding: int = 0
+    """The parameters outside the embeddings."""
+
+
+@dataclass(frozen=True)
 class PlannedRun:
-    """One cell of a sweep's grid, or one of its baselines, with one seed."""
+    """A run that a sweep wants: a cell of its grid or a baseline, with one seed. `Run` reads what came of it."""
 
     name: str
+    folder: str
+    """Within the sweep's."""
     config: Config
     values: dict[str, Any]
     """Its value for each key in which the sweep's runs differ."""
@@ -51,25 +67,33 @@ class PlannedRun:
     trials: Sequence[str] = ()
     """The names of the trials that decide its optim.lr, for which `config` has only a placeholder."""
 
-    def branching_from(self, folder: Path) -> Self:
-        """Return the branch with its trunk's folder as init.run."""
-        init = replace(self.config.init, run=str(folder.absolute()))
-        return replace(self, config=replace(self.config, init=init), values=self.values | {PARENT: init.run})
+    # planning.py fills in the rest.
+    size: RunSize = RunSize()
+    step: int = 0
+    """The step that it has reached."""
+    first_step: int = 0
+    """Where a branch begins."""
+    awaited: frozenset[str] = frozenset()
+    """The names of the runs that must end before this one starts."""
 
-    def settings(self) -> dict[str, Any]:
-        """Return its config as sweep.json records it."""
-        if self.baseline:
-            return baseline_settings(self.config, self.baseline)
-        return without_rate(self.config) if self.trials else self.config.to_dict()
+    @cached_property
+    def entry(self) -> RunEntry:
+        """The run as sweep.json records it."""
+        settings = baseline_settings(self.config, self.baseline) if self.baseline else self.config.to_dict()
+        if self.trials:  # nothing trains until its job has filled in the rate
+            settings["optim"]["lr"] = None
+        steps, trials = self.config.steps, [*self.trials]
+        return RunEntry(self.name, self.folder, self.values, settings, steps, self.stage, self.is_trial, trials)
 
     @property
-    def folder(self) -> str:
-        """The run's folder within the sweep's. It is the run's name, wherever a file system allows that."""
-        safe = re.sub(r"^\.|[/\0]|^$", "_", self.name)
-        if safe != self.name or len(os.fsencode(safe)) > LONGEST_FOLDER:
-            digest = hashlib.sha256(os.fsencode(self.name)).hexdigest()[:8]
-            safe = f"{os.fsencode(safe)[:LONGEST_FOLDER].decode(errors='ignore')}-{digest}"
-        return f"runs/{safe}"
+    def steps_left(self) -> int:
+        return self.config.steps - max(self.step, self.first_step)
+
+    def branching_from(self, trunk: Self, sweep: Sweep) -> Self:
+        """Return the branch with its trunk's folder as init.run."""
+        init = replace(self.config.init, run=str(sweep.path.absolute() / trunk.folder))
+        config, values = replace(self.config, init=init), self.values | {PARENT: init.run}
+        return replace(self, trunk=trunk.name, config=config, values=values)
 
 
 @dataclass(frozen=True)
@@ -90,9 +114,9 @@ class SweepSpec:
         keys = dict.fromkeys(key for run in self.runs if not run.baseline for key in run.values)
         return sorted(keys, key=lambda key: key == "seed")
 
-    def still_to_prepare(self, configs: Iterable[Config]) -> list[Preparation]:
-        """Return the preparations of the stores that these configs read and that are not made yet."""
-        stores = {config.data.store for config in configs}
+    def still_to_prepare(self, runs: Iterable[PlannedRun]) -> list[Preparation]:
+        """Return the preparations of the stores that these runs read and that are not made yet."""
+        stores = {run.config.data.store for run in runs}
         return [each for each in self.preparations if str(each.store) in stores and not each.is_done]
 
     @classmethod
@@ -115,18 +139,16 @@ class SweepSpec:
     def _from_record(cls, folder: Sweep, flags: Mapping[str, Any]) -> Self:
         record = folder.read()
         _check_recorded(record, flags)
-        by_folder = {entry.folder: entry for entry in record.runs}
-        runs = []
+        runs: dict[str, PlannedRun] = {}
         for entry in record.runs:
             run = _recorded_run(entry, record.choices.get(entry.name, {}), flags)
-            if trunk := _recorded_trunk(run, by_folder, folder):
-                run = replace(run, trunk=trunk.name).branching_from(folder.run(trunk).path)
-            runs.append(run)
-        return cls(record.name, runs, preparations=[])
+            runs[run.folder] = _with_recorded_trunk(run, runs, folder)
+        return cls(record.name, [*runs.values()], preparations=[])
 
     @classmethod
     def _from_file(cls, combinations: Sequence[tuple[SweepFile, Combination]], folder: Sweep) -> Self:
         files = list(dict.fromkeys(file for file, _ in combinations))
+        preparations = _preparations(files)
         models = [each for _, each in combinations if not (each.baseline_values or each.seeds_as_trial)]
         axes = _differing_keys([flatten(model.config.to_dict()) for model in models])
         if RATE not in axes and any(model.trials for model in models):
@@ -136,10 +158,9 @@ class SweepSpec:
             for file, combination in combinations
             for seed in file.seeds or [combination.config.seed]
         ]
-        folders = {run.name: folder.path / run.folder for run in runs}
-        runs = _each_once(
-            [run.branching_from(folders[run.trunk]) if run.trunk else run for run in runs], files[-1].rates
-        )
+        by_name = {run.name: run for run in runs}
+        runs = [run.branching_from(by_name[run.trunk], folder) if run.trunk else run for run in runs]
+        runs = _each_once(runs, files[-1].rates)
         if any("wandb.name" in file.set | file.flags for file in files):
             logger.warning("wandb.name is ignored, since a sweep gives each run its own name.")
         warn_of_ignored_keys([model.config for model in models])
@@ -147,13 +168,7 @@ class SweepSpec:
         for file in files:
             own = used_rates(file.rates, (flatten(each.config.to_dict()) for each in file.models), folder.rates_file)
             rates += [entry for entry in own if entry not in rates]
-        return cls(files[0].name, runs, _preparations(files), rates=rates)
-
-
-def without_rate(config: Config) -> dict[str, Any]:
-    """Return the settings of a run whose rate is not known yet. Nothing trains until its job has filled that in."""
-    settings = config.to_dict()
-    return settings | {"optim": settings["optim"] | {"lr": None}}
+        return cls(files[0].name, runs, preparations, rates=rates)
 
 
 def how_to_finish(folder: Sweep) -> str:
@@ -186,17 +201,18 @@ def _recorded_run(entry: RunEntry, choices: dict[str, Any], flags: Mapping[str, 
     own_flags = {key: value for key, value in flags.items() if key != "data.store" or recorded[key]}
     layers = [recorded, parse_layer(own_flags)]
     config, baseline = build_baseline(layers) if entry.is_baseline else (build_config(layers), None)
-    run = PlannedRun(entry.name, config, entry.values, frozenset(DEFAULTS), choices, baseline)
+    run = PlannedRun(entry.name, entry.folder, config, entry.values, frozenset(DEFAULTS), choices, baseline)
     return replace(run, stage=entry.stage, is_trial=entry.is_trial, trials=entry.trials)
 
 
-def _recorded_trunk(run: PlannedRun, by_folder: Mapping[str, RunEntry], folder: Sweep) -> RunEntry | None:
-    """Return the sweep's run that this one branches from. In a sweep that was moved, only their names tell."""
+def _with_recorded_trunk(run: PlannedRun, by_folder: Mapping[str, PlannedRun], folder: Sweep) -> PlannedRun:
+    """Return the run with its trunk, if that is one of the sweep's. In a sweep that was moved, only names tell."""
     parent = Path(run.config.init.run or "")
-    if not (trunk := by_folder.get("/".join(parent.parts[-2:]))):
-        return None
-    is_named_after_it = run.name.startswith(f"{trunk.name.rpartition('seed')[0]}then_")
-    return trunk if is_named_after_it or parent.resolve() == folder.run(trunk).path.resolve() else None
+    if trunk := by_folder.get("/".join(parent.parts[-2:])):
+        is_named_after_it = run.name.startswith(f"{trunk.name.rpartition('seed')[0]}then_")
+        if is_named_after_it or parent.resolve() == (folder.path / trunk.folder).resolve():
+            return run.branching_from(trunk, folder)
+    return run
 
 
 def _differing_keys(configs: Sequence[Mapping[str, Any]]) -> list[str]:
@@ -219,14 +235,25 @@ def _planned_run(file: SweepFile, combination: Combination, seed: int, axes: Seq
         "wandb.tags": list(dict.fromkeys(map(_tag, [*wandb.tags, file.name, *tags]))),
     }
     config, baseline = combination.build(own)
-    flat = flatten(without_rate(config) if combination.trials else config.to_dict())
+    flat = flatten(config.to_dict()) | ({RATE: None} if combination.trials else {})
     differing = combination.baseline_values or {key: flat[key] for key in axes}
     values = {**file.stores.values.get(config.data.store, {}), **differing, "seed": seed}
     given = frozenset({*file.set, *file.flags, *keys_of(combination.cell)})
     trunk = combination.trunk.run_name(seed) if combination.trunk else None
     trials = [trial.run_name(each) for trial in combination.trials for each in trial.seeds_as_trial]
-    run = PlannedRun(name, config, values, frozenset() if baseline else given, choices, baseline, trunk)
+    run = PlannedRun(
+        name, _folder_for(name), config, values, frozenset() if baseline else given, choices, baseline, trunk
+    )
     return replace(run, stage=combination.stage, is_trial=bool(combination.seeds_as_trial), trials=trials)
+
+
+def _folder_for(name: str) -> str:
+    """Return a run's folder within the sweep's. It is the run's name, wherever a file system allows that."""
+    safe = re.sub(r"^\.|[/\0]|^$", "_", name)
+    if safe != name or len(os.fsencode(safe)) > LONGEST_FOLDER:
+        digest = hashlib.sha256(os.fsencode(name)).hexdigest()[:8]
+        safe = f"{os.fsencode(safe)[:LONGEST_FOLDER].decode(errors='ignore')}-{digest}"
+    return f"runs/{safe}"
 
 
 def _tag(text: str) -> str:
@@ -244,7 +271,7 @@ def _each_once(runs: Sequence[PlannedRun], rates: RatesFile | None) -> list[Plan
     by_folder: dict[str, PlannedRun] = {}
     trunks = {run.trunk for run in runs}
     for run in runs:
-        settings = repr((run.settings() | {"wandb": None}, run.trials, run.is_trial and run.stage))
+        settings = repr((run.entry.config | {"wandb": None}, run.trials, run.is_trial and run.stage))
         twin = by_config.setdefault(settings, run)
         if twin is not run and (twin.stage == run.stage or run.name in trunks):
             which = f"{run.name} is given twice" if twin.name == run.name else f"{twin.name} and {run.name} are one run"
@@ -257,8 +284,8 @@ def _each_once(runs: Sequence[PlannedRun], rates: RatesFile | None) -> list[Plan
 
 def _preparations(files: Sequence[SweepFile]) -> list[Preparation]:
     """Return the preparation of each store that the stages need, once."""
-    found: dict[str, Preparation] = {}
-    for store, preparation in (pair for file in files for pair in file.stores.preparations.items()):
-        if found.setdefault(store, preparation) != preparation:
-            raise UserError(f"Two stages would prepare different stores in {store}. Give each a prepare.out.")
+    found: dict[Path, Preparation] = {}
+    for each in (each for file in files for each in file.stores.preparations):
+        if found.setdefault(each.store, each) != each:
+            raise UserError(f"Two different stores would be prepared in {each.store}. Give each a prepare.out.")
     return list(found.values())

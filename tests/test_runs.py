@@ -11,7 +11,7 @@ import numscope
 from numscope.errors import UserError
 from numscope.experiment.run_writer import RunWriter
 from numscope.experiment.sweep_folder import Sweep
-from numscope.sweeps.planning import LaunchPlan, RunSize
+from numscope.sweeps.planning import LaunchPlan
 from numscope.sweeps.sweep import SweepSpec
 from support.sweeps import write_yaml
 from support.training import NUMBERS, TINY, tiny_store
@@ -91,7 +91,7 @@ def test_several_devices_in_a_notebook_are_refused(settings, tmp_path, monkeypat
 def started_sweep(folder, **keys):
     """Plan a sweep, and give each of its runs one logged row."""
     spec = SweepSpec.read(write_yaml(folder / "grid.yaml", **keys), out := folder / "out")
-    plan = LaunchPlan.of(spec, {run.name: RunSize(1, 1, None) for run in spec.runs}, Sweep(out))
+    plan = LaunchPlan.of(spec, Sweep(out))
     out.mkdir(exist_ok=True)
     plan.folder.write(plan.record)
     for entry in plan.record.runs:

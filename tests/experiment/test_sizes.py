@@ -42,7 +42,7 @@ def test_a_size_is_the_papers_config_under_the_rule_and_differs_in_nothing_else(
 @pytest.mark.parametrize("size", STEPS_DOWN)
 def test_a_table_has_each_published_line_at_one_size_on_enough_text(size, tmp_path):
     sweep = SweepSpec.read(f"sweeps/{size}-text-table", tmp_path)
-    lines = [traits(flatten(run.settings()), run.baseline and run.baseline.method) for run in sweep.runs]
+    lines = [traits(flatten(run.entry.config), run.baseline and run.baseline.method) for run in sweep.runs]
     published = [line for line in _entries() if line[0] == "text"]
     ours = ("text", "counts by position", "original")
     assert sorted(tuple(filter(None, line.values())) for line in lines) == sorted([*published, ours])

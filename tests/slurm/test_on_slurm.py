@@ -276,7 +276,7 @@ def test_a_study_is_cancelled_as_printed_and_reaches_its_report_when_a_killed_tr
     write_yaml(
         tmp_path / "sweep.yaml",
         set=TINY | UNPROBED | {"train.steps": 4, "wandb.mode": "disabled"},
-        stages={"search": {"axes": {"optim.lr": [0.001, 0.003]}}, "long": {"rates": "search", "seeds": [1]}},
+        stages={"search": {"axes": {"optim.lr": [0.003, 1e30]}}, "long": {"rates": "search", "seeds": [1]}},
     )
     hold = f"until [ -e {tmp_path}/go ]; do sleep 0.2; done"
     write_yaml(tmp_path / "cluster.yaml", **SMALL_JOBS, setup=[hold])
@@ -290,19 +290,32 @@ def test_a_study_is_cancelled_as_printed_and_reaches_its_report_when_a_killed_tr
     slurm.drain()
     assert len(first) == 4 and not (out / "runs").exists()
 
+    def queued():
+        return slurm.run("squeue", "--noheader", "--array", "--format=%i").split()
+
+    # SLURM itself removes the jobs that wait for a killed trial, so they never get an allocation.
+    (trials, beyond, long, _), cancel = submitted()
+    slurm.run("scancel", trials)
+    wait_for(lambda: {f"{beyond}_0", f"{long}_0"}.isdisjoint(queued()))
+    status = slurm.status(out)["long_seed1"]
+    assert (status["state"], status["log"]) == ("cancelled", None) and "search_lr0.003_seed0" in status["cause"]
+    slurm.run(*cancel)
+    slurm.drain()
+
     # The command is repeated while the later jobs still wait, so they must learn to wait for the new trial too.
     (trials, beyond, long, _), _ = submitted()
     slurm.run("scancel", f"{trials}_1")
-    wait_for(lambda: f"{trials}_1" not in slurm.run("squeue", "--noheader", "--array", "--format=%i"))
+    wait_for(lambda: f"{trials}_1" not in queued())
     (again, _), cancel = submitted()
     assert {trials, beyond, long, again} <= set(cancel)
-    assert f"afterany:{again}" in slurm.run("squeue", "--noheader", f"--jobs={beyond}", "--format=%E")
+    assert f"afterok:{again}" in slurm.run("squeue", "--noheader", f"--jobs={beyond}", "--format=%E")
+    slurm.run("scontrol", "requeue", f"{trials}_0")  # neither that nor the trial that diverges stops the study
     (tmp_path / "go").touch()
     slurm.drain()
 
-    assert {status["state"] for status in slurm.status(out).values()} == {"finished"}
-    runs = numscope.open_sweep(out).runs
-    losses = {run.config["optim.lr"]: run.rows[-1]["held_out/loss"] for name, run in runs.items() if "search" in name}
-    assert losses.keys() - {0.001, 0.003} in ({0.009}, {0.0003333})
-    assert runs["long_seed1"].config["optim.lr"] == min(losses, key=losses.get)
+    states = {name: status["state"] for name, status in slurm.status(out).items() if status["state"] != "finished"}
+    assert states == {"search_lr1e+30_seed0": "diverged"}
+    first, _, lower, taker = numscope.open_sweep(out).runs.values()
+    assert lower.config["optim.lr"] < 0.003 and first.logged["held_out/loss"] < lower.logged["held_out/loss"]
+    assert taker.config["optim.lr"] == 0.003
     assert "1 of 1 runs finished" in (out / "report" / "report.html").read_text()

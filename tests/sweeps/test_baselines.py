@@ -17,7 +17,7 @@ UNIGRAM = {"data.perturbation": "unigram"}
 
 
 def baselines_of(plan):
-    return {run.entry.name: run.entry.config for run in plan.todo if run.entry.is_baseline}
+    return {run.name: run.entry.config for run in plan.todo if run.entry.is_baseline}
 
 
 def test_a_baseline_is_made_once_for_the_models_that_it_cannot_tell_apart(tmp_path):
@@ -50,7 +50,7 @@ def test_baselines_can_join_a_finished_sweep_and_one_that_has_begun_cannot_chang
     out, keys = tmp_path / "out", {"set": {"data.store": "store"}, "baselines": ["ppmi"]}
     plant(planned(out, {"baselines": "none"}, **keys))
     plan = planned(out, {"baselines": "ppmi, word2vec"}, **keys)
-    assert [run.entry.name for run in plan.todo] == ["ppmi_seed0", "word2vec_seed0"]
+    assert [run.name for run in plan.todo] == ["ppmi_seed0", "word2vec_seed0"]
     plan.save()
     (begun := RunWriter(plan.folder.run(plan.todo[0].entry).path)).path.mkdir()
     begun.describe(plan.todo[0].entry.config, {"kind": "baseline", "fingerprint": "store-b"})

@@ -12,7 +12,7 @@ from numscope.experiment.run import Run
 from numscope.experiment.sweep_folder import Sweep
 from numscope.slurm import submission
 from numscope.sweeps import status
-from numscope.sweeps.planning import LaunchPlan, measure_runs
+from numscope.sweeps.planning import LaunchPlan, measured
 from numscope.sweeps.sweep import SweepSpec
 from numscope.training.run import train
 from support.sweeps import TINY, UNPROBED, write_yaml
@@ -31,11 +31,11 @@ def _in_a_new_folder(monkeypatch, tmp_path):
 def plan(flags=None, **sections):
     write_yaml(Path("grid.yaml"), **{"set": SET} | sections)
     sweep = SweepSpec.read("grid.yaml", Path("out"), flags)
-    return LaunchPlan.of(sweep, measure_runs(sweep, dry=True), Sweep(Path("out")))
+    return LaunchPlan.of(measured(sweep, dry=True), Sweep(Path("out")))
 
 
 def configs(launch):
-    return {run.entry.name: run.config for run in launch.todo}
+    return {run.name: run.config for run in launch.todo}
 
 
 def test_each_seed_has_one_trunk_which_keeps_the_steps_that_its_branches_need():
@@ -83,7 +83,7 @@ def test_a_finished_sweep_is_extended_by_branches_from_the_steps_that_it_kept(ca
     assert "under `branches`" in capsys.readouterr().err
 
     (longer,) = plan(branches={"train.steps": [20]}).todo
-    assert (longer.entry.name, longer.first_step) == ("then_steps20_seed0", 8)
+    assert (longer.name, longer.first_step) == ("then_steps20_seed0", 8)
     write_yaml(Path("grid.yaml"), set=SET, branches={"init.step": [3]})
     assert main(COMMAND) == 2
     assert "Give an init.step from [0, 8, 10]" in capsys.readouterr().err

@@ -12,7 +12,7 @@ from numscope.experiment.run_writer import RunWriter
 from numscope.experiment.sweep_folder import Sweep
 from numscope.slurm import submission
 from numscope.sweeps.estimate import disk_bytes
-from numscope.sweeps.planning import LaunchPlan, measure_runs
+from numscope.sweeps.planning import LaunchPlan, measured
 from numscope.sweeps.sweep import SweepSpec
 from numscope.training import recorder
 from numscope.training.run import train
@@ -43,7 +43,7 @@ def leave_free(monkeypatch):
 
 def launch(**overrides):
     sweep = SweepSpec.read("grid.yaml", Path("out"), overrides)
-    return LaunchPlan.of(sweep, measure_runs(sweep, dry=True), Sweep(Path("out")))
+    return LaunchPlan.of(measured(sweep, dry=True), Sweep(Path("out")))
 
 
 @pytest.mark.parametrize("flags", [[], ["--slurm"]], ids=["local", "slurm"])
@@ -133,5 +133,5 @@ def assert_estimates_hold(monkeypatch, keys, **sections):
         monkeypatch.setattr(module, "write_checkpoint", write_and_weigh)
     for pending in launch().todo:
         held.clear()
-        train(pending.config, Path("out", pending.entry.folder))
+        train(pending.config, Path("out", pending.folder))
         assert disk_bytes(pending) == pytest.approx(max(held), rel=0.03)

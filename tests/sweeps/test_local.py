@@ -8,7 +8,7 @@ import pytest
 from numscope.experiment.run import Run, State
 from numscope.experiment.sweep_folder import Sweep
 from numscope.sweeps.estimate import disk_bytes
-from numscope.sweeps.planning import LaunchPlan, measure_runs
+from numscope.sweeps.planning import LaunchPlan, measured
 from numscope.sweeps.sweep import SweepSpec
 from support.sweeps import ADDITION, HOSTILE, NUMSCOPE, TINY, UNPROBED, finish, start, wait_for, write_yaml
 
@@ -27,7 +27,7 @@ def test_a_local_sweep_goes_on_past_a_failure_and_ends_on_the_report(tmp_path):
     variants = {"diverges": {"optim.lr": 1e30}, HOSTILE: {}}
     file, out = write_yaml(tmp_path / "sweep.yaml", set=settings, axes={"v": variants}), tmp_path / "out"
     sweep = SweepSpec.read(file, out)
-    estimated = disk_bytes(LaunchPlan.of(sweep, measure_runs(sweep, dry=True), Sweep(out)).todo[1])
+    estimated = disk_bytes(LaunchPlan.of(measured(sweep, dry=True), Sweep(out)).todo[1])
 
     table, notes = finish(start(*COMMAND, "--jobs", "1", cwd=tmp_path), status=1)
     assert "stopped being finite" in notes

@@ -16,8 +16,9 @@ from numscope.experiment.run_writer import RunWriter
 from numscope.experiment.sweep_folder import Sweep
 from numscope.sweeps.estimate import estimate
 from numscope.sweeps.local import Machine
-from numscope.sweeps.planning import LaunchPlan, RunSize
-from numscope.sweeps.sweep import SweepSpec
+from numscope.sweeps.planning import LaunchPlan
+from numscope.sweeps.sweep import RunSize, SweepSpec
+from support.planted_sweeps import sized
 from support.sweeps import ADDITION, write_yaml
 
 SIZE = RunSize(parameters=10**9, numbers=1000, fingerprint="text")
@@ -34,7 +35,7 @@ def plan(tmp_path):
     def plan(size=SIZE, only=(), **keys):
         sweep = SweepSpec.read(write_yaml(tmp_path / "grid.yaml", **keys), tmp_path / "out")
         sweep = replace(sweep, only=only)
-        return LaunchPlan.of(sweep, {run.name: size for run in sweep.runs}, Sweep(tmp_path / "out"))
+        return LaunchPlan.of(sized(sweep, size), Sweep(tmp_path / "out"))
 
     return plan
 
@@ -54,7 +55,7 @@ def begin(launch, *states):
 
 
 def names(launch):
-    return [pending.entry.name for pending in launch.todo]
+    return [pending.name for pending in launch.todo]
 
 
 def test_only_unfinished_and_added_runs_are_started(plan):

@@ -7,7 +7,7 @@ import pytest
 from numscope.experiment.run import Run, State
 from numscope.experiment.sweep_folder import Sweep
 from numscope.sweeps import planning
-from numscope.sweeps.planning import LaunchPlan, RunSize
+from numscope.sweeps.planning import LaunchPlan
 from numscope.sweeps.sweep import SweepSpec
 from support.planted_sweeps import planned, plant, saved
 
@@ -30,7 +30,7 @@ def finished(out, code="code/today"):
 
 
 def to_start(plan):
-    return [run.entry.name for run in plan.todo]
+    return [run.name for run in plan.todo]
 
 
 def test_a_finished_run_is_taken_and_outlives_the_sweep_that_trained_it(tmp_path):
@@ -84,7 +84,7 @@ def test_a_run_of_other_code_or_an_unsound_one_is_not_taken(tmp_path, code, spoi
 def test_the_papers_two_sweeps_leave_their_shared_run_to_the_one_that_has_queued_it(tmp_path, caplog):
     def plan(name):
         sweep = SweepSpec.read(f"sweeps/{name}", tmp_path / name)
-        return LaunchPlan.of(sweep, {run.name: RunSize(1, 1, None) for run in sweep.runs}, Sweep(tmp_path / name))
+        return LaunchPlan.of(sweep, Sweep(tmp_path / name))
 
     job = begun(first := plan("architectures"))
     with first.folder.job_lock(job).held():

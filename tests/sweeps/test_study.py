@@ -18,12 +18,12 @@ from numscope.errors import NumscopeError, UserError
 from numscope.experiment.config import flatten
 from numscope.experiment.discovery import find_runs
 from numscope.experiment.run import State
-from numscope.sweeps.planning import LaunchPlan, RunSize
+from numscope.sweeps.planning import LaunchPlan
 from numscope.sweeps.search import fill_in_rate
 from numscope.sweeps.status import SweepStatus
-from numscope.sweeps.sweep import SweepSpec
+from numscope.sweeps.sweep import RunSize, SweepSpec
 from support.planted_runs import edit_metrics, write_run
-from support.planted_sweeps import planned, saved
+from support.planted_sweeps import planned, saved, sized
 from support.sweeps import TINY, UNPROBED, write_yaml
 
 MODELS = {"model.arch": ["transformer", "gdn"]}
@@ -45,21 +45,21 @@ def study(flags=None, only=(), **keys):
 
 
 def to_start(plan):
-    return [run.entry.name for run in plan.todo]
+    return [run.name for run in plan.todo]
 
 
 def carry_out(plan, best, fates=None):
     """Do what a job does for each run, and return the rates. The loss is least at `best`, by architecture."""
     job, rates = saved(plan).add_job("local", "code", plan.todo), {}
     for index, run in enumerate(plan.todo):
-        if fill_in_rate(plan.folder, job.config(index), run.entry.folder):
+        if fill_in_rate(plan.folder, job.config(index), run.folder, run.awaited):
             config = flatten(yaml.safe_load((OUT / job.config(index)).read_text()))
-            rates[run.entry.name] = rate = config["optim.lr"]
-            shutil.rmtree(OUT / run.entry.folder, ignore_errors=True)
-            folder = write_run(OUT / run.entry.folder, config, strength=0)
+            rates[run.name] = rate = config["optim.lr"]
+            shutil.rmtree(OUT / run.folder, ignore_errors=True)
+            folder = write_run(OUT / run.folder, config, strength=0)
             last = {"held_out/loss": 3 + abs(math.log(rate / best[config["model.arch"]])) / 10}
             edit_metrics(folder, lambda row, last=last: row | last if row["step"] == 100 else row)
-            folder.set_state((fates or {}).get(run.entry.name, State.FINISHED))
+            folder.set_state((fates or {}).get(run.name, State.FINISHED))
     return rates
 
 
@@ -107,15 +107,14 @@ def test_a_failed_trial_that_has_left_the_file_holds_nothing_up():
 def test_a_queued_run_takes_no_rate_once_a_trial_of_its_own_has_left_the_record():
     carry_out(study(only=["search_*_lr0*"]), {"transformer": 0.001, "gdn": 0.001})
     plan = saved(study())
-    queued = next(run for run in plan.todo if run.entry.name == "models_gdn_seed0")
+    queued = next(run for run in plan.todo if run.name == "models_gdn_seed0")
     gone = ("search_gdn_lr0.001_seed0", "search_gdn_lr-next_seed0")  # as when they never began, and a flag drops them
     plan.record.runs[:] = [entry for entry in plan.record.runs if entry.name not in gone]
     job = plan.add_job("local", "code", [queued])
     with pytest.raises(NumscopeError, match=r"no result from search_gdn_lr0\.001_seed0 \(not started"):
-        fill_in_rate(plan.folder, job.config(0), queued.entry.folder)
+        fill_in_rate(plan.folder, job.config(0), queued.folder)
     recorded = SweepSpec.read("out/sweep.json", OUT)
-    sizes = {run.name: RunSize(1000, 60, "store-a") for run in recorded.runs}
-    assert "models_gdn_seed0" in to_start(LaunchPlan.of(recorded, sizes, plan.folder))
+    assert "models_gdn_seed0" in to_start(LaunchPlan.of(sized(recorded, RunSize(1000, 60, "store-a")), plan.folder))
 
 
 def test_a_damaged_trial_is_named_with_a_remedy_that_works():
@@ -171,14 +170,29 @@ def test_the_searches_of_one_study_are_told_apart_in_its_report():
 
 def test_a_study_is_finished_from_its_record():
     saved(first := study())
-    assert [(run.name, run.settings(), run.trials) for run in SweepSpec.read("out/sweep.json", OUT).runs] == [
+    assert [(run.name, run.entry.config, run.trials) for run in SweepSpec.read("out/sweep.json", OUT).runs] == [
         (entry.name, entry.config, entry.trials) for entry in first.record.runs
     ]
 
 
 def test_a_part_of_a_study_brings_its_search_along_and_given_rates_need_none():
-    assert Counter(name.split("_")[0] for name in to_start(study(only=["controls_*"]))) == {"search": 8, "controls": 1}
+    assert Counter(name.split("_")[0] for name in to_start(study(only=["controls_*"]))) == {"search": 4, "controls": 1}
     assert [run.entry.config["optim"]["lr"] for run in study({"optim.lr": "0.02"}).todo] == [0.02] * 3
+
+
+@pytest.mark.slow
+def test_a_stage_needs_neither_the_search_nor_the_store_of_another(capsys):
+    assert main(["sweep", "sweeps/paper-small", "--out", "out", "--dry-run", "--only", "addition_*"]) == 0
+    table = re.findall(r"^# (\S.*?)  +(\d+)  ", capsys.readouterr().out, re.MULTILINE)
+    searching = [("addition-search", "12"), ("addition-search, next rate (at most)", "4")]
+    assert table == [*searching, ("addition", "8"), ("report", "1"), ("total", "25")]
+
+
+def test_a_part_of_a_study_takes_its_rates_while_a_trial_that_it_does_not_need_is_lost():
+    best = {"transformer": 0.003, "gdn": 0.001}
+    carry_out(study(only=["search_gdn_lr0.001_*"]), best, {"search_gdn_lr0.001_seed0": State.FAILED})
+    assert carry_out(study(only=["controls_*"]), best)["controls_unigram_seed0"] == 0.003
+    assert carry_out(study(), best)["models_gdn_seed0"] == 0.001
 
 
 @pytest.mark.parametrize(

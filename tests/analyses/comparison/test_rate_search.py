@@ -29,7 +29,7 @@ def searched(tmp_path):
 
 
 def rates_of(plan):
-    return {run.entry.name: run.config.optim.lr for run in plan.todo}
+    return {run.name: run.config.optim.lr for run in plan.todo}
 
 
 def write_rates(tmp_path, **by_arch):
