@@ -4,7 +4,6 @@ python -m numscope.slurm.pack JOB_FOLDER FIRST_INDEX RUN... [--plugin=FILE]...
 """
 
 import platform
-import signal
 import sys
 import time
 from pathlib import Path
@@ -28,22 +27,15 @@ def train_pack(job: Job, first: int, runs: list[str], flags: list[str]) -> int:
             continue
         with log.open("a", encoding="utf-8") as file:
             print(f"{START_MARK} {platform.node()}, {time.ctime()}", file=file)
-        try:
-            is_needed, fault = fill_in_rate(Sweep(Path()), job.config(index), run), ""
-        except NumscopeError as error:
-            is_needed, fault = False, f"numscope: {error}\n"
-        if not is_needed:
-            with log.open("a", encoding="utf-8") as file:
-                file.write(fault)
-            end.touch()
-            has_failed |= bool(fault)
-            continue
-        status = server.train(job.config(index), run, str(log), *flags)
+            try:
+                is_to_start = fill_in_rate(Sweep(Path()), job.config(index), run)
+            except NumscopeError as error:
+                print(f"numscope: {error}", file=file)
+                is_to_start, has_failed = False, True
+        status = server.train(job.config(index), run, str(log), *flags) if is_to_start else 0
         stopped_by = next((number for number in SIGNALS if status in (-number, 128 + number)), 0)
         log_signal(log, status, was_asked=bool(stopped_by))
         if stopped_by:
-            for number in SIGNALS:
-                signal.signal(number, signal.SIG_IGN)  # requeueing sends SIGTERM, to us too
             requeue(*map(Path, runs))
             return 128 + stopped_by
         end.touch()

@@ -34,22 +34,17 @@ def requeued_if_stopped(run: Path) -> Iterator[None]:
         yield
         return
 
-    def leave() -> None:
-        for number in SIGNALS:
-            signal.signal(number, signal.SIG_IGN)  # requeueing sends SIGTERM, to us too
-        requeue(run)
-
     def leave_at_once(number: int, frame: FrameType | None) -> None:
         """Handle a signal before training has set its own handlers, when there is nothing to save."""
         logger.info("Stopped by %s before the training began.", signal.Signals(number).name)
-        leave()
+        requeue(run)
         os._exit(128 + number)  # an exception could be swallowed by the import that it interrupts
 
     before = {number: signal.signal(number, leave_at_once) for number in SIGNALS}
     try:
         yield
     except Stopped:
-        leave()
+        requeue(run)
         raise
     finally:
         for number, handler in before.items():
@@ -58,6 +53,8 @@ def requeued_if_stopped(run: Path) -> Iterator[None]:
 
 def requeue(*runs: Path) -> None:
     """Requeue the job that trains these runs, unless it was cancelled or makes no progress. Errors only warn."""
+    for number in SIGNALS:
+        signal.signal(number, signal.SIG_IGN)  # requeueing sends SIGTERM, to us too
     # The last element of an array has the array's id for its own, and that id would requeue every element.
     in_array = "SLURM_ARRAY_TASK_ID" in os.environ
     job = ("{SLURM_ARRAY_JOB_ID}_{SLURM_ARRAY_TASK_ID}" if in_array else "{SLURM_JOB_ID}").format_map(os.environ)
@@ -99,5 +96,4 @@ def _idle_starts(runs: list[Run], job: str) -> int:
 
 if __name__ == "__main__":
     show_notes()
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     requeue(*map(Path, sys.argv[1:]))

@@ -123,12 +123,7 @@ def _submit(sweep: SweepSpec, plan: LaunchPlan, cluster: Cluster) -> Iterator[Jo
     for each in submissions(sweep, plan, cluster, plan.freeze()):
         plan.write_job(job := each.job, each.runs)
         atomic.write_text(file := plan.folder.path.absolute() / job.folder / "job.sbatch", each.script)
-        try:
-            job.slurm_id = sbatch(file, [*name_and_log_flags(job, plan.folder.path), *each.flags])
-        except NumscopeError as error:
-            raise type(error)(
-                f"The job to {job.kind} was not submitted, and the same command tries again. {error}"
-            ) from None
+        job.slurm_id = sbatch(file, [*name_and_log_flags(job, plan.folder.path), *each.flags])
         plan.folder.write(plan.record)
         yield job
 

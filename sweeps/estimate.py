@@ -6,7 +6,6 @@ import shutil
 from collections import defaultdict
 from collections.abc import Iterator
 
-from ..core.formatting import printable
 from ..errors import UserError
 from ..experiment.run import Run
 from ..experiment.run_writer import last_before_decay
@@ -34,8 +33,6 @@ def estimate(plan: LaunchPlan, has_gpus: bool = True, doctor: Doctor | None = No
         hours[speed.unit, speed.basis].append(speed.hours(run))
     for (unit, basis), each in hours.items():
         yield f"Time: about {rounded(sum(each))} {unit} for {len(each)} run{'s' * (len(each) > 1)}, from {basis}."
-    if doctor and models and not any(doctor.speed(run, speeds.is_on_gpu(run)) for run in models):
-        yield f"{printable(doctor.path)} has no speed of these models on this kind of device, so it is not used."
     if not has_gpus and (movable := [run for run in models if run.config.train.accelerator == "auto"]):
         on_gpus = rounded(sum(assumed_on_a_gpu(run).hours(run) for run in movable))
         yield f"This machine has no GPU. With one, expect about {on_gpus} GPU-hours instead, from {GPU_BASIS}."

@@ -4,8 +4,9 @@ import contextlib
 import logging
 import os
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from types import FrameType
 from typing import Self
@@ -27,7 +28,7 @@ from .sweep import PlannedRun, SweepSpec
 from .worker import Worker, wait_for_any
 
 POLL = 0.5  # seconds
-BYTES_A_PROCESS = 1 << 30  # torch and the rest, before any model
+BYTES_PER_PROCESS = 1 << 30  # torch and the rest, before any model
 
 logger = logging.getLogger(__name__)
 
@@ -99,9 +100,9 @@ class Machine:
         if at_once is None and gpus:
             at_once = len(gpus) // devices
         elif at_once is None:
-            a_rank = BYTES_A_PROCESS + host.BYTES_A_PARAMETER * max(run.size.parameters for run in runs)
+            per_rank = BYTES_PER_PROCESS + host.BYTES_A_PARAMETER * max(run.size.parameters for run in runs)
             threads = max(run.config.train.threads or 1 for run in runs)
-            at_once = min(cores // threads, host.memory() // a_rank) // devices
+            at_once = min(cores // threads, host.memory() // per_rank) // devices
         return cls(max(1, min(at_once, len(runs))), cores, gpus, devices)
 
     @property
@@ -135,7 +136,7 @@ class _WorkerPool:
     """The worker in each slot."""
     running: dict[int, int] = field(default_factory=dict)
     """The index of the run that each busy slot is training."""
-    warnings: set[str] = field(default_factory=set)
+    warn_once: Callable[[str], None] = field(default_factory=lambda: cache(logger.warning))
     stopped_by: int = 0
 
     def run(self, title: str) -> None:
@@ -175,15 +176,14 @@ class _WorkerPool:
         try:
             return fill_in_rate(self.folder, self.job.config(index), run.folder, run.awaited)
         except NumscopeError as error:
-            if str(error) not in self.warnings:
-                logger.warning("%s", error)
-            self.warnings.add(str(error))
+            self.warn_once(str(error))
             return False
 
     def _start(self, slot: int, index: int) -> None:
         run, log = self.runs[index], self.job.log(index)
         environment = outside_any_job() | {"OMP_NUM_THREADS": str(run.config.train.threads)}
-        environment["PYTHONPATH"] = os.pathsep.join([self.job.code, *_inherited_path()])
+        path = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))  # a run starts in another folder
+        environment["PYTHONPATH"] = os.pathsep.join([self.job.code, *(str(Path(each).absolute()) for each in path)])
         if self.machine.gpus:
             environment["CUDA_VISIBLE_DEVICES"] = self.machine.gpus_of(slot)
         (self.folder.path / log).touch()
@@ -205,14 +205,15 @@ class _WorkerPool:
 
     def _end(self, index: int, status: int) -> None:
         """Mark a run as ended with this exit status, and tell the user."""
-        log, name = self.folder.path / self.job.log(index), printable(self.runs[index].name)
+        run, log = self.runs[index], self.folder.path / self.job.log(index)
+        name = printable(run.name)
         was_stopped = any(status in (-number, 128 + number) for number in SIGNALS)
         with contextlib.suppress(OSError):  # the disk may be full
             log_signal(log, status, was_asked=was_stopped)
             (self.folder.path / self.job.end(index)).write_text(State.STOPPED if was_stopped else "")
         if status == 0:
             logger.info("%s finished.", name)
-        elif (entry := self.runs[index].entry).is_trial and self.folder.run(entry).recorded_state is State.DIVERGED:
+        elif run.is_trial and self.folder.run(run.entry).recorded_state is State.DIVERGED:
             logger.info("%s diverged, so its rate loses.", name)
         else:
             state, cause = State.STOPPED if was_stopped else State.FAILED, read_ending(log)[1]
@@ -239,8 +240,3 @@ class _WorkerPool:
                 worker.close()
             for number, handler in before.items():
                 signal.signal(number, handler)
-
-
-def _inherited_path() -> list[str]:
-    """Return the entries of PYTHONPATH as absolute paths, since a run starts in the sweep's folder."""
-    return [str(Path(entry).absolute()) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry]

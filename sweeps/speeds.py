@@ -92,11 +92,8 @@ class Speeds:
     def __init__(self, plan: LaunchPlan, doctor: Doctor | None, has_gpus: bool) -> None:
         self._measured, self._doctor, self._has_gpus = _measured_speeds(plan), doctor, has_gpus
 
-    def is_on_gpu(self, run: PlannedRun) -> bool:
-        return {"cpu": False, "cuda": True, "auto": self._has_gpus}[run.config.train.accelerator]
-
     def of(self, run: PlannedRun) -> Speed:
-        on_gpu = self.is_on_gpu(run)
+        on_gpu = {"cpu": False, "cuda": True, "auto": self._has_gpus}[run.config.train.accelerator]
         return (
             self._measured.get((_model_key(run.config.to_dict()), run.config.train.batch))
             or (self._doctor and self._doctor.speed(run, on_gpu))

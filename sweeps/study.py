@@ -15,47 +15,42 @@ from ..experiment.config import flatten
 from ..experiment.rates import RATE, in_words
 from .grid import label_of
 from .sections import Description
-from .sweep_file import Combination, SweepFile
+from .sweep_file import Combination, SweepFile, baselines_for
 
 BASELINES = "baselines"
 
 
-def read_study(path: Path, out: Path, flags: Mapping[str, Any]) -> list[tuple[SweepFile, Combination]]:
-    """Return the combinations of all stages, each with the sweep that it is from. None waits for a later one."""
+def read_study(path: Path, out: Path, flags: Mapping[str, Any]) -> list[Combination]:
+    """Return the combinations of all stages: the trials, the models and the baselines. None waits for a later one."""
     study = Description.read(path)
-    name, stages = study.sections.name or path.stem, study.stages()
+    name, stages = study.sections.name or path.stem, study.stages() or {"": study}
     baselines = flags.get(BASELINES, study.sections.baselines)
     flags = {key: value for key, value in flags.items() if key != BASELINES}
-    if not stages:
-        file = SweepFile(study, out, flags, name)
-        _refuse_unused_store([(file, model) for model in file.models])
-        return [(file, each) for each in (*file.models, *file.baselines(file.models, baselines))]
 
-    searches = {stage.sections.rates for stage in stages.values()} & stages.keys()
+    searches = {stage.sections.rates for stage in stages.values()} & study.sections.stages.keys()
     is_searching = flags.keys().isdisjoint({RATE, "rates"})  # rates that are given need no search
     one_seed = {key: value for key, value in flags.items() if key not in ("seed", "seeds")}
-    grids = {
-        stage: SweepFile(stages[stage], out, one_seed, name, stage)
+    groups = {
+        stage: _trials(SweepFile(stages[stage], out, one_seed, name, stage))
         for stage in stages
         if is_searching and stage in searches
     }
-    trials_by_stage = {stage: _trials(file) for stage, file in grids.items()}
 
-    models = []
+    models: list[Combination] = []
     for stage, description in stages.items():
         if stage not in searches:
             search = description.sections.rates if description.sections.rates in searches else None
             own = replace(description, given={**description.given, "rates": None}) if search else description
             file = SweepFile(own, out, flags, name, stage)
-            own_models = _searched(file.models, trials_by_stage[search]) if search in grids else file.models
-            models += [(file, model) for model in own_models]
+            models += _searched(file.models, groups[search]) if search in groups else file.models
     if not models:
         raise UserError("Every stage is the search of another. Add a stage that takes the rates and gives none.")
-    _refuse_unused_store(models)
+    if any(model.file.names_a_store for model in models) and all(model.config.data.task != "text" for model in models):
+        raise UserError(f"No run of {name} reads text, so it has no use for a store. Leave that out.")
 
-    used = dict.fromkeys(trial for _, model in models for trial in model.trials)
-    trials = [(grids[trial.stage], trial) for trial in sorted(used, key=lambda trial: bool(trial.trials))]
-    return [*trials, *models, *_baselines(models, baselines)]
+    used = dict.fromkeys(trial for model in models for trial in model.trials)
+    trials = sorted(used, key=lambda trial: bool(trial.trials))
+    return [*trials, *models, *baselines_for(models, baselines, BASELINES if study.sections.stages else "")]
 
 
 def _trials(search: SweepFile) -> list[list[Combination]]:
@@ -63,7 +58,7 @@ def _trials(search: SweepFile) -> list[list[Combination]]:
     grids = defaultdict(list)
     for model in search.models:
         cell = tuple(choice for choice in model.cell if choice.axis != RATE)
-        grids[cell].append(replace(model, seeds_as_trial=search.seeds or [model.config.seed]))
+        grids[cell].append(replace(model, is_trial=True))
     if search.branches or any(len(grid) < 2 for grid in grids.values()):
         raise UserError(
             f"The stage {search.stage} gives rates, so it needs `search` or an axis {RATE} of several, and no branches."
@@ -91,14 +86,3 @@ def _searched(models: Sequence[Combination], groups: Sequence[list[Combination]]
                 f"{in_words({key: values[key] for key in keys})}. Add that combination to it, or give --{RATE}."
             )
         yield replace(model, trials=group)
-
-
-def _baselines(models: Sequence[tuple[SweepFile, Combination]], items: Any) -> list[tuple[SweepFile, Combination]]:
-    """Return the study's baselines, for the models of all its stages. They have the seeds of the first one on text."""
-    file = next((file for file, model in models if model.config.data.task == "text"), models[0][0])
-    return [(file, replace(each, stage=BASELINES)) for each in file.baselines([model for _, model in models], items)]
-
-
-def _refuse_unused_store(models: Sequence[tuple[SweepFile, Combination]]) -> None:
-    if any(file.names_a_store for file, _ in models) and all(m.config.data.task != "text" for _, m in models):
-        raise UserError(f"No run of {models[0][0].name} reads text, so it has no use for a store. Leave that out.")

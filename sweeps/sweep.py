@@ -146,18 +146,14 @@ class SweepSpec:
         return cls(record.name, [*runs.values()], preparations=[])
 
     @classmethod
-    def _from_file(cls, combinations: Sequence[tuple[SweepFile, Combination]], folder: Sweep) -> Self:
-        files = list(dict.fromkeys(file for file, _ in combinations))
+    def _from_file(cls, combinations: Sequence[Combination], folder: Sweep) -> Self:
+        files = list(dict.fromkeys(each.file for each in combinations))
         preparations = _preparations(files)
-        models = [each for _, each in combinations if not (each.baseline_values or each.seeds_as_trial)]
+        models = [each for each in combinations if not (each.baseline_values or each.is_trial)]
         axes = _differing_keys([flatten(model.config.to_dict()) for model in models])
         if RATE not in axes and any(model.trials for model in models):
             axes.append(RATE)
-        runs = [
-            _planned_run(file, combination, seed, axes)
-            for file, combination in combinations
-            for seed in file.seeds or [combination.config.seed]
-        ]
+        runs = [_planned_run(combination, seed, axes) for combination in combinations for seed in combination.seeds]
         by_name = {run.name: run for run in runs}
         runs = [run.branching_from(by_name[run.trunk], folder) if run.trunk else run for run in runs]
         runs = _each_once(runs, files[-1].rates)
@@ -222,9 +218,9 @@ def _differing_keys(configs: Sequence[Mapping[str, Any]]) -> list[str]:
     return [key for key in differing if not is_operational(key) or (key == "data.store" and len(stores) > 1)]
 
 
-def _planned_run(file: SweepFile, combination: Combination, seed: int, axes: Sequence[str]) -> PlannedRun:
+def _planned_run(combination: Combination, seed: int, axes: Sequence[str]) -> PlannedRun:
     """Return a combination's run with this seed. All its seeds share a group in W&B."""
-    name, wandb = combination.run_name(seed), combination.config.wandb
+    file, name, wandb = combination.file, combination.run_name(seed), combination.config.wandb
     choices = {choice.axis: choice.value for choice in combination.cell}
     tags = [f"{choice.axis}={choice.value}" for choice in combination.cell]
     tags.append("baseline" if combination.baseline_values else f"seed={seed}")
@@ -240,11 +236,11 @@ def _planned_run(file: SweepFile, combination: Combination, seed: int, axes: Seq
     values = {**file.stores.values.get(config.data.store, {}), **differing, "seed": seed}
     given = frozenset({*file.set, *file.flags, *keys_of(combination.cell)})
     trunk = combination.trunk.run_name(seed) if combination.trunk else None
-    trials = [trial.run_name(each) for trial in combination.trials for each in trial.seeds_as_trial]
+    trials = [trial.run_name(each) for trial in combination.trials for each in trial.seeds]
     run = PlannedRun(
         name, _folder_for(name), config, values, frozenset() if baseline else given, choices, baseline, trunk
     )
-    return replace(run, stage=combination.stage, is_trial=bool(combination.seeds_as_trial), trials=trials)
+    return replace(run, stage=combination.stage, is_trial=combination.is_trial, trials=trials)
 
 
 def _folder_for(name: str) -> str:

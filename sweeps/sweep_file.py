@@ -51,6 +51,8 @@ logger = logging.getLogger(__name__)
 class Combination:
     """The runs of a sweep that differ only in their seed."""
 
+    file: "SweepFile"
+    stage: str
     label: str
     layers: Sequence[ConfigLayer]
     cell: Cell = ()
@@ -58,11 +60,9 @@ class Combination:
     """The combination that this one branches from. The layers have only a placeholder for its folder."""
     baseline_values: Mapping[str, Any] | None = None
     """For a baseline, its value for each key that sets it apart on purpose."""
-    stage: str = ""
     trials: Sequence["Combination"] = ()
     """The trials whose results decide its optim.lr. The layers have only a placeholder for that."""
-    seeds_as_trial: Sequence[int] = ()
-    """If it is a trial of a study's search, its seeds."""
+    is_trial: bool = False
 
     def build(self, *later: ConfigLayer) -> tuple[Config, BaselineConfig | None]:
         layers = [*self.layers, *later]
@@ -74,6 +74,10 @@ class Combination:
     @cached_property
     def config(self) -> Config:
         return self.build()[0]
+
+    @property
+    def seeds(self) -> list[int]:
+        return self.file.seeds or [self.config.seed]
 
     def run_name(self, seed: int) -> str:
         return f"{self.label}_seed{seed}" if self.label else f"seed{seed}"
@@ -141,34 +145,14 @@ class SweepFile:
 
         trunks, branches = [], []
         for cell in self._filter_by_flags(cells, flags):
-            trunk = Combination(
-                self.label(label_of(cell)), self._layers(cell, flags, named=cell), cell, stage=self.stage
-            )
+            layers = self._layers(cell, flags, named=cell)
+            trunk = Combination(self, self.stage, self.label(label_of(cell)), layers, cell)
             own = [self._branch(trunk, fork) for fork in self._filter_by_flags(forks, self.flags, after=cell)]
             trunks.append(self._with_branch_checkpoints(trunk, own) if own else trunk)
             branches += own
         if self.search:
             return [trial for trunk in trunks for trial in self._trials(trunk, self.search)]
         return trunks + branches
-
-    def baselines(self, models: Sequence[Combination], given: Any) -> Iterator[Combination]:
-        """Yield each item of `baselines` for each store, kind of rows and width that the models have.
-
-        Its control is that of a flag, or else the item's own, or else the one that all models share, or else none.
-        """
-        items = [name.strip() for name in given.split(",")] if isinstance(given, str) else as_list(given)
-        if items in ([], ["none"]):
-            return
-        if not (on_text := [model for model in models if model.config.data.task == "text"]):
-            raise UserError("A baseline is made from a store of text, and no run of this sweep reads one.")
-        controls = {model.config.data.perturbation for model in on_text}
-        usual = {CONTROL: controls.pop() if len(controls) == 1 else "none"}
-        layers = [usual | _baseline_layer(item) for item in items]
-        if CONTROL in self.flags:  # items that differed only in their control are now one
-            flagged = (layer | {CONTROL: self.flags[CONTROL]} for layer in layers)
-            layers = [*{frozenset(layer.items()): layer for layer in flagged}.values()]
-        for layer in layers:
-            yield from _baselines_of(layer, on_text)
 
     def _trials(self, model: Combination, search: Search) -> Iterator[Combination]:
         """Yield a shorter copy of a model for each of the search's rates."""
@@ -246,7 +230,7 @@ class SweepFile:
             raise UserError(f"init.step is {step:,}, and the trunk ends at step {trunk.config.steps:,}. Lower it.")
         label = "_".join(filter(None, (trunk.label, "then", label_of(fork))))
         layers = self._layers(trunk.cell + fork, self.flags | {PARENT: "trunk", STEP: step}, named=fork)
-        return Combination(label, layers, trunk.cell + fork, trunk, stage=self.stage)
+        return Combination(self, self.stage, label, layers, trunk.cell + fork, trunk)
 
     def _with_branch_checkpoints(self, trunk: Combination, branches: Sequence[Combination]) -> Combination:
         """Return the trunk with a whole checkpoint for each branch, also for those that a flag leaves for later."""
@@ -292,6 +276,26 @@ def _without(layer: Mapping[str, Any], keys: set[str]) -> dict[str, Any]:
     return {key: value for key, value in layer.items() if key not in keys}
 
 
+def baselines_for(models: Sequence[Combination], given: Any, stage: str) -> Iterator[Combination]:
+    """Yield each item of `baselines` for each store, kind of rows and width that the models have.
+
+    Its control is that of a flag, or else the item's own, or else the one that all models share, or else none.
+    """
+    items = [name.strip() for name in given.split(",")] if isinstance(given, str) else as_list(given)
+    if items in ([], ["none"]):
+        return
+    if not (on_text := [model for model in models if model.config.data.task == "text"]):
+        raise UserError("A baseline is made from a store of text, and no run of this sweep reads one.")
+    controls = {model.config.data.perturbation for model in on_text}
+    usual = {CONTROL: controls.pop() if len(controls) == 1 else "none"}
+    layers = [usual | _baseline_layer(item) for item in items]
+    if control := on_text[0].file.flags.get(CONTROL):  # items that differed only in their control are now one
+        flagged = (layer | {CONTROL: control} for layer in layers)
+        layers = [*{frozenset(layer.items()): layer for layer in flagged}.values()]
+    for layer in layers:
+        yield from _baselines_of(layer, on_text, stage)
+
+
 def _baseline_layer(item: Any) -> dict[str, Any]:
     """Convert an item of `baselines`: a method's name, or a mapping of a baseline's own keys and its control."""
     given = dotted(item, " in baselines") if isinstance(item, Mapping) else {"method": item}
@@ -301,8 +305,8 @@ def _baseline_layer(item: Any) -> dict[str, Any]:
     return layer
 
 
-def _baselines_of(item: ConfigLayer, models: Sequence[Combination]) -> Iterator[Combination]:
-    """Yield a baseline once for all the models that it cannot tell apart. Its layers follow theirs."""
+def _baselines_of(item: ConfigLayer, models: Sequence[Combination], stage: str) -> Iterator[Combination]:
+    """Yield a baseline once for all the models that it cannot tell apart. It has the seeds of the first."""
     distinct = {}
     for model in models:
         usual_width = None if "width" in UNUSED[item["baseline.method"]] else model.config.model.width
@@ -323,4 +327,4 @@ def _baselines_of(item: ConfigLayer, models: Sequence[Combination]) -> Iterator[
         label = "_".join(value_and_label(key, value, value)[1] for key, value in values.items())
         if item.get(MOST_TOKENS):
             values["baseline.tokens"] = settings["baseline.tokens"]
-        yield Combination(label, layers, baseline_values=values)
+        yield Combination(models[0].file, stage, label, layers, baseline_values=values)

@@ -1,8 +1,5 @@
 # sweeps/architectures at laptop size. Give it --data.store.
+like: sweeps/architectures
 base: laptop/text
-axes:
-  model.arch: [transformer, gdn, mamba2, lstm]
-  optim.name: [muon, adamw]
-exclude:
-  - {model.arch: lstm, optim.name: muon}
+prepare: {}  # so that it downloads nothing
 seeds: 3

@@ -1,16 +1,8 @@
 # Why does the paper's LSTM fail: through its recurrence, or through depth without a residual path?
 # The text and the rows are those of laptop-text-table. The batches are smaller, which gives a deep stack more steps.
 # Each line has its best rate from docs/results/text/laptop-lstm-rates.yaml. The embeddings' rate is always 0.01.
-base: laptop/text-numbers
-prepare: {vocab: 2048}
-default_corpus:
-  inputs: hf://datasets/wikimedia/wikipedia
-  subset: 20231101.en
-  min_number_share: 0.05
-  max_tokens: 40_000_000
-  out: stores/wikipedia-numbers
+like: sweeps/laptop-text-table
 set:
-  data.context: 4
   optim.name: adamw
   train: {steps: 1280, batch: 256}
   log.probe_every_steps: 320
@@ -28,4 +20,4 @@ axes:
     transformer-1: {model.depth: 1, optim.lr: 0.001}
     transformer-4: {model.depth: 4, optim.lr: 0.001}
     transformer-12: {model.depth: 12, optim.lr: 0.001}
-seeds: 3
+baselines: none

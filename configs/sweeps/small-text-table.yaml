@@ -1,4 +1,5 @@
 # The lines of the paper's table on text, sized for about an hour on one consumer GPU. See docs/sizes.md.
+# Stages like those of sweeps/paper would give the same runs, but under other names.
 base: small/text
 prepare:
   inputs: hf://datasets/HuggingFaceFW/fineweb-edu/sample/10BT
