@@ -149,7 +149,7 @@ def _dependency(kind: Kind, after: Sequence[Job], plan: LaunchPlan) -> str:
 
     A store and the trials must succeed. A trunk need only end, since it may have saved the step that a branch needs.
     """
-    trials, ids = {entry.name for entry in plan.record.runs if entry.is_trial}, defaultdict(list)
+    trials, ids = {entry.name for entry in plan.record.runs if entry.is_trial}, defaultdict[str, list[str]](list)
     active = [plan.sweep_status.element_of(run.name) or "" for run in plan.active]
     for job in after:
         own = [job.slurm_id or f"<{job.folder}>"]

@@ -73,7 +73,8 @@ class LaunchPlan:
         """Plan a `measured` sweep without writing anything. Raise if it would change a run that has started."""
         sweep_status = SweepStatus.query(folder, earlier := folder.read())
         known = sweep_status.runs
-        started = {e.name: e for e in earlier.runs if _has_started(e, known[e.name])}
+        pairs = ((entry, known[entry.name]) for entry in earlier.runs)
+        started = {e.name: e for e, run in pairs if run.state.is_active or run.exists() or has_ended(e, run)}
         _refuse_changes(sweep.runs, started, sweep_status)
         runs = _under_their_first_names(sweep.runs, started, sweep_status)
 
@@ -208,10 +209,6 @@ def measured(sweep: SweepSpec, dry: bool) -> SweepSpec:
     return replace(sweep, runs=[*runs.values()])
 
 
-def _has_started(entry: RunEntry, run: Run) -> bool:
-    return run.state.is_active or run.exists() or has_ended(entry, run)
-
-
 def _under_their_first_names(
     runs: Sequence[PlannedRun], started: Mapping[str, RunEntry], sweep_status: SweepStatus
 ) -> list[PlannedRun]:
@@ -256,7 +253,8 @@ def _with_its_start(run: PlannedRun, now: Run, known: Mapping[str, Run]) -> Plan
         if has_begun(now) and now.branch:
             return replace(run, first_step=now.branch.step)
     if run.trunk:
-        run, trunk = replace(run, awaited=run.awaited | {run.trunk}), known.get(run.trunk) or Run.read_any(init.run)
+        trunk = known.get(run.trunk) or Run.read_any(init.run)
+        run = replace(run, awaited=run.awaited | {run.trunk})
         may_yet_save_it = trunk.state.is_active or trunk.steps_trained <= (init.step or 0)
         if init.step is not None and trunk.recorded_state is not State.FINISHED and may_yet_save_it:
             return replace(run, first_step=init.step)
