@@ -221,8 +221,8 @@ def _differing_keys(configs: Sequence[Mapping[str, Any]]) -> list[str]:
 def _planned_run(combination: Combination, seed: int, axes: Sequence[str]) -> PlannedRun:
     """Return a combination's run with this seed. All its seeds share a group in W&B."""
     file, name, wandb = combination.file, combination.run_name(seed), combination.config.wandb
-    choices = {choice.axis: choice.value for choice in combination.cell}
-    tags = [f"{choice.axis}={choice.value}" for choice in combination.cell]
+    choices = {choice.axis: file.value_of(choice) for choice in combination.cell}
+    tags = [f"{choice.axis}={file.value_of(choice)}" for choice in combination.cell]
     tags.append("baseline" if combination.baseline_values else f"seed={seed}")
     own = {
         "seed": seed,

@@ -134,6 +134,10 @@ class SweepFile:
         """Return the label of a combination. In a study it begins with the stage."""
         return "_".join(filter(None, (self.stage, *parts)))
 
+    def value_of(self, choice: Choice) -> Any:
+        """Return a choice's value as its runs record it. That of a base names the config that they really have."""
+        return self._at_size(choice.value) if choice.axis == "base" and isinstance(choice.value, str) else choice.value
+
     @cached_property
     def models(self) -> list[Combination]:
         """Return the cells that the exclusions and the flags leave, and after them the branches of each."""
@@ -240,10 +244,14 @@ class SweepFile:
         return replace(trunk, layers=[*trunk.layers, {"checkpoint.keep_steps": sorted(kept)}])
 
     def _read_base(self, name: str) -> ConfigLayer:
-        """Read a config. One beside the user's sweep is found first, and `size` stands in for the folder paper/."""
-        if self.sections.size and name.startswith("paper/"):
-            name = self.sections.size + name.removeprefix("paper")
+        """Read a config. One beside the user's sweep is found first."""
+        name = self._at_size(name)
         return read_layer(self.description.beside(name) or name)
+
+    def _at_size(self, base: str) -> str:
+        """Return the name of the config that a base stands for, since `size` replaces the folder paper/."""
+        size = self.sections.size
+        return size + base.removeprefix("paper") if size and base.startswith("paper/") else base
 
     def _read_rates(self, flag: Any) -> RatesFile | None:
         """Read the file that --rates names, or else that of the key `rates`. One beside the sweep is found first."""

@@ -16,6 +16,7 @@ from numscope.__main__ import main
 from numscope.analyses.comparison.rates import search_rates
 from numscope.errors import NumscopeError, UserError
 from numscope.experiment.config import flatten
+from numscope.experiment.config_files import load_config
 from numscope.experiment.discovery import find_runs
 from numscope.experiment.run import State
 from numscope.sweeps.planning import LaunchPlan
@@ -227,6 +228,12 @@ def test_the_papers_study_has_its_tables_at_each_size(name, width, rate):
     assert [each.store.name for each in sweep.preparations] == [name.replace("paper", "fineweb-edu")]
     trial, long = (next(run.config for run in sweep.runs if run.stage == s) for s in ("text-search", "architectures"))
     assert (trial.optim.lr, trial.train.tokens * 10) == (pytest.approx(0.3 * rate), long.train.tokens)
+
+
+def test_a_run_at_another_size_names_the_base_that_it_has():
+    run = next(run for run in SweepSpec.read("sweeps/paper-small", OUT).runs if run.stage == "addition")
+    assert run.choices["base"] == "small/addition-3digit" and "base=small/addition-3digit" in run.config.wandb.tags
+    assert run.config.model == load_config([run.choices["base"]]).model
 
 
 @pytest.mark.parametrize("name", ["paper", "laptop-text-table"])
