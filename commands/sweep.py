@@ -17,7 +17,7 @@ from pathlib import Path
 from ..core.flags import Parser
 from ..core.formatting import printable
 from ..core.plugins import require_plugins
-from ..errors import NumscopeError, UserError
+from ..errors import NumscopeError, UserError, check_limit
 from ..experiment.sweep_folder import Sweep
 from . import report
 
@@ -97,6 +97,7 @@ def _parse(arguments: list[str]) -> tuple[argparse.Namespace, dict[str, str]]:
     options, overrides = parser.parse_with_keys(arguments)
     if options.jobs is not None and (options.slurm or options.jobs < 1):
         parser.error("--jobs is at least 1, and for local sweeps; on SLURM, set at_once in the cluster file")
+    check_limit("--jobs", options.jobs, 1024)
     if options.cluster and not (options.slurm or options.dry_run):
         parser.error("--cluster needs --slurm or --dry-run")
     of_the_file = {key: getattr(options, key) for key in ("seeds", "rates", "baselines")}
