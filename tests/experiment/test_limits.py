@@ -47,16 +47,17 @@ def test_every_numeric_key_is_bounded_and_finite(key):
         ("sweep sweeps/demo --jobs 1000000 --out o", "--jobs is"),
         ("bench --rounds 1000000000", "--rounds is"),
         ("probe o --max-numbers 1000000000", "--max-numbers is"),
-        ("probe o --analysis layers --count 1000000000", "--count is"),
-        ("probe o --analysis value --pairs 1000000000", "--pairs is"),
-        ("probe o --analysis ablation --draws 1000000000", "--draws is"),
+        ("probe o --analysis layers --count 1000000000", "--count must be"),
+        ("probe o --analysis value --pairs 1000000000", "--pairs must be"),
+        ("probe o --analysis ablation --draws 1000000000", "--draws must be"),
     ],
 )
 def test_a_command_past_a_limit_is_refused_in_a_line(arguments, message, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert main(arguments.split()) == 2
     error = capsys.readouterr().err
-    assert message in error and re.search("the limit is|less than or equal to", error) and error.count("\n") == 1
+    assert message in error and re.search("the limit is|less than or equal to|must be from", error)
+    assert error.count("\n") == 1
     assert not list(tmp_path.iterdir())
 
 
